@@ -1,0 +1,54 @@
+"""The state folder, and writes that are all or nothing."""
+
+import contextlib
+import os
+import shutil
+import stat
+import uuid
+from pathlib import Path
+
+import platformdirs
+
+
+def home() -> Path:
+    chosen = os.environ.get("CTXAGENT_HOME")
+    return Path(chosen).expanduser().resolve() if chosen else platformdirs.user_data_path("ctxagent")
+
+
+def state_dir(*parts: str) -> Path:
+    """A folder under the state folder, made on first use. It holds copies of private code, so it is private."""
+    folder = home().joinpath(*parts)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
+    try:
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def remove_tree(folder: Path) -> None:
+    """Remove a folder even where a sandbox has taken permissions away from parts of it."""
+    shutil.rmtree(folder, ignore_errors=True)
+    if not folder.exists():
+        return
+    for parent, children, _ in os.walk(folder):
+        for child in children:
+            path = Path(parent, child)
+            if not path.is_symlink():
+                path.chmod(stat.S_IRWXU)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def size_on_disk(folder: Path) -> int:
+    size = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):  # A run may be at work in there.
+                size += Path(parent, name).lstat().st_size
+    return size

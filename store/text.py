@@ -1,0 +1,59 @@
+"""Text as people save it, and text that is safe to pass on."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterable
+
+from ctxagent.store.errors import InputError
+
+REDACTED = "[redacted]"
+# Shorter values are placeholders ("x", "EMPTY"), and replacing them would damage ordinary text.
+SHORTEST_SECRET = 8
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
+
+
+def decode_saved_text(data: bytes, name: str) -> str:
+    """Decode UTF-8, or UTF-16 with its byte-order mark, with any line ends."""
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{name} is not UTF-8 text (line {line}). Save it as UTF-8.") from None
+    if "\0" in text:
+        raise InputError(f"{name} is not UTF-8 text: it holds NUL bytes. Save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def encodable(text: str) -> str:
+    """Replace lone surrogates, which JSON and file names can carry but UTF-8 cannot."""
+    return _SURROGATE.sub("\ufffd", text)
+
+
+def redact(text: str, secrets: Iterable[str]) -> str:
+    for secret in secrets:
+        if len(secret) >= SHORTEST_SECRET:
+            text = text.replace(secret, REDACTED)
+    return text
+
+
+def redacted_json(value: object, secrets: Iterable[str]) -> str:
+    """One line of ASCII."""
+    return redact(json.dumps(value, separators=(",", ":")), [json.dumps(secret)[1:-1] for secret in secrets])
+
+
+def without_credentials(url: str) -> str:
+    return _URL_CREDENTIALS.sub("", url)
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def printable(text: str) -> str:
+    """Text that cannot move a terminal's cursor, change its colours or set its title."""
+    return _CONTROL.sub("\ufffd", encodable(text).replace("\r\n", "\n"))

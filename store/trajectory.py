@@ -1,0 +1,225 @@
+"""The records of a run, one to a line of `trajectory.jsonl`. `docs/formats.md` describes them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ctxagent.store.config import EvidenceMode
+
+FORMAT_VERSION = 1
+
+Status = Literal["proven", "unproven", "no_patch", "error"]
+StopReason = Literal["submitted", "steps", "tokens", "cost", "time", "window", "repeating", "interrupted", "error"]
+RefusalCode = Literal[
+    "no_evidence", "unknown_source", "quote_not_found", "stale", "self_made", "unseen_target", "bad_proof"
+]
+FileRole = Literal["patch", "scratch"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Usage(Record):
+    """`prompt_tokens` includes those read from and written to the cache. `cost` is in US dollars."""
+
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    completion_tokens: int = 0
+    cost: float | None = None
+
+    @property
+    def total_tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            prompt_tokens=self.prompt_tokens + other.prompt_tokens,
+            cached_tokens=self.cached_tokens + other.cached_tokens,
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
+            completion_tokens=self.completion_tokens + other.completion_tokens,
+            cost=other.cost if self.cost is None else self.cost + (other.cost or 0),
+        )
+
+
+class ToolCall(Record):
+    """A call as the model wrote it: `arguments` is meant to be JSON, and may not be."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+class Tokens(Record):
+    """The prompt was the first `offset` ids of the last turn's prompt and sample, then `context`.
+
+    An offset of 0 starts a new segment.
+    """
+
+    offset: int
+    context: list[int]
+    sampled: list[int]
+    logprobs: list[float]
+
+
+class Turn(Record):
+    """One answer of the model."""
+
+    text: str = ""
+    calls: list[ToolCall] = []
+    form: Literal["tools", "text"] = "tools"
+    native: dict[str, Any] | None = None
+    tokens: Tokens | None = None
+    cut_short: bool = False
+    usage: Usage = Usage()
+    seconds: float = 0
+
+
+class Citation(Record):
+    source: str
+    quote: str | None = None
+    region: tuple[float, float, float, float] | None = None
+
+
+class CheckedCitation(Citation):
+    verdict: RefusalCode | Literal["valid", "unchecked"]
+
+
+class Finding(Record):
+    code: RefusalCode
+    message: str
+
+
+class Splice(Record):
+    """From the 0-based line `start` of the file before, `removed` became `added`. Lines keep their ends."""
+
+    start: int
+    removed: list[str]
+    added: list[str]
+
+
+class FileChange(Record):
+    """`mode` is git's, in octal, and None for a deletion. `splices` is None where the content was not kept."""
+
+    path: str
+    role: FileRole
+    mode: str | None
+    splices: list[Splice] | None
+    encoding: Literal["utf-8", "latin-1"] = "utf-8"
+
+
+class Image(Record):
+    media_type: str
+    base64: str
+    width: int
+    height: int
+
+
+class ProofRun(Record):
+    exit_code: int
+    output: str
+
+
+class Proof(Record):
+    source: str
+    command: str
+    proven: bool
+    reason: str
+    before: ProofRun | None = None
+    after: ProofRun | None = None
+
+
+class Reply(Record):
+    """The answer to one tool call. `text` is all that the model was shown; `text[start:end]` of `output` is citable."""
+
+    id: str
+    call_id: str
+    tool: str
+    text: str
+    output: tuple[int, int] = (0, 0)
+    command: str | None = None
+    path: str | None = None
+    exit_code: int | None = None
+    image: Image | None = None
+    citations: list[CheckedCitation] = []
+    findings: list[Finding] = []
+    changes: list[FileChange] = []
+    undone: bool = False
+    summary: str | None = None
+    proof: Proof | None = None
+    final: bool = False
+    seconds: float = 0
+
+    @property
+    def shown_output(self) -> str:
+        return self.text[self.output[0] : self.output[1]]
+
+
+class Step(Record):
+    """A turn with the replies to its calls. `note` is a message from the loop that follows them."""
+
+    type: Literal["step"] = "step"
+    number: int
+    turn: Turn
+    replies: list[Reply]
+    note: str | None = None
+
+
+class Fold(Record):
+    """From here on the model no longer sees the replies `folded`, nor the steps numbered `dropped`."""
+
+    type: Literal["fold"] = "fold"
+    folded: list[str]
+    dropped: list[int]
+
+
+class Start(Record):
+    type: Literal["start"] = "start"
+    version: int = FORMAT_VERSION
+    ctxagent: str
+    started_at: str
+    repo: str
+    commit: str | None
+    tree: str
+    issue: str
+    issue_url: str | None = None
+
+
+class Briefing(Record):
+    """Who works on the issue from here on, and what they were told. A resumed run adds another."""
+
+    type: Literal["briefing"] = "briefing"
+    model: str
+    policy: str
+    sandbox: str
+    evidence: EvidenceMode
+    system_prompt: str
+    task_prompt: str
+    config: dict[str, Any]
+
+
+class HunkEvidence(Record):
+    """The call that changed the patched file at `line` (1-based), and what it cited."""
+
+    path: str
+    line: int
+    reply: str
+    citations: list[CheckedCitation]
+
+
+class End(Record):
+    type: Literal["end"] = "end"
+    status: Status
+    stop_reason: StopReason
+    steps: int
+    refusals: list[RefusalCode]
+    summary: str | None = None
+    proof: Proof | None = None
+    evidence: list[HunkEvidence] = []
+    usage: Usage
+    seconds: float
+    error: str | None = None
+
+
+Line = Annotated[Start | Briefing | Step | Fold | End, Field(discriminator="type")]
