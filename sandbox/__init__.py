@@ -1,0 +1,1 @@
+"""Isolated copy-on-write workspaces, in Docker or bubblewrap. Internal: start from `workspace.py`."""

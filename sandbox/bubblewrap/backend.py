@@ -1,0 +1,241 @@
+"""Preparing environments and starting boxes with bubblewrap."""
+
+import asyncio
+import contextlib
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from ctxagent.sandbox.bubblewrap import host
+from ctxagent.sandbox.bubblewrap.process import ISOLATION, SandboxProcess
+from ctxagent.sandbox.bubblewrap.scan import Scanner
+from ctxagent.sandbox.bubblewrap.watchdog import watch
+from ctxagent.sandbox.contract import Box, Environment, Overrun, Progress, Stat
+from ctxagent.sandbox.files import ROOT, parents
+from ctxagent.sandbox.grants import PRIVATE, collect_grants
+from ctxagent.sandbox.recipe import ENV, Recipe
+from ctxagent.sandbox.setup_run import SETUP_VARIABLES, run_setup
+from ctxagent.sandbox.shell import driver_script
+from ctxagent.sandbox.snapshot import Snapshot
+from ctxagent.store.config import SandboxConfig
+from ctxagent.store.errors import SandboxError
+from ctxagent.store.home import home, remove_tree, state_dir
+from ctxagent.store.leases import Lease, evict, lease_existing, lease_temporary, publish
+
+ENVIRONMENTS_KEPT = 32
+
+
+class Bubblewrap:
+    name = "bubblewrap"
+
+    def __init__(self, config: SandboxConfig) -> None:
+        program = shutil.which("bwrap") if sys.platform == "linux" else None
+        if program is None:
+            raise SandboxError("bubblewrap is not installed. On Linux, install it, as in `apt install bubblewrap`.")
+        self.config = config
+        self.command = [program, *ISOLATION, *host.system_arguments()]
+        self.has_overlay = self._try_overlay()
+        if not self.has_overlay and (problem := self._try([])):
+            raise SandboxError(
+                f"bubblewrap cannot start ({problem}). It needs unprivileged user namespaces: "
+                "docs/sandboxes.md says how to allow them on Ubuntu, on Debian and inside a container."
+            )
+        self.description = "bubblewrap" if self.has_overlay else "bubblewrap, copying the tree (no overlay support)"
+
+    async def prepare(self, snapshot: Snapshot, recipe: Recipe, progress: Progress) -> Environment:
+        interpreter = None if recipe.python is None else host.find_interpreter(recipe.python)
+        launcher = _Launcher(self, host.toolchains(self.config.mounts, interpreter), snapshot)
+        cache = state_dir("cache", "environments")
+        target = cache / recipe.cache_key(str(interpreter), str(launcher.toolchains))
+        lease = lease_existing(target)
+        if lease is None:
+            building = lease_temporary()
+            try:
+                script = recipe.setup_script(shlex.quote(interpreter.executable) if interpreter else "")
+                await _build(building.folder, launcher, recipe, script, progress)
+            except BaseException:
+                building.discard()
+                raise
+            lease = publish(building, target)
+            evict(cache, ENVIRONMENTS_KEPT)
+        return _Environment(launcher, lease, recipe)
+
+    def close(self) -> None:
+        """Holds nothing open."""
+
+    def _try_overlay(self) -> bool:
+        trial = lease_temporary()
+        try:
+            (trial.folder / "lower").mkdir()
+            return not self._try(_overlay([trial.folder / "lower"], trial.folder / "upper", ROOT))
+        finally:
+            trial.discard()
+
+    def _try(self, arguments: list[str]) -> str:
+        done = subprocess.run([*self.command, *arguments, "/bin/sh", "-c", ":"], capture_output=True, text=True)
+        return (done.stderr.strip() or f"exit code {done.returncode}") if done.returncode else ""
+
+
+class _Launcher:
+    """Starts processes that see the same toolchains, for set-up and for boxes alike."""
+
+    def __init__(self, backend: Bubblewrap, toolchains: list[Path], snapshot: Snapshot) -> None:
+        self.backend = backend
+        self.toolchains = toolchains
+        self.snapshot = snapshot
+
+    async def launch(
+        self, folder: Path, mounts: list[str], variables: dict[str, str], *, indexes: list[Path] | None = None
+    ) -> SandboxProcess:
+        """Only set-up passes `indexes`, and with them gets the network."""
+        (folder / "tmp").mkdir()
+        (folder / "shm").mkdir()
+        hidden = [Path.home(), self.snapshot.source, home()]
+        command = [
+            *self.backend.command,
+            *("--bind", str(folder / "tmp"), "/tmp"),
+            *("--bind", str(folder / "shm"), "/dev/shm", "--remount-ro", "/dev"),
+            *host.identity_arguments(folder, network=indexes is not None),
+            *mounts,
+            *host.folder_arguments(self.toolchains + (indexes or []), hidden),
+        ]
+        path = [*(f"{toolchain}/bin" for toolchain in self.toolchains), "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"]
+        base = {"PATH": ":".join(path), "HOME": host.HOME, "USER": "agent"}
+        # If memory runs out faster than the watchdog looks, the kernel should pick on the sandbox.
+        driver = "echo 1000 >/proc/self/oom_score_adj\n" + driver_script(variables, self.backend.config.max_file_mb)
+        return await SandboxProcess.start(command, driver, base, folder)
+
+
+async def _build(target: Path, launcher: _Launcher, recipe: Recipe, script: str, progress: Progress) -> None:
+    """Fill `target` with `env`, `home`, and in `products` what set-up added to the repository."""
+    snapshot = launcher.snapshot
+    places = {ENV: target / "env", host.HOME: target / "home", ROOT: target / "products"}
+    for folder in places.values():
+        folder.mkdir()
+    warnings: list[str] = []
+    if script:
+        progress("Setting up the environment")
+        grants = collect_grants(recipe.config)
+        if recipe.script:
+            await asyncio.to_thread(_copy, [snapshot.root], places[ROOT])
+        mounts = ["--tmpfs", PRIVATE, *(w for place, folder in places.items() for w in ("--bind", str(folder), place))]
+        work = lease_temporary()
+        try:
+            process = await launcher.launch(work.folder, mounts, SETUP_VARIABLES, indexes=grants.folders)
+            try:
+                timeout = launcher.backend.config.setup_timeout
+                warnings = await run_setup(
+                    process.shell, script, grants, kept=list(places), timeout=timeout, progress=progress
+                )
+            finally:
+                await process.close()
+        finally:
+            work.discard()
+        await asyncio.to_thread(_keep_products_only, places[ROOT], snapshot)
+    (target / "warnings.json").write_text(json.dumps(warnings))
+
+
+def _keep_products_only(tree: Path, snapshot: Snapshot) -> None:
+    """The project's own files always come from the snapshot, so that the patch applies to the user's checkout."""
+    folders = {folder for folder in snapshot.folders if not (tree / folder).is_symlink() and (tree / folder).is_dir()}
+    folders = {folder for folder in folders if folders.issuperset(parents(folder))}
+    for path in (".git", *snapshot.paths):
+        if "/" not in path or os.path.dirname(path) in folders:
+            if (tree / path).is_dir() and not (tree / path).is_symlink():
+                remove_tree(tree / path)
+            else:
+                (tree / path).unlink(missing_ok=True)
+    for folder in sorted(folders, reverse=True):
+        with contextlib.suppress(OSError):
+            (tree / folder).rmdir()
+
+
+class _Environment:
+    def __init__(self, launcher: _Launcher, lease: Lease, recipe: Recipe) -> None:
+        self._launcher = launcher
+        self._lease = lease
+        self._recipe = recipe
+        self.snapshot = launcher.snapshot
+        self.warnings: list[str] = json.loads((lease.folder / "warnings.json").read_text())
+
+    async def start(self) -> Box:
+        backend, built = self._launcher.backend, self._lease.folder
+        work = lease_temporary()
+        try:
+            mounts = ["--ro-bind", str(built / "env"), ENV]
+            for layers, upper, place in (
+                ([built / "products", self.snapshot.root], work.folder / "tree", ROOT),
+                ([built / "home"], work.folder / "home", host.HOME),
+            ):
+                if backend.has_overlay:
+                    mounts += _overlay(layers, upper, place)
+                else:
+                    await asyncio.to_thread(_copy, layers, upper)
+                    mounts += ["--bind", str(upper), place]
+            process = await self._launcher.launch(work.folder, mounts, self._recipe.variables)
+        except BaseException:
+            work.discard()
+            raise
+        box = _Box(process, work, built / "products", self.snapshot, backend.config)
+        await box.touched()
+        return box
+
+    def close(self) -> None:
+        self._lease.release()
+
+
+class _Box:
+    def __init__(
+        self, process: SandboxProcess, work: Lease, products: Path, snapshot: Snapshot, config: SandboxConfig
+    ) -> None:
+        self.shell = process.shell
+        self._process = process
+        self._work = work
+        self._products = products
+        self._config = config
+        self._scanners = [Scanner(work.folder / "tree", "", snapshot), Scanner(work.folder / "tmp", "/tmp/", snapshot)]
+
+    @contextlib.asynccontextmanager
+    async def limited(self) -> AsyncIterator[Overrun]:
+        if wait := max(scanner.time_until_settled() for scanner in self._scanners):
+            await asyncio.sleep(wait)
+        overrun = Overrun()
+        watching = asyncio.create_task(watch(self._process.driver_pid, self._config, overrun))
+        try:
+            yield overrun
+        finally:
+            watching.cancel()
+
+    async def touched(self) -> dict[str, Stat | None]:
+        return {path: status for scanner in self._scanners for path, status in scanner.touched().items()}
+
+    def preinstalled(self, path: str) -> bool:
+        return os.path.lexists(self._products / path)
+
+    async def close(self) -> None:
+        try:
+            await self._process.close()
+        finally:
+            self._work.discard()
+
+
+def _overlay(layers: list[Path], upper: Path, place: str) -> list[str]:
+    work = upper.with_suffix(".work")
+    upper.mkdir()
+    work.mkdir()
+    sources = [word for layer in layers for word in ("--overlay-src", str(layer))]
+    return [*sources, "--overlay", str(upper), str(work), place]
+
+
+def _copy(layers: list[Path], target: Path) -> None:
+    # cp, unlike copytree, replaces a link in an earlier layer and does not write through it.
+    target.mkdir(exist_ok=True)
+    for layer in layers:
+        command = ["cp", "-a", "--reflink=auto", "--remove-destination", f"{layer}/.", str(target)]
+        if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+            raise SandboxError(f"Could not copy the repository: {done.stderr[:300].strip()}. Check the free space.")

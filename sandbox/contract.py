@@ -1,0 +1,63 @@
+"""What a kind of sandbox must provide. `tests/sandbox/test_conformance.py` holds each kind to it."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from ctxagent.sandbox.recipe import Recipe
+from ctxagent.sandbox.shell import Shell
+from ctxagent.sandbox.snapshot import Snapshot
+
+Progress = Callable[[str], None]
+
+
+class Stat(NamedTuple):
+    st_mode: int
+    size: int
+
+
+@dataclass
+class Overrun:
+    """Names the limit that a command was killed for, if any."""
+
+    limit: str | None = None
+
+
+class Box(Protocol):
+    """One running sandbox: the snapshot at /testbed, its own /tmp, no network, and the driver as process 1."""
+
+    shell: Shell
+
+    def limited(self) -> AbstractAsyncContextManager[Overrun]:
+        """Hold the limits on memory and processes while a command runs."""
+
+    async def touched(self) -> dict[str, Stat | None]:
+        """At least every path in /testbed and /tmp that changed since the last call, cache folders aside."""
+
+    def preinstalled(self, path: str) -> bool:
+        """Whether set-up or the image put this path there."""
+
+    async def close(self) -> None:
+        """End every process and free all space. Safe to call twice."""
+
+
+class Environment(Protocol):
+    """A snapshot with its set-up done. Boxes started from it share nothing that they can write."""
+
+    snapshot: Snapshot
+    warnings: list[str]
+
+    async def start(self) -> Box: ...
+
+    def close(self) -> None: ...
+
+
+class Backend(Protocol):
+    name: str
+    description: str
+
+    async def prepare(self, snapshot: Snapshot, recipe: Recipe, progress: Progress) -> Environment:
+        """Run the recipe's set-up, unless it is cached."""
+
+    def close(self) -> None: ...

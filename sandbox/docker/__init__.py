@@ -1,0 +1,1 @@
+"""The sandbox for any engine that speaks the Docker API, local or remote."""

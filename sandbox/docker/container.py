@@ -1,0 +1,124 @@
+"""One container with the driver as its main process, reached over one attached stream."""
+
+import asyncio
+import contextlib
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self
+
+from docker import APIClient
+from docker.types import LogConfig
+from docker.utils.socket import frames_iter
+
+from ctxagent.sandbox.docker.engine import ENGINE_ERRORS, LEASE_LABEL, OWNER_LABEL, explained, owner
+from ctxagent.sandbox.grants import PRIVATE
+from ctxagent.sandbox.shell import Shell, driver_script
+from ctxagent.store.config import SandboxConfig
+from ctxagent.store.errors import SandboxError
+from ctxagent.store.leases import lease_temporary
+
+_NEEDS = "It needs bash and the GNU coreutils, findutils, grep and tar. Use a Debian-based image, or add them."
+
+
+class Container:
+    def __init__(self, api: APIClient) -> None:
+        self._api = api
+        self._lease = lease_temporary()
+        self._name = f"ctxagent-{self._lease.folder.name}"
+        # The SDK blocks. One thread of its own keeps calls in order, and many containers out of each other's way.
+        self._thread = ThreadPoolExecutor(1)
+        self._stream: Any = None
+        self._closed = False
+        self.shell = Shell(self)
+        self.id = ""
+
+    @classmethod
+    async def start(
+        cls, api: APIClient, image: str, config: SandboxConfig, variables: dict[str, str], *, setup: bool = False
+    ) -> Self:
+        container = cls(api)
+        try:
+            await container._call(container._start, image, config, variables, setup)
+            check = "{ find / -maxdepth 0 -printf '' && comm -z /dev/null /dev/null && tar --version; } | grep GNU"
+            if setup and await container.shell.stream(check, lambda _: None, timeout=120) != 0:
+                raise SandboxError(f"The image lacks tools that the sandbox uses. {_NEEDS}")
+        except BaseException:
+            await container.close()
+            raise
+        return container
+
+    def _start(self, image: str, config: SandboxConfig, variables: dict[str, str], setup: bool) -> None:
+        limits: dict[str, Any] = {
+            "network_mode": "none",
+            "cap_drop": ["ALL"],
+            "mem_limit": f"{config.memory_mb}m",
+            "memswap_limit": f"{config.memory_mb}m",
+        }
+        with explained("start a container"):
+            self.id = self._api.create_container(
+                image,
+                name=self._name,
+                entrypoint=["bash", "--norc", "-c", driver_script(variables, config.max_file_mb), "sandbox"],
+                command=[],
+                user="0",
+                working_dir="/",
+                # Attached and not detached, its input closes when this process dies, which ends the driver.
+                stdin_open=True,
+                labels={OWNER_LABEL: owner(), LEASE_LABEL: self._lease.folder.name},
+                platform=config.platform,
+                healthcheck={"Test": ["NONE"]},
+                use_config_proxy=False,  # The client's proxy settings may hold a password.
+                host_config=self._api.create_host_config(
+                    auto_remove=True,
+                    init=False,
+                    security_opt=["no-new-privileges"],
+                    pids_limit=config.max_processes,
+                    log_config=LogConfig(type="none"),  # Or the engine would keep all that a command prints.
+                    tmpfs={PRIVATE: "mode=700"},
+                    **({} if setup else limits),
+                ),
+            )["Id"]
+            # Without an empty `detachKeys`, Podman would hang up at a Ctrl-P Ctrl-Q inside a file.
+            streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1, "detachKeys": ""}
+            self._stream = self._api.attach_socket(self.id, streams)
+            self._frames = frames_iter(self._stream, tty=False)
+            try:
+                self._api.start(self.id)
+            except ENGINE_ERRORS as error:
+                if "executable file" in str(error):
+                    raise SandboxError(f"The image has no bash. {_NEEDS}") from None
+                raise
+
+    async def send(self, data: bytes) -> None:
+        await self._call(self._socket.sendall, data)
+
+    async def receive(self) -> bytes:
+        frame: tuple[int, bytes] = await self._call(next, self._frames, (0, b""))
+        return frame[1]
+
+    async def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        if self._stream is not None:
+            with contextlib.suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)  # Wakes the thread if it is reading.
+        try:
+            await self._call(self._remove)
+        finally:
+            self._thread.shutdown(wait=False)
+            self._lease.discard()
+
+    def _remove(self) -> None:
+        with contextlib.suppress(*ENGINE_ERRORS):  # It may be removing itself; the next sweep makes sure.
+            self._api.remove_container(self._name, force=True, v=True)
+        if self._stream is not None:
+            getattr(self._stream, "_response", self._stream).close()
+
+    @property
+    def _socket(self) -> Any:
+        # Plain connections come wrapped; TLS and SSH ones do not.
+        return getattr(self._stream, "_sock", self._stream)
+
+    async def _call(self, function: Any, *arguments: Any) -> Any:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)

@@ -1,0 +1,54 @@
+"""Running git on the host."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from ctxagent.store.errors import DiskFullError, InputError
+
+_LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
+_PRIVATE = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_AUTHOR_NAME": "ctxagent",
+    "GIT_AUTHOR_EMAIL": "ctxagent@localhost",
+    "GIT_COMMITTER_NAME": "ctxagent",
+    "GIT_COMMITTER_EMAIL": "ctxagent@localhost",
+}
+
+
+class GitError(InputError):
+    """Git refused; the message is its own."""
+
+
+def user_git(folder: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
+    """Run git with the user's configuration and credentials."""
+    inherited = {name: value for name, value in os.environ.items() if name not in _LOCATION_VARIABLES}
+    return _run(folder, arguments, stdin, {**inherited, **(env or {})})
+
+
+def private_git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
+    """Run git on a repository of ours, where no setting of the user's may change the result."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    return _run(folder, arguments, stdin, inherited | _PRIVATE)
+
+
+def head_commit(folder: Path) -> str | None:
+    try:
+        return user_git(folder, "rev-parse", "--verify", "HEAD").decode().strip()
+    except GitError:
+        return None
+
+
+def _run(folder: Path, arguments: tuple[str, ...], stdin: bytes, env: dict[str, str]) -> bytes:
+    # A repository's own configuration can name a program to run as its file monitor.
+    command = ["git", "-C", str(folder), "-c", "core.fsmonitor=false", *arguments]
+    try:
+        done = subprocess.run(command, input=stdin, capture_output=True, env=env | {"LC_ALL": "C"})
+    except FileNotFoundError:
+        raise InputError("ctxagent needs git, which is not on PATH. Install it, as in `apt install git`.") from None
+    if done.returncode:
+        message = done.stderr.decode(errors="replace").strip()
+        raise DiskFullError(str(folder)) if "No space left" in message else GitError(message)
+    return done.stdout

@@ -1,0 +1,54 @@
+"""Which new files are by-products rather than work."""
+
+import posixpath
+from collections.abc import Mapping
+
+from pathspec import GitIgnoreSpec
+
+from ctxagent.sandbox.files import parents
+
+# Never looked into, unless the project keeps files there.
+CACHE_FOLDERS = frozenset(
+    {".git", "__pycache__", "node_modules", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"}
+    | {".tox", ".nox", ".venv", "node-compile-cache"}
+)
+CACHE_FOLDER_PREFIX = "pytest-of-"
+
+# These hold even without a .gitignore, for any file that git does not track.
+ALWAYS_IGNORED = [
+    *(f"{name}/" for name in sorted(CACHE_FOLDERS)),
+    *("/venv/", "*.egg-info/", "*.pyc", ".coverage", ".DS_Store", ".env", ".env.*", "!.env.example"),
+]
+
+
+def is_cache_folder(name: str) -> bool:
+    return name in CACHE_FOLDERS or name.startswith(CACHE_FOLDER_PREFIX)
+
+
+class IgnoreRules:
+    """Nested .gitignore files, by folder. As in git, the nearest one wins, and an ignored folder hides all below."""
+
+    def __init__(self, gitignores: Mapping[str, str]) -> None:
+        self._specs = {folder: _parse(text.splitlines()) for folder, text in gitignores.items()}
+        self._always = _parse(ALWAYS_IGNORED)
+        self._folders: dict[str, bool] = {}
+
+    def ignores(self, path: str, *, folder: bool = False) -> bool:
+        parent = posixpath.dirname(path)
+        if parent and parent not in self._folders:
+            self._folders[parent] = self.ignores(parent, folder=True)
+        if parent and self._folders[parent]:
+            return True
+        name = path + "/" if folder else path
+        for home in (*parents(path), ""):
+            spec = self._specs.get(home)
+            if spec and (verdict := spec.check_file(name[len(home) :].lstrip("/")).include) is not None:
+                return verdict
+        return self._always.match_file(name)
+
+
+def _parse(lines: list[str]) -> GitIgnoreSpec:
+    try:
+        return GitIgnoreSpec.from_lines(lines)
+    except ValueError:  # Git skips a malformed pattern.
+        return GitIgnoreSpec.from_lines([line for line in lines if len(lines) > 1 and len(_parse([line]))])

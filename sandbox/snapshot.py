@@ -1,0 +1,163 @@
+"""A frozen copy of a repository's unignored files, as a git repository of one commit.
+
+Sandboxes are built from it and never from the checkout, so no history, ignored file or later edit reaches them.
+"""
+
+import bisect
+import hashlib
+import os
+import posixpath
+import shutil
+import stat
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from ctxagent.sandbox.files import DIRECTORY, SYMLINK, File, git_mode, parents
+from ctxagent.sandbox.git import GitError, private_git, user_git
+from ctxagent.sandbox.ignore import ALWAYS_IGNORED, IgnoreRules
+from ctxagent.store.errors import InputError
+from ctxagent.store.home import home, state_dir
+from ctxagent.store.leases import Lease, evict, lease_existing, lease_temporary, publish
+
+MAX_FILES = 500_000
+MAX_BYTES = 8 << 30
+SNAPSHOTS_KEPT = 16
+
+
+class Snapshot:
+    def __init__(self, lease: Lease, source: Path, modes: dict[str, int]) -> None:
+        self._lease = lease
+        self._modes = modes
+        self.source = source
+        self.root = lease.folder / "tree"
+        self.digest = (lease.folder / "digest").read_text()
+        self.paths = sorted(modes)
+
+    def __contains__(self, path: str) -> bool:
+        return path in self._modes
+
+    def read(self, path: str) -> File | None:
+        mode = self._modes.get(path)
+        if mode is None:
+            return None
+        place = self.root / path
+        return File(os.fsencode(os.readlink(place)) if mode == SYMLINK else place.read_bytes(), mode)
+
+    def text(self, path: str) -> str:
+        file = self.read(path)
+        return file.data.decode("utf-8-sig", errors="replace") if file else ""
+
+    def under(self, folder: str) -> list[str]:
+        # "0" is the character after "/".
+        return self.paths[bisect.bisect_left(self.paths, folder + "/") : bisect.bisect_left(self.paths, folder + "0")]
+
+    @cached_property
+    def folders(self) -> frozenset[str]:
+        innermost = {posixpath.dirname(path) for path in self.paths} - {""}
+        return frozenset(innermost.union(*(parents(folder) for folder in innermost)))
+
+    @cached_property
+    def ignore_rules(self) -> IgnoreRules:
+        gitignores = [path for path in self.paths if path == ".gitignore" or path.endswith("/.gitignore")]
+        return IgnoreRules({posixpath.dirname(path): self.text(path) for path in gitignores})
+
+    def close(self) -> None:
+        self._lease.release()
+
+
+def take_snapshot(repo: Path, leave_out: Sequence[Path] = ()) -> Snapshot:
+    """Copy `repo` as it is now, uncommitted changes included. An unchanged repository is copied only once."""
+    repo = repo.resolve()
+    if repo in (Path.home().resolve(), Path("/")):
+        raise InputError(f"{repo} is not a project's folder, and may hold credentials. Give the repository itself.")
+    stats = _stat_project(repo, [path.resolve() for path in (*leave_out, home())])
+    identity = [(path, s.st_mode, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in stats.items()]
+    cache = state_dir("cache", "snapshots")
+    target = cache / hashlib.sha256(ascii((str(repo), identity)).encode()).hexdigest()[:24]
+    lease = lease_existing(target)
+    if lease is None:
+        building = lease_temporary()
+        try:
+            _build(repo, list(stats), building.folder)
+        except BaseException:
+            building.discard()
+            raise
+        lease = publish(building, target)
+        evict(cache, SNAPSHOTS_KEPT)
+    return Snapshot(lease, repo, {path: mode for path, s in stats.items() if (mode := git_mode(s.st_mode))})
+
+
+def _stat_project(repo: Path, leave_out: list[Path]) -> dict[str, os.stat_result]:
+    skipped = tuple(f"{path.relative_to(repo)}/" for path in leave_out if repo in path.parents)
+    stats = {}
+    size = 0
+    for path, status in _walk(repo, ""):
+        if f"{path}/".startswith(skipped):
+            continue
+        stats[path] = status
+        size += status.st_size
+        if len(stats) > MAX_FILES or size > MAX_BYTES:
+            raise InputError(
+                f"{repo} holds over {MAX_FILES:,} files or {MAX_BYTES >> 30} GB that git does not ignore. "
+                "Add data and build output to .gitignore, or give a sub-folder."
+            )
+    if not stats:
+        raise InputError(f"{repo} holds no files that git would keep. Give the folder of a project.")
+    return stats
+
+
+def _walk(folder: Path, prefix: str) -> Iterator[tuple[str, os.stat_result]]:
+    paths = _unignored(folder)
+    # The index may still list files of a folder that is now a link to somewhere else.
+    folders = set(map(posixpath.dirname, paths))
+    linked = {name for name in folders if os.path.realpath(folder / name) != str(folder / name)}
+    for path in paths:
+        try:
+            status = os.lstat(f"{folder}/{path}")
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        if posixpath.dirname(path) in linked:
+            continue
+        if stat.S_ISDIR(status.st_mode) and (folder / path / ".git").exists():  # A submodule or nested repository.
+            yield from _walk(folder / path, f"{prefix}{path}/")
+        elif git_mode(status.st_mode) not in (None, DIRECTORY):
+            yield prefix + path, status
+
+
+def _unignored(folder: Path) -> list[str]:
+    arguments = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    arguments += [f"--exclude={pattern}" for pattern in ALWAYS_IGNORED]
+    try:
+        listing = user_git(folder, *arguments)
+    except GitError:
+        listing = b""
+    if listing in (b"", b"./\0"):  # Not a git repository, or a folder that an enclosing one ignores.
+        empty = lease_temporary()
+        try:
+            private_git(empty.folder, "init", "--quiet", "--bare", "--template=")
+            listing = private_git(folder, f"--git-dir={empty.folder}", "--work-tree=.", *arguments)
+        finally:
+            empty.discard()
+    return sorted({os.fsdecode(name).rstrip("/") for name in listing.split(b"\0") if name})
+
+
+def _build(repo: Path, paths: list[str], target: Path) -> None:
+    tree = target / "tree"
+    for folder in {posixpath.dirname(path) for path in paths}:
+        (tree / folder).mkdir(parents=True, exist_ok=True)
+    for path in paths:
+        shutil.copy2(repo / path, tree / path, follow_symlinks=False)
+    private_git(tree, "init", "--quiet", "--template=", "--initial-branch=main")
+    (tree / ".git/info").mkdir()
+    # Git must give back exactly these bytes, whatever the project's .gitattributes say.
+    (tree / ".git/info/attributes").write_text("* -text -filter -ident -working-tree-encoding\n")
+    (tree / ".git/info/exclude").write_text("\n".join(ALWAYS_IGNORED) + "\n")
+    with (tree / ".git/config").open("a") as config:
+        # Inodes and change times differ in a sandbox, which would make git read every file again.
+        config.write("[core]\ncheckStat = minimal\ntrustctime = false\nlogAllRefUpdates = false\n")
+        config.write("[user]\nname = agent\nemail = agent@localhost\n[gc]\nauto = 0\n[maintenance]\nauto = false\n")
+    # A threshold of one byte streams every file into a single pack.
+    private_git(tree, "-c", "core.bigFileThreshold=1", "-c", "core.compression=0", "add", "--all", "--force")
+    private_git(tree, "commit", "--quiet", "--message=The repository as the issue found it")
+    (target / "digest").write_bytes(private_git(tree, "rev-parse", "HEAD^{tree}").strip())

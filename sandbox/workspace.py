@@ -1,0 +1,208 @@
+"""A sandbox that knows how it differs from its snapshot."""
+
+import posixpath
+import shlex
+import stat
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from ctxagent.sandbox.contract import Box, Environment, Stat
+from ctxagent.sandbox.files import (
+    DIRECTORY,
+    FOLDER,
+    ROOT,
+    Change,
+    File,
+    Files,
+    absolute,
+    git_mode,
+    pack,
+    parents,
+    unpack,
+)
+from ctxagent.sandbox.output import BoundedOutput
+from ctxagent.sandbox.shell import for_each
+
+MAX_COMMAND_BYTES = 100_000  # The kernel allows one argument 128 KiB.
+MAX_PROJECT_FILE_BYTES = 64 << 20
+MAX_NEW_FILE_BYTES = 1 << 20
+MAX_NEW_BYTES_AT_ONCE = 8 << 20
+MAX_NEW_FILES_AT_ONCE = 1000
+TIMED_OUT = 124
+
+
+@dataclass(frozen=True)
+class Outcome:
+    exit_code: int
+    output: str
+    limit: str | None = None
+    """"time", "memory" or "processes", if the command was killed for it."""
+
+
+@dataclass(frozen=True)
+class Opened:
+    """`path` is absolute, with links resolved. A folder's `data` lists it."""
+
+    path: str
+    kind: Literal["file", "executable", "folder", "missing", "large"]
+    data: bytes
+
+
+class Workspace:
+    def __init__(self, environment: Environment, box: Box) -> None:
+        self.environment = environment
+        self.snapshot = environment.snapshot
+        self._box = box
+        self._files: dict[str, File | None] = {}
+        self._pending: dict[str, Stat | None] = {}
+
+    @classmethod
+    async def start(cls, environment: Environment, files: Files | None = None) -> Self:
+        workspace = cls(environment, await environment.start())
+        try:
+            await workspace.write(files or {})
+        except BaseException:
+            await workspace.close()
+            raise
+        return workspace
+
+    async def fork(self) -> Self:
+        """A new workspace with this one's changes. Ignored build output and unread files do not come along."""
+        self._pending |= await self._box.touched()
+        pending = await self._fetch(self._pending, lambda path: False)
+        return await self.start(self.environment, self._files | pending)
+
+    async def run(self, command: str, *, timeout: float, max_output: int = 16_000) -> Outcome:
+        """Run `command` in a new bash at /testbed, without standard input. It holds no NUL and fits MAX_COMMAND_BYTES.
+
+        Standard output and error come merged. Past `max_output` bytes the middle is lost, and the text says how much.
+        When the command ends or reaches a limit, every process that it started is killed.
+        Raises SandboxError only if the sandbox itself broke.
+        """
+        output = BoundedOutput(max_output)
+        script = f"cd {ROOT} && exec bash -c {shlex.quote(command)}"
+        async with self._box.limited() as overrun:
+            code = await self._box.shell.stream(script, output.add, timeout=timeout)
+        if code is None:
+            return Outcome(TIMED_OUT, output.text(), overrun.limit or "time")
+        return Outcome(code, output.text(), overrun.limit)
+
+    async def changes(self, also: Callable[[str], bool] = lambda path: False) -> list[Change]:
+        """What commands wrote since the last call. A file written again with the same content is listed too.
+
+        Ignored files are left out, except those for which `also` holds.
+        """
+        touched, self._pending = self._pending | await self._box.touched(), {}
+        fetched = await self._fetch(touched, also)
+        changes = [Change(path, self.file(path), file) for path, file in sorted(fetched.items())]
+        self._remember(fetched)
+        if stale := _bytecode_removal(change.path for change in changes if change.before != change.after):
+            await self._box.shell.housekeep(stale)
+        return changes
+
+    async def undo(self, changes: Iterable[Change]) -> None:
+        await self.write({change.path: change.before for change in changes})
+
+    async def write(self, files: Files) -> None:
+        """Put files in place, or remove them. `changes` does not report this."""
+        files = {path: file for path, file in files.items() if not (file and file.unread)}
+        if not files:
+            return
+        present = {path: file for path, file in files.items() if file}
+        folders = sorted({folder for path in files for folder in parents(absolute(path))})
+        emptied = {path for path, file in files.items() if not file and self._files.get(path) == FOLDER}
+        replaced = {path for path, file in files.items() if file != FOLDER} - emptied
+        script = [
+            for_each(folders, "chmod u+rwx 2>/dev/null"),
+            for_each(sorted(map(absolute, replaced)), "rm -rf 2>/dev/null"),
+            for_each(sorted(map(absolute, emptied), reverse=True), "rmdir 2>/dev/null"),
+            _bytecode_removal(files),
+            "tar -xPp --no-same-owner --warning=no-timestamp -f -" if present else ":",
+        ]
+        await self._box.shell.housekeep("\n".join(script), pack(present) if present else b"")
+        self._remember(files)
+        touched = self._pending | await self._box.touched()
+        self._pending = {path: status for path, status in touched.items() if path not in files}
+
+    async def open(self, path: str, max_bytes: int) -> Opened:
+        """Read any path as a command would see it."""
+        script = f"""
+            p=$(realpath -m -- {shlex.quote(absolute(path))} 2>/dev/null); printf '%s\\0' "$p"
+            if [ -d "$p" ]; then printf 'folder\\0'; ls -Ap -- "$p" | head -c {max_bytes}
+            elif [ ! -f "$p" ] || [ ! -r "$p" ]; then printf 'missing\\0'
+            elif [ "$(stat -c %s -- "$p")" -gt {max_bytes} ]; then printf 'large\\0'
+            else [ -x "$p" ] && printf 'executable\\0' || printf 'file\\0'; head -c {max_bytes} -- "$p"; fi; :"""
+        resolved, kind, data = (await self._box.shell.housekeep(script)).split(b"\0", 2)
+        return Opened(resolved.decode(errors="surrogateescape"), kind.decode(), data)  # type: ignore[arg-type]
+
+    def file(self, path: str) -> File | None:
+        return self._files[path] if path in self._files else self.snapshot.read(path)
+
+    def ignores(self, path: str, *, folder: bool = False) -> bool:
+        if path in self.snapshot or path.startswith("/"):
+            return False
+        return self._box.preinstalled(path) or self.snapshot.ignore_rules.ignores(path, folder=folder)
+
+    async def close(self) -> None:
+        await self._box.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _remember(self, files: Files) -> None:
+        for path, file in files.items():
+            if file is None and path not in self.snapshot:
+                self._files.pop(path, None)
+            else:
+                self._files[path] = file
+
+    async def _fetch(self, touched: dict[str, Stat | None], also: Callable[[str], bool]) -> dict[str, File | None]:
+        found: dict[str, File | None] = {}
+        wanted: dict[str, Stat] = {}
+        for path, status in touched.items():
+            known = path in self.snapshot or path in self._files
+            mode = git_mode(status.st_mode) if status else None
+            if status is None or mode is None:
+                if known:
+                    found[path] = None
+            elif mode == DIRECTORY:
+                is_new = path not in self.snapshot.folders and not self.ignores(path, folder=True)
+                if self.file(path) != FOLDER and (known or is_new):
+                    found[path] = FOLDER
+            elif known or not self.ignores(path) or also(path):
+                found[path] = File(b"", mode, unread=True)
+                wanted[path] = status
+        return found | await self._read(self._within_budget(wanted))
+
+    def _within_budget(self, wanted: dict[str, Stat]) -> dict[str, Stat]:
+        """All project files, then other files from the top down, so that a script beats a tree of test output."""
+        chosen = {p: s for p, s in wanted.items() if p in self.snapshot and s.size <= MAX_PROJECT_FILE_BYTES}
+        others = [path for path in wanted if path not in self.snapshot and wanted[path].size <= MAX_NEW_FILE_BYTES]
+        others.sort(key=lambda path: (path not in self._files, path.count("/"), wanted[path].size))
+        room = MAX_NEW_BYTES_AT_ONCE
+        for path in others[:MAX_NEW_FILES_AT_ONCE]:
+            if wanted[path].size <= room:
+                chosen[path] = wanted[path]
+                room -= wanted[path].size
+        return chosen
+
+    async def _read(self, wanted: dict[str, Stat]) -> dict[str, File]:
+        if not wanted:
+            return {}
+        locked = [absolute(p) for p, s in wanted.items() if p in self.snapshot and not s.st_mode & stat.S_IRUSR]
+        names = " ".join(shlex.quote(absolute(path)) for path in wanted)
+        archive = "tar -cP --null --no-recursion --hard-dereference --ignore-failed-read -b 1 -f - -T - 2>/dev/null"
+        script = f"{for_each(locked, 'chmod u+r 2>/dev/null')}\nprintf '%s\\0' {names} | {archive}"
+        files = unpack(await self._box.shell.housekeep(script))
+        return {path: file for path, file in files.items() if path in wanted}
+
+
+def _bytecode_removal(paths: Iterable[str]) -> str:
+    """Python trusts bytecode whose source has the same size and second, which two quick edits can share."""
+    sources = [posixpath.split(absolute(path)) for path in paths if path.endswith(".py")]
+    globs = [shlex.quote(f"{folder}/__pycache__/{name[:-3]}") + ".*.pyc" for folder, name in sources]
+    return "\n".join(f'for p in {glob}; do [ ! -e "$p" ] || rm -f -- "$p" || :; done' for glob in globs)
