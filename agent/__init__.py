@@ -1,0 +1,8 @@
+"""The public API: `solve` an issue, or `resume` a run. Only the names listed here are kept stable."""
+
+from ctxagent.agent.api import resume, resume_async, solve, solve_async
+from ctxagent.agent.delivery import Delivery
+from ctxagent.agent.events import Event, Notice
+from ctxagent.agent.result import Result
+
+__all__ = ["Delivery", "Event", "Notice", "Result", "resume", "resume_async", "solve", "solve_async"]

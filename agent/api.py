@@ -1,0 +1,155 @@
+"""What `ctxagent solve` does, as functions."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from ctxagent.agent.checkout import Checkout, is_url, open_checkout
+from ctxagent.agent.delivery import Delivery, check_delivery, deliver
+from ctxagent.agent.events import Listener, Notice, ignore
+from ctxagent.agent.issue import Issue, read_issue
+from ctxagent.agent.result import Result
+from ctxagent.agent.run import Run
+from ctxagent.agent.run_folder import claimed, new_run_folder, output_paths, set_aside_earlier_run
+from ctxagent.sandbox.snapshot import Snapshot, take_snapshot
+from ctxagent.store.config import Config
+from ctxagent.store.config_sources import load_config, merge_settings, with_repo_config
+from ctxagent.store.errors import InputError, explained_os_errors
+from ctxagent.store.text import redact
+from ctxagent.store.trajectory import Start
+from ctxagent.store.trajectory_file import Trajectory, read_trajectory
+
+StrPath = str | os.PathLike[str]
+
+
+def solve(
+    repo: StrPath,
+    issue: str | Path | int,
+    *,
+    config: Config | None = None,
+    out: StrPath | None = None,
+    delivery: Delivery | None = None,
+    on_event: Listener | None = None,
+) -> Result:
+    """Fix `issue` in a sandbox, and write `patch.diff` and `trajectory.jsonl` into `out`.
+
+    `repo` is a folder or a git URL. `issue` is text or a GitHub URL (str), a file (Path), or a GitHub number (int).
+    `config` defaults to `load_config()`, and `out` to a new folder in the state folder.
+
+    Raises CtxagentError if the run cannot begin. Once it has, a failure comes back as the result's `error`.
+    """
+    return asyncio.run(solve_async(repo, issue, config=config, out=out, delivery=delivery, on_event=on_event))
+
+
+async def solve_async(
+    repo: StrPath,
+    issue: str | Path | int,
+    *,
+    config: Config | None = None,
+    out: StrPath | None = None,
+    delivery: Delivery | None = None,
+    on_event: Listener | None = None,
+) -> Result:
+    """`solve`, inside a running event loop. If it is cancelled, it still writes the patch."""
+    config, delivery, listener = config or load_config(), delivery or Delivery(), on_event or ignore
+    folder = Path(out).expanduser().resolve() if out else new_run_folder()
+    with explained_os_errors(), contextlib.ExitStack() as stack:
+        checkout = await _check_out(stack, repo, None, delivery, listener)
+        found = await asyncio.to_thread(read_issue, issue, checkout)
+        found = Issue(redact(found.text, config.model.secrets), found.url)
+        config = with_repo_config(config, checkout.folder, trusted=not checkout.cloned)
+        snapshot = await _snapshot(stack, checkout, folder, listener)
+        stack.enter_context(claimed(folder))
+        if kept := set_aside_earlier_run(folder):
+            listener(Notice(f"The earlier run in this folder was moved to {kept}."))
+        run = Run(snapshot, found.text, config, folder, listener)
+        start = Start(
+            ctxagent=version("ctxagent"),
+            started_at=datetime.now(UTC).isoformat(timespec="seconds"),
+            repo=checkout.name,
+            commit=checkout.commit,
+            tree=snapshot.digest,
+            issue=found.text,
+            issue_url=found.url,
+        )
+        run.writer.append(start)
+        return await _hand_over(await run.execute(), delivery, checkout, found)
+
+
+def resume(
+    out: StrPath, *, config: Config | None = None, delivery: Delivery | None = None, on_event: Listener | None = None
+) -> Result:
+    """Continue the run in the folder `out`. Its files are rebuilt from the trajectory; no command runs again.
+
+    `config` defaults to the settings that the run had. Limits count from its first step.
+    """
+    return asyncio.run(resume_async(out, config=config, delivery=delivery, on_event=on_event))
+
+
+async def resume_async(
+    out: StrPath, *, config: Config | None = None, delivery: Delivery | None = None, on_event: Listener | None = None
+) -> Result:
+    """`resume`, inside a running event loop."""
+    delivery, listener = delivery or Delivery(), on_event or ignore
+    folder = Path(out).expanduser().resolve()
+    folder = folder.parent if folder.is_file() else folder
+    read_trajectory(folder)  # Before the folder is claimed, which would create it.
+    with explained_os_errors(), contextlib.ExitStack() as stack:
+        stack.enter_context(claimed(folder))
+        earlier = read_trajectory(folder)
+        start = earlier.start
+        config = config or resumed_config(earlier)
+        _check_resumable(earlier, config)
+        checkout = await _check_out(stack, start.repo, start.commit, delivery, listener)
+        config = with_repo_config(config, checkout.folder, trusted=not checkout.cloned)
+        snapshot = await _snapshot(stack, checkout, folder, listener)
+        if snapshot.digest != start.tree:
+            raise InputError(
+                f"{start.repo} has changed since the run began. Put it back as it was, or start a new run."
+            )
+        listener(Notice(f"Resuming after step {len(earlier.steps)}."))
+        result = await Run(snapshot, start.issue, config, folder, listener, earlier.events).execute()
+        return await _hand_over(result, delivery, checkout, Issue(start.issue, start.issue_url))
+
+
+def resumed_config(
+    earlier: Trajectory, file: StrPath | None = None, overrides: Mapping[str, Any] | None = None
+) -> Config:
+    """The run's own settings stand between the environment's and `overrides`."""
+    stored = earlier.briefing.config if earlier.briefing else {}
+    return load_config(file, merge_settings(stored, overrides or {}))
+
+
+def _check_resumable(earlier: Trajectory, config: Config) -> None:
+    if any(reply.final for step in earlier.steps for reply in step.replies) and earlier.end:
+        raise InputError(f"That run has ended with a submission ({earlier.end.status}). Start a new one.")
+    if earlier.briefing and earlier.briefing.evidence != config.agent.evidence:
+        raise InputError(f"That run has `--evidence {earlier.briefing.evidence}`, which cannot change midway.")
+
+
+async def _check_out(
+    stack: contextlib.ExitStack, repo: StrPath, commit: str | None, delivery: Delivery, listener: Listener
+) -> Checkout:
+    if is_url(repo):
+        listener(Notice("Cloning the repository", transient=True))
+    checkout = await asyncio.to_thread(stack.enter_context, open_checkout(repo, commit))
+    await asyncio.to_thread(check_delivery, delivery, checkout)
+    return checkout
+
+
+async def _snapshot(stack: contextlib.ExitStack, checkout: Checkout, out: Path, listener: Listener) -> Snapshot:
+    listener(Notice("Copying the repository", transient=True))
+    snapshot = await asyncio.to_thread(take_snapshot, checkout.folder, output_paths(out))
+    stack.callback(snapshot.close)
+    return snapshot
+
+
+async def _hand_over(result: Result, delivery: Delivery, checkout: Checkout, issue: Issue) -> Result:
+    if not result.patch or result.stop_reason in ("error", "interrupted"):
+        return result
+    return await asyncio.to_thread(deliver, delivery, checkout, issue, result)

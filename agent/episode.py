@@ -1,0 +1,95 @@
+"""All that is known of a run. A live run and a resumed one build it from the same records."""
+
+import time
+from collections.abc import Callable
+
+from ctxagent.agent import repetition
+from ctxagent.agent.change_records import from_record
+from ctxagent.agent.gate.gate import Gate
+from ctxagent.agent.history import History
+from ctxagent.agent.tools.arguments import own_words
+from ctxagent.store.config import AgentConfig
+from ctxagent.store.trajectory import End, Fold, Status, Step, StopReason, Usage
+
+
+class Episode:
+    def __init__(self, history: History, gate: Gate, limits: AgentConfig, save: Callable[[Step | Fold], None]) -> None:
+        self.history = history
+        self.gate = gate
+        self.limits = limits
+        self.steps = 0
+        self.usage = Usage()
+        self._save = save
+        self._fingerprints: list[int] = []
+        self._earlier_seconds = 0.0
+        self._began: float | None = None
+
+    def start_clock(self) -> None:
+        self._began = time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        return self._earlier_seconds + (time.monotonic() - self._began if self._began else 0)
+
+    def commit(self, event: Step | Fold) -> None:
+        self._absorb(event)
+        self._save(event)
+
+    def replay(self, event: Step | Fold) -> None:
+        if isinstance(event, Step):
+            for call, reply in zip(event.turn.calls, event.replies, strict=False):
+                files = {change.path: from_record(change, self.gate.ledger) for change in reply.changes}
+                self.gate.record(reply, files, own_words(call))
+            self._earlier_seconds += event.turn.seconds + sum(reply.seconds for reply in event.replies)
+        self._absorb(event)
+        self._fingerprints.clear()  # Whoever resumes a run that went in circles wants it to try again.
+
+    def fold(self) -> bool:
+        fold = self.history.plan_fold()
+        if fold:
+            self.commit(fold)
+        return fold is not None
+
+    def repeats_with(self, step: Step) -> int:
+        return repetition.repeats([*self._fingerprints, repetition.fingerprint(step)])
+
+    def limit_reached(self) -> StopReason | None:
+        limits = self.limits
+        if self.steps >= limits.max_steps:
+            return "steps"
+        if limits.max_tokens and self.usage.total_tokens >= limits.max_tokens:
+            return "tokens"
+        if limits.max_cost and (self.usage.cost or 0) >= limits.max_cost:
+            return "cost"
+        if limits.max_time and self.seconds >= limits.max_time:
+            return "time"
+        return "repeating" if repetition.repeats(self._fingerprints) >= limits.max_repeats else None
+
+    def end(self, reason: StopReason, error: str | None = None) -> End:
+        replies = list(self.gate.replies.values())
+        submitted = next((reply for reply in reversed(replies) if reply.summary is not None), None)
+        proof = submitted.proof if submitted and submitted.final else None
+        status: Status = "no_patch" if not self.gate.ledger.patch() else "unproven"
+        return End(
+            status="error" if error else "proven" if proof and proof.proven else status,
+            stop_reason=reason,
+            steps=self.steps,
+            refusals=[reply.findings[0].code for reply in replies if reply.findings],
+            summary=submitted.summary if submitted else None,
+            proof=proof,
+            evidence=list(self.gate.ledger.evidence()),
+            usage=self.usage,
+            seconds=self.seconds,
+            error=error,
+        )
+
+    def _absorb(self, event: Step | Fold) -> None:
+        if isinstance(event, Fold):
+            self.history.fold(event)
+            self.gate.fold(event.folded)
+            return
+        self.history.add(event)
+        self.gate.show_replies()
+        self.steps = event.number
+        self.usage += event.turn.usage
+        self._fingerprints.append(repetition.fingerprint(event))

@@ -1,0 +1,1 @@
+"""The evidence gate. Start from `gate.py`; `docs/evidence.md` states the rules."""

@@ -1,0 +1,117 @@
+"""Whether a citation is true: shown, still current, and not the model's own words."""
+
+from ctxagent.agent.gate.ledger import Ledger, Line, bare
+from ctxagent.agent.gate.own_words import OwnWords
+from ctxagent.agent.gate.quotes import SHORTEST_QUOTE, Match, find_quote
+from ctxagent.agent.gate.shown import read_output
+from ctxagent.agent.gate.source import Source
+from ctxagent.agent.line_diff import nearest_text
+from ctxagent.store.text import shortened
+from ctxagent.store.trajectory import Citation, Finding
+
+_MATCHES_TRIED = 50
+
+
+class CitationChecker:
+    def __init__(self, ledger: Ledger, sources: dict[str, Source], own_words: dict[int, OwnWords]) -> None:
+        self._ledger = ledger
+        self._sources = sources
+        self._own_words = own_words
+
+    def check(self, citation: Citation) -> Finding | None:
+        source = self._sources.get(citation.source)
+        if source is None:
+            latest = [name for name in self._sources if name != "issue"][-1:]
+            known = f"`issue`, or a reply from o1 to {latest[0]}" if latest else "`issue`, or run `view` first"
+            name = shortened(citation.source, 40)
+            return Finding(code="unknown_source", message=f"You have been shown nothing called `{name}`. Cite {known}.")
+        if source.folded:
+            return _not_found(f"{source.id} was folded away and can no longer be cited. Look again, and cite that.")
+        if citation.region and (finding := _check_region(citation.region, source)):
+            return finding
+        if citation.region and not citation.quote:
+            return None
+        quote = citation.quote or ""
+        findings = []
+        for match in find_quote(quote, source.lines):
+            finding = self._check_match(match, source)
+            if finding is None:
+                return None
+            findings.append(finding)
+            if len(findings) == _MATCHES_TRIED:
+                break
+        return findings[0] if findings else self._explain_absence(quote, source)
+
+    def _check_match(self, match: Match, source: Source) -> Finding | None:
+        if source.id == "issue":
+            return None
+        if all(self._is_self_made(index, text, source) for index, text in match):
+            return Finding(
+                code="self_made",
+                message=f"That text in {source.id} only repeats what you wrote yourself. "
+                "Cite the project's code, the issue, or a value or error that running the code produced.",
+            )
+        for path in sorted(self._ledger.changed_paths):
+            shown = source.file_lines(path, self._ledger)
+            now = self._ledger.current(path)
+            if any(index in shown and shown[index].isdisjoint(now.lines) for index, _ in match):
+                message = f"{source.id} shows lines of {path} that have changed since."
+                nearest = nearest_text("\n".join(text for _, text in match), now.texts)
+                cure = "Cite lines that still stand, the issue, or a failure's output."
+                return Finding(code="stale", message=f"{message} {cure}" + _offer("The file now has", nearest))
+        return None
+
+    def _is_self_made(self, index: int, text: str, source: Source) -> bool:
+        paths = source.paths_near(index) | self._ledger.changed_paths
+        origins = [
+            self._came_with_project(line, path)
+            for path in paths
+            if path in self._ledger.snapshot or path in self._ledger.changed_paths
+            for line in source.file_lines(path, self._ledger).get(index, ())
+        ]
+        if origins:
+            return not any(origins)
+        earlier = (words for number, words in self._own_words.items() if number <= source.number)
+        return any(words.repeated_by(source.lines[index], text) for words in earlier)
+
+    def _came_with_project(self, line: Line, path: str) -> bool:
+        """A line that was only moved or indented did."""
+        return line.origin is None or bare(line.text) in self._ledger.versions(path)[0].positions
+
+    def _explain_absence(self, quote: str, source: Source) -> Finding:
+        holders = [s.id for s in self._sources.values() if not s.folded and any(find_quote(quote, s.lines))]
+        elsewhere = f" That text is in {holders[-1]}: cite that." if holders else ""
+        if any(find_quote(quote, read_output(source.text))):
+            message = f"That text in {source.id} is from a refusal or a note to you, not from the project."
+            return Finding(code="self_made", message=message + (elsewhere or " Look at the file, and cite that."))
+        if not quote.strip():
+            return _not_found(f"The citation of {source.id} has no `quote`. Copy the decisive line into it.")
+        if holders:
+            return _not_found(f"The quote is not in {source.id}.{elsewhere}")
+        if len("".join(quote.split())) < SHORTEST_QUOTE:
+            message = f"The quote `{quote.strip()}` is too short to point at anything. Quote a whole line."
+        else:
+            message = (
+                f"The quote `{shortened(quote.strip(), 80)}` is not in {source.id}. Copy it exactly, with no gaps."
+            )
+        shown = source.output.split("\n")
+        nearest = next((line for line in shown if quote.strip() in line), None) or nearest_text(quote, shown)
+        return _not_found(message + _offer(f"The nearest text in {source.id} is", nearest))
+
+
+def _check_region(region: tuple[float, float, float, float], source: Source) -> Finding | None:
+    if source.image is None:
+        return _not_found(f"{source.id} showed no image, so it has no regions. Cite a `quote` from it.")
+    x0, y0, x1, y1 = region
+    width, height = source.image.width, source.image.height
+    if 0 <= x0 < x1 <= width and 0 <= y0 < y1 <= height:
+        return None
+    return _not_found(f"The region must be [x0, y0, x1, y1] inside the {width} by {height} pixels of {source.id}.")
+
+
+def _not_found(message: str) -> Finding:
+    return Finding(code="quote_not_found", message=message)
+
+
+def _offer(lead: str, text: str | None) -> str:
+    return f" {lead}:\n{shortened(text, 800)}" if text else ""

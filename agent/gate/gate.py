@@ -1,0 +1,132 @@
+"""The gate judges what a call did to the tree, whichever tool did it."""
+
+from dataclasses import dataclass
+
+from ctxagent.agent.gate.citations import CitationChecker
+from ctxagent.agent.gate.ledger import Ledger, Line, Origin
+from ctxagent.agent.gate.own_words import OwnWords
+from ctxagent.agent.gate.roles import Proposal, assign_roles, renames
+from ctxagent.agent.gate.source import Source
+from ctxagent.agent.gate.targets import is_own_work, unseen_lines
+from ctxagent.sandbox.files import Change, Files
+from ctxagent.sandbox.snapshot import Snapshot
+from ctxagent.store.config import EvidenceMode
+from ctxagent.store.trajectory import CheckedCitation, FileRole, Finding, Reply
+
+_PROPOSED = Origin("", ())
+
+
+@dataclass(frozen=True)
+class Review:
+    """`changes` leaves out files that are as they were. The first of the `findings` is the refusal's code."""
+
+    changes: list[Change]
+    roles: dict[str, FileRole]
+    citations: list[CheckedCitation]
+    findings: list[Finding]
+
+
+class Gate:
+    def __init__(self, snapshot: Snapshot, issue: str, mode: EvidenceMode) -> None:
+        self.mode = mode
+        self.ledger = Ledger(snapshot)
+        self.replies: dict[str, Reply] = {}
+        self._shown = {"issue": Source("issue", 0, issue, issue)}
+        self._not_yet_shown: list[Source] = []
+        self._own_words: dict[int, OwnWords] = {}
+        self._checker = CitationChecker(self.ledger, self._shown, self._own_words)
+
+    @property
+    def next_id(self) -> str:
+        return f"o{len(self.replies) + 1}"
+
+    def review(self, proposal: Proposal) -> Review:
+        roles = assign_roles(proposal, self.ledger, evidence_matters=self.mode != "off")
+        changes = [c for c in proposal.changes if c.before != c.after or roles[c.path] != self._role(c.path)]
+        if self.mode == "off":
+            return Review(changes, roles, [], [])
+
+        checked = [(citation, self._checker.check(citation)) for citation in proposal.citations]
+        citations = [CheckedCitation(**dict(c), verdict=found.code if found else "valid") for c, found in checked]
+        answerable = [c for c in changes if roles[c.path] == "patch" and self._needs_evidence(c, proposal)]
+        if not answerable:
+            return Review(changes, roles, citations, [])
+
+        findings = [found for _, found in checked if found] if checked else [_no_evidence(answerable)]
+        moved = renames(changes, self.ledger)
+        findings += filter(None, (self._check_targets(change) for change in answerable if change.path not in moved))
+        return Review(changes, roles, citations, findings)
+
+    def record(self, reply: Reply, files: Files, own_words: str) -> None:
+        """Take in a reply, and the `files` that its call left changed."""
+        self.replies[reply.id] = reply
+        number = len(self.replies)
+        origin = Origin(reply.id, tuple(reply.citations))
+        for change in [] if reply.undone else reply.changes:
+            self.ledger.record(number, change.path, files[change.path], change.role, origin)
+        self._own_words[number] = OwnWords(own_words)
+        self._not_yet_shown.append(
+            Source(reply.id, number, reply.text, reply.shown_output, reply.command or "", reply.path, reply.image)
+        )
+
+    def show_replies(self) -> None:
+        """The turn is over. Until now the model had not read the replies to it, and could not cite them."""
+        self._shown.update((source.id, source) for source in self._not_yet_shown)
+        self._not_yet_shown.clear()
+
+    def fold(self, ids: list[str]) -> None:
+        for reply_id in ids:
+            self._shown[reply_id].folded = True
+
+    def _role(self, path: str) -> FileRole:
+        return self.ledger.current(path).role
+
+    def _needs_evidence(self, change: Change, proposal: Proposal) -> bool:
+        if self.ledger.earlier_state(change.path, change.after):
+            return False
+        now = self.ledger.current(change.path)
+        if change.path not in self.ledger.snapshot:
+            return now.role != "patch" or now.file is None
+        if not (now.file and change.after and change.after.is_text and now.file.mode == change.after.mode):
+            return True
+        if proposal.edited_lines and all(line.origin for line in _slice(now.lines, proposal.edited_lines)):
+            return False
+        lines, hunks = self.ledger.next_lines(change.path, change.after, _PROPOSED)
+        return not hunks or not all(is_own_work(hunk, now.lines, lines) for hunk in hunks)
+
+    def _check_targets(self, change: Change) -> Finding | None:
+        seen: set[Line] = set()
+        for source in self._shown.values():
+            if source.id != "issue":
+                seen.update(*source.file_lines(change.path, self.ledger).values())
+        lines, hunks = self.ledger.next_lines(change.path, change.after, _PROPOSED)
+        unseen = unseen_lines(hunks, self.ledger.current(change.path).lines, lines, seen)
+        if not unseen:
+            return None
+        message = f"You have not been shown {change.path} at {_spans(unseen)}, where this change falls."
+        return Finding(code="unseen_target", message=f"{message} `view` that part, then make the change again.")
+
+
+def _slice(lines: list[Line], span: range) -> list[Line]:
+    return lines[span.start : span.stop]
+
+
+def _no_evidence(changes: list[Change]) -> Finding:
+    paths = ", ".join(change.path for change in changes[:5]) + (" and more" if len(changes) > 5 else "")
+    return Finding(
+        code="no_evidence",
+        message=f"This call changes {paths} and cites nothing. Repeat it with `evidence`: "
+        '[{"source": "<a reply\'s id, or issue>", "quote": "<the exact line that shows the change is needed>"}].',
+    )
+
+
+def _spans(numbers: list[int]) -> str:
+    """`[3, 4, 6, 40]` gives "lines 3-6, 40"."""
+    spans = [[numbers[0], numbers[0]]]
+    for number in numbers[1:]:
+        if number - spans[-1][1] <= 10:
+            spans[-1][1] = number
+        else:
+            spans.append([number, number])
+    listed = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in spans[:8])
+    return f"line{'s' * (len(numbers) > 1)} {listed}{' and more' * (len(spans) > 8)}"

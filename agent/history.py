@@ -1,0 +1,85 @@
+"""The conversation. It only grows, so that a server's prefix cache holds, until one fold makes room again."""
+
+from dataclasses import dataclass, field
+
+from ctxagent.agent.tools.specs import ToolSpec
+from ctxagent.store.trajectory import Fold, Reply, Step
+
+FOLD_AT = 0.8
+
+_FOLDED = "(Folded away to make room. It can no longer be cited: look again if you need it.)"
+_CHARS_PER_TOKEN = 3
+_IMAGE_CHARS = 5000
+
+
+@dataclass
+class History:
+    """`brief` marks a model that needs very short prompts."""
+
+    system: str
+    task: str
+    tools: list[ToolSpec]
+    brief: bool = False
+    steps: list[Step] = field(default_factory=list)
+    _tokens: int = 0
+
+    def add(self, step: Step) -> None:
+        self.steps.append(step)
+        # The server's own count where it gives one, and an estimate for what has come since.
+        if counted := step.turn.usage.total_tokens:
+            self._tokens = counted + sum(map(_reply_size, step.replies)) // _CHARS_PER_TOKEN
+        else:
+            self._tokens = self._size() // _CHARS_PER_TOKEN
+
+    def is_near(self, window: int | None) -> bool:
+        return window is not None and self._tokens > FOLD_AT * window
+
+    def plan_fold(self) -> Fold | None:
+        """Halve the steps' size: fold the oldest replies, then drop the oldest steps. None if nothing can go."""
+        excess = sum(map(_step_size, self.steps)) // 2
+        earlier = self.steps[:-1]
+        folded, dropped = [], []
+        for reply in (reply for step in earlier for reply in step.replies):
+            if excess > 0 and _saving(reply):
+                folded.append(reply.id)
+                excess -= _saving(reply)
+        # The model has not read the last step's replies yet, so they go last.
+        for step in earlier:
+            if excess > sum(map(_step_size, self.steps)) // 4:
+                dropped.append(step.number)
+                folded += [reply.id for reply in step.replies if reply.id not in folded]
+                excess -= _step_size(step) - sum(map(_saving, step.replies))
+        if not folded and not dropped and self.steps:
+            folded = [reply.id for reply in self.steps[-1].replies if _saving(reply)]
+        return Fold(folded=folded, dropped=dropped) if folded or dropped else None
+
+    def fold(self, fold: Fold) -> None:
+        def shrunk(reply: Reply) -> Reply:
+            placeholder = {"text": f"[{reply.id}] {_FOLDED}", "image": None}
+            return reply.model_copy(update=placeholder) if reply.id in fold.folded else reply
+
+        kept = [step for step in self.steps if step.number not in fold.dropped]
+        self.steps = [step.model_copy(update={"replies": list(map(shrunk, step.replies))}) for step in kept]
+        self._tokens = 0
+
+    def forget_model_state(self) -> None:
+        """Token ids and signed reasoning mean nothing to another model."""
+        for index, step in enumerate(self.steps):
+            turn = step.turn.model_copy(update={"tokens": None, "native": None})
+            self.steps[index] = step.model_copy(update={"turn": turn})
+
+    def _size(self) -> int:
+        return len(self.system) + len(self.task) + sum(map(_step_size, self.steps))
+
+
+def _reply_size(reply: Reply) -> int:
+    return len(reply.text) + (_IMAGE_CHARS if reply.image else 0)
+
+
+def _saving(reply: Reply) -> int:
+    return max(0, _reply_size(reply) - len(f"[{reply.id}] {_FOLDED}"))
+
+
+def _step_size(step: Step) -> int:
+    calls = sum(len(call.arguments) for call in step.turn.calls) if step.turn.form == "tools" else 0
+    return len(step.turn.text) + calls + sum(map(_reply_size, step.replies)) + len(step.note or "")

@@ -1,0 +1,73 @@
+"""Getting an issue's text, from wherever the user has it."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from ctxagent.agent import github
+from ctxagent.agent.checkout import Checkout
+from ctxagent.store.errors import InputError
+from ctxagent.store.text import decode_saved_text, encodable
+
+MAX_ISSUE_CHARS = 200_000
+MAX_ISSUE_BYTES = 4 * MAX_ISSUE_CHARS
+
+_ISSUE_URL = re.compile(r"https?://(?:www\.)?([^/]+)/([\w.-]+/[\w.-]+)/(?:issues|pull)/(\d+)/?(?:[?#]\S*)?")
+
+
+@dataclass(frozen=True)
+class Issue:
+    text: str
+    url: str | None = None
+
+    @property
+    def title(self) -> str:
+        return self.text.partition("\n")[0].lstrip("# ").strip()
+
+
+def read_issue(source: str | Path | int, checkout: Checkout) -> Issue:
+    """A Path is a file, an int is a number on GitHub, and a str is a GitHub URL or the text itself."""
+    url = None
+    if isinstance(source, Path):
+        text = _read_file(source)
+    elif isinstance(source, int):
+        repo = github.GitHubRepo.of_remote(checkout.origin())
+        if repo is None:
+            raise InputError(
+                f"Cannot look up issue {source}: `origin` is not on {github.host()}. Give its URL or text."
+            )
+        text, url = repo.issue(source)
+    elif re.fullmatch(r"https?://\S+", source.strip()):
+        found = _ISSUE_URL.fullmatch(source.strip())
+        if not found or found[1].partition(":")[0] != github.host():
+            raise InputError(
+                f"Only issues on {github.host()} can be fetched, as https://{github.host()}/OWNER/NAME/issues/N. "
+                "For GitHub Enterprise set GITHUB_SERVER_URL. Otherwise save the text in a file."
+            )
+        text, url = github.GitHubRepo(found[2]).issue(int(found[3]))
+    else:
+        text = source
+    text = encodable(text).removeprefix("\ufeff").replace("\r\n", "\n").strip()
+    if not text:
+        raise InputError("The issue is empty. Describe the bug, or give a file or a GitHub issue that does.")
+    if len(text) > MAX_ISSUE_CHARS:
+        raise _too_long()
+    return Issue(text, url)
+
+
+def decode_issue(data: bytes, name: str) -> str:
+    if len(data) > MAX_ISSUE_BYTES:
+        raise _too_long()
+    return decode_saved_text(data, name)
+
+
+def _read_file(path: Path) -> str:
+    try:
+        with path.expanduser().open("rb") as file:
+            return decode_issue(file.read(MAX_ISSUE_BYTES + 1), str(path))
+    except OSError as error:
+        raise InputError(f"Cannot read the issue file {path}: {error.strerror}. Check the path.") from None
+
+
+def _too_long() -> InputError:
+    return InputError(f"The issue is over {MAX_ISSUE_CHARS:,} characters. Shorten it; put long logs in the repository.")

@@ -1,0 +1,78 @@
+"""The agent's loop: ask the policy, carry out its calls, record the step."""
+
+import asyncio
+import time
+
+from ctxagent.agent.episode import Episode
+from ctxagent.agent.policies.base import Policy, PolicyQuit, WindowExceeded
+from ctxagent.agent.tools.toolbox import Toolbox
+from ctxagent.store.errors import InputError
+from ctxagent.store.trajectory import Reply, Step, StopReason, Turn
+
+REPEATS_BEFORE_WARNING = 3
+STEPS_LEFT_WARNING = 8
+
+
+async def run_loop(episode: Episode, policy: Policy, toolbox: Toolbox) -> StopReason:
+    max_time = episode.limits.max_time
+    try:
+        async with asyncio.timeout(max_time - episode.seconds if max_time else None):
+            while not (limit := episode.limit_reached()):
+                turn = await _next_turn(episode, policy)
+                if turn is None:
+                    return "window"
+                replies = await _carry_out(turn, toolbox)
+                episode.commit(_with_advice(Step(number=episode.steps + 1, turn=turn, replies=replies), episode))
+                if replies and replies[-1].final:
+                    return "submitted"
+            return limit
+    except TimeoutError:
+        return "time"
+    except PolicyQuit:
+        return "interrupted"
+
+
+async def _next_turn(episode: Episode, policy: Policy) -> Turn | None:
+    """None if the conversation cannot be made to fit the model's window."""
+    if episode.history.is_near(policy.window):
+        episode.fold()
+    while True:
+        began = time.monotonic()
+        try:
+            turn = await policy.act(episode.history)
+        except WindowExceeded:
+            if episode.fold():
+                continue
+            if episode.steps:
+                return None
+            raise InputError("The issue does not fit the model's window. Shorten it, or use a larger model.") from None
+        return turn.model_copy(update={"seconds": time.monotonic() - began})
+
+
+async def _carry_out(turn: Turn, toolbox: Toolbox) -> list[Reply]:
+    replies: list[Reply] = []
+    for call in turn.calls:
+        replies.append(await toolbox.call(call))
+        if replies[-1].final:
+            break
+    return replies
+
+
+def _with_advice(step: Step, episode: Episode) -> Step:
+    """Advice goes at the end of the last reply, or in a message of its own if there is none."""
+    advice = []
+    if step.turn.cut_short:
+        advice.append("Your message was cut off at the length limit. Say less, or work in smaller pieces.")
+    if not step.replies:
+        missing = "tool call" if step.turn.form == "tools" else "<action>"
+        advice.append(f"Your message held no {missing}, so nothing happened. Act, or `submit` if you are done.")
+    if episode.repeats_with(step) >= REPEATS_BEFORE_WARNING:
+        advice.append("You are repeating yourself, with the same result. Try something else, or the run will end.")
+    if episode.limits.max_steps - step.number == STEPS_LEFT_WARNING < step.number:
+        advice.append(f"{STEPS_LEFT_WARNING} steps are left. Finish the fix, check it, and submit.")
+    if not advice:
+        return step
+    if not step.replies:
+        return step.model_copy(update={"note": " ".join(advice)})
+    last = step.replies[-1].model_copy(update={"text": f"{step.replies[-1].text}\n\n{' '.join(advice)}"})
+    return step.model_copy(update={"replies": [*step.replies[:-1], last]})

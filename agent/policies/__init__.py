@@ -1,0 +1,1 @@
+"""Whatever chooses the next action, behind the interface in `base.py`. `choose.py` picks one."""

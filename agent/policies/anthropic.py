@@ -1,0 +1,103 @@
+"""Anthropic's Messages API. Its OpenAI-compatible layer offers neither prompt caching nor thinking blocks."""
+
+import json
+from typing import Any
+
+from ctxagent.agent.history import History
+from ctxagent.agent.policies import text_form
+from ctxagent.agent.policies.base import WindowExceeded, priced
+from ctxagent.agent.policies.endpoint import Endpoint, Rejected
+from ctxagent.agent.policies.served import Served
+from ctxagent.store.config import ModelConfig
+from ctxagent.store.errors import ModelError
+from ctxagent.store.trajectory import Reply, Step, ToolCall, Turn, Usage
+
+Json = dict[str, Any]
+
+DEFAULT_REPLY_TOKENS = 16_000
+
+
+def headers(config: ModelConfig) -> dict[str, str]:
+    return {"x-api-key": "".join(config.secrets).strip(), "anthropic-version": "2023-06-01"}
+
+
+class AnthropicPolicy:
+    kind = "anthropic"
+    sees_images = True
+
+    def __init__(self, endpoint: Endpoint, served: Served) -> None:
+        self._endpoint = endpoint
+        self._served = served
+        self.model = served.name
+        self.window = served.window
+        self.prices = served.prices
+
+    async def act(self, history: History) -> Turn:
+        try:
+            answer = await self._endpoint.request("messages", self._request(history))
+        except Rejected as error:
+            raise self._served.unknown_model(self._endpoint.name) if error.status == 404 else error from None
+        if answer.get("stop_reason") == "model_context_window_exceeded":
+            raise WindowExceeded
+        try:
+            return self._turn(answer)
+        except (LookupError, TypeError, AttributeError, ValueError):
+            raise ModelError(f"{self._endpoint.name} did not answer with a message. Check --base-url.") from None
+
+    def _request(self, history: History) -> Json:
+        config = self._endpoint.config
+        messages: list[Json] = [{"role": "user", "content": [_text(history.task)]}]
+        for step in history.steps:
+            messages += _exchange(step)
+        # The first mark survives a fold; the last one extends the cache by this step.
+        for message in (messages[0], messages[-1]):
+            message["content"][-1]["cache_control"] = {"type": "ephemeral"}
+        return {
+            "model": self.model,
+            "max_tokens": config.max_reply_tokens or DEFAULT_REPLY_TOKENS,
+            "system": history.system,
+            "messages": messages,
+            "tools": [{"name": t.name, "description": t.description, "input_schema": t.schema} for t in history.tools],
+            **config.model_dump(include={"temperature", "top_p"}, exclude_none=True),
+            **config.extra,
+        }
+
+    def _turn(self, answer: Json) -> Turn:
+        blocks, counts = answer["content"], answer["usage"]
+        read, written = counts.get("cache_read_input_tokens") or 0, counts.get("cache_creation_input_tokens") or 0
+        usage = Usage(
+            prompt_tokens=counts["input_tokens"] + read + written,
+            cached_tokens=read,
+            cache_write_tokens=written,
+            completion_tokens=counts["output_tokens"],
+        )
+        uses = [block for block in blocks if block["type"] == "tool_use"]
+        return Turn(
+            text="".join(block["text"] for block in blocks if block["type"] == "text"),
+            calls=[ToolCall(id=use["id"], name=use["name"], arguments=json.dumps(use["input"])) for use in uses],
+            native={"content_blocks": blocks},
+            cut_short=answer.get("stop_reason") == "max_tokens",
+            usage=priced(usage, self.prices),
+        )
+
+
+def _exchange(step: Step) -> list[Json]:
+    turn = step.turn
+    if turn.native and "content_blocks" in turn.native:
+        said = turn.native["content_blocks"] or [_text("(nothing)")]
+        heard = [_result(reply) for reply in step.replies] or [_text(step.note or "")]
+    else:  # From another policy, before the run was resumed.
+        said, heard = [_text(text_form.turn_text(turn) or "(nothing)")], [_text(text_form.replies_text(step))]
+    return [{"role": "assistant", "content": said}, {"role": "user", "content": heard}]
+
+
+def _result(reply: Reply) -> Json:
+    content = [_text(reply.text)]
+    if reply.image:
+        source = {"type": "base64", "media_type": reply.image.media_type, "data": reply.image.base64}
+        content.append({"type": "image", "source": source})
+    return {"type": "tool_result", "tool_use_id": reply.call_id, "content": content}
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}

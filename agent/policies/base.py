@@ -1,0 +1,41 @@
+"""The interface of a policy."""
+
+from typing import Protocol
+
+from ctxagent.agent.history import History
+from ctxagent.store.config import Prices
+from ctxagent.store.trajectory import Turn, Usage
+
+
+class WindowExceeded(Exception):
+    """The history does not fit the model's window."""
+
+
+class PolicyQuit(Exception):
+    """The person who was typing the actions has left."""
+
+
+class Policy(Protocol):
+    """A policy keeps nothing of an episode but caches, so many episodes can share one."""
+
+    kind: str
+    model: str
+    window: int | None
+    prices: Prices | None
+    sees_images: bool
+
+    async def act(self, history: History) -> Turn:
+        """Raises WindowExceeded, or ModelError once retries are spent."""
+
+
+def priced(usage: Usage, prices: Prices | None) -> Usage:
+    if prices is None or usage.cost is not None:
+        return usage
+    fresh = usage.prompt_tokens - usage.cached_tokens - usage.cache_write_tokens
+    cost = (
+        fresh * prices.input
+        + usage.cached_tokens * (prices.input if prices.cached_input is None else prices.cached_input)
+        + usage.cache_write_tokens * (prices.input if prices.cache_write is None else prices.cache_write)
+        + usage.completion_tokens * prices.output
+    )
+    return usage.model_copy(update={"cost": cost / 1e6})

@@ -1,0 +1,172 @@
+"""Any OpenAI-compatible `/chat/completions`."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ctxagent.agent.events import Listener, Notice
+from ctxagent.agent.history import History
+from ctxagent.agent.policies import text_form
+from ctxagent.agent.policies.base import priced
+from ctxagent.agent.policies.endpoint import Endpoint, Rejected
+from ctxagent.agent.policies.served import Served
+from ctxagent.store.errors import ModelError
+from ctxagent.store.text import encodable
+from ctxagent.store.trajectory import Step, ToolCall, Turn, Usage
+
+Json = dict[str, Any]
+
+_NO_TOOLS = re.compile(
+    r"(not|n't) support(ed)?.{0,40}(tool|function)|(tool|function).{0,60}(not (supported|enabled|allowed)|unsupported)"
+    r"|tool.choice.{0,20}requires|tools param requires|(unsupported|unknown|unrecognized).{0,40}tools|support tool use",
+    re.IGNORECASE,
+)
+_NO_IMAGES = re.compile(r"image|vision|multi-?modal|content must be a string", re.IGNORECASE)
+_NO_MODEL = re.compile(r"model.{0,120}(not exist|not found)|(unknown|invalid|no such|not a valid) model", re.IGNORECASE)
+_CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
+
+
+class ChatPolicy:
+    kind = "chat"
+
+    def __init__(self, endpoint: Endpoint, served: Served, listener: Listener) -> None:
+        self._endpoint = endpoint
+        self._config = endpoint.config
+        self._served = served
+        self._listener = listener
+        self._uses_tools = self._config.actions != "text"
+        self.model = served.name
+        self.window = served.window
+        self.prices = served.prices
+        self.sees_images = True
+
+    async def act(self, history: History) -> Turn:
+        """Tools and images are assumed to work until the server refuses them."""
+        while True:
+            had_tools = self._uses_tools
+            had_images = self.sees_images and any(reply.image for step in history.steps for reply in step.replies)
+            try:
+                answer = await self._endpoint.request("chat/completions", self._request(history))
+            except Rejected as error:
+                if had_images and _NO_IMAGES.search(error.said):
+                    self.sees_images = False
+                    self._listener(Notice("The model takes no images, so they are left out."))
+                elif had_tools and self._config.actions == "auto" and _NO_TOOLS.search(error.said):
+                    self._uses_tools = False
+                    self._listener(Notice(f"The server takes no tool calls, so actions go as text ({error.said})"))
+                elif error.status == 404 or _NO_MODEL.search(error.said):
+                    raise self._served.unknown_model(self._endpoint.name) from None
+                else:
+                    raise
+                continue
+            try:
+                return self._turn(answer, had_tools, history)
+            except (LookupError, TypeError, AttributeError, ValueError):
+                raise ModelError(
+                    f"{self._endpoint.name} did not answer with a chat completion. Check --base-url."
+                ) from None
+
+    def _request(self, history: History) -> Json:
+        system = history.system if self._uses_tools else text_form.system_prompt(history)
+        messages: list[Json] = [{"role": "system", "content": system}, {"role": "user", "content": history.task}]
+        for step in history.steps:
+            messages += self._messages(step)
+        if "claude" in self.model.lower():  # Through a gateway, Claude caches only up to a marked message.
+            for index in {1, len(messages) - 1}:
+                messages[index] = _marked_for_cache(messages[index])
+        body: Json = {"model": self.model, "messages": messages}
+        if self._uses_tools:
+            functions = [{"name": t.name, "description": t.description, "parameters": t.schema} for t in history.tools]
+            body["tools"] = [{"type": "function", "function": function} for function in functions]
+        is_openai = self._endpoint.url.host.endswith(("api.openai.com", ".openai.azure.com"))
+        if is_openai:
+            body["prompt_cache_key"] = hashlib.sha256(history.task.encode()).hexdigest()[:32]
+        if self._config.max_reply_tokens:
+            body["max_completion_tokens" if is_openai else "max_tokens"] = self._config.max_reply_tokens
+        sampling = self._config.model_dump(include={"temperature", "top_p", "seed"}, exclude_none=True)
+        return body | sampling | self._config.extra
+
+    def _messages(self, step: Step) -> Iterator[Json]:
+        turn = step.turn
+        native = turn.native if turn.native and "content_blocks" not in turn.native else None
+        if self._uses_tools and turn.form == "tools":
+            yield _assistant_message(turn, native or {})
+            yield from ({"role": "tool", "tool_call_id": r.call_id, "content": r.text} for r in step.replies)
+            text = step.note or ""
+        else:
+            as_given = native if native and turn.form == "text" else {}
+            yield {**as_given, "role": "assistant", "content": text_form.turn_text(turn) or "(nothing)"}
+            text = text_form.replies_text(step)
+        # A tool message cannot hold an image, so a user message follows it.
+        parts: list[Json] = []
+        for reply in step.replies:
+            if reply.image and self.sees_images:
+                url = f"data:{reply.image.media_type};base64,{reply.image.base64}"
+                parts += [_text_part(f"The image of {reply.id}:"), {"type": "image_url", "image_url": {"url": url}}]
+            elif reply.image:
+                text = f"{text}\n\nThe image of {reply.id} was left out: this model cannot be shown images.".strip()
+        if parts or text:
+            yield {"role": "user", "content": [_text_part(text)] * bool(text) + parts if parts else text}
+
+    def _turn(self, answer: Json, had_tools: bool, history: History) -> Turn:
+        choice = answer["choices"][0]
+        message = json.loads(encodable(json.dumps(choice["message"], ensure_ascii=False)))
+        content = message.get("content") or ""
+        text = content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)
+        number = history.steps[-1].number + 1 if history.steps else 1
+        calls = [_call(raw, f"c{number:04}{index:04}") for index, raw in enumerate(message.get("tool_calls") or [])]
+        return Turn(
+            text=text,
+            calls=calls if had_tools else text_form.parse_calls(text),
+            form="tools" if had_tools else "text",
+            native=message,
+            cut_short=choice.get("finish_reason") == "length",
+            usage=priced(read_usage(answer), self.prices),
+        )
+
+
+def read_usage(answer: Json) -> Usage:
+    usage = answer.get("usage") or {}
+    details = usage.get("prompt_tokens_details") or {}
+    prompt = usage.get("prompt_tokens") or 0
+    return Usage(
+        prompt_tokens=prompt,
+        cached_tokens=details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0,
+        cache_write_tokens=details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0,
+        # Gemini bills thinking as output, but counts it in the total alone.
+        completion_tokens=max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - prompt),
+        cost=usage["cost"] if isinstance(usage.get("cost"), int | float) else None,
+    )
+
+
+def _call(raw: Json, fallback_id: str) -> ToolCall:
+    function = raw.get("function") or {}
+    arguments = function.get("arguments") or "{}"
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    return ToolCall(id=raw.get("id") or fallback_id, name=function.get("name") or "", arguments=text)
+
+
+def _assistant_message(turn: Turn, native: Json) -> Json:
+    """The provider's own message, with its reasoning and signatures, mended only where a server would reject it."""
+    message = {"role": "assistant", "content": turn.text, **native}
+    raw_calls = message.pop("tool_calls", None) or [{}] * len(turn.calls)
+    if not turn.calls:
+        return message | {"content": message["content"] or "(nothing)"}
+    message["tool_calls"] = []
+    for raw, call in zip(raw_calls, turn.calls, strict=True):
+        arguments = call.arguments if text_form.arguments_of(call) else "{}"
+        function = {**(raw.get("function") or {}), "name": call.name or "unnamed", "arguments": arguments}
+        message["tool_calls"].append({"type": "function", **raw, "id": call.id, "function": function})
+    return message
+
+
+def _text_part(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _marked_for_cache(message: Json) -> Json:
+    content = message["content"]
+    *earlier, last = [_text_part(content)] if isinstance(content, str) else content
+    return message | {"content": [*earlier, last | _CACHE_MARK]}

@@ -1,0 +1,96 @@
+"""Picking the policy: the endpoint given, else a running `ctxagent serve`, else the GPU, else the CPU."""
+
+import contextlib
+import importlib.util
+from collections.abc import AsyncIterator
+from typing import Literal
+
+from ctxagent.agent.events import Listener, Notice
+from ctxagent.agent.policies import anthropic, managed
+from ctxagent.agent.policies.base import Policy
+from ctxagent.agent.policies.chat import ChatPolicy
+from ctxagent.agent.policies.endpoint import Endpoint, Rejected
+from ctxagent.agent.policies.manual import ManualPolicy
+from ctxagent.agent.policies.served import find_model
+from ctxagent.agent.policies.vllm import VllmPolicy
+from ctxagent.store.config import Config, ModelConfig
+from ctxagent.store.config_sources import ANTHROPIC_HOST
+from ctxagent.store.errors import InputError
+
+DEFAULT_CPU_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+_STRONGER = (
+    "For real work pass --base-url and --model for any OpenAI-compatible endpoint, "
+    'or run on a GPU of 24 GB or more with the `gpu` extra (`pip install ".[gpu]"`).'
+)
+
+
+def route(config: ModelConfig) -> Literal["manual", "endpoint", "serve", "gpu", "cpu"]:
+    if config.name == "manual":
+        return "manual"
+    if config.base_url:
+        return "endpoint"
+    if (server := managed.running_server()) and config.name in (None, server.model):
+        return "serve"
+    needed = 0 if config.name else managed.DEFAULT_MODEL_MEMORY_MB
+    if managed.vllm_program() and any(memory >= needed for _, memory in managed.gpus()):
+        return "gpu"
+    if not all(map(importlib.util.find_spec, ("torch", "transformers", "llguidance"))):
+        raise InputError(f'No model is set up. {_STRONGER} For a tiny model on the CPU: `pip install ".[local]"`.')
+    return "cpu"
+
+
+@contextlib.asynccontextmanager
+async def open_policy(config: Config, listener: Listener) -> AsyncIterator[Policy]:
+    model = config.model
+    chosen = route(model)
+    if chosen != "endpoint":
+        _check_prices(config, known=False)
+    if chosen == "manual":
+        yield ManualPolicy()
+    elif chosen == "cpu":
+        yield await _load_local(model, listener)
+    else:
+        async with contextlib.AsyncExitStack() as stack:
+            if chosen == "gpu":
+                started, _ = await stack.enter_async_context(managed.managed_server(config, listener))
+                model = started.applied_to(model)
+            elif chosen == "serve" and (server := managed.running_server()):
+                model = server.applied_to(model)
+            endpoint = Endpoint(model, listener)
+            stack.push_async_callback(endpoint.close)
+            policy = await _connect(endpoint, listener)
+            _check_prices(config, known=policy.prices is not None)
+            yield policy
+
+
+def _check_prices(config: Config, *, known: bool) -> None:
+    if config.agent.max_cost and not known:
+        raise InputError(
+            "--max-cost cannot be kept, because the model's prices are not known. For an endpoint, give them in "
+            "dollars per million tokens (--set model.prices.input=3 --set model.prices.output=15), or use --max-tokens."
+        )
+
+
+async def _connect(endpoint: Endpoint, listener: Listener) -> Policy:
+    config = endpoint.config
+    if config.api == "anthropic" or (config.api == "auto" and endpoint.url.host == ANTHROPIC_HOST):
+        endpoint.headers = anthropic.headers(config)
+        return anthropic.AnthropicPolicy(endpoint, await find_model(endpoint))
+    served = await find_model(endpoint)
+    if config.api == "vllm":
+        return await VllmPolicy.create(endpoint, served)
+    if config.api == "auto" and served.is_vllm and config.actions != "tools":
+        with contextlib.suppress(Rejected):  # A gateway in front of vLLM may pass on the chat route alone.
+            return await VllmPolicy.create(endpoint, served)
+    return ChatPolicy(endpoint, served, listener)
+
+
+async def _load_local(config: ModelConfig, listener: Listener) -> Policy:
+    name = config.name or DEFAULT_CPU_MODEL
+    weak = "It shows how ctxagent works, but it is far too small to fix real issues. " if not config.name else ""
+    listener(Notice(f"No endpoint and no usable GPU, so {name} runs on the CPU. {weak}{_STRONGER}"))
+    listener(Notice(f"Loading {name} (the first run downloads it)", transient=True))
+    from ctxagent.agent.policies.local import LocalPolicy
+
+    return await LocalPolicy.create(name, config)

@@ -1,0 +1,130 @@
+"""HTTP to a model server: retries, and errors that say what to do."""
+
+import asyncio
+import random
+import re
+import time
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import httpx
+
+from ctxagent.agent.events import Listener, Notice
+from ctxagent.agent.policies.base import WindowExceeded
+from ctxagent.store.config import ModelConfig
+from ctxagent.store.errors import InputError, ModelError
+from ctxagent.store.text import redact, shortened, without_credentials
+
+LONGEST_WAIT_SECONDS = 600
+
+_TOO_LONG = re.compile(
+    r"context[ _-]?(length|window|size)|maximum context|(prompt|input) is too long|too many (input )?tokens"
+    r"|exceeds the maximum number of tokens|maximum (prompt|model) length|reduce the length",
+    re.IGNORECASE,
+)
+_OUT_OF_CREDIT = re.compile(r"insufficient_quota|credit balance", re.IGNORECASE)
+
+
+class Rejected(ModelError):
+    """The server refused this request, and would again."""
+
+    def __init__(self, message: str, status: int, said: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.said = said
+
+
+class Endpoint:
+    def __init__(self, config: ModelConfig, listener: Listener) -> None:
+        self.config = config
+        self.url = _parse_url(config.base_url or "")
+        self.name = without_credentials(str(self.url.copy_with(query=None))).rstrip("/")
+        self._listener = listener
+        self._key = "".join(config.secrets).strip()
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise InputError("The API key holds characters that no key has. Copy it again into OPENAI_API_KEY.")
+        self.headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        self._client = httpx.AsyncClient(
+            timeout=httpx.Timeout(config.request_timeout, connect=10),
+            limits=httpx.Limits(max_connections=None),
+            # A proxy cannot reach this machine's loopback.
+            trust_env=self.url.host not in ("127.0.0.1", "localhost", "::1"),
+        )
+
+    async def request(self, path: str, body: object = None, *, retries: int | None = None) -> dict[str, Any]:
+        """GET, or POST if there is a body. `path` is relative to the base URL, and may climb out of it."""
+        base = self.url.copy_with(path=self.url.path.rstrip("/") + "/")
+        url = base.join(path).copy_with(query=self.url.query or None)
+        retries = self.config.retries if retries is None else retries
+        for attempt in range(retries + 1):
+            wait = min(0.5 * 2**attempt, 30) * random.uniform(0.75, 1)
+            try:
+                method = "GET" if body is None else "POST"
+                response = await self._client.request(method, url, json=body, headers=self.headers)
+            except httpx.RequestError as error:
+                problem = f"cannot be reached ({str(error) or type(error).__name__})"
+            else:
+                answer = _json_object(response)
+                if response.is_success and answer and not answer.get("error"):
+                    return answer
+                problem = self._raise_unless_passing(response, answer)
+                wait = max(wait, _retry_after(response))
+            if attempt == retries or wait > LONGEST_WAIT_SECONDS:
+                break
+            self._listener(Notice(f"The model server {problem}. Trying again in {wait:.0f} s", transient=True))
+            await asyncio.sleep(wait)
+        raise ModelError(
+            f"The model server at {self.name} {problem}. Check that it is up and that --base-url is right."
+        )
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    def _raise_unless_passing(self, response: httpx.Response, answer: dict[str, Any]) -> str:
+        status = response.status_code
+        said = shortened(" ".join(redact(_error_text(answer) or response.text, [self._key]).split()), 400)
+        if status == 413 or (status != 429 and _TOO_LONG.search(response.text)):
+            raise WindowExceeded
+        if status in (401, 403):
+            cure = "Set OPENAI_API_KEY to a key that it accepts." if self._key else "Set OPENAI_API_KEY to your key."
+            raise Rejected(
+                f"The model server at {self.name} refused the API key ({status}: {said}). {cure}", status, said
+            )
+        passing = response.is_success or status in (408, 409, 425, 429) or status >= 500
+        if not passing or _OUT_OF_CREDIT.search(response.text):
+            raise Rejected(f"The model server at {self.name} refused the request ({status}: {said}).", status, said)
+        return f"answered {status}: {said}"
+
+
+def _parse_url(text: str) -> httpx.URL:
+    try:
+        url = httpx.URL(text.strip())
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
+        raise InputError(f"--base-url must look like http://localhost:8000/v1, not {without_credentials(text)!r}.")
+    return url.copy_with(path=url.path.rstrip("/").removesuffix("/chat/completions") or "/v1")
+
+
+def _json_object(response: httpx.Response) -> dict[str, Any]:
+    try:
+        answer = response.json()
+    except ValueError:
+        return {}
+    if isinstance(answer, list):  # Gemini wraps an error in a list, and some servers list models bare.
+        return answer[0] if response.is_error and answer and isinstance(answer[0], dict) else {"data": answer}
+    return answer if isinstance(answer, dict) else {}
+
+
+def _error_text(answer: dict[str, Any]) -> str:
+    error = answer.get("error") or answer
+    return str(error.get("message") or error.get("detail") or "" if isinstance(error, dict) else error)
+
+
+def _retry_after(response: httpx.Response) -> float:
+    """Seconds, or an HTTP date."""
+    value = response.headers.get("retry-after", "0")
+    try:
+        return float(value) if value[:1].isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
+    except ValueError:
+        return 0

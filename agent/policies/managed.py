@@ -1,0 +1,179 @@
+"""A vLLM server that ctxagent starts and stops itself."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Literal
+
+import httpx
+from pydantic import BaseModel, SecretStr, ValidationError
+
+from ctxagent.agent.events import Listener, Notice
+from ctxagent.store.config import Config, ModelConfig
+from ctxagent.store.errors import InputError, ModelError
+from ctxagent.store.home import state_dir, write_atomically
+
+DEFAULT_GPU_MODEL = "ornith-ai/Ornith-1.5-9B"
+DEFAULT_MODEL_ARGUMENTS = [
+    "--reasoning-parser",
+    "qwen3",
+    "--enable-auto-tool-choice",
+    "--tool-call-parser",
+    "qwen3_xml",
+]
+DEFAULT_MODEL_WINDOW = 65_536
+DEFAULT_MODEL_MEMORY_MB = 23_000
+
+# Runs the server as its child, and stops the whole process group once its input closes, as it does when we die.
+_KEEPER = 'exec 3<&0; "$@" </dev/null & (read -r _ <&3; trap "" TERM; kill 0; sleep 20; kill -KILL 0) & wait %1'
+
+
+class Server(BaseModel):
+    version: Literal[1] = 1
+    base_url: str
+    model: str
+    api_key: str
+
+    def applied_to(self, config: ModelConfig) -> ModelConfig:
+        update = {"base_url": self.base_url, "name": config.name or self.model, "api_key": SecretStr(self.api_key)}
+        return config.model_copy(update=update)
+
+
+def gpus() -> list[tuple[str, int]]:
+    """Each NVIDIA GPU's name and memory in MB."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader,nounits"]
+    done = subprocess.run(query, capture_output=True, text=True)
+    rows = [] if done.returncode else [line.rpartition(", ") for line in done.stdout.splitlines()]
+    return [(name, int(memory) if memory.isdigit() else DEFAULT_MODEL_MEMORY_MB) for name, _, memory in rows]
+
+
+def vllm_program() -> str | None:
+    return shutil.which("vllm", path=os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]))
+
+
+def running_server() -> Server | None:
+    """The server of a `ctxagent serve` that is still alive."""
+    try:
+        with _address_file().open("rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return Server.model_validate_json(file.read())
+    except (FileNotFoundError, ValidationError):
+        pass
+    return None
+
+
+async def serve(config: Config, listener: Listener) -> None:
+    """Keep a server up until cancelled, where `solve` finds it."""
+    if other := running_server():
+        raise InputError(f"`ctxagent serve` is already serving {other.model} at {other.base_url}. Stop that one first.")
+    async with managed_server(config, listener) as (server, process):
+        write_atomically(_address_file(), server.model_dump_json().encode(), mode=0o600)
+        with _address_file().open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            listener(Notice(f"Serving {server.model} at {server.base_url}. Its key is in {_address_file()}."))
+            listener(Notice("`ctxagent solve` uses it when no endpoint is given. Ctrl-C stops it."))
+            try:
+                await process.wait()
+            finally:
+                _address_file().unlink(missing_ok=True)
+    raise ModelError(f"vLLM stopped by itself. Its log is in {state_dir('logs')}.")
+
+
+@contextlib.asynccontextmanager
+async def managed_server(
+    config: Config, listener: Listener
+) -> AsyncIterator[tuple[Server, asyncio.subprocess.Process]]:
+    program = vllm_program()
+    if program is None:
+        raise InputError('vLLM is not installed. In your clone of ctxagent run `pip install ".[gpu]"`.')
+    port = _free_port(config.serve.port)
+    model = config.model.name or DEFAULT_GPU_MODEL
+    server = Server(base_url=f"http://127.0.0.1:{port}/v1", model=model, api_key=secrets.token_urlsafe(24))
+    log = state_dir("logs") / f"vllm-{port}.log"
+    listener(Notice(f"Starting vLLM with {model}. The first start downloads the model. Its log: {log}"))
+    with log.open("wb") as output:
+        process = await asyncio.create_subprocess_exec(
+            *("bash", "-c", _KEEPER, "keeper", program, *_arguments(config, model, port)),
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            env={"VLLM_NO_USAGE_STATS": "1", **os.environ, "VLLM_API_KEY": server.api_key},
+            start_new_session=True,
+        )
+    try:
+        await _wait_until_ready(server, process, log, config.serve.start_timeout, listener)
+        yield server, process
+    finally:
+        await _stop(process)
+
+
+def _arguments(config: Config, model: str, port: int) -> list[str]:
+    arguments = ["serve", model, "--host", "127.0.0.1", "--port", str(port)]
+    arguments += ["--enable-prefix-caching", "--enable-prompt-tokens-details"]
+    window = config.model.window
+    if model == DEFAULT_GPU_MODEL:
+        arguments += DEFAULT_MODEL_ARGUMENTS
+        window = window or DEFAULT_MODEL_WINDOW
+    return arguments + (["--max-model-len", str(window)] if window else []) + config.serve.vllm_args
+
+
+async def _wait_until_ready(
+    server: Server, process: asyncio.subprocess.Process, log: Path, timeout: float, listener: Listener
+) -> None:
+    deadline = asyncio.get_running_loop().time() + timeout
+    async with httpx.AsyncClient(trust_env=False) as client:
+        while process.returncode is None and asyncio.get_running_loop().time() < deadline:
+            with contextlib.suppress(httpx.TransportError):
+                if (await client.get(server.base_url.removesuffix("/v1") + "/health")).is_success:
+                    return
+            listener(Notice(f"Starting vLLM: {''.join(_log_lines(log)[-1:])}", transient=True))
+            await asyncio.sleep(0.5)
+    lines = _log_lines(log)
+    errors = [line for line in lines if "Error:" in line or "error:" in line] or lines
+    problem = f"did not start within {timeout:g} s" if process.returncode is None else "failed to start"
+    raise ModelError(
+        f"vLLM {problem}: {''.join(errors[:1])[-400:]}\nThe whole log is {log}. If memory ran out, lower "
+        "`model.window` or choose a smaller --model; `serve.vllm_args` passes other options."
+    )
+
+
+async def _stop(process: asyncio.subprocess.Process) -> None:
+    """Ask the server's processes to end, and kill those that are left after a while."""
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGTERM)
+        try:
+            for _ in range(150):
+                await asyncio.sleep(0.1)
+                os.killpg(process.pid, 0)
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+    await process.communicate()
+
+
+def _log_lines(log: Path) -> list[str]:
+    return log.read_text(errors="replace").strip().splitlines()
+
+
+def _free_port(wanted: int) -> int:
+    try:
+        with socket.create_server(("127.0.0.1", wanted)) as probe:
+            return int(probe.getsockname()[1])
+    except OSError as error:
+        raise InputError(f"Port {wanted} cannot be used ({error.strerror}). Choose another with --port.") from None
+
+
+def _address_file() -> Path:
+    return state_dir() / "server.json"

@@ -1,0 +1,84 @@
+"""Actions as text, for models that are not given tools: `<action>{"tool": "bash", "command": "ls"}</action>`.
+
+The arguments are JSON, so a file that holds the delimiters is only ever the inside of a string.
+"""
+
+import json
+import re
+from typing import Any
+
+from ctxagent.agent import prompts
+from ctxagent.agent.history import History
+from ctxagent.agent.tools.specs import ToolSpec
+from ctxagent.store.trajectory import Step, ToolCall, Turn
+
+_OPENING = re.compile(r"<action>\s*(?:```\w*\s*)?(?=\{)|</think>")
+_DECODER = json.JSONDecoder(strict=False)
+_CHARACTER = r'([^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})'
+# Any text in which "<act" does not occur.
+_THOUGHT = r"[^<]*(<([^<a][^<]*|a([^<c][^<]*|c([^<t][^<]*)?)?)?)*"
+
+
+def system_prompt(history: History) -> str:
+    evidence = any("evidence" in tool.properties for tool in history.tools)
+    actions = prompts.render("actions", tools=history.tools, brief=history.brief, evidence=evidence)
+    return f"{history.system}\n\n{actions}"
+
+
+def parse_calls(text: str) -> list[ToolCall]:
+    """The first action outside the model's thinking. Later ones would rest on replies that it only imagined."""
+    calls: list[ToolCall] = []
+    position, thinking_ended = 0, False
+    while found := _OPENING.search(text, position):
+        position = found.end()
+        if found[0] == "</think>":
+            calls, thinking_ended = calls if thinking_ended else [], True
+            continue
+        try:
+            fields, position = _DECODER.raw_decode(text, position)
+        except (ValueError, RecursionError):
+            calls.append(ToolCall(id="", name="", arguments=text[position:].partition("</action>")[0]))
+        else:
+            calls.append(ToolCall(id="", name=str(fields.pop("tool", "")), arguments=json.dumps(fields)))
+    return calls[:1]
+
+
+def format_action(tool: str, arguments: dict[str, Any]) -> str:
+    return f"<action>{json.dumps({'tool': tool, **arguments}, ensure_ascii=False)}</action>"
+
+
+def turn_text(turn: Turn) -> str:
+    """A turn as text, even if it was made with tool calls."""
+    if turn.form == "text":
+        return turn.text
+    return "\n".join([turn.text, *(format_action(call.name, arguments_of(call)) for call in turn.calls)]).strip()
+
+
+def arguments_of(call: ToolCall) -> dict[str, Any]:
+    """Empty if they are malformed."""
+    try:
+        arguments = json.loads(call.arguments)
+    except (ValueError, RecursionError):
+        return {}
+    return arguments if isinstance(arguments, dict) else {}
+
+
+def replies_text(step: Step) -> str:
+    return "\n\n".join([*(reply.text for reply in step.replies), *filter(None, [step.note])])
+
+
+def grammar(tools: list[ToolSpec], *, brief: bool) -> str:
+    """A regular expression for a whole turn. A small model's is bounded, because it may never stop by itself."""
+    string = f'"{_CHARACTER}{"{0,200}" if brief else "*"}"'
+    reply_id = '"o[1-9][0-9]{0,3}"'
+    citation = rf'\{{"source": ("issue"|{reply_id}), "quote": {string}\}}'
+    values = {
+        "evidence": rf"\[{citation}\]" if brief else rf"\[({citation}(, {citation})*)?\]",
+        "proof": reply_id,
+        **dict.fromkeys(("start", "end"), "[1-9][0-9]{0,6}"),
+    }
+    actions = []
+    for tool in tools:
+        fields = [(name, f', "{name}": {values.get(name, string)}') for name in tool.properties]
+        actions.append(f'"{tool.name}"' + "".join(f if name in tool.required else f"({f})?" for name, f in fields))
+    return rf'{"" if brief else _THOUGHT}<action>\{{"tool": ({"|".join(actions)})\}}</action>'

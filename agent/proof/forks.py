@@ -1,0 +1,89 @@
+"""Which files go into the forks in which a proof runs."""
+
+import posixpath
+import re
+from dataclasses import dataclass
+
+from ctxagent.agent import shell_text
+from ctxagent.agent.gate.ledger import Ledger
+from ctxagent.sandbox.files import FOLDER, File, parents
+
+_TEST = re.compile(
+    r"(^|/)(tests|__tests__|__snapshots__|testdata)/|(^|(^|/)src/)(test|testing|spec)/"
+    r"|(^|/)(test_[^/]*|tests?\.[cm]?[jt]s|tests\.py|conftest\.py)$|^test\.\w+$|[._-](test|spec)\.\w+$|Tests?\.\w+$"
+)
+_BUILD_FOLDER = re.compile(r"(^|/)(build|_build|dist|target|CMakeFiles)(/|$)")
+# ELF, archives, Java classes, Mach-O and WebAssembly.
+_COMPILED = (b"\x7fELF", b"!<arch>", b"\xca\xfe\xba\xbe", b"\xcf\xfa\xed\xfe", b"\0asm")
+_IMPORT = re.compile(r"\b(import|from|require|include|use|mod|source|load)\w*\b")
+
+
+def is_test(path: str) -> bool:
+    # A package's own `test` folder, such as django/test, is code under test.
+    return _TEST.search(path) is not None or ("/test/" in path and not path.endswith(".py"))
+
+
+@dataclass(frozen=True)
+class Forks:
+    shared: dict[str, File | None]
+    """Scratch, and the patch's tests."""
+    fix: dict[str, File | None]
+    scripts: str
+    """The command, and the text of the scratch files that it reaches."""
+    doubtful: list[str]
+    """Scratch that the fix might depend on."""
+
+
+def plan_forks(ledger: Ledger, number: int, command: str, typed: set[str]) -> Forks:
+    """For the proof that was reply `number`. `typed` names files that the model wrote out itself."""
+    patch = {change.path: change.after for change in ledger.patch()}
+    named = shell_text.file_names(command)
+    # Without its own script a proof would fail for the wrong reason, so a new file that it names counts as a test.
+    tests = {p for p in patch if is_test(p) or (p not in ledger.snapshot and posixpath.basename(p) in named)}
+    fix = {path: file for path, file in patch.items() if path not in tests}
+    scratch = {
+        path: version.file
+        for path, version in ledger.files(number - 1).items()
+        if version.file and path not in patch and path not in ledger.snapshot
+        if not version.file.unread and (posixpath.basename(path) in typed or not _is_build_output(path, version.file))
+    }
+    files = {path: file for path, file in scratch.items() if file != FOLDER}
+    test_scripts = [file.data.decode(errors="replace") for path in tests if (file := patch[path]) and file.is_text]
+    reached, scripts = _reach("\n".join([command, *test_scripts]), files, ledger)
+    added = [line.text for path in fix for line in ledger.current(path).lines if line.origin]
+    doubtful = [p for p in files if _is_used_by(added, p, ledger) or not (p in reached or p.startswith("/"))]
+    return Forks({**scratch, **{path: patch[path] for path in tests}}, fix, scripts, doubtful)
+
+
+def _is_build_output(path: str, file: File) -> bool:
+    return file.data.startswith(_COMPILED) or _BUILD_FOLDER.search(path) is not None
+
+
+def _reach(text: str, files: dict[str, File], ledger: Ledger) -> tuple[set[str], str]:
+    """Follow names from `text` through the scratch files. Test runners find their files unnamed."""
+    reached: set[str] = set()
+    while True:
+        names = shell_text.file_names(text) | set(re.findall(r"\w+", text))
+        found = [p for p in files if p not in reached and (is_test(p) or not names.isdisjoint(_names(p, ledger)))]
+        if not found:
+            return reached, text
+        reached.update(found)
+        text = "\n".join([text, *(files[p].data.decode(errors="replace") for p in found if files[p].is_text)])
+
+
+def _names(path: str, ledger: Ledger) -> set[str]:
+    name = posixpath.basename(path)
+    return {name, name.partition(".")[0] or name, *_scratch_folders(path, ledger)}
+
+
+def _scratch_folders(path: str, ledger: Ledger) -> list[str]:
+    folders = [folder for folder in parents(path) if folder not in ledger.snapshot.folders and folder != "/tmp"]
+    return [posixpath.basename(folder) for folder in folders]
+
+
+def _is_used_by(lines: list[str], path: str, ledger: Ledger) -> bool:
+    """Whether code names the file, or the new folder that it is in, in an import or as a path."""
+    name = (_scratch_folders(path, ledger) or [posixpath.basename(path)])[-1]
+    imported = re.compile(rf"\b{re.escape(name.partition('.')[0] or name)}\b")
+    as_path = re.compile(rf"""['"/]{re.escape(name)}['"/]""")
+    return any(as_path.search(line) or (_IMPORT.search(line) and imported.search(line)) for line in lines)

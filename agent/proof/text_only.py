@@ -1,0 +1,68 @@
+"""Catching a proof that reads the changed text and does not run it."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+
+from ctxagent.agent import shell_text
+from ctxagent.agent.gate.ledger import Ledger
+from ctxagent.agent.proof.forks import Forks
+from ctxagent.sandbox.files import File
+
+_READERS = frozenset(
+    {"grep", "egrep", "fgrep", "rg", "ag", "diff", "cmp", "cat", "tac", "head", "tail", "sed", "awk", "nl", "wc"}
+    | {"git", "find", "ls", "stat", "od", "xxd", "strings", "jq", "md5sum", "sha1sum", "sha256sum", "cksum"}
+)
+_GLUE = frozenset(
+    {"cd", "echo", "printf", "true", "false", ":", "exit", "test", "[", "[[", "set", "sort", "uniq", "cut", "tr"}
+    | {"tee", "for", "export"}
+)
+_READS_A_FILE = re.compile(r"\bopen\(|read_text|read_bytes|readFile|ReadFile|read_to_string|File\.read")
+_COMMENTS = {
+    **dict.fromkeys((".py", ".rb", ".sh", ".pl", ".r"), b"# "),
+    **dict.fromkeys((".js", ".mjs", ".cjs", ".jsx", ".ts", ".tsx", ".go", ".rs", ".java", ".kt", ".cs"), b"// "),
+    **dict.fromkeys((".c", ".h", ".cc", ".cpp", ".hpp"), b"// "),
+}
+_PROSE = (".md", ".rst", ".txt")
+
+
+def runs_no_program(command: str) -> bool:
+    commands = shell_text.simple_commands(command)
+    return all(posixpath.basename(program) in _READERS | _GLUE or program[:1] in "-]" for program, *_ in commands)
+
+
+def decoys(forks: Forks, ledger: Ledger) -> Iterator[dict[str, File | None]]:
+    """Stand-ins for the fix that hold its text but cannot work. A real proof fails on each.
+
+    They are tried only on a proof that visibly reads a changed file: one that expects an error passes on broken code.
+    """
+    changed = {path: file for path, file in forks.fix.items() if not path.endswith(_PROSE)}
+    code = {path: file for path, file in changed.items() if file and _suffix(path) in _COMMENTS}
+    if not code or len(code) < len(changed) or not _reads_any(forks.scripts, list(code)):
+        return
+    yield forks.fix | {path: File(b")(} not code\n" + file.data, file.mode) for path, file in code.items()}
+    commented = {}
+    for path, file in code.items():
+        original = ledger.versions(path)[0].file
+        added = (line.text.encode() for line in ledger.current(path).lines if line.origin)
+        remarks = b"".join(b"\n" + _COMMENTS[_suffix(path)] + text for text in added)
+        commented[path] = File((original.data if original else b"") + remarks + b"\n", file.mode)
+    yield forks.fix | commented
+
+
+def _reads_any(scripts: str, paths: list[str]) -> bool:
+    names = {posixpath.basename(path) for path in paths}
+    if "getsource" in scripts:
+        return True
+    if _READS_A_FILE.search(scripts) and ("__file__" in scripts or names & shell_text.file_names(scripts)):
+        return True
+    for line in scripts.split("\n"):
+        # Quotes are dropped to see into `bash -c "..."` and `os.system("...")`.
+        for words in shell_text.simple_commands(re.sub(r"""['"]""", " ", line)) + shell_text.simple_commands(line):
+            if not _READERS.isdisjoint(words) and not names.isdisjoint(map(posixpath.basename, words)):
+                return True
+    return False
+
+
+def _suffix(path: str) -> str:
+    return posixpath.splitext(path)[1].lower()

@@ -1,0 +1,43 @@
+"""A pull request's body. Text from the model or the repository is fenced, so it cannot mention, link or render."""
+
+import re
+
+from ctxagent.agent.annotated_patch import annotate
+from ctxagent.agent.result import Result
+from ctxagent.store.text import encodable, shortened
+
+MAX_BODY_CHARS = 60_000  # GitHub takes 65,536.
+
+
+def pull_request_body(result: Result, issue_url: str | None) -> str:
+    parts = [f"{'Fixes' if result.status == 'proven' else 'An attempt at'} {issue_url}"] if issue_url else []
+    parts += [_fenced(result.summary)] if result.summary else []
+    parts.append("## Proof")
+    if result.proof is None:
+        parts.append("**Not proven.** No command was shown to fail without this change and pass with it.")
+    else:
+        proof = result.proof
+        parts += [
+            "**Proven.**" if proof.proven else "**Not proven.**",
+            _fenced(proof.reason),
+            _fenced(proof.command, "sh"),
+        ]
+        for label, run in (("Without the change", proof.before), ("With it", proof.after)):
+            parts += [f"{label}, exit code {run.exit_code}:", _fenced(run.output or "(no output)")] if run else []
+    parts.append("## Evidence")
+    for hunk in annotate(result.patch, result.evidence):
+        block = [_fenced(f"{hunk.path}\n{hunk.diff}", "diff")]
+        for cited in hunk.citations:
+            said = cited.quote or f"region {list(cited.region or ())}"
+            block.append(_fenced(f"Cited from {cited.source} ({cited.verdict}):\n{said}"))
+        if sum(map(len, parts + block)) > MAX_BODY_CHARS:
+            parts.append("The evidence for the remaining hunks is in the run's trajectory.")
+            break
+        parts += block if hunk.citations else [*block, "Nothing was cited for this hunk."]
+    return encodable("\n\n".join([*parts, "Written by a model, through ctxagent."]))
+
+
+def _fenced(text: str, language: str = "text") -> str:
+    text = shortened(text.rstrip(), 4000)
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"

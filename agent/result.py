@@ -1,0 +1,52 @@
+"""What a run came to."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ctxagent.agent.run_folder import PATCH_NAME
+from ctxagent.store.errors import InputError
+from ctxagent.store.trajectory import End, HunkEvidence, Proof, RefusalCode, Status, StopReason, Usage
+from ctxagent.store.trajectory_file import read_trajectory
+
+
+@dataclass(frozen=True)
+class Result:
+    """`patch` is bytes, because the files that it changes may be in any encoding."""
+
+    status: Status
+    stop_reason: StopReason
+    steps: int
+    refusals: list[RefusalCode]
+    summary: str | None
+    proof: Proof | None
+    evidence: list[HunkEvidence]
+    usage: Usage
+    seconds: float
+    error: str | None
+    patch: bytes
+    out: Path
+    exit_code: int
+    applied: bool = False
+    branch: str | None = None
+    pull_request: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        recorded = End(**{name: getattr(self, name) for name in End.model_fields if name != "type"})
+        delivered = {"applied": self.applied, "branch": self.branch, "pull_request": self.pull_request}
+        return recorded.model_dump(exclude={"type"}) | {"out": str(self.out)} | delivered
+
+
+def result_of(end: End, patch: bytes, out: Path, exit_code: int | None = None) -> Result:
+    fields = {name: value for name, value in end if name != "type"}
+    return Result(**fields, patch=patch, out=out, exit_code=exit_code or int(end.status != "proven"))
+
+
+def interrupted_result(out: Path) -> Result | None:
+    """What a cancelled run left in its folder. None if it had not begun."""
+    try:
+        end = read_trajectory(out).end
+    except InputError:
+        return None
+    return result_of(end, (out / PATCH_NAME).read_bytes(), out) if end and end.stop_reason == "interrupted" else None

@@ -1,0 +1,160 @@
+"""One run from start to end: its sandbox, policy and loop, and the files that it leaves whatever happens."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ctxagent.agent import prompts
+from ctxagent.agent.episode import Episode
+from ctxagent.agent.events import Listener, Notice
+from ctxagent.agent.gate.gate import Gate
+from ctxagent.agent.history import History
+from ctxagent.agent.loop import run_loop
+from ctxagent.agent.policies.base import Policy
+from ctxagent.agent.policies.choose import open_policy
+from ctxagent.agent.result import Result, result_of
+from ctxagent.agent.run_folder import PATCH_NAME
+from ctxagent.agent.tools.specs import tool_specs
+from ctxagent.agent.tools.toolbox import Toolbox
+from ctxagent.sandbox.choose import open_backend
+from ctxagent.sandbox.contract import Backend, Environment
+from ctxagent.sandbox.patch import make_patch
+from ctxagent.sandbox.recipe import choose_recipe
+from ctxagent.sandbox.snapshot import Snapshot
+from ctxagent.sandbox.workspace import Workspace
+from ctxagent.store.config import Config
+from ctxagent.store.errors import CtxagentError, explained_os_errors
+from ctxagent.store.home import write_atomically
+from ctxagent.store.text import encodable, redact, without_credentials
+from ctxagent.store.trajectory import Briefing, End, Fold, Step, StopReason
+from ctxagent.store.trajectory_file import TRAJECTORY_NAME, TrajectoryWriter
+
+_ENTRIES_NAMED = 40
+
+
+@dataclass
+class Run:
+    """`earlier` holds the records of a run that is being resumed."""
+
+    snapshot: Snapshot
+    issue: str
+    config: Config
+    out: Path
+    listener: Listener
+    earlier: list[Briefing | Step | Fold] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.writer = TrajectoryWriter(self.out / TRAJECTORY_NAME, self.config.model.secrets)
+        evidence = self.config.agent.evidence
+        history = History("", "", tool_specs(evidence=evidence != "off"))
+        self._episode = Episode(history, Gate(self.snapshot, self.issue, evidence), self.config.agent, self._save)
+        for event in self.earlier:
+            if not isinstance(event, Briefing):
+                self._episode.replay(event)
+
+    async def execute(self) -> Result:
+        """The patch and the end record are written also after an error or a cancellation."""
+        try:
+            with explained_os_errors():
+                async with contextlib.AsyncExitStack() as stack:
+                    reason = await self._work(stack)
+        except CtxagentError as error:
+            return self._finish("error", error)
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            self._finish("interrupted")
+            raise
+        except Exception as bug:
+            self._finish("error", CtxagentError(f"A bug in ctxagent: {bug!r}"))
+            raise
+        return self._finish(reason)
+
+    async def _work(self, stack: contextlib.AsyncExitStack) -> StopReason:
+        config = self.config
+        # Quick checks come before slow work: the sandbox and the model, and only then set-up.
+        backend = await asyncio.to_thread(open_backend, config.sandbox, config.environment.image)
+        stack.callback(backend.close)
+        policy = await stack.enter_async_context(open_policy(config, self.listener))
+        self.listener(Notice(f"Model: {policy.model} ({policy.kind}). Sandbox: {backend.description}."))
+        environment = await self._prepare(backend)
+        stack.callback(environment.close)
+        files = {path: version.file for path, version in self._episode.gate.ledger.files().items()}
+        workspace = await stack.enter_async_context(await Workspace.start(environment, files))
+        self._brief(policy, backend)
+        self._episode.start_clock()
+        toolbox = Toolbox(
+            workspace,
+            self._episode.gate,
+            timeout=config.agent.command_timeout,
+            # At about three characters a token, one reply takes at most a sixth of the window.
+            max_output=min(config.agent.max_output_chars, (policy.window or 1 << 30) // 2),
+            secrets=config.model.secrets,
+            sees_images=lambda: policy.sees_images,
+        )
+        self.listener(Notice("Working", transient=True))
+        return await run_loop(self._episode, policy, toolbox)
+
+    async def _prepare(self, backend: Backend) -> Environment:
+        recipe = choose_recipe(self.snapshot, self.config.environment)
+        if names := self.config.environment.secrets:
+            self.listener(Notice(f"Set-up is given these secrets: {', '.join(names)}."))
+        environment = await backend.prepare(self.snapshot, recipe, lambda text: self.listener(Notice(text, True)))
+        for warning in environment.warnings:
+            self.listener(Notice(f"Warning: {warning}"))
+        return environment
+
+    def _brief(self, policy: Policy, backend: Backend) -> None:
+        history, agent = self._episode.history, self.config.agent
+        history.brief = policy.window is not None and policy.window <= prompts.SMALL_WINDOW
+        template = "system_brief" if history.brief else "system"
+        history.system = prompts.render(template, evidence=agent.evidence != "off", timeout=agent.command_timeout)
+        history.task = _task_prompt(self.issue, self.snapshot)
+        briefings = [event for event in self.earlier if isinstance(event, Briefing)]
+        if any((briefing.model, briefing.policy) != (policy.model, policy.kind) for briefing in briefings):
+            history.forget_model_state()
+        briefing = Briefing(
+            model=policy.model,
+            policy=policy.kind,
+            sandbox=backend.name,
+            evidence=agent.evidence,
+            system_prompt=history.system,
+            task_prompt=history.task,
+            config=_storable(self.config),
+        )
+        self.writer.append(briefing)
+
+    def _save(self, event: Step | Fold) -> None:
+        self.writer.append(event)
+        self.listener(event)
+
+    def _finish(self, reason: StopReason, error: CtxagentError | None = None) -> Result:
+        def ended() -> End:
+            return self._episode.end(reason, redact(str(error), self.config.model.secrets) if error else None)
+
+        patch = b""
+        try:
+            with explained_os_errors():
+                patch = make_patch(self._episode.gate.ledger.patch())
+                write_atomically(self.out / PATCH_NAME, patch)
+                self.writer.append(ended())
+        except CtxagentError as failure:
+            reason, error = "error", error or failure
+        return result_of(ended(), patch, self.out, error.exit_code if error else None)
+
+
+def _task_prompt(issue: str, snapshot: Snapshot) -> str:
+    """Names every file of a small repository, and the top level of a large one."""
+    entries = snapshot.paths
+    if len(entries) > _ENTRIES_NAMED:
+        entries = sorted({"".join(path.partition("/")[:2]) for path in entries if not path.startswith(".")})
+    return encodable(
+        prompts.render("task", issue=issue, entries=entries[:_ENTRIES_NAMED], more=len(entries) > _ENTRIES_NAMED)
+    )
+
+
+def _storable(config: Config) -> dict[str, Any]:
+    stored = config.model_dump(mode="json", exclude_defaults=True, exclude={"version": True, "model": {"api_key"}})
+    if config.model.base_url:
+        stored["model"]["base_url"] = without_credentials(config.model.base_url)
+    return stored

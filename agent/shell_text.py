@@ -1,0 +1,41 @@
+"""What can be told about a shell command by reading it. These are hints for the gate and never a security boundary."""
+
+import posixpath
+import re
+import shlex
+
+_HEREDOC = re.compile(r"""(<<-?[ \t]*\\?(['"]?)(\w+)\2)([^\n]*)\n.*?^\t*\3$""", re.DOTALL | re.MULTILINE)
+_TOKEN = re.compile(r"""((?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[<>]&|&>|[^\s'"\\;&|()`])+)|([;&|()`\n])""", re.DOTALL)
+_PREAMBLE = re.compile(r"\w+=.*|!|\{|\}|\$|if|then|elif|else|fi|do|done|while|until|time|env|exec|command|xargs", re.S)
+_WORD = re.compile(r"[^\s'\"`=(),;|&<>:{}\\]+")
+_QUOTED = re.compile(r"'([^'\n]+)'|\"([^\"\n]+)\"")
+_TYPED_INTO = re.compile(r"""(?:>|\btee(?: -a)? )\s*['"]?([^\s'";|&<>]+)""")
+
+
+def simple_commands(command: str) -> list[list[str]]:
+    """`cd a && X=1 grep -c "b c" f | wc` gives `[["cd", "a"], ["grep", "-c", "b c", "f"], ["wc"]]`."""
+    commands: list[list[str]] = [[]]
+    for word, separator in _TOKEN.findall(_HEREDOC.sub(r"\1\4", command).replace("\\\n", " ")):
+        if separator:
+            commands.append([])
+        elif commands[-1] or not _PREAMBLE.fullmatch(word):
+            commands[-1].append("".join(shlex.split(word)) if re.search(r"""['"\\]""", word) else word)
+    return [words for words in commands if words and not words[0].startswith("#")]
+
+
+def words(text: str) -> set[str]:
+    """Everything that could be a path, also inside quotes and scripts."""
+    unescaped = re.findall(r"(?:\S*\\ )+\S*", text) if "\\ " in text else []
+    quoted = [single or double for single, double in _QUOTED.findall(text)]
+    return {*_WORD.findall(text), *quoted, *(word.replace("\\ ", " ") for word in unescaped)}
+
+
+def file_names(text: str) -> set[str]:
+    return {posixpath.basename(word.rstrip("/")) for word in words(text)}
+
+
+def typed_files(command: str) -> set[str]:
+    """The names of files that the command fills with text of its own, as opposed to a program's output."""
+    if not re.search(r"<<|\b(echo|printf)\b", command):
+        return set()
+    return {posixpath.basename(target) for target in _TYPED_INTO.findall(command)}

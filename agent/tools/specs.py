@@ -1,0 +1,81 @@
+"""The tools as the model is told of them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    name: str
+    description: str
+    properties: dict[str, dict[str, Any]]
+    required: tuple[str, ...]
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        return {"type": "object", "properties": self.properties, "required": list(self.required)}
+
+
+def _string(description: str) -> dict[str, Any]:
+    return {"type": "string", "description": description}
+
+
+_EVIDENCE = {
+    "type": "array",
+    "description": "What shows that this change is needed.",
+    "items": {
+        "type": "object",
+        "properties": {
+            "source": _string("A reply's id, such as o3, or `issue`."),
+            "quote": _string("Text copied exactly from that source."),
+            "region": {
+                "type": "array",
+                "items": {"type": "number"},
+                "description": "For an image, in place of a quote: [x0, y0, x1, y1] in pixels.",
+            },
+        },
+        "required": ["source"],
+    },
+}
+
+
+def tool_specs(*, evidence: bool) -> list[ToolSpec]:
+    cited = {"evidence": _EVIDENCE} if evidence else {}
+    return [
+        ToolSpec(
+            "bash",
+            "Run a command in a new shell at /testbed." + " Give `evidence` only if it changes the project." * evidence,
+            {"command": _string("The command."), **cited},
+            ("command",),
+        ),
+        ToolSpec(
+            "view",
+            "Show a file with line numbers, a folder's entries, or an image.",
+            {
+                "path": _string("Absolute, or relative to /testbed."),
+                "start": {"type": "integer", "description": "The first line to show, from 1."},
+                "end": {"type": "integer", "description": "The last line to show."},
+            },
+            ("path",),
+        ),
+        ToolSpec(
+            "edit",
+            "Replace text in a file, or create a file.",
+            {
+                "path": _string("Absolute, or relative to /testbed."),
+                "old": _string("Text that occurs exactly once in the file. Empty to create the file."),
+                "new": _string("The text to put in its place."),
+                **cited,
+            },
+            ("path", "old", "new", *cited),
+        ),
+        ToolSpec(
+            "submit",
+            "Finish, and hand in the patch.",
+            {
+                "summary": _string("The cause and the fix, in a sentence or two."),
+                "proof": _string("The id of a `bash` reply whose command fails on the bug and passes now."),
+            },
+            ("summary", "proof") if evidence else ("summary",),
+        ),
+    ]

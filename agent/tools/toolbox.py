@@ -1,0 +1,196 @@
+"""Carrying out tool calls in a workspace, behind the gate."""
+
+import posixpath
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ctxagent.agent import shell_text
+from ctxagent.agent.change_records import to_records
+from ctxagent.agent.gate.gate import Gate, Review
+from ctxagent.agent.gate.roles import Proposal
+from ctxagent.agent.tools import viewing
+from ctxagent.agent.tools.arguments import Bash, Edit, ToolError, View, own_words, parse_action
+from ctxagent.agent.tools.editing import replace_once
+from ctxagent.agent.tools.submitting import submit
+from ctxagent.sandbox.files import EXECUTABLE, REGULAR, Change, File, relative
+from ctxagent.sandbox.shell import FileOperationError
+from ctxagent.sandbox.workspace import MAX_PROJECT_FILE_BYTES, Opened, Outcome, Workspace
+from ctxagent.store.text import encodable, redact
+from ctxagent.store.trajectory import Reply, ToolCall
+
+_EDIT_CONTEXT_LINES = 3
+_PATHS_LISTED = 8
+
+
+@dataclass
+class _Result:
+    """The reply is `heading`, `output` and `notes`. Only `output` can be cited."""
+
+    heading: str = ""
+    output: str = ""
+    notes: list[str] = field(default_factory=list)
+    review: Review | None = None
+    fields: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Toolbox:
+    workspace: Workspace
+    gate: Gate
+    timeout: float
+    max_output: int
+    secrets: list[str]
+    sees_images: Callable[[], bool]
+
+    async def call(self, call: ToolCall) -> Reply:
+        began = time.monotonic()
+        try:
+            result = await self._perform(call)
+        except ToolError as error:
+            result = _Result(f"Error: {error}")
+        fields, files = result.fields, {}
+        if review := result.review:
+            files = {change.path: change.after for change in review.changes}
+            records = to_records(review.changes, review.roles, self.gate.ledger)
+            fields |= {"citations": review.citations, "findings": review.findings, "changes": records}
+        start, output = self._clean(f"[{self.gate.next_id}] {result.heading}"), self._clean(result.output)
+        reply = Reply(
+            id=self.gate.next_id,
+            call_id=call.id,
+            tool=call.name,
+            text=start + output + self._clean("".join(f"\n\n{note}" for note in result.notes)),
+            output=(len(start), len(start) + len(output)),
+            seconds=time.monotonic() - began,
+            **fields,
+        )
+        self.gate.record(reply, files, own_words(call))
+        return reply
+
+    async def _perform(self, call: ToolCall) -> _Result:
+        action = parse_action(call)
+        if isinstance(action, Bash):
+            return await self._bash(action)
+        if isinstance(action, View):
+            return await self._view(action)
+        if isinstance(action, Edit):
+            return await self._edit(action)
+        fields = await submit(action, self.gate, self.workspace.environment, self.timeout)
+        return _Result(fields.pop("text"), fields=fields)
+
+    async def _bash(self, action: Bash) -> _Result:
+        outcome = await self.workspace.run(action.command, timeout=self.timeout, max_output=self.max_output)
+        typed = shell_text.typed_files(action.command)
+        changes = await self.workspace.changes(also=lambda path: posixpath.basename(path) in typed)
+        fields = {"command": action.command, "exit_code": outcome.exit_code}
+        result = _Result(output=f"{self._status(outcome)}\n{outcome.output}".rstrip(), fields=fields)
+        if lost := [c for c in changes if c.after and c.after.unread and c.path in self.workspace.snapshot]:
+            await self.workspace.undo(lost)
+            changes = [change for change in changes if change not in lost]
+            result.notes.append(f"Put back, as unreadable or over {MAX_PROJECT_FILE_BYTES >> 20} MB: {_list(lost)}")
+        review = self.gate.review(Proposal(changes, action.citations, self._ignored(changes), action.command))
+        if self._refuses(review):
+            await self.workspace.undo(review.changes)
+            return _refusal(review, "Everything that this call wrote was undone.", fields)
+        result.review = review
+        result.notes += self._describe(review)
+        return result
+
+    async def _view(self, action: View) -> _Result:
+        opened = await self._open(action.path)
+        path = relative(opened.path)
+        if opened.kind == "missing":
+            raise ToolError(f"There is no readable file {action.path}.{self._suggest(path)}")
+        if opened.kind == "folder":
+            listing = opened.data.decode(errors="replace")
+            cut = ["The list is cut short. Use `bash` to search it."] if len(listing) > self.max_output else []
+            return _Result(f"{opened.path} is a folder:\n", listing[: self.max_output].rstrip(), cut)
+        if viewing.is_image(opened.data):
+            if not self.sees_images():
+                return _Result(f"{path} is an image. It was left out, because this model cannot be shown images.")
+            image = viewing.load_image(opened.data)
+            return _Result(f"{path}, {image.width} by {image.height} pixels", fields={"path": path, "image": image})
+        heading, lines = viewing.numbered_lines(opened.data, action.start, action.end, self.max_output)
+        return _Result(f"{path}, {heading}\n", lines, fields={"path": path})
+
+    async def _edit(self, action: Edit) -> _Result:
+        opened = await self._open(action.path)
+        path = relative(opened.path)
+        if opened.kind == "folder" or (path.startswith("/") and not path.startswith("/tmp/")):
+            raise ToolError(f"{opened.path} is not a file in /testbed or /tmp, so it cannot be edited.")
+        if action.old:
+            if opened.kind == "missing":
+                raise ToolError(f"There is no file {action.path}. An empty `old` creates one.{self._suggest(path)}")
+            data, old_lines, new_lines = replace_once(opened.data, action.old, action.new)
+        elif opened.data and self.gate.ledger.current(path).role == "patch":
+            raise ToolError(f"{path} exists, and an empty `old` only creates files. Give the text to replace.")
+        else:
+            data, old_lines, new_lines = action.new.encode(), None, range(0)
+        after = File(data, EXECUTABLE if opened.kind == "executable" else REGULAR)
+        changes = [Change(path, self.workspace.file(path), after)]
+        review = self.gate.review(Proposal(changes, action.citations, self._ignored(changes), edited_lines=old_lines))
+        if self._refuses(review):
+            return _refusal(review, "The file was not changed.", {})
+        try:
+            await self.workspace.write({path: after})
+        except FileOperationError as error:
+            raise ToolError(str(error)) from None
+        result = _Result(f"Created {path}.", notes=self._describe(review, edited=path), review=review)
+        result.fields["path"] = path
+        if old_lines:
+            result.heading = f"Edited {path}."
+        if old_lines and data and after.is_text:
+            first, last = new_lines.start + 1 - _EDIT_CONTEXT_LINES, new_lines.stop + _EDIT_CONTEXT_LINES
+            heading, result.output = viewing.numbered_lines(data, first, last, self.max_output // 4)
+            result.heading += f" It now has, at {heading}:\n"
+        return result
+
+    async def _open(self, path: str) -> Opened:
+        opened = await self.workspace.open(path, viewing.MAX_FILE_BYTES)
+        if opened.kind == "large":
+            raise ToolError(f"{path} is over {viewing.MAX_FILE_BYTES >> 20} MB. Use `bash` on it.")
+        return opened
+
+    def _refuses(self, review: Review) -> bool:
+        return bool(review.findings) and self.gate.mode == "enforce"
+
+    def _ignored(self, changes: list[Change]) -> frozenset[str]:
+        return frozenset(change.path for change in changes if self.workspace.ignores(change.path))
+
+    def _clean(self, text: str) -> str:
+        return redact(encodable(text), self.secrets)
+
+    def _status(self, outcome: Outcome) -> str:
+        if outcome.limit == "time":
+            return f"timed out: killed at the time limit of {self.timeout:g} s, with this output so far"
+        if outcome.limit:
+            return f"killed at the sandbox's limit on {outcome.limit}"
+        return f"exit code {outcome.exit_code}" + " (killed, perhaps for its memory use)" * (outcome.exit_code == 137)
+
+    def _suggest(self, path: str) -> str:
+        name = "/" + posixpath.basename(path)
+        alike = [known for known in self.workspace.snapshot.paths if f"/{known}".endswith(name)]
+        return f" Did you mean {' or '.join(alike[:3])}?" if alike else ""
+
+    def _describe(self, review: Review, edited: str | None = None) -> list[str]:
+        """Tell the model what became of its files where it could not know."""
+        notes = [f"Warning ({finding.code}): {finding.message}" for finding in review.findings]
+        patch = [c for c in review.changes if review.roles[c.path] == "patch" and c.path != edited]
+        changed = [c for c in patch if c.path in self.workspace.snapshot]
+        added = [c for c in patch if c.after and c not in changed]
+        scratch = [c for c in review.changes if review.roles[c.path] == "scratch" and not c.path.startswith("/")]
+        scratch = [c for c in scratch if c.after and c.after.is_text and (not c.before or c.path == edited)]
+        labelled = (("Changed", changed), ("New in the patch", added), ("Scratch, not in the patch", scratch))
+        return notes + [f"{label}: {_list(changes)}" for label, changes in labelled if changes]
+
+
+def _refusal(review: Review, consequence: str, fields: dict[str, Any]) -> _Result:
+    first, *others = review.findings
+    notes = [*(f"Also ({finding.code}): {finding.message}" for finding in others[:5]), consequence]
+    return _Result(f"Refused ({first.code}): {first.message}", "", notes, review, fields | {"undone": True})
+
+
+def _list(changes: list[Change]) -> str:
+    more = f" and {len(changes) - _PATHS_LISTED} more" if len(changes) > _PATHS_LISTED else ""
+    return ", ".join(change.path for change in changes[:_PATHS_LISTED]) + more
