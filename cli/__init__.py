@@ -1,0 +1,1 @@
+"""The commands and their display. The logic is in the packages below."""

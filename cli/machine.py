@@ -1,0 +1,78 @@
+"""The commands that look after this machine: `serve`, `doctor` and `clean`."""
+
+import contextlib
+import dataclasses
+import json
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ctxagent.agent.doctor import run_checks
+from ctxagent.agent.policies import managed
+from ctxagent.cli import options
+from ctxagent.cli.live import LiveView
+from ctxagent.cli.running import Interrupted, messages, reported_errors, run_interruptibly
+from ctxagent.sandbox import cleanup
+from ctxagent.store import load_config
+from ctxagent.store.text import printable
+
+
+def serve(
+    model: options.Model = None,
+    port: Annotated[int | None, typer.Option(help="On loopback. A free one by default.")] = None,
+    config_file: options.ConfigFile = None,
+    settings: options.Settings = None,
+) -> None:
+    """Keep vLLM running, so that `solve` need not start it each time."""
+    with reported_errors(), contextlib.suppress(Interrupted):
+        config = load_config(config_file, options.overrides(settings, model={"name": model}, serve={"port": port}))
+        with LiveView(messages, []) as view:
+            run_interruptibly(managed.serve(config, view))
+
+
+def doctor(
+    base_url: options.BaseUrl = None,
+    model: options.Model = None,
+    sandbox: options.Sandbox = None,
+    image: options.Image = None,
+    as_json: options.Json = False,
+    config_file: options.ConfigFile = None,
+    settings: options.Settings = None,
+) -> None:
+    """Check the sandbox, the endpoint and the GPU. Exits 3 if `solve` would not work."""
+    with reported_errors(as_json=as_json):
+        flags = options.overrides(
+            settings,
+            model={"base_url": base_url, "name": model},
+            sandbox={"kind": sandbox},
+            environment={"image": image},
+        )
+        config = load_config(config_file, flags)
+    try:
+        with messages.status("Checking"):
+            checks = run_interruptibly(run_checks(config))
+    except Interrupted as interruption:
+        raise typer.Exit(interruption.exit_code) from None
+    healthy = all(check.ok for check in checks)
+    if as_json:
+        print(json.dumps({"ok": healthy, "checks": [dataclasses.asdict(check) for check in checks]}))
+    else:
+        table = Table.grid(padding=(0, 1))
+        for check in checks:
+            mark = Text("✓", "green") if check.ok else Text("✗", "red")
+            table.add_row(mark, Text(check.name, "bold"), Text(printable(check.detail), overflow="fold"))
+        Console().print(table)
+    raise typer.Exit(0 if healthy else 3)
+
+
+def clean(as_json: options.Json = False, config_file: options.ConfigFile = None) -> None:
+    """Free cached environments and snapshots, and what crashed runs left. Patches and trajectories stay."""
+    with reported_errors(as_json=as_json), messages.status("Cleaning"):
+        freed = cleanup.clean(load_config(config_file).sandbox)
+    if as_json:
+        print(json.dumps(dataclasses.asdict(freed)))
+    else:
+        print(f"Freed {freed.bytes / 1e6:,.0f} MB on disk, {freed.containers} containers and {freed.images} images.")

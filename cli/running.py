@@ -1,0 +1,68 @@
+"""How every command runs: signals, errors and exit codes."""
+
+import asyncio
+import contextlib
+import json
+import signal
+from collections.abc import Coroutine, Iterator
+from typing import Any, TypeVar
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+from ctxagent.store.errors import CtxagentError, explained_os_errors
+from ctxagent.store.text import printable
+
+T = TypeVar("T")
+
+messages = Console(stderr=True, highlight=False)
+
+
+class Interrupted(Exception):
+    def __init__(self, signal_number: int) -> None:
+        self.exit_code = 128 + signal_number
+
+
+def run_interruptibly(work: Coroutine[Any, Any, T]) -> T:
+    """A first Ctrl-C, SIGTERM or hang-up cancels the work, which cleans up. A second one kills the process."""
+    signals = [s for s in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) != signal.SIG_IGN]
+    received: list[int] = []
+
+    async def supervise() -> T:
+        task = asyncio.ensure_future(work)
+
+        def cancel(number: int) -> None:
+            received.append(number)
+            task.cancel()
+            for each in signals:
+                signal.signal(each, signal.SIG_DFL)
+
+        for number in signals:
+            asyncio.get_running_loop().add_signal_handler(number, cancel, number)
+        try:
+            return await task
+        except asyncio.CancelledError:
+            raise Interrupted(received[0]) from None
+
+    return asyncio.run(supervise())
+
+
+@contextlib.contextmanager
+def reported_errors(*, as_json: bool = False) -> Iterator[None]:
+    try:
+        with explained_os_errors():
+            yield
+    except CtxagentError as error:
+        print_failure(str(error), as_json=as_json)
+        raise typer.Exit(error.exit_code) from None
+
+
+def print_error(message: str) -> None:
+    messages.print(Text.assemble(("Error: ", "bold red"), printable(message)), soft_wrap=True)
+
+
+def print_failure(message: str, *, as_json: bool) -> None:
+    print_error(message)
+    if as_json:
+        print(json.dumps({"status": "error", "steps": 0, "refusals": [], "error": message}))

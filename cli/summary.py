@@ -1,0 +1,92 @@
+"""The view at the end of a run: the diff with its evidence, the proof, and what it took."""
+
+import shlex
+import textwrap
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ctxagent.agent import Result
+from ctxagent.agent.annotated_patch import annotate
+from ctxagent.agent.run_folder import PATCH_NAME
+from ctxagent.cli.live import citation_text, describe_usage
+from ctxagent.store.text import printable, redact, shortened
+from ctxagent.store.trajectory import Proof
+
+_DIFF_LINES_SHOWN = 300
+_STATUS_STYLES = {"proven": "bold green", "unproven": "bold yellow", "no_patch": "bold yellow", "error": "bold red"}
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
+_STOPS = {
+    "steps": ("It reached the step limit.", " --max-steps N"),
+    "tokens": ("It reached the token limit.", " --max-tokens N"),
+    "cost": ("It reached the cost limit.", " --max-cost DOLLARS"),
+    "time": ("It reached the time limit.", " --max-time SECONDS"),
+    "window": ("The conversation no longer fits the model's window.", " --model NAME"),
+    "repeating": ("The model kept repeating itself.", ""),
+    "interrupted": ("It was interrupted.", ""),
+    "error": ("It was stopped by an error.", ""),
+}
+
+
+class Summary:
+    def __init__(self, console: Console, secrets: list[str]) -> None:
+        self._console = console
+        self._secrets = secrets
+
+    def show(self, result: Result) -> None:
+        if result.patch:
+            self._console.print(self._patch(result))
+        if result.summary:
+            self._say("Summary", result.summary)
+        if result.proof:
+            self._proof(result.proof)
+        counts = f"{_count(result.steps, 'step')}, {_count(len(result.refusals), 'refusal')}"
+        totals = f"  {counts}, {describe_usage(result.usage)}, {result.seconds:.0f} s"
+        self._console.print(Text.assemble("\n", (result.status, _STATUS_STYLES[result.status]), totals), soft_wrap=True)
+        if stop := _STOPS.get(result.stop_reason):
+            self._say("Stopped", f"{stop[0]} To go on: ctxagent solve --resume {shlex.quote(str(result.out))}{stop[1]}")
+        self._say("Run", str(result.out))
+        if result.applied:
+            self._say("Applied", "The patch is in your checkout.")
+        elif result.patch and not result.branch:
+            self._say("To apply", f"git apply {shlex.quote(str(result.out / PATCH_NAME))}")
+        for label, value in (("Branch", result.branch), ("Opened", result.pull_request)):
+            if value:
+                self._say(label, value)
+
+    def _patch(self, result: Result) -> Table:
+        table = Table(box=box.HORIZONTALS, show_lines=True, expand=True)
+        table.add_column("Change", ratio=3, overflow="fold")
+        table.add_column("Evidence", ratio=2, overflow="fold")
+        room = _DIFF_LINES_SHOWN
+        for hunk in annotate(result.patch, result.evidence):
+            lines = self._clean(hunk.diff).split("\n")
+            diff = [Text(shortened(line, 400), _DIFF_STYLES.get(line[:1], "")) for line in lines[:room]]
+            quotes = [shortened(textwrap.dedent(self._clean(c.quote or "")).strip(), 600) for c in hunk.citations]
+            cited = list(map(citation_text, hunk.citations, quotes)) or [Text("nothing cited", "dim")]
+            table.add_row(Text("\n").join([Text(self._clean(hunk.path), "bold"), *diff]), Text("\n").join(cited))
+            if (room := room - len(lines)) <= 0:
+                table.caption = f"The rest is in {PATCH_NAME}."
+                break
+        return table
+
+    def _proof(self, proof: Proof) -> None:
+        self._say("Proof", shortened(proof.command, 1000))
+        for label, run in (("  without", proof.before), ("  with", proof.after)):
+            if run:
+                last_line = shortened(run.output.strip().rpartition("\n")[2], 200)
+                self._say(label, f"exit code {run.exit_code}{': ' * bool(last_line)}{last_line}")
+        if not proof.proven:
+            self._say("", proof.reason)
+
+    def _say(self, label: str, text: str) -> None:
+        self._console.print(Text.assemble((f"{label:<10}", "bold"), self._clean(text)), soft_wrap=True)
+
+    def _clean(self, text: str) -> str:
+        return printable(redact(text, self._secrets))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
