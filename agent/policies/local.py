@@ -1,6 +1,7 @@
 """A small model in this process, with constrained decoding. The only module here that imports torch."""
 
 import asyncio
+import inspect
 import threading
 from pathlib import Path
 from typing import Any, Self
@@ -91,6 +92,8 @@ class _Sampler:
         self._random = torch.Generator()
         self._random.manual_seed(self._random.seed() if config.seed is None else config.seed)
         self._lock = threading.Lock()
+        # transformers renamed it within version 5.
+        self._cache_name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
         self._cache: Any = None
         self._cached: list[int] = []
 
@@ -127,8 +130,8 @@ class _Sampler:
         return len(self._cached)
 
     def _extend(self, ids: list[int]) -> torch.Tensor:
-        output = self._model(torch.tensor([ids]), past_key_values=self._cache, use_cache=True, logits_to_keep=1)
-        self._cache = output.past_key_values
+        output = self._model(torch.tensor([ids]), use_cache=True, logits_to_keep=1, **{self._cache_name: self._cache})
+        self._cache = getattr(output, self._cache_name)
         self._cached += ids
         logits: torch.Tensor = output.logits[0, -1]
         return logits

@@ -1,0 +1,62 @@
+"""Whole runs on Docker, and on a real JavaScript package."""
+
+import shutil
+import subprocess
+
+import pytest
+
+from ctxagent.sandbox.docker.engine import OWNER_LABEL, connect, owner
+from support.actions import WHOLE_FIX, bash, cite, edit, fix, submit, view, write
+from support.command import CTXAGENT, ctxagent, wait_until
+from support.docker import IMAGE, needs_docker
+from support.servers import ModelServer
+
+pytestmark = pytest.mark.full
+
+
+def containers():
+    return connect(60).containers(all=True, filters={"label": f"{OWNER_LABEL}={owner()}"})
+
+
+@needs_docker
+def test_a_whole_solve_on_docker(run):
+    check = bash("python3 -c 'from calc import add; assert add(2, 3) == 5'")
+    unseen = bash("sed -i s/label/name/ calc.py")
+    solved = run(view(), unseen, fix(), check, submit("o4"), sandbox={"kind": "auto"}, environment={"image": IMAGE})
+    assert (solved.result.status, solved.result.refusals) == ("proven", ["no_evidence"])
+    assert (solved.trajectory.briefing.sandbox, solved.patched_files) == ("docker", ["calc.py"])
+    assert "name" not in solved.patch
+    wait_until(lambda: not containers())
+
+
+@needs_docker
+def test_a_container_that_outlives_a_killed_run_is_swept(repo):
+    with ModelServer([WHOLE_FIX[0], bash("sleep 1000")]) as server:
+        options = ["--base-url", server.url, "--sandbox", "docker", "--image", IMAGE, "--command-timeout", "1000"]
+        with subprocess.Popen([CTXAGENT, "solve", repo, "An issue", *options]) as solving:
+            wait_until(lambda: len(server.completions) == 2, seconds=600)
+            (container,) = containers()
+            wait_until(lambda: "sleep 1000" in str(connect(60).top(container["Id"])))
+            solving.kill()
+    assert ctxagent("doctor", "--sandbox", "docker", "--model", "manual").returncode == 0
+    wait_until(lambda: not containers())
+
+
+@pytest.mark.skipif(not shutil.which("npm"), reason="needs npm")
+def test_a_real_javascript_package(run, tmp_path):
+    """wrap-ansi 6.1.0 leaves a carriage return behind when it wraps text with Windows line ends."""
+    subprocess.run("npm pack wrap-ansi@6.1.0 && tar -xzf *.tgz", shell=True, cwd=tmp_path, check=True)
+    line = ".split('\\n')"
+    solved = run(
+        write("repro.js", "require('assert').equal(require('.')('ab\\r\\ncd', 9, {trim: false}), 'ab\\ncd');"),
+        bash("node repro.js"),
+        bash("tail -n 8 index.js"),
+        edit("index.js", line, f".replace(/\\r\\n/g, '\\n')\n\t\t{line}", cite("o3", line)),
+        bash("node repro.js"),
+        submit("o5"),
+        repo=tmp_path / "package",
+        issue="Windows line ends are not normalised.",
+        environment={"setup": "npm install --omit=dev --legacy-peer-deps"},
+    )
+    assert solved.replies["o2"].exit_code == 1
+    assert (solved.result.status, solved.patched_files) == ("proven", ["index.js"])

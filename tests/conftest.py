@@ -1,0 +1,68 @@
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from ctxagent.agent import Result, solve
+from ctxagent.store import Trajectory, load_config, read_trajectory
+from ctxagent.store.config_sources import merge_settings
+from ctxagent.store.home import remove_tree
+from support.actions import CALC, ISSUE
+from support.repos import make_repo
+from support.servers import ModelServer
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=150, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated_state(tmp_path_factory):
+    """One state folder for all tests, so that environments are built once, and none of the user's settings."""
+    home = tmp_path_factory.mktemp("state")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("CTXAGENT_", "OPENAI_", "ANTHROPIC_", "GITHUB_", "GH_")):
+                patch.delenv(name)
+        patch.setenv("CTXAGENT_HOME", str(home))
+        patch.setenv("CTXAGENT_SANDBOX_KIND", "bubblewrap")
+        yield
+    remove_tree(home)
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return make_repo(tmp_path / "repo", {"calc.py": CALC, ".gitignore": "*.log\nbuild/\n"})
+
+
+@dataclass
+class Solved:
+    result: Result
+    trajectory: Trajectory
+    server: ModelServer
+
+    @property
+    def replies(self):
+        return {reply.id: reply for step in self.trajectory.steps for reply in step.replies}
+
+    @property
+    def patch(self):
+        return self.result.patch.decode(errors="replace")
+
+    @property
+    def patched_files(self):
+        return [line.split(" b/")[-1] for line in self.patch.split("\n") if line.startswith("diff --git")]
+
+
+@pytest.fixture
+def run(repo, tmp_path):
+    """Solve with a scripted model in a real sandbox. Keywords are sections of the configuration."""
+
+    def run(*script, repo=repo, issue=ISSUE, delivery=None, server=None, **sections):
+        with ModelServer(script, **(server or {})) as model:
+            config = load_config(overrides=merge_settings({"model": {"base_url": model.url}}, sections))
+            result = solve(repo, issue, config=config, out=Path(tmp_path, "out"), delivery=delivery)
+        return Solved(result, read_trajectory(result.out), model)
+
+    return run

@@ -1,0 +1,77 @@
+import contextlib
+from pathlib import Path
+
+import pytest
+
+from ctxagent.sandbox import snapshot as snapshots
+from ctxagent.sandbox.snapshot import take_snapshot
+from ctxagent.store import InputError
+from support.repos import git, make_repo, write_files
+
+
+def paths(folder, leave_out=()):
+    with contextlib.closing(take_snapshot(folder, leave_out)) as snapshot:
+        return snapshot.paths
+
+
+def test_a_folder_without_git_keeps_to_its_gitignore_and_is_not_written(tmp_path):
+    files = {"a.py": "", ".gitignore": "*.log", "x.log": "", ".env": "", ".venv/p": "", "node_modules/m": ""}
+    assert paths(write_files(tmp_path, files)) == [".gitignore", "a.py"]
+    assert not (tmp_path / ".git").exists()
+
+
+def test_a_dirty_checkout_is_taken_as_it_stands(repo):
+    write_files(repo, {"calc.py": "edited", "new.py": "", "forced.log": "", "out/trajectory.jsonl": ""})
+    git(repo, "add", "--force", "forced.log")
+    (repo / ".gitignore").unlink()
+    with contextlib.closing(take_snapshot(repo, [repo / "out/trajectory.jsonl"])) as snapshot:
+        assert snapshot.paths == ["calc.py", "forced.log", "new.py"]
+        assert snapshot.text("calc.py") == "edited"
+
+
+def test_submodules_and_sub_folders(repo, tmp_path):
+    git(repo, "submodule", "add", str(make_repo(tmp_path / "lib", {"lib.py": ""})), "vendor/lib")
+    write_files(repo, {"build/inner/x.py": "", "src/y.py": ""})
+    assert paths(repo) == [".gitignore", ".gitmodules", "calc.py", "src/y.py", "vendor/lib/lib.py"]
+    assert paths(repo / "src") == ["y.py"]
+    assert paths(repo / "build/inner") == ["x.py"]
+
+
+def test_a_link_never_brings_in_what_it_points_to(tmp_path):
+    repo = make_repo(tmp_path / "repo", {"conf/key": "tracked"})
+    (repo / "conf").rename(tmp_path / "private")
+    (repo / "conf").symlink_to(tmp_path / "private")
+    with contextlib.closing(take_snapshot(repo)) as snapshot:
+        assert snapshot.paths == ["conf"]
+        assert snapshot.text("conf") == str(tmp_path / "private")
+
+
+def test_an_unchanged_repository_is_copied_once(repo):
+    first, second = take_snapshot(repo), take_snapshot(repo)
+    write_files(repo, {"calc.py": "edited"})
+    third = take_snapshot(repo)
+    assert first.root == second.root != third.root
+    assert first.digest != third.digest
+    for snapshot in (first, second, third):
+        snapshot.close()
+
+
+def test_folders_that_are_no_project_are_refused(repo, tmp_path, monkeypatch):
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(InputError, match="no files"):
+        paths(tmp_path / "empty")
+    with pytest.raises(InputError, match="credentials"):
+        paths(Path.home())
+    monkeypatch.setattr(snapshots, "MAX_FILES", 1)
+    with pytest.raises(InputError, match="over 1 files"):
+        paths(repo)
+
+
+def test_ignore_rules_agree_with_git(tmp_path):
+    rules = {".gitignore": "\ufeff*.log\r\n/top\r\nout/\r\n!keep.log\r\n!\r\n", "sub/.gitignore": "!*.log\n*.tmp\n"}
+    repo = make_repo(tmp_path / "repo", rules)
+    names = ["a.log", "keep.log", "sub/a.log", "sub/a.tmp", "a.tmp", "top", "sub/top", "out/keep.log", "sub/out/x"]
+    with contextlib.closing(take_snapshot(repo)) as snapshot:
+        ours = [name for name in names if snapshot.ignore_rules.ignores(name)]
+    write_files(repo, dict.fromkeys(names, ""))
+    assert ours == git(repo, "check-ignore", *names).split()

@@ -1,0 +1,1 @@
+"""Parts that several tests share. None of it is in the product."""
