@@ -10,7 +10,7 @@ install: .venv/.installed
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --editable ".[local,dev]"
+	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --editable ".[local,dev]"
 	touch $@
 
 sandbox:
@@ -36,5 +36,5 @@ test-full: install sandbox
 	$(BIN)/pytest -m full
 
 bench: install sandbox
-	$(BIN)/pip install --quiet --editable ".[baseline]"
-	$(BIN)/python benchmarks/sandbox_speed.py
+	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --editable ".[baseline]"
+	$(BIN)/python benchmarks/sandbox_speed.py $(REPO)

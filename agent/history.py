@@ -14,12 +14,13 @@ _IMAGE_CHARS = 5000
 
 @dataclass
 class History:
-    """`brief` marks a model that needs very short prompts."""
+    """`brief` marks a model that needs very short prompts. Such a model copies examples, so `example_path` is real."""
 
     system: str
     task: str
     tools: list[ToolSpec]
     brief: bool = False
+    example_path: str = "README.md"
     steps: list[Step] = field(default_factory=list)
     _tokens: int = 0
 

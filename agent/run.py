@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ctxagent.agent import prompts
+from ctxagent.agent import prompts, shell_text
 from ctxagent.agent.episode import Episode
 from ctxagent.agent.events import Listener, Notice
 from ctxagent.agent.gate.gate import Gate
@@ -110,6 +110,8 @@ class Run:
         template = "system_brief" if history.brief else "system"
         history.system = prompts.render(template, evidence=agent.evidence != "off", timeout=agent.command_timeout)
         history.task = _task_prompt(self.issue, self.snapshot)
+        named = sorted(path for word in shell_text.words(self.issue) if (path := word.rstrip(".")) in self.snapshot)
+        history.example_path = encodable((named or [min(self.snapshot.paths, key=len)])[0])
         briefings = [event for event in self.earlier if isinstance(event, Briefing)]
         if any((briefing.model, briefing.policy) != (policy.model, policy.kind) for briefing in briefings):
             history.forget_model_state()

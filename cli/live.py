@@ -1,5 +1,6 @@
 """The view of a run while it goes. All text from outside is wrapped in `Text`, so it is never read as markup."""
 
+import re
 import time
 from typing import Self
 
@@ -10,10 +11,11 @@ from rich.text import Text
 
 from ctxagent.agent import Event, Notice
 from ctxagent.agent.policies.text_form import arguments_of
-from ctxagent.store.text import printable, redact
+from ctxagent.store.text import printable, redact, shortened
 from ctxagent.store.trajectory import CheckedCitation, Fold, Reply, Step, ToolCall, Usage
 
 _SECONDS_BETWEEN_LOGGED_NOTICES = 10
+_RESULT = re.compile(r"Error\b|\b(FAILED|OK|failed|passed|failing|passing)\b")
 
 
 class LiveView:
@@ -63,7 +65,7 @@ class LiveView:
             self._reply(call, reply)
         self._usage += step.turn.usage
         if self._live:
-            self._status(f"Step {step.number + 1}, {describe_usage(self._usage)}")
+            self._status(f"Step {step.number + 1}  {describe_usage(self._usage)}")
 
     def _reply(self, call: ToolCall, reply: Reply) -> None:
         arguments = arguments_of(call)
@@ -79,8 +81,8 @@ class LiveView:
         elif patched := [change.path for change in reply.changes if change.role == "patch"]:
             self._line(Text(f"     changed {self._one_line(', '.join(patched))}", "green"))
         if reply.exit_code and not reply.undone:
-            last_line = self._one_line(reply.shown_output.partition("\n")[2].rpartition("\n")[2])
-            self._line(Text(f"     {first_line}{': ' * bool(last_line)}{last_line}", "yellow"))
+            outcome = outcome_line(first_line, reply.shown_output.partition("\n")[2])
+            self._line(Text(f"     {self._one_line(outcome)}", "yellow"))
         elif reply.tool == "submit" or first_line.startswith("Error:"):
             self._line(Text(f"     {first_line}", "green" if reply.proof and reply.proof.proven else "yellow"))
 
@@ -101,7 +103,16 @@ def citation_text(citation: CheckedCitation, quote: str) -> Text:
     return Text.assemble(mark, (f"{printable(citation.source)} ", "cyan"), said)
 
 
+def outcome_line(status: str, output: str) -> str:
+    """`status`, with the last line of `output` that reads like a result."""
+    lines = output.strip().split("\n")
+    telling = next(filter(_RESULT.search, reversed(lines)), lines[-1]).strip()
+    return f"{status}: {shortened(telling, 200)}" if telling else status
+
+
 def describe_usage(usage: Usage) -> str:
+    if not usage.total_tokens:
+        return ""
     cached = (
         f" ({usage.cached_tokens / usage.prompt_tokens:.0%} cached)"
         if usage.cached_tokens and usage.prompt_tokens

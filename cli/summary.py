@@ -3,19 +3,19 @@
 import shlex
 import textwrap
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from ctxagent.agent import Result
 from ctxagent.agent.annotated_patch import annotate
 from ctxagent.agent.run_folder import PATCH_NAME
-from ctxagent.cli.live import citation_text, describe_usage
+from ctxagent.cli.live import citation_text, describe_usage, outcome_line
 from ctxagent.store.text import printable, redact, shortened
 from ctxagent.store.trajectory import Proof
 
 _DIFF_LINES_SHOWN = 300
+_EVIDENCE_WIDTH = 40
 _STATUS_STYLES = {"proven": "bold green", "unproven": "bold yellow", "no_patch": "bold yellow", "error": "bold red"}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 _STOPS = {
@@ -37,13 +37,13 @@ class Summary:
 
     def show(self, result: Result) -> None:
         if result.patch:
-            self._console.print(self._patch(result))
+            self._patch(result)
         if result.summary:
             self._say("Summary", result.summary)
         if result.proof:
             self._proof(result.proof)
-        counts = f"{_count(result.steps, 'step')}, {_count(len(result.refusals), 'refusal')}"
-        totals = f"  {counts}, {describe_usage(result.usage)}, {result.seconds:.0f} s"
+        counts = [_count(result.steps, "step"), _count(len(result.refusals), "refusal")]
+        totals = "  " + ", ".join(filter(None, [*counts, describe_usage(result.usage), f"{result.seconds:.0f} s"]))
         self._console.print(Text.assemble("\n", (result.status, _STATUS_STYLES[result.status]), totals), soft_wrap=True)
         if stop := _STOPS.get(result.stop_reason):
             self._say("Stopped", f"{stop[0]} To go on: ctxagent solve --resume {shlex.quote(str(result.out))}{stop[1]}")
@@ -56,28 +56,32 @@ class Summary:
             if value:
                 self._say(label, value)
 
-    def _patch(self, result: Result) -> Table:
-        table = Table(box=box.HORIZONTALS, show_lines=True, expand=True)
-        table.add_column("Change", ratio=3, overflow="fold")
-        table.add_column("Evidence", ratio=2, overflow="fold")
+    def _patch(self, result: Result) -> None:
+        """The evidence stands beside each hunk, or under it where code would have to wrap."""
         room = _DIFF_LINES_SHOWN
         for hunk in annotate(result.patch, result.evidence):
-            lines = self._clean(hunk.diff).split("\n")
-            diff = [Text(shortened(line, 400), _DIFF_STYLES.get(line[:1], "")) for line in lines[:room]]
-            quotes = [shortened(textwrap.dedent(self._clean(c.quote or "")).strip(), 600) for c in hunk.citations]
-            cited = list(map(citation_text, hunk.citations, quotes)) or [Text("nothing cited", "dim")]
-            table.add_row(Text("\n").join([Text(self._clean(hunk.path), "bold"), *diff]), Text("\n").join(cited))
-            if (room := room - len(lines)) <= 0:
-                table.caption = f"The rest is in {PATCH_NAME}."
+            if room <= 0:
+                self._console.print(Text(f"The rest is in {PATCH_NAME}.", "dim"))
                 break
-        return table
+            lines = self._clean(hunk.diff).split("\n")[:room]
+            room -= len(lines)
+            diff = Text("\n").join(Text(shortened(line, 400), _DIFF_STYLES.get(line[:1], "")) for line in lines)
+            quotes = [shortened(textwrap.dedent(self._clean(c.quote or "")).strip(), 600) for c in hunk.citations]
+            cited = Text("\n").join(map(citation_text, hunk.citations, quotes)) or Text("nothing cited", "dim")
+            self._console.rule(Text(self._clean(hunk.path), "bold"), align="left", style="dim")
+            if max(map(len, lines)) + _EVIDENCE_WIDTH < self._console.width:
+                table = Table.grid(Column(ratio=1), Column(width=_EVIDENCE_WIDTH, overflow="fold"), expand=True)
+                table.add_row(diff, cited)
+                self._console.print(table)
+            else:
+                self._console.print(diff, cited, sep="\n", soft_wrap=True)
+        self._console.rule(style="dim")
 
     def _proof(self, proof: Proof) -> None:
         self._say("Proof", shortened(proof.command, 1000))
         for label, run in (("  without", proof.before), ("  with", proof.after)):
             if run:
-                last_line = shortened(run.output.strip().rpartition("\n")[2], 200)
-                self._say(label, f"exit code {run.exit_code}{': ' * bool(last_line)}{last_line}")
+                self._say(label, outcome_line(f"exit code {run.exit_code}", run.output))
         if not proof.proven:
             self._say("", proof.reason)
 

@@ -140,7 +140,7 @@ class Workspace:
         return self._files[path] if path in self._files else self.snapshot.read(path)
 
     def ignores(self, path: str, *, folder: bool = False) -> bool:
-        if path in self.snapshot or path.startswith("/"):
+        if path in self.snapshot or path in self.snapshot.folders or path.startswith("/"):
             return False
         return self._box.preinstalled(path) or self.snapshot.ignore_rules.ignores(path, folder=folder)
 

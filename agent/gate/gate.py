@@ -116,7 +116,8 @@ def _no_evidence(changes: list[Change]) -> Finding:
     return Finding(
         code="no_evidence",
         message=f"This call changes {paths} and cites nothing. Repeat it with `evidence`: "
-        '[{"source": "<a reply\'s id, or issue>", "quote": "<the exact line that shows the change is needed>"}].',
+        '[{"source": "<a reply\'s id, or issue>", "quote": "<the exact line that shows the change is needed>"}]. '
+        "For a test, an import or a debug print, a line of the issue will do.",
     )
 
 

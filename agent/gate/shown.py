@@ -67,8 +67,10 @@ def is_numbered_blank(raw: str) -> bool:
 def _read_line(text: str) -> ShownLine:
     line = ShownLine(text, {text})
     for pattern in _PREFIXED if len(text) <= _LONGEST_PREFIXED_LINE else (LINE_NUMBER,):
-        if found := pattern.fullmatch(text):
-            parts = found.groupdict()
+        found = pattern.fullmatch(text)
+        # A second number may follow the first prefix, as after `nl file | grep -n word`.
+        for match in filter(None, [found, found and LINE_NUMBER.fullmatch(bare(found["text"]))]):
+            parts = match.groupdict()
             line.readings.add(bare(parts["text"]))
             line.numbers.update([int(parts["number"][:9])] if "number" in parts else [])
             line.paths.update([parts["path"]] if "path" in parts else [])

@@ -45,7 +45,7 @@ class LocalPolicy:
     async def act(self, history: History) -> Turn:
         prompt = await self._prompts.build(history)
         limit = reply_room(prompt, self.window, self._config.max_reply_tokens)
-        pattern = text_form.grammar(history.tools, brief=history.brief)
+        pattern = text_form.turn_grammar(history)
         stop = threading.Event()
         try:
             sampled, logprobs, reused = await asyncio.to_thread(self._sampler.sample, prompt.ids, pattern, limit, stop)

@@ -21,7 +21,8 @@ _THOUGHT = r"[^<]*(<([^<a][^<]*|a([^<c][^<]*|c([^<t][^<]*)?)?)?)*"
 
 def system_prompt(history: History) -> str:
     evidence = any("evidence" in tool.properties for tool in history.tools)
-    actions = prompts.render("actions", tools=history.tools, brief=history.brief, evidence=evidence)
+    values = {"tools": history.tools, "brief": history.brief, "evidence": evidence, "path": history.example_path}
+    actions = prompts.render("actions", **values)
     return f"{history.system}\n\n{actions}"
 
 
@@ -65,6 +66,13 @@ def arguments_of(call: ToolCall) -> dict[str, Any]:
 
 def replies_text(step: Step) -> str:
     return "\n\n".join([*(reply.text for reply in step.replies), *filter(None, [step.note])])
+
+
+def turn_grammar(history: History) -> str:
+    """A small model must look before it may edit, and try an edit before it may submit."""
+    used = {call.name for step in history.steps for call in step.turn.calls}
+    too_soon = {"edit": not used, "submit": "edit" not in used} if history.brief else {}
+    return grammar([tool for tool in history.tools if not too_soon.get(tool.name)], brief=history.brief)
 
 
 def grammar(tools: list[ToolSpec], *, brief: bool) -> str:

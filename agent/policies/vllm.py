@@ -38,7 +38,7 @@ class VllmPolicy:
             "max_tokens": reply_room(prompt, self.window, config.max_reply_tokens),
             "logprobs": 0,
             "return_token_ids": True,
-            "structured_outputs": {"regex": text_form.grammar(history.tools, brief=history.brief)},
+            "structured_outputs": {"regex": text_form.turn_grammar(history)},
             **config.model_dump(include={"temperature", "top_p", "seed"}, exclude_none=True),
             **{name: value for name, value in config.extra.items() if name != "chat_template_kwargs"},
         }

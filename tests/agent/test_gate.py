@@ -111,6 +111,7 @@ ACCEPTED = {
     "grep -rn": [bash("grep -rn 'a - b' ."), fix()],
     "grep -r with context": [bash("grep -r -A1 'def add' /testbed --include '*.py'"), fix()],
     "nl through sed": [bash("nl -ba calc.py | sed -n 1,3p"), fix()],
+    "two line numbers": [bash("nl -ba calc.py | grep -n -A1 'def add'"), fix()],
     "a glob": [bash("cat *.py"), fix()],
     "another folder": [bash("cd /tmp && cat ../testbed/calc.py"), fix()],
     "a traceback": [bash("python -c 'import calc; calc.add(1, None)'"), fix()],

@@ -1,0 +1,14 @@
+# The ctxagent command. It starts its sandboxes on the engine whose socket it is given; see docs/sandboxes.md.
+ARG BASE=python:3.12-slim
+FROM ${BASE}
+
+RUN command -v git || (apt-get update && apt-get install -y --no-install-recommends git && rm -rf /var/lib/apt/lists/*)
+
+COPY . /src
+RUN python3 -m venv /opt/ctxagent && /opt/ctxagent/bin/pip install --no-cache-dir /src \
+    # The mounted checkout belongs to the host's user.
+    && git config --system safe.directory '*'
+
+ENV PATH=/opt/ctxagent/bin:$PATH CTXAGENT_HOME=/state
+WORKDIR /repo
+ENTRYPOINT ["ctxagent"]
