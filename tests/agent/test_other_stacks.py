@@ -31,13 +31,16 @@ def test_a_whole_solve_on_docker(run):
 
 @needs_docker
 def test_a_container_that_outlives_a_killed_run_is_swept(repo):
-    with ModelServer([WHOLE_FIX[0], bash("sleep 1000")]) as server:
+    with ModelServer([WHOLE_FIX[0], bash("touch /tmp/sleeping; sleep 1000")]) as server:
         options = ["--base-url", server.url, "--sandbox", "docker", "--image", IMAGE, "--command-timeout", "1000"]
         with subprocess.Popen([CTXAGENT, "solve", repo, "An issue", *options]) as solving:
-            wait_until(lambda: len(server.completions) == 2, seconds=600)
-            (container,) = containers()
-            wait_until(lambda: "sleep 1000" in str(connect(60).top(container["Id"])))
-            solving.kill()
+            try:
+                wait_until(lambda: len(server.completions) == 2, seconds=600)
+                (container,) = containers()
+                wait_until(lambda: "/tmp/sleeping" in str(connect(60).diff(container["Id"])))
+            finally:
+                solving.kill()
+    assert containers()
     assert ctxagent("doctor", "--sandbox", "docker", "--model", "manual").returncode == 0
     wait_until(lambda: not containers())
 
