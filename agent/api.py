@@ -4,8 +4,6 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Mapping
-from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +12,13 @@ from ctxagent.agent.delivery import Delivery, check_delivery, deliver
 from ctxagent.agent.events import Listener, Notice, ignore
 from ctxagent.agent.issue import Issue, read_issue
 from ctxagent.agent.result import Result
-from ctxagent.agent.run import Run
+from ctxagent.agent.run import Run, new_start
 from ctxagent.agent.run_folder import claimed, new_run_folder, output_paths, set_aside_earlier_run
 from ctxagent.sandbox.snapshot import Snapshot, take_snapshot
 from ctxagent.store.config import Config
 from ctxagent.store.config_sources import load_config, merge_settings, with_repo_config
 from ctxagent.store.errors import InputError, explained_os_errors
 from ctxagent.store.text import redact
-from ctxagent.store.trajectory import Start
 from ctxagent.store.trajectory_file import Trajectory, read_trajectory
 
 StrPath = str | os.PathLike[str]
@@ -67,17 +64,7 @@ async def solve_async(
         stack.enter_context(claimed(folder))
         if kept := set_aside_earlier_run(folder):
             listener(Notice(f"The earlier run in this folder was moved to {kept}."))
-        run = Run(snapshot, found.text, config, folder, listener)
-        start = Start(
-            ctxagent=version("ctxagent"),
-            started_at=datetime.now(UTC).isoformat(timespec="seconds"),
-            repo=checkout.name,
-            commit=checkout.commit,
-            tree=snapshot.digest,
-            issue=found.text,
-            issue_url=found.url,
-        )
-        run.writer.append(start)
+        run = Run(new_start(checkout.name, checkout.commit, snapshot, found), snapshot, config, folder, listener)
         return await _hand_over(await run.execute(), delivery, checkout, found)
 
 
@@ -113,7 +100,7 @@ async def resume_async(
                 f"{start.repo} has changed since the run began. Put it back as it was, or start a new run."
             )
         listener(Notice(f"Resuming after step {len(earlier.steps)}."))
-        result = await Run(snapshot, start.issue, config, folder, listener, earlier.events).execute()
+        result = await Run(start, snapshot, config, folder, listener, earlier.events).execute()
         return await _hand_over(result, delivery, checkout, Issue(start.issue, start.issue_url))
 
 
@@ -138,7 +125,7 @@ async def _check_out(
     if is_url(repo):
         listener(Notice("Cloning the repository", transient=True))
     checkout = await asyncio.to_thread(stack.enter_context, open_checkout(repo, commit))
-    await asyncio.to_thread(check_delivery, delivery, checkout)
+    await asyncio.to_thread(check_delivery, delivery, checkout, listener)
     return checkout
 
 

@@ -1,17 +1,23 @@
 """Handing a patch over: into the checkout, onto a branch, or as a pull request."""
 
+import contextlib
 import os
 import re
 import secrets
+import shlex
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from ctxagent.agent import github
-from ctxagent.agent.checkout import Checkout
+from ctxagent.agent.annotated_patch import annotate
+from ctxagent.agent.checkout import Checkout, is_url
+from ctxagent.agent.events import Listener, Notice
 from ctxagent.agent.issue import Issue
 from ctxagent.agent.pull_request import pull_request_body
 from ctxagent.agent.result import Result
 from ctxagent.agent.run_folder import PATCH_NAME
-from ctxagent.sandbox.git import GitError, private_git, user_git
+from ctxagent.sandbox.git import GitError, user_git
+from ctxagent.sandbox.patch import apply_patch
 from ctxagent.store.errors import InputError
 from ctxagent.store.leases import lease_temporary
 from ctxagent.store.text import printable, shortened, without_credentials
@@ -27,7 +33,7 @@ class Delivery:
     pull_request: bool = False
 
 
-def check_delivery(delivery: Delivery, checkout: Checkout) -> None:
+def check_delivery(delivery: Delivery, checkout: Checkout, listener: Listener) -> None:
     """Refuse now what would fail only after the model has been paid for."""
     if checkout.cloned and (delivery.apply or (delivery.branch and not delivery.pull_request)):
         raise InputError("--apply and --branch need a checkout of yours, and REPO is a URL. Clone it, or use --pr.")
@@ -37,10 +43,24 @@ def check_delivery(delivery: Delivery, checkout: Checkout) -> None:
         reference = f"refs/heads/{delivery.branch}"
         if delivery.branch.startswith("-") or not _succeeds(checkout, "check-ref-format", reference):
             raise InputError(f"{delivery.branch!r} is not a valid branch name. Choose another for --branch.")
-        if _succeeds(checkout, "show-ref", "--verify", reference):
-            raise InputError(f"The branch {delivery.branch} exists already. Choose another name for --branch.")
+        for taken in user_git(checkout.folder, "for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split():
+            name = taken.decode(errors="replace")
+            if f"{name}/".startswith(f"{delivery.branch}/") or delivery.branch.startswith(f"{name}/"):
+                raise InputError(f"The branch {name} exists already. Choose another name for --branch.")
     if delivery.pull_request:
         _pull_request_base(checkout)
+    status = ("--no-optional-locks", "status", "--porcelain", ".")
+    if (delivery.branch or delivery.pull_request) and user_git(checkout.folder, *status):
+        listener(Notice("Warning: the proof will run with your uncommitted changes, and the branch will lack them."))
+
+
+def apply_command(result: Result) -> str:
+    """For the user to type. Inside a repository, git silently skips paths that lack the sub-folder."""
+    command = ["git", "apply"] if is_url(result.repo) else ["git", "-C", result.repo, "apply"]
+    with contextlib.suppress(GitError):
+        if prefix := os.fsdecode(user_git(Path(result.repo), "rev-parse", "--show-prefix")).rstrip("\n"):
+            command.append(f"--directory={prefix}")
+    return shlex.join([*command, str(result.out / PATCH_NAME)])
 
 
 def deliver(delivery: Delivery, checkout: Checkout, issue: Issue, result: Result) -> Result:
@@ -51,8 +71,7 @@ def deliver(delivery: Delivery, checkout: Checkout, issue: Issue, result: Result
             result = replace(result, branch=_commit(checkout, delivery.branch or _branch_name(issue), issue, result))
         if delivery.apply:
             doing = "apply the patch, perhaps because the files have changed since"
-            # With no repository in sight git changes exactly these bytes, relative to this folder.
-            private_git(checkout.folder, f"--git-dir={os.devnull}", "apply", "--whitespace=nowarn", stdin=result.patch)
+            apply_patch(checkout.folder, result.patch)
             result = replace(result, applied=True)
         if delivery.pull_request and result.branch:
             doing = "open the pull request"
@@ -76,7 +95,17 @@ def _commit(checkout: Checkout, branch: str, issue: Issue, result: Result) -> st
     top = checkout.folder.joinpath(*[".."] * prefix.count("/"))
     try:
         user_git(top, "read-tree", parent, env=env)
-        user_git(top, "apply", "--cached", "--whitespace=nowarn", f"--directory={prefix}", stdin=result.patch, env=env)
+        # The patch is of checked-out files, whose line ends and filters may differ from what git stores.
+        files = work.folder / "files"
+        (files / prefix).mkdir(parents=True)
+        paths = {os.fsencode(prefix + hunk.path) for hunk in annotate(result.patch, [])}
+        tracked = paths.intersection(user_git(top, "ls-files", "-z", env=env).split(b"\0"))
+        in_files = (f"--git-dir={user_git(top, 'rev-parse', '--absolute-git-dir').decode().strip()}", "--work-tree=.")
+        user_git(files, *in_files, "checkout-index", "-z", "--stdin", stdin=b"\0".join(tracked), env=env)
+        apply_patch(files / prefix, result.patch)
+        user_git(
+            files, *in_files, "update-index", "--add", "--remove", "-z", "--stdin", stdin=b"\0".join(paths), env=env
+        )
         tree = user_git(top, "write-tree", env=env).decode().strip()
     finally:
         work.discard()

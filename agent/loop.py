@@ -21,9 +21,7 @@ async def run_loop(episode: Episode, policy: Policy, toolbox: Toolbox) -> StopRe
                 turn = await _next_turn(episode, policy)
                 if turn is None:
                     return "window"
-                replies = await _carry_out(turn, toolbox)
-                episode.commit(_with_advice(Step(number=episode.steps + 1, turn=turn, replies=replies), episode))
-                if replies and replies[-1].final:
+                if await _take_step(turn, episode, toolbox):
                     return "submitted"
             return limit
     except TimeoutError:
@@ -49,13 +47,21 @@ async def _next_turn(episode: Episode, policy: Policy) -> Turn | None:
         return turn.model_copy(update={"seconds": time.monotonic() - began})
 
 
-async def _carry_out(turn: Turn, toolbox: Toolbox) -> list[Reply]:
+async def _take_step(turn: Turn, episode: Episode, toolbox: Toolbox) -> bool:
+    """Whether the step ended the run."""
     replies: list[Reply] = []
-    for call in turn.calls:
-        replies.append(await toolbox.call(call))
-        if replies[-1].final:
-            break
-    return replies
+    try:
+        for call in turn.calls:
+            replies.append(await toolbox.call(call))
+            if replies[-1].final:
+                break
+    except BaseException:
+        if replies:  # Their changes are in the patch, so a resumed run must find them.
+            replies += map(toolbox.abandon, turn.calls[len(replies) :])
+            episode.commit(Step(number=episode.steps + 1, turn=turn, replies=replies))
+        raise
+    episode.commit(_with_advice(Step(number=episode.steps + 1, turn=turn, replies=replies), episode))
+    return any(reply.final for reply in replies)
 
 
 def _with_advice(step: Step, episode: Episode) -> Step:

@@ -25,6 +25,7 @@ class Result:
     seconds: float
     error: str | None
     patch: bytes
+    repo: str
     out: Path
     exit_code: int
     applied: bool = False
@@ -38,15 +39,17 @@ class Result:
         return recorded.model_dump(exclude={"type"}) | {"out": str(self.out)} | delivered
 
 
-def result_of(end: End, patch: bytes, out: Path, exit_code: int | None = None) -> Result:
+def result_of(end: End, patch: bytes, repo: str, out: Path, exit_code: int | None = None) -> Result:
     fields = {name: value for name, value in end if name != "type"}
-    return Result(**fields, patch=patch, out=out, exit_code=exit_code or int(end.status != "proven"))
+    return Result(**fields, patch=patch, repo=repo, out=out, exit_code=exit_code or int(end.status != "proven"))
 
 
 def interrupted_result(out: Path) -> Result | None:
     """What a cancelled run left in its folder. None if it had not begun."""
     try:
-        end = read_trajectory(out).end
+        trajectory = read_trajectory(out)
     except InputError:
         return None
-    return result_of(end, (out / PATCH_NAME).read_bytes(), out) if end and end.stop_reason == "interrupted" else None
+    if trajectory.end is None or trajectory.end.stop_reason != "interrupted":
+        return None
+    return result_of(trajectory.end, (out / PATCH_NAME).read_bytes(), trajectory.start.repo, out)

@@ -2,15 +2,18 @@
 
 import asyncio
 import contextlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ctxagent.agent import prompts, shell_text
 from ctxagent.agent.episode import Episode
 from ctxagent.agent.events import Listener, Notice
 from ctxagent.agent.gate.gate import Gate
 from ctxagent.agent.history import History
+from ctxagent.agent.issue import Issue
 from ctxagent.agent.loop import run_loop
 from ctxagent.agent.policies.base import Policy
 from ctxagent.agent.policies.choose import open_policy
@@ -28,38 +31,48 @@ from ctxagent.store.config import Config
 from ctxagent.store.errors import CtxagentError, explained_os_errors
 from ctxagent.store.home import write_atomically
 from ctxagent.store.text import encodable, redact, without_credentials
-from ctxagent.store.trajectory import Briefing, End, Fold, Step, StopReason
+from ctxagent.store.trajectory import Briefing, End, Fold, Start, Step, StopReason
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, TrajectoryWriter
 
 _ENTRIES_NAMED = 40
+
+
+class Resources(NamedTuple):
+    """What a run needs and may share with others."""
+
+    policy: Policy
+    environment: Environment
+    sandbox: str
 
 
 @dataclass
 class Run:
     """`earlier` holds the records of a run that is being resumed."""
 
+    start: Start
     snapshot: Snapshot
-    issue: str
     config: Config
     out: Path
     listener: Listener
-    earlier: list[Briefing | Step | Fold] = field(default_factory=list)
+    earlier: list[Briefing | Step | Fold] | None = None
 
     def __post_init__(self) -> None:
         self.writer = TrajectoryWriter(self.out / TRAJECTORY_NAME, self.config.model.secrets)
+        if self.earlier is None:
+            self.writer.append(self.start)
         evidence = self.config.agent.evidence
         history = History("", "", tool_specs(evidence=evidence != "off"))
-        self._episode = Episode(history, Gate(self.snapshot, self.issue, evidence), self.config.agent, self._save)
-        for event in self.earlier:
+        self._episode = Episode(history, Gate(self.snapshot, self.start.issue, evidence), self.config.agent, self._save)
+        for event in self.earlier or []:
             if not isinstance(event, Briefing):
                 self._episode.replay(event)
 
-    async def execute(self) -> Result:
+    async def execute(self, shared: Resources | None = None) -> Result:
         """The patch and the end record are written also after an error or a cancellation."""
         try:
             with explained_os_errors():
                 async with contextlib.AsyncExitStack() as stack:
-                    reason = await self._work(stack)
+                    reason = await self._work(stack, shared or await self._open(stack))
         except CtxagentError as error:
             return self._finish("error", error)
         except (asyncio.CancelledError, KeyboardInterrupt):
@@ -70,7 +83,7 @@ class Run:
             raise
         return self._finish(reason)
 
-    async def _work(self, stack: contextlib.AsyncExitStack) -> StopReason:
+    async def _open(self, stack: contextlib.AsyncExitStack) -> Resources:
         config = self.config
         # Quick checks come before slow work: the sandbox and the model, and only then set-up.
         backend = await asyncio.to_thread(open_backend, config.sandbox, config.environment.image)
@@ -79,9 +92,13 @@ class Run:
         self.listener(Notice(f"Model: {policy.model} ({policy.kind}). Sandbox: {backend.description}."))
         environment = await self._prepare(backend)
         stack.callback(environment.close)
+        return Resources(policy, environment, backend.name)
+
+    async def _work(self, stack: contextlib.AsyncExitStack, resources: Resources) -> StopReason:
+        config, (policy, environment, sandbox) = self.config, resources
         files = {path: version.file for path, version in self._episode.gate.ledger.files().items()}
         workspace = await stack.enter_async_context(await Workspace.start(environment, files))
-        self._brief(policy, backend)
+        self._brief(policy, sandbox)
         self._episode.start_clock()
         toolbox = Toolbox(
             workspace,
@@ -104,25 +121,27 @@ class Run:
             self.listener(Notice(f"Warning: {warning}"))
         return environment
 
-    def _brief(self, policy: Policy, backend: Backend) -> None:
+    def _brief(self, policy: Policy, sandbox: str) -> None:
         history, agent = self._episode.history, self.config.agent
         history.brief = policy.window is not None and policy.window <= prompts.SMALL_WINDOW
         template = "system_brief" if history.brief else "system"
         history.system = prompts.render(template, evidence=agent.evidence != "off", timeout=agent.command_timeout)
-        history.task = _task_prompt(self.issue, self.snapshot)
-        named = sorted(path for word in shell_text.words(self.issue) if (path := word.rstrip(".")) in self.snapshot)
+        history.task = _task_prompt(self.start.issue, self.snapshot)
+        named = sorted(
+            path for word in shell_text.words(self.start.issue) if (path := word.rstrip(".")) in self.snapshot
+        )
         history.example_path = encodable((named or [min(self.snapshot.paths, key=len)])[0])
-        briefings = [event for event in self.earlier if isinstance(event, Briefing)]
+        briefings = [event for event in self.earlier or [] if isinstance(event, Briefing)]
         if any((briefing.model, briefing.policy) != (policy.model, policy.kind) for briefing in briefings):
             history.forget_model_state()
         briefing = Briefing(
             model=policy.model,
             policy=policy.kind,
-            sandbox=backend.name,
+            sandbox=sandbox,
             evidence=agent.evidence,
             system_prompt=history.system,
             task_prompt=history.task,
-            config=_storable(self.config),
+            config=storable_settings(self.config),
         )
         self.writer.append(briefing)
 
@@ -142,7 +161,19 @@ class Run:
                 self.writer.append(ended())
         except CtxagentError as failure:
             reason, error = "error", error or failure
-        return result_of(ended(), patch, self.out, error.exit_code if error else None)
+        return result_of(ended(), patch, self.start.repo, self.out, error.exit_code if error else None)
+
+
+def new_start(repo: str, commit: str | None, snapshot: Snapshot, issue: Issue) -> Start:
+    return Start(
+        ctxagent=version("ctxagent"),
+        started_at=datetime.now(UTC).isoformat(timespec="seconds"),
+        repo=repo,
+        commit=commit,
+        tree=snapshot.digest,
+        issue=issue.text,
+        issue_url=issue.url,
+    )
 
 
 def _task_prompt(issue: str, snapshot: Snapshot) -> str:
@@ -155,7 +186,7 @@ def _task_prompt(issue: str, snapshot: Snapshot) -> str:
     )
 
 
-def _storable(config: Config) -> dict[str, Any]:
+def storable_settings(config: Config) -> dict[str, Any]:
     stored = config.model_dump(mode="json", exclude_defaults=True, exclude={"version": True, "model": {"api_key"}})
     if config.model.base_url:
         stored["model"]["base_url"] = without_credentials(config.model.base_url)

@@ -5,8 +5,10 @@ import re
 import shlex
 
 _HEREDOC = re.compile(r"""(<<-?[ \t]*\\?(['"]?)(\w+)\2)([^\n]*)\n.*?^\t*\3$""", re.DOTALL | re.MULTILINE)
-_TOKEN = re.compile(r"""((?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[<>]&|&>|[^\s'"\\;&|()`])+)|([;&|()`\n])""", re.DOTALL)
-_PREAMBLE = re.compile(r"\w+=.*|!|\{|\}|\$|if|then|elif|else|fi|do|done|while|until|time|env|exec|command|xargs", re.S)
+_TOKEN = re.compile(
+    r"""#[^\n]*|((?:'[^']*'|"(?:\\.|[^"\\])*"|\\.|[<>]&|&>|[^\s'"\\;&|()`])+)|([;&|()`\n])""", re.DOTALL
+)
+_PREAMBLE = re.compile(r"\w+=.*|!|\{|\}|\$|if|then|elif|else|fi|do|done|while|until|time|exec", re.S)
 _WORD = re.compile(r"[^\s'\"`=(),;|&<>:{}\\]+")
 _QUOTED = re.compile(r"'([^'\n]+)'|\"([^\"\n]+)\"")
 _TYPED_INTO = re.compile(r"""(?:>|\btee(?: -a)? )\s*['"]?([^\s'";|&<>]+)""")
@@ -18,9 +20,9 @@ def simple_commands(command: str) -> list[list[str]]:
     for word, separator in _TOKEN.findall(_HEREDOC.sub(r"\1\4", command).replace("\\\n", " ")):
         if separator:
             commands.append([])
-        elif commands[-1] or not _PREAMBLE.fullmatch(word):
+        elif word and (commands[-1] or not _PREAMBLE.fullmatch(word)):
             commands[-1].append("".join(shlex.split(word)) if re.search(r"""['"\\]""", word) else word)
-    return [words for words in commands if words and not words[0].startswith("#")]
+    return [words for words in commands if words]
 
 
 def words(text: str) -> set[str]:

@@ -38,8 +38,6 @@ from ctxagent.store.trajectory_file import TrajectoryWriter
 ROUNDS = 15
 STEPS = 40
 COMMANDS = [f"true {number}" for number in range(STEPS + 1)]
-# Leaves bytecode in the overlay, as a run does once it has imported the project.
-WARM_UP = "python -c 'import django.contrib.admin, django.db.models, django.test'"
 
 
 class InstantPolicy:
@@ -62,8 +60,6 @@ async def our_step(environment: Environment, folder: Path) -> float:
     writer = TrajectoryWriter(folder / f"{time.time_ns()}.jsonl", [])
     episode = Episode(History("", "", []), gate, AgentConfig(max_steps=len(COMMANDS)), writer.append)
     async with await Workspace.start(environment) as workspace:
-        await workspace.run(WARM_UP, timeout=60)
-        await workspace.changes()
         await run_loop(episode, policy, Toolbox(workspace, gate, 60, 16_000, [], lambda: False))
     assert all(reply.exit_code == 0 for reply in gate.replies.values())
     return statistics.median(later - earlier for earlier, later in pairwise(policy.times))

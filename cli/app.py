@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ctxagent.cli import machine, solve
+from ctxagent.cli import evaluate, machine, solve, tasks_make, tasks_prepare
 from ctxagent.cli.running import print_failure
 
 app = typer.Typer(
@@ -18,6 +18,16 @@ app = typer.Typer(
 )
 for command in (solve.solve, machine.serve, machine.doctor, machine.clean):
     app.command()(command)
+
+evaluation = typer.Typer(help="Score a model on tasks, and compare scores.", no_args_is_help=True)
+evaluation.command()(evaluate.swebench)
+evaluation.command()(evaluate.compare)
+app.add_typer(evaluation, name="eval")
+
+tasks = typer.Typer(help="Make tasks from a repository, and build environments ahead.", no_args_is_help=True)
+tasks.command()(tasks_make.make)
+tasks.command()(tasks_prepare.prepare)
+app.add_typer(tasks, name="tasks")
 
 
 def _show_version(wanted: bool) -> None:

@@ -44,13 +44,7 @@ def doctor(
 ) -> None:
     """Check the sandbox, the endpoint and the GPU. Exits 3 if `solve` would not work."""
     with reported_errors(as_json=as_json):
-        flags = options.overrides(
-            settings,
-            model={"base_url": base_url, "name": model},
-            sandbox={"kind": sandbox},
-            environment={"image": image},
-        )
-        config = load_config(config_file, flags)
+        config = load_config(config_file, options.run_overrides(locals()))
     try:
         with messages.status("Checking"):
             checks = run_interruptibly(run_checks(config))

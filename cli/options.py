@@ -7,10 +7,12 @@ from typing import Annotated, Any, Literal
 
 from typer import Option
 
+from ctxagent.store.config import AgentConfig
 from ctxagent.store.config_sources import merge_settings
 from ctxagent.store.errors import InputError
 
 MODEL, SANDBOX, LIMITS, OUTPUT = "Model", "Sandbox and environment", "Limits", "Output"
+TASKS = "Tasks"
 
 BaseUrl = Annotated[
     str | None,
@@ -29,6 +31,44 @@ Sandbox = Annotated[
     Option(help="`auto`, the default, is Docker if an engine answers.", rich_help_panel=SANDBOX),
 ]
 Image = Annotated[str | None, Option(help="A Docker image with the project's tools.", rich_help_panel=SANDBOX)]
+Api = Annotated[
+    Literal["auto", "chat", "vllm", "anthropic"] | None,
+    Option(help="How to talk to the endpoint. Detected by default.", rich_help_panel=MODEL),
+]
+Setup = Annotated[
+    str | None,
+    Option(metavar="CMD", help="Installs dependencies: once, with network, cached.", rich_help_panel=SANDBOX),
+]
+Python = Annotated[str | None, Option(metavar="3.X", help="The Python version.", rich_help_panel=SANDBOX)]
+Secrets = Annotated[
+    list[str] | None, Option(metavar="NAME", help="Give this variable to set-up alone.", rich_help_panel=SANDBOX)
+]
+Platform = Annotated[str | None, Option(help="For Docker, as in linux/amd64.", rich_help_panel=SANDBOX)]
+Evidence = Annotated[
+    Literal["enforce", "warn", "off"] | None,
+    Option(help="Undo a change without good evidence (the default), only record it, or check nothing."),
+]
+MaxSteps = Annotated[int | None, Option(metavar="N", help="150 by default.", rich_help_panel=LIMITS)]
+MaxTokens = Annotated[int | None, Option(metavar="N", help="In and out, in all.", rich_help_panel=LIMITS)]
+MaxCost = Annotated[float | None, Option(metavar="USD", help="Needs prices.", rich_help_panel=LIMITS)]
+MaxTime = Annotated[float | None, Option(metavar="S", help="Set-up aside.", rich_help_panel=LIMITS)]
+CommandTimeout = Annotated[float | None, Option(metavar="S", help="120 by default.", rich_help_panel=LIMITS)]
+Tasks = Annotated[
+    str,
+    Option(
+        metavar="FILE|DATASET",
+        help="JSONL, JSON or Parquet; verified, lite, swe-gym or swe-smith; or OWNER/NAME:SPLIT on the Hub.",
+        rich_help_panel=TASKS,
+    ),
+]
+Instances = Annotated[list[str] | None, Option(metavar="ID", help="Only this task. Repeatable.", rich_help_panel=TASKS)]
+Filters = Annotated[
+    list[str] | None, Option("--filter", metavar="GLOB", help="Only ids like `django__*`.", rich_help_panel=TASKS)
+]
+Split = Annotated[
+    Literal["train", "dev", "test"] | None, Option(help="Only this split of `tasks make`.", rich_help_panel=TASKS)
+]
+Limit = Annotated[int | None, Option(min=1, metavar="N", help="Only the first N tasks.", rich_help_panel=TASKS)]
 ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="A TOML file of settings.")]
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, as in `--set sandbox.memory_mb=8192`.")
@@ -36,6 +76,22 @@ Settings = Annotated[
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else.", rich_help_panel=OUTPUT)]
 
 _TEXT_SETTINGS = ("model.name", "model.api_key", "environment.python", "environment.setup", "environment.image")
+
+
+_SETTING_OF = {
+    "model": {"base_url": "base_url", "model": "name", "api": "api"},
+    "sandbox": {"sandbox": "kind", "platform": "platform"},
+    "environment": {"image": "image", "setup": "setup", "python": "python", "secret": "secrets"},
+    "agent": {name: name for name in AgentConfig.model_fields},
+}
+
+
+def run_overrides(arguments: dict[str, Any]) -> dict[str, Any]:
+    """From a command's own arguments, as `locals()` gives them, whichever of the shared options it has."""
+    sections = {
+        section: {key: arguments.get(option) for option, key in keys.items()} for section, keys in _SETTING_OF.items()
+    }
+    return overrides(arguments["settings"], **sections)
 
 
 def overrides(settings: list[str] | None, **sections: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 from rich.console import Console
@@ -17,7 +17,7 @@ from ctxagent.agent.result import interrupted_result
 from ctxagent.agent.run_folder import new_run_folder
 from ctxagent.cli import options
 from ctxagent.cli.live import LiveView
-from ctxagent.cli.options import LIMITS, MODEL, OUTPUT, SANDBOX
+from ctxagent.cli.options import MODEL, OUTPUT
 from ctxagent.cli.running import Interrupted, messages, print_error, print_failure, reported_errors, run_interruptibly
 from ctxagent.cli.summary import Summary
 from ctxagent.store import InputError, load_config, read_trajectory
@@ -34,32 +34,19 @@ def solve(
         str | None,
         Option(metavar="NAME", help="The model, or `manual` to type the actions yourself.", rich_help_panel=MODEL),
     ] = None,
-    api: Annotated[
-        Literal["auto", "chat", "vllm", "anthropic"] | None,
-        Option(help="How to talk to the endpoint. Detected by default.", rich_help_panel=MODEL),
-    ] = None,
+    api: options.Api = None,
     sandbox: options.Sandbox = None,
     image: options.Image = None,
-    setup: Annotated[
-        str | None,
-        Option(metavar="CMD", help="Installs dependencies: once, with network, cached.", rich_help_panel=SANDBOX),
-    ] = None,
-    python: Annotated[str | None, Option(metavar="3.X", help="The Python version.", rich_help_panel=SANDBOX)] = None,
-    secret: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Give this variable to set-up alone.", rich_help_panel=SANDBOX)
-    ] = None,
-    platform: Annotated[str | None, Option(help="For Docker, as in linux/amd64.", rich_help_panel=SANDBOX)] = None,
-    evidence: Annotated[
-        Literal["enforce", "warn", "off"] | None,
-        Option(help="Undo a change without good evidence (the default), only record it, or check nothing."),
-    ] = None,
-    max_steps: Annotated[int | None, Option(metavar="N", help="150 by default.", rich_help_panel=LIMITS)] = None,
-    max_tokens: Annotated[int | None, Option(metavar="N", help="In and out, in all.", rich_help_panel=LIMITS)] = None,
-    max_cost: Annotated[float | None, Option(metavar="USD", help="Needs prices.", rich_help_panel=LIMITS)] = None,
-    max_time: Annotated[float | None, Option(metavar="S", help="Set-up aside.", rich_help_panel=LIMITS)] = None,
-    command_timeout: Annotated[
-        float | None, Option(metavar="S", help="120 by default.", rich_help_panel=LIMITS)
-    ] = None,
+    setup: options.Setup = None,
+    python: options.Python = None,
+    secret: options.Secrets = None,
+    platform: options.Platform = None,
+    evidence: options.Evidence = None,
+    max_steps: options.MaxSteps = None,
+    max_tokens: options.MaxTokens = None,
+    max_cost: options.MaxCost = None,
+    max_time: options.MaxTime = None,
+    command_timeout: options.CommandTimeout = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="For patch.diff and trajectory.jsonl.", rich_help_panel=OUTPUT)
     ] = None,
@@ -81,14 +68,7 @@ def solve(
     and 3 when the sandbox or the model server fails.
     """
     with reported_errors(as_json=as_json):
-        overrides = options.overrides(
-            settings,
-            model={"base_url": base_url, "name": model, "api": api},
-            sandbox={"kind": sandbox, "platform": platform},
-            environment={"image": image, "setup": setup, "python": python, "secrets": secret or None},
-            agent={"evidence": evidence, "max_steps": max_steps, "max_tokens": max_tokens, "max_cost": max_cost}
-            | {"max_time": max_time, "command_timeout": command_timeout},
-        )
+        overrides = options.run_overrides(locals())
         if (repo or issue or out) if resume else (repo is None or issue is None):
             raise InputError("Give a repository and an issue (`ctxagent solve . issue.md`), or --resume DIR alone.")
         if resume:

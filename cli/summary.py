@@ -9,6 +9,7 @@ from rich.text import Text
 
 from ctxagent.agent import Result
 from ctxagent.agent.annotated_patch import annotate
+from ctxagent.agent.delivery import apply_command
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.cli.live import citation_text, describe_usage, outcome_line
 from ctxagent.store.text import printable, redact, shortened
@@ -51,7 +52,7 @@ class Summary:
         if result.applied:
             self._say("Applied", "The patch is in your checkout.")
         elif result.patch and not result.branch:
-            self._say("To apply", f"git apply {shlex.quote(str(result.out / PATCH_NAME))}")
+            self._say("To apply", apply_command(result))
         for label, value in (("Branch", result.branch), ("Opened", result.pull_request)):
             if value:
                 self._say(label, value)

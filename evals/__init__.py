@@ -1,0 +1,1 @@
+"""Tasks, grading and batch runs. Internal: start from `batch.py` and `grading/grade.py`."""

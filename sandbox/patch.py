@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from ctxagent.sandbox.files import Change, File
 from ctxagent.sandbox.git import private_git
@@ -24,6 +25,12 @@ def make_patch(changes: Sequence[Change]) -> bytes:
         return private_git(work.folder, "diff-tree", "--patch", "--binary", "--no-renames", "before", "after")
     finally:
         work.discard()
+
+
+def apply_patch(folder: Path, patch: bytes, *, reverse: bool = False) -> None:
+    """All or nothing. With no repository in sight git changes exactly these bytes, relative to `folder`."""
+    options = ["--whitespace=nowarn", *["--reverse"] * reverse]
+    private_git(folder, f"--git-dir={os.devnull}", "apply", *options, stdin=patch.removesuffix(b"\n") + b"\n")
 
 
 def _commit(branch: bytes, files: list[tuple[str, File | None]]) -> Iterator[bytes]:

@@ -47,6 +47,8 @@ def choose_recipe(snapshot: Snapshot, config: EnvironmentConfig) -> Recipe:
     if config.image is None and (is_python or config.python or _USES_PYTHON.search(script)):
         python = SpecifierSet(f"=={config.python}.*") if config.python else python_project.versions(snapshot)
     variables = _QUIET_TERMINAL | {"PATH": f"{ENV}/bin:$PATH:{ROOT}/node_modules/.bin", "PYTHONUNBUFFERED": "1"}
+    # Python trusts bytecode whose source has the same size and second, as a fix and a `git stash` of it can.
+    variables["PYTHONDONTWRITEBYTECODE"] = "1"
     if is_python:
         variables["PYTHONPATH"] = ":".join(python_project.import_roots(snapshot)) + "${PYTHONPATH:+:$PYTHONPATH}"
     patterns = config.setup_inputs

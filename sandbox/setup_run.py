@@ -52,6 +52,8 @@ async def run_setup(
             f"Set-up {problem}. Pass a command that works with --setup (`--setup true` installs nothing), "
             f"or a ready image with --image. Its output ended:\n{log.tail()}"
         )
+    # The cache serves later trees too, and must not hold this one's code.
+    await shell.housekeep(f"find {ROOT} -name __pycache__ -type d -prune -exec rm -rf {{}} +; :")
     return log.warnings + (await _scrub(shell, secrets, kept) if secrets else [])
 
 

@@ -9,7 +9,7 @@ import os
 import posixpath
 import shutil
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -73,19 +73,47 @@ def take_snapshot(repo: Path, leave_out: Sequence[Path] = ()) -> Snapshot:
         raise InputError(f"{repo} is not a project's folder, and may hold credentials. Give the repository itself.")
     stats = _stat_project(repo, [path.resolve() for path in (*leave_out, home())])
     identity = [(path, s.st_mode, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in stats.items()]
-    cache = state_dir("cache", "snapshots")
-    target = cache / hashlib.sha256(ascii((str(repo), identity)).encode()).hexdigest()[:24]
-    lease = lease_existing(target)
-    if lease is None:
-        building = lease_temporary()
-        try:
-            _build(repo, list(stats), building.folder)
-        except BaseException:
-            building.discard()
-            raise
-        lease = publish(building, target)
-        evict(cache, SNAPSHOTS_KEPT)
+    lease = _cached((str(repo), identity), lambda tree: copy_files(repo, stats, tree), lasting=False)
     return Snapshot(lease, repo, {path: mode for path, s in stats.items() if (mode := git_mode(s.st_mode))})
+
+
+def built_snapshot(key: object, fill: Callable[[Path], None], *, source: Path | None, lasting: bool) -> Snapshot:
+    """A snapshot of all that `fill` writes into a folder, which it does once for each `key`.
+
+    A `lasting` one stays in the cache until `ctxagent clean`.
+    """
+    lease = _cached(key, fill, lasting=lasting)
+    entries = (
+        entry.split(b" ", 1) for entry in private_git(lease.folder / "tree", "ls-files", "-sz").split(b"\0")[:-1]
+    )
+    modes = {os.fsdecode(rest.partition(b"\t")[2]): int(mode, 8) for mode, rest in entries}
+    return Snapshot(lease, source or lease.folder, {path: mode for path, mode in modes.items() if git_mode(mode)})
+
+
+def copy_files(source: Path, paths: Collection[str], target: Path) -> None:
+    for folder in {posixpath.dirname(path) for path in paths}:
+        (target / folder).mkdir(parents=True, exist_ok=True)
+    for path in paths:
+        shutil.copy2(source / path, target / path, follow_symlinks=False)
+
+
+def _cached(key: object, fill: Callable[[Path], None], *, lasting: bool) -> Lease:
+    cache = state_dir("cache", "tasks" if lasting else "snapshots")
+    target = cache / hashlib.sha256(ascii(key).encode()).hexdigest()[:24]
+    if lease := lease_existing(target):
+        return lease
+    building = lease_temporary()
+    try:
+        (building.folder / "tree").mkdir()
+        fill(building.folder / "tree")
+        _commit(building.folder)
+    except BaseException:
+        building.discard()
+        raise
+    lease = publish(building, target)
+    if not lasting:
+        evict(cache, SNAPSHOTS_KEPT)
+    return lease
 
 
 def _stat_project(repo: Path, leave_out: list[Path]) -> dict[str, os.stat_result]:
@@ -142,12 +170,8 @@ def _unignored(folder: Path) -> list[str]:
     return sorted({os.fsdecode(name).rstrip("/") for name in listing.split(b"\0") if name})
 
 
-def _build(repo: Path, paths: list[str], target: Path) -> None:
+def _commit(target: Path) -> None:
     tree = target / "tree"
-    for folder in {posixpath.dirname(path) for path in paths}:
-        (tree / folder).mkdir(parents=True, exist_ok=True)
-    for path in paths:
-        shutil.copy2(repo / path, tree / path, follow_symlinks=False)
     private_git(tree, "init", "--quiet", "--template=", "--initial-branch=main")
     (tree / ".git/info").mkdir()
     # Git must give back exactly these bytes, whatever the project's .gitattributes say.

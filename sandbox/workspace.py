@@ -1,6 +1,5 @@
 """A sandbox that knows how it differs from its snapshot."""
 
-import posixpath
 import shlex
 import stat
 from collections.abc import Callable, Iterable
@@ -97,8 +96,6 @@ class Workspace:
         fetched = await self._fetch(touched, also)
         changes = [Change(path, self.file(path), file) for path, file in sorted(fetched.items())]
         self._remember(fetched)
-        if stale := _bytecode_removal(change.path for change in changes if change.before != change.after):
-            await self._box.shell.housekeep(stale)
         return changes
 
     async def undo(self, changes: Iterable[Change]) -> None:
@@ -117,7 +114,6 @@ class Workspace:
             for_each(folders, "chmod u+rwx 2>/dev/null"),
             for_each(sorted(map(absolute, replaced)), "rm -rf 2>/dev/null"),
             for_each(sorted(map(absolute, emptied), reverse=True), "rmdir 2>/dev/null"),
-            _bytecode_removal(files),
             "tar -xPp --no-same-owner --warning=no-timestamp -f -" if present else ":",
         ]
         await self._box.shell.housekeep("\n".join(script), pack(present) if present else b"")
@@ -199,10 +195,3 @@ class Workspace:
         script = f"{for_each(locked, 'chmod u+r 2>/dev/null')}\nprintf '%s\\0' {names} | {archive}"
         files = unpack(await self._box.shell.housekeep(script))
         return {path: file for path, file in files.items() if path in wanted}
-
-
-def _bytecode_removal(paths: Iterable[str]) -> str:
-    """Python trusts bytecode whose source has the same size and second, which two quick edits can share."""
-    sources = [posixpath.split(absolute(path)) for path in paths if path.endswith(".py")]
-    globs = [shlex.quote(f"{folder}/__pycache__/{name[:-3]}") + ".*.pyc" for folder, name in sources]
-    return "\n".join(f'for p in {glob}; do [ ! -e "$p" ] || rm -f -- "$p" || :; done' for glob in globs)

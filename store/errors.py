@@ -21,6 +21,10 @@ class SandboxError(CtxagentError):
     """The sandbox could not be built, or broke."""
 
 
+class ImageMissingError(SandboxError):
+    """The engine neither has the image nor can pull it."""
+
+
 class ModelError(CtxagentError):
     """The model could not be reached, or refused to answer."""
 

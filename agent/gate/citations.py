@@ -62,6 +62,8 @@ class CitationChecker:
         return None
 
     def _is_self_made(self, index: int, text: str, source: Source) -> bool:
+        if index == 0 and source.command and source.lines[0].raw.startswith("exit code"):
+            return True
         paths = source.paths_near(index) | self._ledger.changed_paths
         origins = [
             self._came_with_project(line, path)

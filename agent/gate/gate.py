@@ -89,9 +89,11 @@ class Gate:
             return now.role != "patch" or now.file is None
         if not (now.file and change.after and change.after.is_text and now.file.mode == change.after.mode):
             return True
-        if proposal.edited_lines and all(line.origin for line in _slice(now.lines, proposal.edited_lines)):
-            return False
         lines, hunks = self.ledger.next_lines(change.path, change.after, _PROPOSED)
+        # An edit may grow the model's own lines, which a diff shows as an insertion beside them.
+        spans = [proposal.edited_lines or range(0), *(hunk.old for hunk in hunks)]
+        if proposal.edited_lines and all(line.origin for span in spans for line in now.lines[span.start : span.stop]):
+            return False
         return not hunks or not all(is_own_work(hunk, now.lines, lines) for hunk in hunks)
 
     def _check_targets(self, change: Change) -> Finding | None:
@@ -105,10 +107,6 @@ class Gate:
             return None
         message = f"You have not been shown {change.path} at {_spans(unseen)}, where this change falls."
         return Finding(code="unseen_target", message=f"{message} `view` that part, then make the change again.")
-
-
-def _slice(lines: list[Line], span: range) -> list[Line]:
-    return lines[span.start : span.stop]
 
 
 def _no_evidence(changes: list[Change]) -> Finding:

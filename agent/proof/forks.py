@@ -9,13 +9,14 @@ from ctxagent.agent.gate.ledger import Ledger
 from ctxagent.sandbox.files import FOLDER, File, parents
 
 _TEST = re.compile(
-    r"(^|/)(tests|__tests__|__snapshots__|testdata)/|(^|(^|/)src/)(test|testing|spec)/"
+    r"(^|/)(tests|__tests__|__snapshots__|testdata)/|(^|(^|/)src/)(test|testing)/|^spec/.*(?<!\.py)$"
     r"|(^|/)(test_[^/]*|tests?\.[cm]?[jt]s|tests\.py|conftest\.py)$|^test\.\w+$|[._-](test|spec)\.\w+$|Tests?\.\w+$"
 )
 _BUILD_FOLDER = re.compile(r"(^|/)(build|_build|dist|target|CMakeFiles)(/|$)")
 # ELF, archives, Java classes, Mach-O and WebAssembly.
 _COMPILED = (b"\x7fELF", b"!<arch>", b"\xca\xfe\xba\xbe", b"\xcf\xfa\xed\xfe", b"\0asm")
-_IMPORT = re.compile(r"\b(import|from|require|include|use|mod|source|load)\w*\b")
+_IMPORT = re.compile(r"^\s*(from|import|#\s*include|use|mod|source|require\w*|load)\b|(require|import\w*)\s*\(")
+_DATA = (".json", ".jsonl", ".yaml", ".yml", ".txt", ".csv", ".tsv", ".xml", ".html", ".ini", ".toml", ".rst", ".md")
 
 
 def is_test(path: str) -> bool:
@@ -37,9 +38,7 @@ class Forks:
 def plan_forks(ledger: Ledger, number: int, command: str, typed: set[str]) -> Forks:
     """For the proof that was reply `number`. `typed` names files that the model wrote out itself."""
     patch = {change.path: change.after for change in ledger.patch()}
-    named = shell_text.file_names(command)
-    # Without its own script a proof would fail for the wrong reason, so a new file that it names counts as a test.
-    tests = {p for p in patch if is_test(p) or (p not in ledger.snapshot and posixpath.basename(p) in named)}
+    tests = _tests_among(patch, command, ledger)
     fix = {path: file for path, file in patch.items() if path not in tests}
     scratch = {
         path: version.file
@@ -48,11 +47,24 @@ def plan_forks(ledger: Ledger, number: int, command: str, typed: set[str]) -> Fo
         if not version.file.unread and (posixpath.basename(path) in typed or not _is_build_output(path, version.file))
     }
     files = {path: file for path, file in scratch.items() if file != FOLDER}
-    test_scripts = [file.data.decode(errors="replace") for path in tests if (file := patch[path]) and file.is_text]
-    reached, scripts = _reach("\n".join([command, *test_scripts]), files, ledger)
+    reached, scripts = _reach("\n".join([command, *(_text(patch[path]) for path in tests)]), files, ledger)
     added = [line.text for path in fix for line in ledger.current(path).lines if line.origin]
     doubtful = [p for p in files if _is_used_by(added, p, ledger) or not (p in reached or p.startswith("/"))]
     return Forks({**scratch, **{path: patch[path] for path in tests}}, fix, scripts, doubtful)
+
+
+def _tests_among(patch: dict[str, File | None], command: str, ledger: Ledger) -> set[str]:
+    """Without its own script or data a proof would fail for the wrong reason, so those count as tests too."""
+    modules = {f"{name.rpartition('.')[2]}.py" for name in re.findall(r"-m\s+(?:unittest\s+)?([\w.]+)", command)}
+    named = shell_text.file_names(command) | modules
+    new = [path for path in patch if path not in ledger.snapshot]
+    tests = {path for path in patch if is_test(path)} | {path for path in new if posixpath.basename(path) in named}
+    opened = shell_text.file_names("\n".join(_text(patch[path]) for path in tests))
+    return tests | {path for path in new if path.endswith(_DATA) and posixpath.basename(path) in opened}
+
+
+def _text(file: File | None) -> str:
+    return file.data.decode(errors="replace") if file and file.is_text else ""
 
 
 def _is_build_output(path: str, file: File) -> bool:
@@ -68,7 +80,7 @@ def _reach(text: str, files: dict[str, File], ledger: Ledger) -> tuple[set[str],
         if not found:
             return reached, text
         reached.update(found)
-        text = "\n".join([text, *(files[p].data.decode(errors="replace") for p in found if files[p].is_text)])
+        text = "\n".join([text, *(_text(files[p]) for p in found)])
 
 
 def _names(path: str, ledger: Ledger) -> set[str]:

@@ -1,6 +1,7 @@
 """The proof: one command that fails without the fix and passes with it."""
 
 import posixpath
+import re
 
 from ctxagent.agent import shell_text
 from ctxagent.agent.gate.gate import Gate
@@ -56,12 +57,14 @@ async def prove(gate: Gate, source: str, environment: Environment, timeout: floa
         return verdict("The patch changes only tests or the proof's own files, so there is no fix to prove.")
     if runs_no_program(command):
         return verdict(_ONLY_READS)
+    if re.search(r"\bgit stash\b", forks.scripts) and "git init" not in forks.scripts:
+        return verdict("The command uses `git stash`, which fails where there is no fix. Submit the bare test command.")
     fixed = forks.shared | forks.fix
     runs["before"] = await run(forks.shared)
     runs["after"] = await run(fixed)
     if runs["after"].exit_code != 0:
         return verdict(
-            "The command fails in a fresh copy with the fix. That copy has your patch and your scratch files, "
+            "The command fails in a fresh copy with the fix. It has your patch and your scratch in /testbed and /tmp, "
             "but no build output or other ignored files: build inside the command."
         )
     if runs["before"].exit_code == 0:
@@ -76,7 +79,7 @@ async def prove(gate: Gate, source: str, environment: Environment, timeout: floa
             "If only the proof does, name it in the command."
         )
     for decoy in decoys(forks, gate.ledger):
-        if (await run(forks.shared | decoy)).exit_code == 0:
+        if (await run({**forks.shared, **decoy})).exit_code == 0:
             return verdict(_ONLY_READS)
     return verdict("The command fails without the fix and passes with it.", proven=True)
 

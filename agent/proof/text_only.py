@@ -18,41 +18,41 @@ _GLUE = frozenset(
     | {"tee", "for", "export"}
 )
 _READS_A_FILE = re.compile(r"\bopen\(|read_text|read_bytes|readFile|ReadFile|read_to_string|File\.read")
+_READS_EVERYWHERE = re.compile(r"getsource|\bgrep\b[^|;&\n]* -\w*[rR]|\brg |\bgit (grep|diff|status)")
 _COMMENTS = {
     **dict.fromkeys((".py", ".rb", ".sh", ".pl", ".r"), b"# "),
     **dict.fromkeys((".js", ".mjs", ".cjs", ".jsx", ".ts", ".tsx", ".go", ".rs", ".java", ".kt", ".cs"), b"// "),
     **dict.fromkeys((".c", ".h", ".cc", ".cpp", ".hpp"), b"// "),
 }
-_PROSE = (".md", ".rst", ".txt")
 
 
 def runs_no_program(command: str) -> bool:
-    commands = shell_text.simple_commands(command)
-    return all(posixpath.basename(program) in _READERS | _GLUE or program[:1] in "-]" for program, *_ in commands)
+    """Only if that is certain. A command that may run more than it shows is left to the forks."""
+    programs = {posixpath.basename(words[0]) for words in shell_text.simple_commands(command)}
+    return programs <= _READERS | _GLUE and not re.search(r"\$\(|`|-exec|system\(", command)
 
 
-def decoys(forks: Forks, ledger: Ledger) -> Iterator[dict[str, File | None]]:
+def decoys(forks: Forks, ledger: Ledger) -> Iterator[dict[str, File]]:
     """Stand-ins for the fix that hold its text but cannot work. A real proof fails on each.
 
     They are tried only on a proof that visibly reads a changed file: one that expects an error passes on broken code.
     """
-    changed = {path: file for path, file in forks.fix.items() if not path.endswith(_PROSE)}
-    code = {path: file for path, file in changed.items() if file and _suffix(path) in _COMMENTS}
-    if not code or len(code) < len(changed) or not _reads_any(forks.scripts, list(code)):
+    code = {path: file for path, file in forks.fix.items() if file and _suffix(path) in _COMMENTS}
+    if not code or not _reads_any(forks.scripts, list(code)):
         return
-    yield forks.fix | {path: File(b")(} not code\n" + file.data, file.mode) for path, file in code.items()}
+    yield {path: File(b")(} not code\n" + file.data, file.mode) for path, file in code.items()}
     commented = {}
     for path, file in code.items():
         original = ledger.versions(path)[0].file
         added = (line.text.encode() for line in ledger.current(path).lines if line.origin)
         remarks = b"".join(b"\n" + _COMMENTS[_suffix(path)] + text for text in added)
         commented[path] = File((original.data if original else b"") + remarks + b"\n", file.mode)
-    yield forks.fix | commented
+    yield commented
 
 
 def _reads_any(scripts: str, paths: list[str]) -> bool:
     names = {posixpath.basename(path) for path in paths}
-    if "getsource" in scripts:
+    if _READS_EVERYWHERE.search(scripts):
         return True
     if _READS_A_FILE.search(scripts) and ("__file__" in scripts or names & shell_text.file_names(scripts)):
         return True

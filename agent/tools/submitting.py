@@ -15,19 +15,18 @@ async def submit(action: Submit, gate: Gate, environment: Environment, timeout: 
     """The fields of the reply."""
     replies = list(gate.replies.values())
     # A `bad_proof` refusal is a slip of the hand, and does not use up the one explanation.
-    told_why = any(reply.summary is not None and not reply.findings for reply in replies)
-    last_word = told_why or gate.mode == "off"
+    last_word = any(reply.proof for reply in replies) or gate.mode == "off"
     fields: dict[str, Any] = {"summary": action.summary}
 
     if not gate.ledger.patch():
-        if last_word or not any(reply.undone for reply in replies):
+        if any(reply.summary is not None for reply in replies) or not any(reply.undone for reply in replies):
             return fields | {"text": "Submitted, with no changes.", "final": True}
-        return fields | {"text": f"The patch is empty: a refused change is undone. {_LAST_CHANCE}"}
+        return fields | {"text": "The patch is empty: a refused change is undone. Make it again, then submit."}
 
     if finding := check_proof(gate, action.proof):
         if gate.mode == "off":
             return fields | {"text": "Submitted.", "final": True}
-        final = last_word or gate.mode == "warn" or _insists(replies[-1], finding.message)
+        final = last_word or _insists(replies[-1], finding.message)
         ending = "The run ends unproven." if final else "Submitting the same again ends the run unproven."
         text = f"Refused (bad_proof): {finding.message} {ending}"
         return fields | {"text": text, "findings": [finding], "final": final}

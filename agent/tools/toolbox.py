@@ -50,6 +50,12 @@ class Toolbox:
             result = await self._perform(call)
         except ToolError as error:
             result = _Result(f"Error: {error}")
+        return self._reply(call, result, time.monotonic() - began)
+
+    def abandon(self, call: ToolCall) -> Reply:
+        return self._reply(call, _Result("Error: The run was interrupted, and this call had no effect."), 0)
+
+    def _reply(self, call: ToolCall, result: _Result, seconds: float) -> Reply:
         fields, files = result.fields, {}
         if review := result.review:
             files = {change.path: change.after for change in review.changes}
@@ -62,7 +68,7 @@ class Toolbox:
             tool=call.name,
             text=start + output + self._clean("".join(f"\n\n{note}" for note in result.notes)),
             output=(len(start), len(start) + len(output)),
-            seconds=time.monotonic() - began,
+            seconds=seconds,
             **fields,
         )
         self.gate.record(reply, files, own_words(call))

@@ -1,0 +1,1 @@
+"""Where tasks come from, and their trees and environments."""

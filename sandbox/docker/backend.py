@@ -4,20 +4,21 @@ import contextlib
 import os
 import shlex
 import stat
-from collections.abc import AsyncIterator
-
-from docker import APIClient
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from pathlib import Path
 
 from ctxagent.sandbox.contract import Box, Environment, Overrun, Progress, Stat
 from ctxagent.sandbox.docker.container import Container
 from ctxagent.sandbox.docker.engine import connect, explained, sweep_containers
-from ctxagent.sandbox.docker.images import build_image, warnings_of
+from ctxagent.sandbox.docker.images import build_image, pull_if_missing, warnings_of
 from ctxagent.sandbox.files import ROOT, absolute, relative
 from ctxagent.sandbox.grants import PRIVATE
 from ctxagent.sandbox.ignore import CACHE_FOLDER_PREFIX, CACHE_FOLDERS, is_cache_folder
 from ctxagent.sandbox.recipe import Recipe
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.config import SandboxConfig
+from ctxagent.store.errors import SandboxError
 
 _KINDS = {b"f": stat.S_IFREG, b"d": stat.S_IFDIR, b"l": stat.S_IFLNK}
 
@@ -34,26 +35,45 @@ class Docker:
 
     async def prepare(self, snapshot: Snapshot, recipe: Recipe, progress: Progress) -> Environment:
         image = await build_image(self.api, self._config, snapshot, recipe, progress)
-        return _Environment(self.api, self._config, image["Id"], snapshot, recipe, warnings_of(image))
+        start = partial(Container.start, self.api, image["Id"], self._config, recipe.variables)
+        return _Environment(start, snapshot, warnings_of(image))
+
+    def pull(self, name: str, progress: Progress) -> tuple[str, int]:
+        """The image's id and size."""
+        image = pull_if_missing(self.api, name, self._config.platform, progress)
+        return image["Id"], image["Size"]
+
+    async def export_tree(self, image: str, archive: Path) -> None:
+        """Write the unignored files of the image's /testbed into a tar file."""
+        listing = "git -c safe.directory='*' ls-files -z --cached --others --exclude-standard"
+        packing = "tar -c --null --ignore-failed-read --exclude=.git -f - -T -"
+        script = f"set -o pipefail; cd {ROOT} && {listing} 2>/dev/null | {packing} 2>/dev/null"
+        container = await Container.start(self.api, image, self._config, {})
+        try:
+            with archive.open("wb") as file:
+                code = await container.shell.stream(script, file.write, timeout=self._config.setup_timeout)
+        finally:
+            await container.close()
+        if code != 0:
+            raise SandboxError(f"The image has no git repository at {ROOT}. Give the task a `path` or an `sdist` too.")
+
+    def untouched(self, image: str, snapshot: Snapshot, *, network: bool) -> Environment:
+        """The image as it is, history and all, whose /testbed is `snapshot`. For grading, never for a model."""
+        return _Environment(partial(Container.start, self.api, image, self._config, {}, setup=network), snapshot, [])
 
     def close(self) -> None:
         self.api.close()
 
 
 class _Environment:
-    def __init__(
-        self, api: APIClient, config: SandboxConfig, image: str, snapshot: Snapshot, recipe: Recipe, warnings: list[str]
-    ) -> None:
-        self._api = api
-        self._config = config
-        self._image = image
-        self._recipe = recipe
+    def __init__(self, start: Callable[[], Awaitable[Container]], snapshot: Snapshot, warnings: list[str]) -> None:
+        self._start = start
         self._listing = _listing_script(snapshot)
         self.snapshot = snapshot
         self.warnings = warnings
 
     async def start(self) -> Box:
-        container = await Container.start(self._api, self._image, self._config, self._recipe.variables)
+        container = await self._start()
         try:
             box = _Box(container, self._listing)
             box.initial = set(await box.touched())

@@ -19,7 +19,7 @@ from ctxagent.sandbox.recipe import ENV, Recipe
 from ctxagent.sandbox.setup_run import SETUP_VARIABLES, run_setup
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.config import SandboxConfig
-from ctxagent.store.errors import InputError, SandboxError
+from ctxagent.store.errors import ImageMissingError, InputError
 from ctxagent.store.home import state_dir
 
 STORE = "/.ctxagent"
@@ -37,7 +37,7 @@ async def build_image(
     api: APIClient, config: SandboxConfig, snapshot: Snapshot, recipe: Recipe, progress: Progress
 ) -> dict[str, Any]:
     """Set-up is cached by its inputs. A tree that differs in other files costs one upload on top of that image."""
-    base = await asyncio.to_thread(_pull_if_missing, api, _base_image(snapshot, recipe), config.platform, progress)
+    base = await asyncio.to_thread(pull_if_missing, api, _base_image(snapshot, recipe), config.platform, progress)
     key = recipe.cache_key(base["Id"])
     tag = f"{key}-{snapshot.digest[:16]}"
     if ready := await asyncio.to_thread(_find, api, f"{IMAGE_REPOSITORY}:{tag}"):
@@ -93,7 +93,7 @@ def _find(api: APIClient, name: str) -> dict[str, Any] | None:
             return None
 
 
-def _pull_if_missing(api: APIClient, name: str, platform: str | None, progress: Progress) -> dict[str, Any]:
+def pull_if_missing(api: APIClient, name: str, platform: str | None, progress: Progress) -> dict[str, Any]:
     image = _find(api, name)
     if image and (not platform or image["Architecture"] in platform.split("/")):
         return image
@@ -108,7 +108,7 @@ def _pull_if_missing(api: APIClient, name: str, platform: str | None, progress: 
     image = _find(api, name)
     if image and (not platform or image["Architecture"] in platform.split("/")):
         return image
-    raise SandboxError(
+    raise ImageMissingError(
         f"Could not pull the image {name}{f' for {platform}' if platform else ''}: {problem}. "
         "Check its name and `docker login`, or name an image that the engine has with --image."
     )

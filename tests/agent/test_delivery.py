@@ -1,8 +1,11 @@
 """Where the repository and the issue come from, and where the patch goes."""
 
+import subprocess
+
 import pytest
 
 from ctxagent.agent import Delivery
+from ctxagent.agent.delivery import apply_command
 from ctxagent.store import InputError
 from support.actions import CALC, ISSUE, WHOLE_FIX, fix, view
 from support.repos import git, make_repo, write_files
@@ -72,6 +75,18 @@ def test_a_branch_holds_the_patch_alone_and_the_checkout_stays(run, tmp_path, pr
     assert git(repo, "status", "--short", "--branch") == status
 
 
+def test_a_branch_from_a_checkout_with_converted_line_ends(run, tmp_path):
+    repo = make_repo(tmp_path / "crlf", {"calc.py": CALC.replace("\n", "\r\n"), ".gitattributes": "*.py text eol=crlf"})
+    assert run(*WHOLE_FIX, repo=repo, delivery=Delivery(branch="fix")).result.error is None
+    assert git(repo, "show", "fix:calc.py") == FIXED
+
+
+def test_the_printed_command_applies_the_patch_to_a_sub_folder(run, repo):
+    folder = write_files(repo / "sub dir", {"calc.py": CALC})
+    subprocess.run(apply_command(run(*WHOLE_FIX, repo=folder).result), shell=True, check=True)
+    assert (folder / "calc.py").read_text() == FIXED
+
+
 @pytest.mark.parametrize("issue", [7, "https://github.example/acme/calc/issues/7#issuecomment-1"])
 def test_a_github_issue_comes_with_all_its_comments(run, github, issue):
     text = run(issue=issue).trajectory.start.issue
@@ -102,7 +117,7 @@ def test_what_would_fail_at_the_end_is_refused_at_the_start(run, repo, github, t
     git(repo, "commit", "--quiet", "--allow-empty", "--message=Private work")
     plain = write_files(tmp_path / "plain", {"calc.py": CALC})
     for options, message in [
-        ({"delivery": Delivery(branch="main")}, "exists already"),
+        ({"delivery": Delivery(branch="main/fix")}, "exists already"),
         ({"delivery": Delivery(branch="a..b")}, "not a valid branch name"),
         ({"delivery": Delivery(branch="b"), "repo": plain}, "no git commit"),
         ({"delivery": Delivery(apply=True), "repo": REMOTE}, "REPO is a URL"),

@@ -40,6 +40,7 @@ REFUSED = {
     "an echo": ("self_made", [view(), bash("echo the bug is   in add"), fix(cite("o2", "the bug is in add"))]),
     "part of an echo": ("self_made", [view(), bash('echo "add is broken $RANDOM"'), fix(cite("o2", "add is broken"))]),
     "an echo of a true line": ("self_made", [view(), bash("echo 'return a - b'"), fix(cite("o2", "return a - b"))]),
+    "an exit code": ("self_made", [view(), bash("echo add is bad"), fix(cite("o2", "exit code 0\nadd is bad"))]),
     "printf": ("self_made", [view(), bash(r"printf 'one\nadd is broken\n'"), fix(cite("o2", "add is broken"))]),
     "a printed literal": (
         "self_made",
@@ -140,6 +141,10 @@ AFTER_THE_FIX = {
         [bash("sed -i '1i import os' calc.py", FROM_ISSUE), edit(*SECOND, cite("o1", "return scaled"))],
     ),
     "a quote that holds again": (None, [bash("git checkout calc.py"), fix()]),
+    "its line joined to the next": (
+        "no_evidence",
+        [edit(*SECOND, FROM_ISSUE), edit("calc.py", "factor * value for value in values]\n", "1]  # ")],
+    ),
     "git stash and pop": (None, [bash("git stash"), bash("git stash pop")]),
     "a backup put back": (None, [bash("cp calc.py calc.bak; git checkout calc.py"), bash("mv calc.bak calc.py")]),
     "a typo in its fix": (None, [edit("calc.py", "a + b", "b + a")]),

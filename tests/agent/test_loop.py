@@ -123,6 +123,13 @@ def test_a_resumed_run_has_its_files_its_history_and_its_evidence(run):
     assert read_trajectory(result.out).end.status == "proven"
 
 
+def test_a_turn_that_is_cut_short_keeps_its_finished_calls(run):
+    out = run(view(), [fix(), bash("sleep 100"), view()], agent={"max_time": 4}).result.out
+    result, server = resumed(out, bash(CHECK), submit("o5"))
+    assert result.status == "proven"
+    assert "[o4] Error: The run was interrupted" in server.completions[0]["messages"][-1]["content"]
+
+
 def test_what_cannot_be_resumed(run, repo, tmp_path):
     with pytest.raises(InputError, match="ended with a submission"):
         resumed(run(*WHOLE_FIX).result.out)

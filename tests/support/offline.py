@@ -1,17 +1,14 @@
 """Real SWE-bench tasks that run without images, and recorded runs on them. The data is not part of the project."""
 
-import hashlib
-import io
 import json
 import os
-import re
 import shlex
-import tarfile
+import tempfile
 from pathlib import Path
 
-import httpx
 import platformdirs
-from pip._internal.models.index import PyPI
+
+from ctxagent.evals.tasks.sdists import unpack_sdist
 
 DATA = Path(os.environ.get("SWEBENCH_DATA", Path(__file__).parents[3] / "shared/data/swebench"))
 
@@ -33,13 +30,10 @@ def source_tree(requirement, sha256):
     """The unpacked sdist, downloaded once. Callers must not change it."""
     folder = platformdirs.user_cache_path("ctxagent-tests") / sha256
     if not folder.exists():
-        index = os.environ.get("PIP_INDEX_URL", PyPI.simple_url).rstrip("/")
-        page = httpx.get(f"{index}/{requirement.partition('==')[0].lower()}/", follow_redirects=True, timeout=120)
-        link = re.search(rf'href="([^"]+)#sha256={sha256}"', page.text)[1]
-        data = httpx.get(page.url.join(link), follow_redirects=True, timeout=300).content
-        assert hashlib.sha256(data).hexdigest() == sha256
-        partial = folder.with_suffix(f".{os.getpid()}")
-        with tarfile.open(fileobj=io.BytesIO(data)) as archive:
-            archive.extractall(partial, filter="data")
-        partial.rename(folder)
+        with tempfile.TemporaryDirectory(
+            dir=platformdirs.user_cache_path("ctxagent-tests", ensure_exists=True)
+        ) as work:
+            unpack_sdist(requirement, sha256, Path(work, "tree"))
+            folder.mkdir()
+            Path(work, "tree").rename(folder / "tree")
     return next(folder.iterdir())

@@ -1,0 +1,161 @@
+"""One attempt at one task: get a patch, and grade it."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from ctxagent.agent.events import Listener, Notice, ignore
+from ctxagent.agent.issue import Issue
+from ctxagent.agent.policies.base import Policy
+from ctxagent.agent.policies.choose import open_policy
+from ctxagent.agent.run import Resources, Run, new_start
+from ctxagent.agent.run_folder import PATCH_NAME
+from ctxagent.evals import mini
+from ctxagent.evals.diffs import patch_bytes
+from ctxagent.evals.grading.grade import Grade, grade
+from ctxagent.evals.grading.runner import TestRunner
+from ctxagent.evals.tasks.trees import gold_patch
+from ctxagent.evals.tasks.workbench import Stage, Workbench
+from ctxagent.sandbox.choose import open_backend
+from ctxagent.store.config import Config
+from ctxagent.store.errors import CtxagentError, DiskFullError, ImageMissingError, InputError, explained_os_errors
+from ctxagent.store.evaluation import Effort, Outcome
+from ctxagent.store.home import write_atomically
+from ctxagent.store.task import Task
+from ctxagent.store.text import encodable, redact
+from ctxagent.store.trajectory_file import TRAJECTORY_NAME, read_trajectory
+
+EFFORT_NAME = "effort.json"
+
+Harness = Literal["ctxagent", "mini", "gold", "predictions"]
+
+
+@dataclass(frozen=True)
+class Job:
+    """What all attempts of a batch share. `harness` says where patches come from."""
+
+    config: Config
+    harness: Harness
+    test_timeout: float
+    grading_network: bool
+
+
+@dataclass(frozen=True)
+class Attempt:
+    task: Task
+    number: int
+    prediction: str | None = None
+
+    @property
+    def inputs(self) -> str:
+        fields = self.task.model_dump(exclude_defaults=True)
+        return hashlib.sha256(ascii((fields, self.prediction)).encode()).hexdigest()[:16]
+
+    def outcome(self, **fields: Any) -> Outcome:
+        task = self.task
+        labels = {"instance_id": task.instance_id, "repo": task.repo, "difficulty": task.difficulty}
+        return Outcome(attempt=self.number, inputs=self.inputs, **labels, **fields)
+
+
+class Worker:
+    """Carries out attempts on this machine, any number at once."""
+
+    def __init__(self, job: Job, bench: Workbench, policy: Policy | None) -> None:
+        self._job = job
+        self._bench = bench
+        self._policy = policy
+        self.model = policy.model if policy else job.harness
+        # Episodes mostly wait for the model. Tests use the CPU, and would time out if they all ran at once.
+        self._grading = asyncio.Semaphore(os.cpu_count() or 1)
+
+    async def perform(self, attempt: Attempt, folder: Path) -> Outcome:
+        """Work that an earlier try left in `folder` is not done again."""
+        effort = None
+        try:
+            with explained_os_errors():
+                folder.mkdir(parents=True, exist_ok=True)
+                if self._job.harness == "predictions" and not (attempt.prediction or "").strip():
+                    return attempt.outcome(status="empty_patch")
+                async with self._bench.stage(attempt.task) as stage:
+                    effort = await self._write_patch(attempt, stage, folder)
+                    graded = await self._grade(attempt.task, stage, folder)
+            return attempt.outcome(effort=effort, **graded._asdict())
+        except DiskFullError:
+            raise
+        except CtxagentError as error:
+            is_task = isinstance(error, InputError)
+            status = (
+                "image_missing"
+                if isinstance(error, ImageMissingError)
+                else "malformed"
+                if is_task
+                else "infrastructure"
+            )
+            return attempt.outcome(
+                status=status, detail=redact(str(error), self._job.config.model.secrets), effort=effort
+            )
+
+    async def _write_patch(self, attempt: Attempt, stage: Stage, folder: Path) -> Effort | None:
+        task, config = attempt.task, self._job.config
+        if self._policy is None:
+            patch = gold_patch(task, stage.source) if attempt.prediction is None else attempt.prediction
+            write_atomically(folder / PATCH_NAME, patch_bytes(patch))
+            return None
+        if (folder / EFFORT_NAME).exists():
+            return Effort.model_validate_json((folder / EFFORT_NAME).read_bytes())
+        issue = encodable(task.problem_statement).replace("\r\n", "\n").strip()
+        if not issue:
+            raise InputError("`problem_statement` is empty, so there is nothing to solve.")
+        environment = await self._bench.for_agent(task, stage)
+        if self._job.harness == "mini":
+            patch, effort = await mini.run_mini(issue, environment, config, self._policy.model, folder)
+            write_atomically(folder / PATCH_NAME, patch_bytes(patch))
+        else:
+            effort = await _solve(
+                task, issue, Resources(self._policy, environment, self._bench.backend.name), config, folder
+            )
+        write_atomically(folder / EFFORT_NAME, effort.model_dump_json().encode())
+        return effort
+
+    async def _grade(self, task: Task, stage: Stage, folder: Path) -> Grade:
+        patch = (folder / PATCH_NAME).read_bytes().decode(errors="surrogateescape")
+        if not patch.strip():
+            return Grade("empty_patch")
+        environment = await self._bench.for_grading(task, stage, network=self._job.grading_network)
+        async with self._grading:
+            runner = TestRunner(task, stage.source, environment, stage.image is not None, self._job.test_timeout)
+            return await grade(runner, patch, folder)
+
+
+@contextlib.asynccontextmanager
+async def open_worker(job: Job, listener: Listener) -> AsyncIterator[Worker]:
+    async with contextlib.AsyncExitStack() as stack:
+        backend = await asyncio.to_thread(open_backend, job.config.sandbox)
+        stack.callback(backend.close)
+        solves = job.harness in ("ctxagent", "mini")
+        policy = await stack.enter_async_context(open_policy(job.config, listener)) if solves else None
+        if job.harness == "mini":
+            await asyncio.to_thread(mini.load)
+        yield Worker(job, Workbench(backend, job.config.environment, lambda text: listener(Notice(text, True))), policy)
+
+
+async def _solve(task: Task, issue: str, shared: Resources, config: Config, folder: Path) -> Effort:
+    snapshot = shared.environment.snapshot
+    start, earlier = new_start(task.repo or task.instance_id, task.base_commit or None, snapshot, Issue(issue)), None
+    with contextlib.suppress(InputError):
+        stored = read_trajectory(folder)
+        submitted = any(reply.final for step in stored.steps for reply in step.replies)
+        if (stored.start.tree, stored.start.issue) == (start.tree, start.issue) and not submitted:
+            start, earlier = stored.start, stored.events
+    if earlier is None:
+        (folder / TRAJECTORY_NAME).unlink(missing_ok=True)
+    result = await Run(start, snapshot, config, folder, ignore, earlier).execute(shared)
+    # An issue that does not fit the model's window is a failed attempt. Any other error is worth another try.
+    if result.error and result.exit_code != InputError.exit_code:
+        raise CtxagentError(result.error)
+    return Effort(**{name: getattr(result, name) for name in Effort.model_fields})

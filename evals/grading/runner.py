@@ -1,0 +1,107 @@
+"""One run of a task's tests on a patch, in a fresh sandbox."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ctxagent.evals.diffs import patch_bytes
+from ctxagent.evals.grading import official
+from ctxagent.evals.grading.junit import parse_junit
+from ctxagent.evals.tasks.trees import patched_files
+from ctxagent.sandbox.contract import Environment
+from ctxagent.sandbox.files import FOLDER, ROOT, Change, File, Files
+from ctxagent.sandbox.snapshot import Snapshot
+from ctxagent.sandbox.workspace import Workspace
+from ctxagent.store.task import JUNIT, JUNIT_REPORT, Task
+
+MAX_LOG_BYTES = 64 << 20
+
+_FOLDER = "/tmp/.grading"
+# The official harness's attempts, less those that can leave a patch half applied.
+_APPLY = ("git apply --verbose", "git apply --verbose --3way", "patch --batch --forward --fuzz=5 -p1 -i")
+
+
+@dataclass
+class TestRun:
+    """`problem` says why the patch did not apply."""
+
+    problem: str | None = None
+    timed_out: bool = False
+    changes: list[Change] = field(default_factory=list)
+    statuses: dict[str, str] = field(default_factory=dict)
+    report: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def resolved(self) -> bool:
+        return bool(self.report.get("resolved"))
+
+
+@dataclass
+class TestRunner:
+    """`source` is the tree without the bug. `untouched` says that `environment` holds that tree."""
+
+    task: Task
+    source: Snapshot
+    environment: Environment
+    untouched: bool
+    timeout: float
+
+    def __post_init__(self) -> None:
+        named = {path: self.source.read(path) for path in _files_named(self.task, self.source)}
+        hidden = {path: self.source.read(path) for path in self.task.hidden_files}
+        patched = patched_files(self.source, self.task.test_patch, "test_patch")
+        self.test_files = named | hidden | patched
+        # SWE-smith's convention, for a planted bug: all the task's test files are put back.
+        self._restored = self.test_files if self.task.bug_patch else hidden | patched
+
+    async def run(
+        self, patch: str, log: Path, *, revert: Callable[[Change], bool] | None = None, replace: Files | None = None
+    ) -> TestRun:
+        """Changes for which `revert` holds are undone, and `replace` goes in last, over the task's own tests."""
+        task = self.task
+        bug = patched_files(self.source, task.bug_patch, "bug_patch") if self.untouched else {}
+        async with await Workspace.start(self.environment, bug) as workspace:
+            run = await _apply(workspace, patch)
+            if run.problem:
+                log.write_text(run.problem)
+                return run
+            await workspace.undo(filter(revert, run.changes) if revert else [])
+            staged = {f"{_FOLDER}/files/{path}": file for path, file in (replace or {}).items()}
+            script = official.eval_script(task, f"cp -r {_FOLDER}/files/. {ROOT}/" if staged else ":")
+            tests = {} if task.eval_script else self._restored
+            await workspace.write({**tests, **staged, f"{_FOLDER}/eval.sh": File(patch_bytes(script))})
+            outcome = await workspace.run(f"bash {_FOLDER}/eval.sh", timeout=self.timeout, max_output=MAX_LOG_BYTES)
+            xml = (await workspace.open(JUNIT_REPORT, MAX_LOG_BYTES)).data if task.log_parser == JUNIT else b""
+        log.write_text(outcome.output, encoding="utf-8")
+        run.timed_out = outcome.limit == "time"
+        if task.log_parser == JUNIT:
+            run.statuses = parse_junit(xml)
+            run.report = official.report_of_statuses(task, run.statuses)
+        else:
+            run.statuses = await asyncio.to_thread(official.statuses_in, task, log)
+            run.report = await asyncio.to_thread(official.report_of_log, task, log)
+        return run
+
+
+async def _apply(workspace: Workspace, patch: str) -> TestRun:
+    await workspace.write({f"{_FOLDER}/patch.diff": File(patch_bytes(patch))})
+    complaints = []
+    for command in _APPLY:
+        outcome = await workspace.run(f"{command} {_FOLDER}/patch.diff", timeout=600)
+        changes = await workspace.changes(also=lambda path: True)
+        changes = [c for c in changes if not c.path.startswith("/") and c.before != c.after and c.after != FOLDER]
+        if outcome.exit_code == 0:
+            return TestRun(changes=changes)
+        complaints.append(outcome.output.strip())
+        await workspace.undo(changes)
+    return TestRun(problem=complaints[0] or "git could not apply it")
+
+
+def _files_named(task: Task, source: Snapshot) -> Iterator[str]:
+    """The files in ids such as `tests/test_a.py::test_b` and JUnit's `tests.test_a.Case::test_b`."""
+    for place in {name.partition("::")[0] for name in task.FAIL_TO_PASS + task.PASS_TO_PASS if "::" in name}:
+        parts = place.split(".")
+        candidates = [place, *("/".join(parts[:length]) + ".py" for length in range(len(parts), 0, -1))]
+        yield from [path for path in candidates if path in source][:1]

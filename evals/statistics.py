@@ -1,0 +1,46 @@
+"""Intervals and tests. The task is the unit throughout, since attempts at one task are not independent."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from fractions import Fraction
+
+Z = 1.959964  # For 95%.
+
+
+def wilson_interval(rate: float, tasks: int) -> tuple[float, float]:
+    """With several attempts, `rate` is the mean of the tasks' own rates, and the interval errs on the wide side."""
+    if not tasks:
+        return 0.0, 1.0
+    centre = (rate + Z**2 / (2 * tasks)) / (1 + Z**2 / tasks)
+    half = Z * math.sqrt(rate * (1 - rate) / tasks + Z**2 / (4 * tasks**2)) / (1 + Z**2 / tasks)
+    return max(0.0, centre - half), min(1.0, centre + half)
+
+
+def pass_at(k: int, attempts: int, resolved: int) -> float:
+    """The unbiased estimate of the chance that one of `k` attempts resolves the task."""
+    return 1 - math.comb(attempts - resolved, k) / math.comb(attempts, k)
+
+
+def paired_interval(differences: Sequence[Fraction]) -> tuple[float, float]:
+    """Agresti and Min's: half a task is added to each of the four cells, so that it holds when few tasks differ."""
+    count = len(differences) + 2
+    mean = float(sum(differences)) / count
+    variance = (float(sum(difference**2 for difference in differences)) + 1) / count - mean**2
+    half = Z * math.sqrt(variance / count)
+    return max(-1.0, mean - half), min(1.0, mean + half)
+
+
+def sign_flip_p(differences: Sequence[Fraction]) -> float:
+    """The exact two-sided p-value. With one attempt a task, this is McNemar's exact test."""
+    scale = math.lcm(*(difference.denominator for difference in differences))
+    steps = [int(difference * scale) for difference in differences if difference]
+    chances = {0: 1.0}
+    for size, count in Counter(map(abs, steps)).items():
+        moves = [(size * (2 * up - count), math.comb(count, up) / 2**count) for up in range(count + 1)]
+        after: dict[int, float] = {}
+        for total, chance in chances.items():
+            for move, weight in moves:
+                after[total + move] = after.get(total + move, 0) + chance * weight
+        chances = after
+    return min(1.0, sum(chance for total, chance in chances.items() if abs(total) >= abs(sum(steps))))

@@ -1,0 +1,121 @@
+"""A task's files: as its source has them, and as the agent gets them."""
+
+import os
+import tarfile
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+from ctxagent.evals.diffs import patch_bytes, touched_paths
+from ctxagent.evals.tasks.sdists import unpack_sdist
+from ctxagent.sandbox.files import Change, File, git_mode
+from ctxagent.sandbox.git import GitError, user_git
+from ctxagent.sandbox.patch import apply_patch, make_patch
+from ctxagent.sandbox.snapshot import Snapshot, built_snapshot, copy_files, take_snapshot
+from ctxagent.store.errors import InputError
+from ctxagent.store.leases import lease_temporary
+from ctxagent.store.task import Task
+
+
+def source_snapshot(task: Task) -> Snapshot:
+    """For a task with an `sdist` or a `path`."""
+    if sdist := task.sdist:
+        key = (sdist, task.sdist_sha256 or (os.path.isfile(sdist) and os.stat(sdist).st_mtime_ns))
+        return built_snapshot(key, lambda tree: unpack_sdist(sdist, task.sdist_sha256, tree), source=None, lasting=True)
+    folder = Path(task.path or "")
+    if not folder.is_dir():
+        raise InputError(f"`path`: there is no folder {folder} on this machine.")
+    if commit := _resolve(folder, task.base_commit):
+        key = (str(folder), commit)
+        return built_snapshot(key, lambda tree: export_commit(folder, commit, tree), source=folder, lasting=False)
+    if task.origin and task.base_commit:
+        raise InputError(
+            f"`base_commit`: {folder} has no commit {task.base_commit}. Fetch it, or make the tasks again."
+        )
+    return take_snapshot(folder)
+
+
+def image_snapshot(image_id: str, export: Callable[[Path], None]) -> Snapshot:
+    """`export` writes the image's tree into a tar file."""
+
+    def fill(tree: Path) -> None:
+        export(archive := tree.with_name("tree.tar"))
+        with tarfile.open(archive) as opened:
+            opened.extractall(tree, filter="tar")
+        archive.unlink()
+
+    return built_snapshot(image_id, fill, source=None, lasting=True)
+
+
+def agent_snapshot(task: Task, source: Snapshot) -> Snapshot:
+    """With the bug and without the hidden files. It is committed afresh, so no git object holds the unbroken code."""
+
+    def fill(tree: Path) -> None:
+        copy_files(source.root, [path for path in source.paths if path not in task.hidden_files], tree)
+        if task.bug_patch:
+            _apply(tree, task.bug_patch, "bug_patch")
+
+    return built_snapshot((source.digest, task.bug_patch, task.hidden_files), fill, source=source.source, lasting=False)
+
+
+def patched_files(source: Snapshot, patch: str, field: str) -> dict[str, File | None]:
+    """The files that one of the task's patches touches, as it leaves them."""
+    paths = touched_paths(patch)
+    if not paths:
+        return {}
+    work = lease_temporary()
+    try:
+        copy_files(source.root, [path for path in paths if path in source], work.folder)
+        _apply(work.folder, patch, field)
+        return {path: _read(work.folder / path) for path in paths}
+    finally:
+        work.discard()
+
+
+def gold_patch(task: Task, source: Snapshot) -> str:
+    if task.patch or not task.bug_patch:
+        return task.patch
+    broken = patched_files(source, task.bug_patch, "bug_patch")
+    return make_patch([Change(p, file, source.read(p)) for p, file in broken.items()]).decode(errors="surrogateescape")
+
+
+def export_commit(repo: Path, commit: str, target: Path) -> None:
+    """Unlike `git archive`, this keeps files marked `export-ignore`, as tests often are."""
+    work = lease_temporary()
+    env = {"GIT_INDEX_FILE": str(work.folder / "index")}
+    try:
+        prefix = os.fsdecode(user_git(repo, "rev-parse", "--show-prefix")).rstrip("\n")
+        top = repo.joinpath(*[".."] * prefix.count("/"))
+        user_git(top, "read-tree", f"{commit}:{prefix}", env=env)
+        user_git(top, "-c", "core.autocrlf=false", "checkout-index", "--all", f"--prefix={target.resolve()}/", env=env)
+    finally:
+        work.discard()
+
+
+def snapshot_of(folder: Path) -> Snapshot:
+    """Of every file in `folder`, ignored or not."""
+    paths = [os.path.relpath(Path(parent, name), folder) for parent, _, names in os.walk(folder) for name in names]
+    kept = [path for path in paths if ".git" not in path.split("/")]
+    return built_snapshot(uuid.uuid4().hex, lambda tree: copy_files(folder, kept, tree), source=folder, lasting=False)
+
+
+def _resolve(folder: Path, commit: str) -> str | None:
+    try:
+        found = commit and user_git(folder, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}")
+    except GitError:
+        return None
+    return found.decode().strip() if isinstance(found, bytes) else None
+
+
+def _apply(folder: Path, patch: str, field: str) -> None:
+    try:
+        apply_patch(folder, patch_bytes(patch))
+    except GitError as error:
+        raise InputError(f"`{field}` does not apply to the task's tree ({' '.join(str(error).split())}).") from None
+
+
+def _read(path: Path) -> File | None:
+    mode = git_mode(path.lstat().st_mode) if os.path.lexists(path) else None
+    if mode is None or (path.is_dir() and not path.is_symlink()):
+        return None
+    return File(os.fsencode(os.readlink(path)) if path.is_symlink() else path.read_bytes(), mode)

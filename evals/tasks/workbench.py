@@ -1,0 +1,121 @@
+"""Trees and environments for many tasks at once. Each is built once, however many attempts wait for it."""
+
+import asyncio
+import contextlib
+import shlex
+from collections import defaultdict
+from collections.abc import AsyncIterator, Hashable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+from ctxagent.evals.tasks import trees
+from ctxagent.sandbox.contract import Backend, Environment, Progress
+from ctxagent.sandbox.recipe import Recipe, choose_recipe
+from ctxagent.sandbox.snapshot import Snapshot
+from ctxagent.store.config import EnvironmentConfig
+from ctxagent.store.errors import ImageMissingError
+from ctxagent.store.task import Task
+
+if TYPE_CHECKING:
+    from ctxagent.sandbox.docker.backend import Docker
+
+CONDA_ENVIRONMENT = "/opt/miniconda3/envs/testbed"
+
+
+@dataclass
+class Stage:
+    """All that one task runs on. `source` is the tree before the bug, and `image` the official image's id and size."""
+
+    source: Snapshot
+    image: tuple[str, int] | None
+    agent: Environment | None = None
+    users: int = 0
+    preparing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    resources: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+
+
+class Workbench:
+    def __init__(self, backend: Backend, defaults: EnvironmentConfig, progress: Progress) -> None:
+        self.backend = backend
+        self._defaults = defaults
+        self._progress = progress
+        self._stages: dict[Hashable, Stage] = {}
+        self._building: defaultdict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    @contextlib.asynccontextmanager
+    async def stage(self, task: Task) -> AsyncIterator[Stage]:
+        key = (*_source_key(task), self._config(task).model_dump_json(), task.bug_patch, *task.hidden_files)
+        async with self._building[_source_key(task)]:
+            if key not in self._stages:
+                self._stages[key] = await self._new_stage(task)
+            stage = self._stages[key]
+            stage.users += 1
+        try:
+            yield stage
+        finally:
+            stage.users -= 1
+            if not stage.users:
+                self._stages.pop(key).resources.close()
+
+    async def for_agent(self, task: Task, stage: Stage) -> Environment:
+        """It holds neither the fix, the hidden tests nor any history."""
+        async with stage.preparing:
+            if stage.agent is None:
+                snapshot = stage.source
+                if task.bug_patch or task.hidden_files:
+                    snapshot = await asyncio.to_thread(trees.agent_snapshot, task, stage.source)
+                    stage.resources.callback(snapshot.close)
+                recipe = self._recipe(task, snapshot)
+                async with self._building[recipe.cache_key(task.image or "")]:
+                    stage.agent = await self.backend.prepare(snapshot, recipe, self._progress)
+                stage.resources.callback(stage.agent.close)
+            return stage.agent
+
+    async def for_grading(self, task: Task, stage: Stage, *, network: bool) -> Environment:
+        """An official image is graded as it is, since its script needs the repository's history."""
+        if stage.image:
+            return self._docker(task).untouched(stage.image[0], stage.source, network=network)
+        return await self.for_agent(task, stage)
+
+    async def _new_stage(self, task: Task) -> Stage:
+        docker = self._docker(task) if task.image else None
+        if docker is None or task.sdist or task.path:
+            stage = Stage(await asyncio.to_thread(trees.source_snapshot, task), None)
+        else:
+            image = await asyncio.to_thread(docker.pull, task.image or "", self._progress)
+
+            def export(archive: Path) -> None:
+                asyncio.run(docker.export_tree(image[0], archive))
+
+            stage = Stage(await asyncio.to_thread(trees.image_snapshot, image[0], export), image)
+        stage.resources.callback(stage.source.close)
+        return stage
+
+    def _docker(self, task: Task) -> "Docker":
+        if self.backend.name != "docker":
+            raise ImageMissingError(
+                f"The image {task.image} needs Docker. Start an engine, or use tasks without images."
+            )
+        return cast("Docker", self.backend)
+
+    def _config(self, task: Task) -> EnvironmentConfig:
+        own: dict[str, object] = {"image": task.image, "python": task.python, "setup_inputs": task.setup_inputs}
+        own["setup"] = task.setup
+        if task.pip is not None:
+            install = f"pip install --no-deps {shlex.join(task.pip)}" if task.pip else "true"
+            own["setup"] = f"{install} || exit\n{task.setup or ''}"
+            if task.setup is None and not any(word.startswith((".", "-e", "-r")) for word in task.pip):
+                own["setup_inputs"] = []
+        return self._defaults.model_copy(update={name: value for name, value in own.items() if value is not None})
+
+    def _recipe(self, task: Task, snapshot: Snapshot) -> Recipe:
+        recipe = choose_recipe(snapshot, self._config(task))
+        if task.sdist or task.path:
+            return recipe
+        conda = {"PATH": f"{CONDA_ENVIRONMENT}/bin:/opt/miniconda3/bin:$PATH", "CONDA_PREFIX": CONDA_ENVIRONMENT}
+        return replace(recipe, variables=recipe.variables | conda)
+
+
+def _source_key(task: Task) -> tuple[str | None, ...]:
+    return task.image, task.sdist, task.sdist_sha256, task.path, task.base_commit if task.path else None

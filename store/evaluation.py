@@ -1,0 +1,53 @@
+"""The records of a batch. `docs/evaluation.md` describes them."""
+
+from typing import Any, Literal
+
+from ctxagent.store.trajectory import Record, RefusalCode, Status, StopReason, Usage
+
+Verdict = Literal["resolved", "unresolved", "empty_patch", "patch_failed", "test_timeout", "forged"]
+"""What a patch earned. All but the first count as unresolved."""
+
+Mishap = Literal["image_missing", "infrastructure", "malformed", "duplicate_id", "unknown_instance", "no_prediction"]
+"""Why a task has no verdict."""
+
+MISHAPS = ("image_missing", "infrastructure", "malformed", "duplicate_id", "unknown_instance", "no_prediction")
+
+
+class Effort(Record):
+    """What the agent did. mini-swe-agent has no `status`."""
+
+    status: Status | None = None
+    stop_reason: StopReason | None = None
+    steps: int
+    refusals: list[RefusalCode] = []
+    usage: Usage
+    seconds: float
+
+
+class Outcome(Record):
+    """`official` is the verdict of the swebench grader alone, where tests ran."""
+
+    version: Literal[1] = 1
+    instance_id: str
+    attempt: int = 1
+    status: Verdict | Mishap
+    detail: str = ""
+    official: bool | None = None
+    repo: str = ""
+    difficulty: str = ""
+    effort: Effort | None = None
+    inputs: str = ""
+    """A digest of the task and the prediction, so that a changed one is graded again."""
+
+    @property
+    def is_graded(self) -> bool:
+        return self.status not in MISHAPS
+
+
+class BatchInfo(Record):
+    """What all attempts in one folder have in common."""
+
+    version: Literal[1] = 1
+    model: str
+    harness: str
+    settings: dict[str, Any]
