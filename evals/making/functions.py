@@ -1,0 +1,82 @@
+"""The functions of a Python file, with their exact places. Nothing here runs the file."""
+
+import ast
+import codecs
+import itertools
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef
+Placed = ast.expr | ast.stmt | ast.keyword
+
+
+def parse(data: bytes) -> ast.Module | None:
+    """None if it is not Python in UTF-8 that this interpreter can read."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(data.decode("utf-8-sig"))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+@dataclass(frozen=True)
+class Module:
+    path: str
+    data: bytes
+
+    @cached_property
+    def line_starts(self) -> list[int]:
+        first = len(codecs.BOM_UTF8) if self.data.startswith(codecs.BOM_UTF8) else 0
+        return list(itertools.accumulate(map(len, self.data[first:].splitlines(keepends=True)), initial=first))
+
+    def start(self, node: Placed) -> int:
+        return self.line_starts[node.lineno - 1] + node.col_offset
+
+    def end(self, node: Placed) -> int:
+        return self.line_starts[last_line(node) - 1] + (node.end_col_offset or 0)
+
+    def text(self, node: Placed) -> str:
+        return self.data[self.start(node) : self.end(node)].decode()
+
+    def functions(self) -> list["Function"]:
+        """Top-level functions and methods. A nested function is part of the one around it."""
+        tree = parse(self.data)
+        return [Function(self, name, node) for name, node in _definitions(tree, "")] if tree else []
+
+
+@dataclass(frozen=True)
+class Function:
+    module: Module
+    name: str
+    node: Definition
+
+    @property
+    def address(self) -> str:
+        return f"{self.module.path}::{self.name}"
+
+    @property
+    def body_lines(self) -> range:
+        return range(self.node.body[0].lineno, last_line(self.node) + 1)
+
+    @property
+    def text(self) -> str:
+        """Whole lines, with the decorators."""
+        first = min(node.lineno for node in (self.node, *self.node.decorator_list))
+        starts = self.module.line_starts
+        return self.module.data[starts[first - 1] : starts[last_line(self.node)]].decode()
+
+
+def last_line(node: Placed) -> int:
+    return node.end_lineno or node.lineno
+
+
+def _definitions(parent: ast.AST, prefix: str) -> Iterator[tuple[str, Definition]]:
+    for node in ast.iter_child_nodes(parent):
+        if isinstance(node, Definition):
+            yield prefix + node.name, node
+        elif isinstance(node, ast.ClassDef):
+            yield from _definitions(node, f"{prefix}{node.name}.")
+        elif not isinstance(node, ast.expr):
+            yield from _definitions(node, prefix)

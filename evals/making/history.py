@@ -1,0 +1,135 @@
+"""Tasks from real fixes: the tree before a commit, with the commit's tests."""
+
+import asyncio
+from collections.abc import Container
+from dataclasses import dataclass
+
+from ctxagent.agent.proof.forks import is_test
+from ctxagent.evals.making.bench import Bench, Rejection, Verdict, patch_text, snapshot_at
+from ctxagent.evals.making.commits import Commit, changes_of, functions_changed
+from ctxagent.evals.making.functions import Module
+from ctxagent.evals.making.issues import Failure, describe
+from ctxagent.evals.making.runner import Pytest, Report, junit_name, run_with, without_parameters
+from ctxagent.evals.making.splits import most_held_out, split_of
+from ctxagent.sandbox.contract import Environment
+from ctxagent.sandbox.files import Change
+from ctxagent.sandbox.git import GitError
+from ctxagent.sandbox.workspace import Workspace
+from ctxagent.store.errors import SandboxError
+from ctxagent.store.task import Origin
+
+# The old code is taken to hang when it needs this many times the fixed code's time, and some seconds more.
+HANG_FACTOR, HANG_SECONDS = 3, 10
+
+
+@dataclass(frozen=True)
+class _Checked:
+    before: Report
+    failing: set[str]
+    passing: set[str]
+
+
+@dataclass(frozen=True)
+class Historian:
+    """`runner` is pytest, which is given the test files that a commit changed, or a command that is run whole."""
+
+    bench: Bench
+    runner: Pytest | str
+    copied: Container[str]
+    timeout: float
+
+    async def visit(self, commit: Commit) -> list[Verdict]:
+        try:
+            result = await self._task(commit)
+        except UnicodeDecodeError:
+            result = "the change is not UTF-8"
+        except GitError:
+            result = "git cannot read the commit"
+        return [Rejection(commit.instance_id, result) if isinstance(result, str) else result]
+
+    async def _task(self, commit: Commit) -> Verdict | str:
+        if any(path in self.copied for path in commit.code):
+            return "the environment holds a copy of the fix"
+        changes = await asyncio.to_thread(changes_of, self.bench.source, commit)
+        tests = [change for change in changes if is_test(change.path)]
+        fix = [change for change in changes if not is_test(change.path)]
+        functions = [name for change in fix if change.path in commit.code for name in functions_changed(change)]
+        if not functions or not (command := self._command(tests)):
+            return "no test changed with the code"
+        patch, test_patch = await patch_text(fix), await patch_text(tests)
+        async with snapshot_at(self.bench.source, commit.parent) as snapshot:
+            is_set_up = False
+            try:
+                async with self.bench.environment(snapshot) as environment:
+                    is_set_up = True
+                    checked = await self._check(environment, tests, fix, command)
+            except SandboxError:
+                if is_set_up:
+                    raise
+                return "set-up fails at that commit"
+        if isinstance(checked, str):
+            return checked
+        if not (told := describe(self._failures(checked, tests), patch)):
+            return "the failure gives the fix away"
+        function = most_held_out(functions)
+        return self.bench.task(
+            instance_id=commit.instance_id,
+            base_commit=commit.parent,
+            problem_statement=told[1],
+            patch=patch,
+            test_patch=test_patch,
+            FAIL_TO_PASS=sorted(checked.failing),
+            PASS_TO_PASS=sorted(checked.passing),
+            test_cmd=command,
+            origin=Origin(kind="history", function=function, change=commit.id, split=split_of(function)),
+        )
+
+    def _command(self, tests: list[Change]) -> str | None:
+        if isinstance(self.runner, str):
+            return self.runner
+        files = [path for path, module in _modules(tests).items() if _has_tests(module)]
+        return self.runner.command(files) if files else None
+
+    async def _check(
+        self, environment: Environment, tests: list[Change], fix: list[Change], command: str
+    ) -> _Checked | str:
+        """Each run has a new sandbox, so that nothing compiled from one side is run on the other."""
+
+        async def run(changes: list[Change], timeout: float) -> Report:
+            async with await Workspace.start(environment) as workspace:
+                return await run_with(workspace, {change.path: change.after for change in changes}, command, timeout)
+
+        after = await run(tests + fix, self.timeout)
+        if not after.passed:
+            return "no test passes at that commit"
+        patience = after.seconds * HANG_FACTOR + HANG_SECONDS
+        before = await run(tests, patience)
+        if before.outcome.limit:
+            return "hangs, or exhausts memory"
+        # Tests that cannot even load without the commit need names that no issue could tell.
+        if not before.failed & after.passed:
+            return "no test fails before the commit"
+        before_again, after_again = await run(tests, patience), await run(tests + fix, self.timeout)
+        passing = after.passed & after_again.passed
+        if not (failing := before.failed & before_again.failed & passing):
+            return "not repeatable"
+        return _Checked(before, failing, before.passed & before_again.passed & passing)
+
+    def _failures(self, checked: _Checked, tests: list[Change]) -> list[Failure]:
+        modules = _modules(tests).values() if isinstance(self.runner, Pytest) else ()
+        ids = [(f"{m.path}::{f.name.replace('.', '::')}", m) for m in modules for f in m.functions()]
+        known = {junit_name(test): (test, module) for test, module in ids}
+        failures = []
+        for name, said in checked.before.failures().items():
+            if name in checked.failing:
+                test, module = known.get(without_parameters(name), (without_parameters(name), None))
+                failures.append(Failure(test + name.removeprefix(without_parameters(name)), *said, module, is_new=True))
+        return failures
+
+
+def _modules(changes: list[Change]) -> dict[str, Module]:
+    return {c.path: Module(c.path, c.after.data) for c in changes if c.after and c.path.endswith(".py")}
+
+
+def _has_tests(module: Module) -> bool:
+    return any(function.node.name.startswith("test") for function in module.functions())

@@ -1,0 +1,84 @@
+"""Issue text from a failing test."""
+
+import re
+import shlex
+import textwrap
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ctxagent.evals.making.functions import Module
+from ctxagent.store.text import printable, shortened
+
+MAX_TEST_LINES = 50
+MAX_FAILURE_LINES = 25
+SHORTEST_GIVEAWAY = 8
+
+_ADDRESS = re.compile(r"(?<= at )0x[0-9a-f]{6,}")
+
+
+@dataclass(frozen=True)
+class Failure:
+    """`test` is pytest's id if `module` holds it. A test that `is_new` comes with the fix, so the agent lacks it."""
+
+    test: str
+    message: str
+    details: str
+    module: Module | None = None
+    is_new: bool = False
+
+
+def describe(failures: Iterable[Failure], patch: str) -> tuple[Failure, str] | None:
+    """The first failure that can be told without giving `patch` away, and its text."""
+    texts = ((failure, _text(failure)) for failure in failures)
+    return next(((failure, text) for failure, text in texts if not gives_away(text, patch)), None)
+
+
+def gives_away(text: str, patch: str) -> bool:
+    """Whether `text` holds a line that the patch brings in, spacing aside."""
+    lines = [line for line in patch.split("\n") if not line.startswith(("+++ ", "--- "))]
+    there = {_squeezed(line[1:]) for line in lines if line.startswith(("-", " "))}
+    added = {_squeezed(line[1:]) for line in lines if line.startswith("+") and not _is_import(line[1:])}
+    said = _squeezed(text)
+    return any(len(line) >= SHORTEST_GIVEAWAY and line in said for line in added - there)
+
+
+def _text(failure: Failure) -> str:
+    parts = [f"The {'new ' * failure.is_new}test `{shortened(failure.test, 300)}` fails."]
+    if failure.is_new:
+        parts[0] += " It is not in the repository yet."
+    if source := _test_source(failure):
+        parts.append(_block(source, MAX_TEST_LINES, "python"))
+    parts += ["It fails with:", _block(_ADDRESS.sub("0x...", _symptom(failure)), MAX_FAILURE_LINES)]
+    if failure.module and not failure.is_new:
+        parts.append(f"To see it, run `python -m pytest {shlex.quote(failure.test.partition('[')[0])}`.")
+    parts.append("The test is right. Fix the code, without breaking anything else.")
+    return printable("\n\n".join(parts))
+
+
+def _test_source(failure: Failure) -> str:
+    name = ".".join(failure.test.partition("[")[0].split("::")[1:])
+    functions = failure.module.functions() if failure.module else []
+    return next((textwrap.dedent(function.text) for function in functions if function.name == name), "")
+
+
+def _symptom(failure: Failure) -> str:
+    """Of pytest's traceback only the test's own frame is kept: the others point at the bug."""
+    if failure.module is None:
+        return failure.details.strip() or failure.message
+    frame = re.search(rf"(?m)^{re.escape(failure.module.path)}:\d+: in .*\n(    .*\n)*", failure.details)
+    return (frame[0] if frame else "") + (failure.message or failure.details)
+
+
+def _block(text: str, most: int, language: str = "") -> str:
+    lines = [shortened(line, 240) for line in text.strip("\r\n").splitlines() if line.strip(" ^~") or not line]
+    body = "\n".join(lines[:most] + ["..."] * (len(lines) > most))
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
+    return f"{fence}{language}\n{body}\n{fence}"
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())
+
+
+def _is_import(line: str) -> bool:
+    return line.lstrip().startswith(("import ", "from "))
