@@ -1,7 +1,9 @@
 """HTTP servers on loopback that answer from a script."""
 
+import itertools
 import json
 import threading
+import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -52,6 +54,7 @@ class JsonServer:
             def log_message(self, *_):
                 pass
 
+        ThreadingHTTPServer.request_queue_size = 512
         self._server = ThreadingHTTPServer(("127.0.0.1", port), Handler)
         self.root = f"http://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
@@ -106,3 +109,14 @@ class ModelServer(JsonServer):
             for index, (name, given) in enumerate(item if isinstance(item, list) else [item])
         ]
         return {"role": "assistant", "content": None, "tool_calls": calls}
+
+
+def by_turn(script, delay=0):
+    """A script for many episodes at once: each request gets the item for its own turn."""
+
+    def answer(request):
+        time.sleep(delay)
+        turn = sum(message["role"] == "assistant" for message in request["messages"])
+        return script[turn] if turn < len(script) else submit()
+
+    return itertools.repeat(answer)
