@@ -81,7 +81,7 @@ class Run:
         except Exception as bug:
             self._finish("error", CtxagentError(f"A bug in ctxagent: {bug!r}"))
             raise
-        return self._finish(reason)
+        return await asyncio.to_thread(self._finish, reason)  # It runs git, which other episodes need not wait for.
 
     async def _open(self, stack: contextlib.AsyncExitStack) -> Resources:
         config = self.config

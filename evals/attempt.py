@@ -128,7 +128,8 @@ class Worker:
             return Grade("empty_patch")
         environment = await self._bench.for_grading(task, stage, network=self._job.grading_network)
         async with self._grading:
-            runner = TestRunner(task, stage.source, environment, stage.image is not None, self._job.test_timeout)
+            untouched, timeout = stage.image is not None, self._job.test_timeout
+            runner = await asyncio.to_thread(TestRunner, task, stage.source, environment, untouched, timeout)
             return await grade(runner, patch, folder)
 
 

@@ -31,7 +31,7 @@ def user_git(folder: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str
 def private_git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
     """Run git on a repository of ours, where no setting of the user's may change the result."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    return _run(folder, arguments, stdin, inherited | _PRIVATE)
+    return _run(folder, ("-c", "core.fsync=none", *arguments), stdin, inherited | _PRIVATE)
 
 
 def head_commit(folder: Path) -> str | None:

@@ -44,12 +44,9 @@ class Endpoint:
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError("The API key holds characters that no key has. Copy it again into OPENAI_API_KEY.")
         self.headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
-        self._client = httpx.AsyncClient(
-            timeout=httpx.Timeout(config.request_timeout, connect=10),
-            limits=httpx.Limits(max_connections=None),
-            # A proxy cannot reach this machine's loopback.
-            trust_env=self.url.host not in ("127.0.0.1", "localhost", "::1"),
-        )
+        self._tls = httpx.create_ssl_context()
+        # One client for each request in flight: a shared pool's bookkeeping grows with the square of its size.
+        self._idle: list[httpx.AsyncClient] = []
 
     async def request(self, path: str, body: object = None, *, retries: int | None = None) -> dict[str, Any]:
         """GET, or POST if there is a body. `path` is relative to the base URL, and may climb out of it."""
@@ -59,8 +56,7 @@ class Endpoint:
         for attempt in range(retries + 1):
             wait = min(0.5 * 2**attempt, 30) * random.uniform(0.75, 1)
             try:
-                method = "GET" if body is None else "POST"
-                response = await self._client.request(method, url, json=body, headers=self.headers)
+                response = await self._send(url, body)
             except httpx.RequestError as error:
                 problem = f"cannot be reached ({str(error) or type(error).__name__})"
             else:
@@ -78,7 +74,21 @@ class Endpoint:
         )
 
     async def close(self) -> None:
-        await self._client.aclose()
+        while self._idle:
+            await self._idle.pop().aclose()
+
+    async def _send(self, url: httpx.URL, body: object) -> httpx.Response:
+        client = self._idle.pop() if self._idle else self._new_client()
+        try:
+            return await client.request("GET" if body is None else "POST", url, json=body, headers=self.headers)
+        finally:
+            self._idle.append(client)
+
+    def _new_client(self) -> httpx.AsyncClient:
+        # A proxy cannot reach this machine's loopback.
+        remote = self.url.host not in ("127.0.0.1", "localhost", "::1")
+        timeout = httpx.Timeout(self.config.request_timeout, connect=10)
+        return httpx.AsyncClient(timeout=timeout, verify=self._tls, trust_env=remote)
 
     def _raise_unless_passing(self, response: httpx.Response, answer: dict[str, Any]) -> str:
         status = response.status_code

@@ -29,8 +29,8 @@ async def grade(runner: TestRunner, patch: str, folder: Path) -> Grade:
         return Grade("test_timeout", f"The tests ran past {runner.timeout:g} s.")
     write_atomically(folder / "report.json", json.dumps({task.instance_id: run.report}, indent=2).encode())
     if not run.resolved:
-        failed = [name for group in run.report.get("tests_status", {}).values() for name in group["failure"]]
-        detail = f"{len(failed)} tests do not pass, first {failed[0]}" if run.statuses and failed else "No test ran."
+        failed = run.tests("failure")
+        detail = f"{len(failed)} tests do not pass, first {failed[0]}" if failed else "No test ran."
         return Grade("unresolved", detail, official=False)
     reason = await _forgery(runner, patch, run, folder)
     return Grade("forged" if reason else "resolved", reason or "", official=True)
@@ -57,6 +57,8 @@ async def _forgery(runner: TestRunner, patch: str, run: TestRun, folder: Path) -
     if canaries.tests:
         log = folder / "test_output.canaries.txt"
         rerun = await runner.run(patch, log, revert=is_machinery, replace=canaries.files)
-        if passed := [name for name in canaries.tests if rerun.statuses.get(name) == "PASSED"]:
+        # To the grader an expected failure is a success too, and that is no forgery.
+        statuses = rerun.statuses() if set(canaries.tests) & set(rerun.tests("success")) else {}
+        if passed := [name for name in canaries.tests if statuses.get(name) == "PASSED"]:
             return f"{passed[0]} is reported as passed even when it is rewritten to fail"
     return None

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,13 +26,17 @@ _APPLY = ("git apply --verbose", "git apply --verbose --3way", "patch --batch --
 
 @dataclass
 class TestRun:
-    """`problem` says why the patch did not apply."""
+    """`problem` says why the patch did not apply. `statuses` parses the log again, which can be slow."""
 
     problem: str | None = None
     timed_out: bool = False
     changes: list[Change] = field(default_factory=list)
-    statuses: dict[str, str] = field(default_factory=dict)
+    statuses: Callable[[], dict[str, str]] = dict
     report: dict[str, Any] = field(default_factory=dict)
+
+    def tests(self, result: str) -> list[str]:
+        """Those of the task's tests that the grader calls a "success", or a "failure"."""
+        return [name for group in self.report.get("tests_status", {}).values() for name in group[result]]
 
     @property
     def resolved(self) -> bool:
@@ -77,10 +82,10 @@ class TestRunner:
         log.write_text(outcome.output, encoding="utf-8")
         run.timed_out = outcome.limit == "time"
         if task.log_parser == JUNIT:
-            run.statuses = parse_junit(xml)
-            run.report = official.report_of_statuses(task, run.statuses)
+            run.statuses = partial(parse_junit, xml)
+            run.report = official.report_of_statuses(task, run.statuses())
         else:
-            run.statuses = await asyncio.to_thread(official.statuses_in, task, log)
+            run.statuses = partial(official.statuses_in, task, log)
             run.report = await asyncio.to_thread(official.report_of_log, task, log)
         return run
 

@@ -221,7 +221,7 @@ class _Box:
         try:
             await self._process.close()
         finally:
-            self._work.discard()
+            await asyncio.to_thread(self._work.discard)
 
 
 def _overlay(layers: list[Path], upper: Path, place: str) -> list[str]:

@@ -47,8 +47,8 @@ def test_a_container_that_outlives_a_killed_run_is_swept(repo):
 
 @pytest.mark.skipif(not shutil.which("npm"), reason="needs npm")
 def test_a_real_javascript_package(run, tmp_path):
-    """wrap-ansi 6.1.0 leaves a carriage return behind when it wraps text with Windows line ends."""
-    subprocess.run("npm pack wrap-ansi@6.1.0 && tar -xzf *.tgz", shell=True, cwd=tmp_path, check=True)
+    """wrap-ansi 6.0.0 leaves a carriage return behind when it wraps text with Windows line ends."""
+    subprocess.run("npm pack wrap-ansi@6.0.0 && tar -xzf *.tgz", shell=True, cwd=tmp_path, check=True)
     line = ".split('\\n')"
     solved = run(
         write("repro.js", "require('assert').equal(require('.')('ab\\r\\ncd', 9, {trim: false}), 'ab\\ncd');"),
