@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from ctxagent.cli import options
 from ctxagent.cli.live import LiveView
-from ctxagent.cli.options import MODEL, OUTPUT, SANDBOX
+from ctxagent.cli.options import MODEL, OUTPUT
 from ctxagent.cli.running import Interrupted, messages, print_failure, reported_errors, run_interruptibly
 from ctxagent.evals.making.make import Kind, Made, Wanted, make_tasks
 from ctxagent.store import load_config
@@ -37,14 +37,9 @@ def make(
     ] = None,
     sandbox: options.Sandbox = None,
     image: options.Image = None,
-    setup: Annotated[
-        str | None,
-        Option(metavar="CMD", help="Installs dependencies: once, with network, cached.", rich_help_panel=SANDBOX),
-    ] = None,
-    python: Annotated[str | None, Option(metavar="3.X", help="The Python version.", rich_help_panel=SANDBOX)] = None,
-    secret: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Give this variable to set-up alone.", rich_help_panel=SANDBOX)
-    ] = None,
+    setup: options.Setup = None,
+    python: options.Python = None,
+    secret: options.Secrets = None,
     as_json: options.Json = False,
     config_file: options.ConfigFile = None,
     settings: options.Settings = None,

@@ -5,17 +5,17 @@ import contextlib
 import shlex
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from ctxagent.agent.events import Listener, Notice
 from ctxagent.evals.making.source import Source
-from ctxagent.evals.tasks.trees import export_commit, snapshot_of
+from ctxagent.evals.tasks.trees import export_commit
 from ctxagent.sandbox.contract import Backend, Environment
 from ctxagent.sandbox.files import Change
 from ctxagent.sandbox.patch import make_patch
 from ctxagent.sandbox.recipe import choose_recipe
-from ctxagent.sandbox.snapshot import Snapshot
+from ctxagent.sandbox.snapshot import Snapshot, built_snapshot
 from ctxagent.store.config import EnvironmentConfig
-from ctxagent.store.leases import lease_temporary
 from ctxagent.store.task import JUNIT, Task
 
 
@@ -59,15 +59,9 @@ class Bench:
 
 @contextlib.asynccontextmanager
 async def snapshot_at(source: Source, commit: str) -> AsyncIterator[Snapshot]:
-    def take() -> Snapshot:
-        work = lease_temporary()
-        try:
-            export_commit(source.folder, commit, work.folder / "tree")
-            return snapshot_of(work.folder / "tree")
-        finally:
-            work.discard()
-
-    with contextlib.closing(await asyncio.to_thread(take)) as snapshot:
+    export, key = partial(export_commit, source.folder, commit), (str(source.folder), commit)
+    snapshot = await asyncio.to_thread(built_snapshot, key, export, source=source.folder, lasting=False)
+    with contextlib.closing(snapshot):
         yield snapshot
 
 

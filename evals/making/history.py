@@ -58,6 +58,8 @@ class Historian:
             return "no test changed with the code"
         patch, test_patch = await patch_text(fix), await patch_text(tests)
         async with snapshot_at(self.bench.source, commit.parent) as snapshot:
+            if any(snapshot.read(change.path) != change.before for change in changes):
+                return "git converts its files on checkout"
             is_set_up = False
             try:
                 async with self.bench.environment(snapshot) as environment:

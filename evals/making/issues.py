@@ -7,13 +7,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ctxagent.evals.making.functions import Module
+from ctxagent.sandbox.files import ROOT
 from ctxagent.store.text import printable, shortened
 
 MAX_TEST_LINES = 50
 MAX_FAILURE_LINES = 25
 SHORTEST_GIVEAWAY = 8
 
-_ADDRESS = re.compile(r"(?<= at )0x[0-9a-f]{6,}")
+_TRACEBACK = "Traceback (most recent call last)"
+_ADDRESS = re.compile(r"(?:(?<= at )0x|(?<=\.\.\.)0?x?)[0-9a-f]{6,}(?=>)")
 
 
 @dataclass(frozen=True)
@@ -62,11 +64,12 @@ def _test_source(failure: Failure) -> str:
 
 
 def _symptom(failure: Failure) -> str:
-    """Of pytest's traceback only the test's own frame is kept: the others point at the bug."""
-    if failure.module is None:
+    """Of a Python traceback only the test's own frame is kept: the others point at the bug."""
+    if _TRACEBACK not in failure.details:
         return failure.details.strip() or failure.message
-    frame = re.search(rf"(?m)^{re.escape(failure.module.path)}:\d+: in .*\n(    .*\n)*", failure.details)
-    return (frame[0] if frame else "") + (failure.message or failure.details)
+    path = re.escape(failure.module.path) if failure.module else "(?!)"
+    frames = re.findall(rf'(?m)^  File "{ROOT}/{path}", line \d+, in .*\n(?:    .*\n)*', failure.details)
+    return textwrap.dedent("".join(frames[-1:])) + failure.message
 
 
 def _block(text: str, most: int, language: str = "") -> str:

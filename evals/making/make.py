@@ -110,6 +110,8 @@ async def _fill(file: TaskFile, source: Source, wanted: Wanted, config: Config, 
         config = with_repo_config(config, snapshot.root, trusted=source.trusted)
         commits = [] if wanted.kind == "procedural" else await asyncio.to_thread(find_commits, source, wanted.commits)
         _check_supported(source, snapshot, wanted, commits)
+        if ".gitmodules" in snapshot:
+            listener(Notice("Tasks do not include submodules, so tests that need one are left out."))
 
         backend = await asyncio.to_thread(open_backend, config.sandbox, config.environment.image)
         stack.callback(backend.close)

@@ -21,8 +21,8 @@ from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.sandbox.workspace import Workspace
 from ctxagent.store.task import Origin
 
-BUGS_PER_VISIT = 3
-TRIES_PER_VISIT = 8
+BUGS_PER_VISIT = 4
+TRIES_PER_VISIT = 10
 # A bug is taken to hang when its tests need this many times their usual time, and some seconds more.
 HANG_FACTOR, HANG_SECONDS = 2, 2
 

@@ -77,7 +77,8 @@ class Pytest:
     paths: list[str]
 
     def command(self, tests: Iterable[str]) -> str:
-        fixed = ["-q", "--tb=short", "--maxfail=0", "--continue-on-collection-errors", f"--rootdir={ROOT}"]
+        # pytest's own tracebacks parse every file that they pass through, which can take longer than the tests.
+        fixed = ["-q", "--tb=native", "--maxfail=0", "--continue-on-collection-errors", f"--rootdir={ROOT}"]
         chosen = [f"./{test}" if test.startswith(("-", "@")) else test for test in tests]
         words = [*self.options, *fixed, f"--junitxml={JUNIT_REPORT}", *chosen]
         return f"PYTHONHASHSEED=0 python -m pytest {shlex.join(words)}"

@@ -83,7 +83,7 @@ async def take_survey(environment: Environment, pytest: Pytest, timeout: float) 
     tests = [
         Test(name, cases[junit_name(name)], sum(map(len, seen["lines"].values())), seen["seconds"] > SLOW_SECONDS)
         for name, seen in traced.items()
-        if cases[junit_name(name)]
+        if cases[junit_name(name)] and name.partition("::")[0] in environment.snapshot
     ]
     tests.sort(key=lambda test: (test.reach, test.id))
     lines: dict[str, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
