@@ -27,6 +27,17 @@ class SandboxProcess:
 
     @classmethod
     async def start(cls, command: list[str], driver: str, variables: dict[str, str], folder: Path) -> Self:
+        # Killed while it starts, bwrap can leave a child that holds the output open, and closing would wait for ever.
+        starting = asyncio.ensure_future(cls._start(command, driver, variables, folder))
+        try:
+            return await asyncio.shield(starting)
+        except asyncio.CancelledError:
+            with contextlib.suppress(SandboxError):
+                await (await starting).close()
+            raise
+
+    @classmethod
+    async def _start(cls, command: list[str], driver: str, variables: dict[str, str], folder: Path) -> Self:
         # A socket, because commands could write into a pipe through /proc/1/fd.
         ours, theirs = socket.socketpair()
         ours.setblocking(False)

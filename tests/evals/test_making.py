@@ -1,13 +1,19 @@
 """`tasks make`, with real sandboxes and git. Python projects reach the package index."""
 
 import asyncio
+import contextlib
 import json
 import signal
 import subprocess
 
 import pytest
 
+from ctxagent.agent.events import ignore
 from ctxagent.evals.making.make import Wanted, make_tasks
+from ctxagent.sandbox.choose import open_backend
+from ctxagent.sandbox.recipe import choose_recipe
+from ctxagent.sandbox.snapshot import take_snapshot
+from ctxagent.sandbox.workspace import Workspace
 from ctxagent.store import InputError, load_config
 from ctxagent.store.task import Task
 from support.command import CTXAGENT, ctxagent, wait_until
@@ -194,3 +200,23 @@ def test_an_interrupted_run_resumes(tmp_path):
     kept = out.read_text()
     assert ctxagent(*arguments).returncode == 0
     assert out.read_text().startswith(kept) and len({task.instance_id for task in read(out)}) == len(read(out)) == 12
+
+
+def test_a_sandbox_that_is_cancelled_while_it_starts_still_closes(shell_repo):
+    """Reaching the count cancels the visits that have just begun."""
+
+    async def cancel_at_each_moment(snapshot):
+        environment = await open_backend(load_config().sandbox).prepare(
+            snapshot, choose_recipe(snapshot, load_config().environment), ignore
+        )
+        with contextlib.closing(environment):
+            for delay in range(12):
+                starting = asyncio.create_task(Workspace.start(environment))
+                await asyncio.sleep(delay / 2000)
+                starting.cancel()
+                assert (await asyncio.wait([starting], timeout=60))[0]
+                if not starting.cancelled():
+                    await starting.result().close()
+
+    with contextlib.closing(take_snapshot(shell_repo)) as snapshot:
+        asyncio.run(cancel_at_each_moment(snapshot))
