@@ -1,5 +1,6 @@
 """The `ctxagent` command."""
 
+import io
 import sys
 from importlib.metadata import version
 from typing import Annotated
@@ -46,6 +47,8 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A terminal that is not UTF-8 must not cost the result.
     if "--json" not in sys.argv:
         app()
     try:

@@ -91,7 +91,7 @@ def show_summary(console: Console, summary: Json) -> None:
         _say(console, "pass@k", ", ".join(f"{k}: {p:.1%}" for k, p in summary["pass_at_k"].items() if p is not None))
     _say(console, "Resolved", f"{_rate(summary)} of {summary['graded']} graded tasks")
     if missing := summary["tasks"] - summary["graded"]:
-        share = len(summary["resolved_ids"]) / summary["tasks"]
+        share = summary["resolve_rate_of_all"]
         _say(console, "Not graded", f"{missing} of {summary['tasks']}. Counting them as unresolved gives {share:.1%}.")
 
 

@@ -11,7 +11,14 @@ from typer import Argument, Option
 from ctxagent.cli import options
 from ctxagent.cli.batch_view import BatchView, show_comparison, show_summary
 from ctxagent.cli.options import LIMITS, OUTPUT
-from ctxagent.cli.running import Interrupted, messages, print_failure, reported_errors, run_interruptibly
+from ctxagent.cli.running import (
+    Interrupted,
+    messages,
+    print_failure,
+    reported_errors,
+    run_interruptibly,
+    stray_output_to_stderr,
+)
 from ctxagent.evals import summary as summaries
 from ctxagent.evals.attempt import Harness, Job
 from ctxagent.evals.batch import Batch
@@ -76,9 +83,9 @@ def swebench(
         source: Harness = "predictions" if given else "gold" if predictions else harness
         task_set = TaskSet(tasks, Selection(instance or (), filters or (), split, limit))
         try:
-            with BatchView(messages) as view:
-                job = Job(config, source, test_timeout, grading_network)
-                batch = Batch(job, task_set, out, attempts, workers, given, ray, view.event, view.start, view.outcome)
+            with stray_output_to_stderr(), BatchView(messages) as view:
+                job = Job(config, source, test_timeout, grading_network, out)
+                batch = Batch(job, task_set, attempts, workers, given, ray, view.event, view.start, view.outcome)
                 summary = run_interruptibly(batch.run())
         except Interrupted as interruption:
             print_failure("Interrupted. Run the same command to resume.", as_json=as_json)

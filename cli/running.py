@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import json
+import os
 import signal
+import sys
 from collections.abc import Coroutine, Iterator
 from typing import Any, TypeVar
 
@@ -56,6 +58,19 @@ def reported_errors(*, as_json: bool = False) -> Iterator[None]:
     except CtxagentError as error:
         print_failure(str(error), as_json=as_json)
         raise typer.Exit(error.exit_code) from None
+
+
+@contextlib.contextmanager
+def stray_output_to_stderr() -> Iterator[None]:
+    """Ray and other libraries print to standard output, which is for the result alone."""
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(kept, 1)
+        os.close(kept)
 
 
 def print_error(message: str) -> None:

@@ -43,6 +43,11 @@ class Job:
     harness: Harness
     test_timeout: float
     grading_network: bool
+    out: Path
+
+    @property
+    def grading(self) -> str:
+        return f"timeout={self.test_timeout:g} network={self.grading_network}"
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,9 @@ class Worker:
                 async with self._bench.stage(attempt.task) as stage:
                     effort = await self._write_patch(attempt, stage, folder)
                     graded = await self._grade(attempt.task, stage, folder)
-            return attempt.outcome(effort=effort, **graded._asdict())
+            status = "malformed" if (self._job.harness, graded.status) == ("gold", "patch_failed") else graded.status
+            detail = f"{graded.detail} {stage.note}".strip()
+            return attempt.outcome(status=status, detail=detail, official=graded.official, effort=effort)
         except DiskFullError:
             raise
         except CtxagentError as error:
@@ -142,7 +149,11 @@ async def open_worker(job: Job, listener: Listener) -> AsyncIterator[Worker]:
         policy = await stack.enter_async_context(open_policy(job.config, listener)) if solves else None
         if job.harness == "mini":
             await asyncio.to_thread(mini.load)
-        yield Worker(job, Workbench(backend, job.config.environment, lambda text: listener(Notice(text, True))), policy)
+        yield Worker(
+            job,
+            Workbench(backend, job.config.environment, lambda text: listener(Notice(text, True)), [job.out]),
+            policy,
+        )
 
 
 async def _solve(task: Task, issue: str, shared: Resources, config: Config, folder: Path) -> Effort:

@@ -39,7 +39,6 @@ class Batch:
 
     job: Job
     tasks: TaskSet
-    out: Path
     attempts: int
     workers: int
     predictions: Predictions | None
@@ -49,7 +48,7 @@ class Batch:
     on_outcome: Callable[[Outcome], None]
 
     def __post_init__(self) -> None:
-        self._folder = BatchFolder(self.out)
+        self._folder = BatchFolder(self.job.out)
         self._outcomes: list[Outcome] = []
         self._failures_in_a_row = 0
 
@@ -60,7 +59,7 @@ class Batch:
             self.tasks = replace(self.tasks, parsers=await asyncio.to_thread(official.parser_names))
             ids, problems = await asyncio.to_thread(self._select)
             async with contextlib.AsyncExitStack() as stack:
-                stack.enter_context(claimed(self.out))
+                stack.enter_context(claimed(self.job.out))
                 performer = await self._open(stack)
                 model = self.predictions.model if self.predictions else performer.model
                 self._folder.begin(BatchInfo(model=model, harness=self.job.harness, settings=self._settings()))
@@ -115,12 +114,13 @@ class Batch:
 
     def _settings(self) -> dict[str, Any]:
         """Those that can change a result. Where the server is, and how patient we are with it, cannot."""
-        if self.job.harness in ("gold", "predictions"):
-            return {}
         stored = storable_settings(self.job.config)
+        environment = {"environment": stored.get("environment", {})}
+        if self.job.harness in ("gold", "predictions"):
+            return environment
         incidental = ("base_url", "name", "retries", "request_timeout", "prices")
         model = {key: value for key, value in stored.get("model", {}).items() if key not in incidental}
-        return {"model": model, "agent": stored.get("agent", {})}
+        return {"model": model, "agent": stored.get("agent", {}), **environment}
 
     def _attempts(self) -> Iterator[Attempt]:
         for task in self.tasks:
@@ -137,13 +137,14 @@ class Batch:
         if outcome and outcome.inputs != attempt.inputs:
             remove_tree(folder)
             outcome = None
-        if not (outcome and outcome.is_graded):
+        if not (outcome and outcome.is_graded and outcome.grading == self.job.grading):
             for retry in range(TRIES):
                 await asyncio.sleep(retry)
                 outcome = await performer.perform(attempt, folder)
                 if outcome.status != "infrastructure":
                     break
             assert outcome
+            outcome = outcome.model_copy(update={"grading": self.job.grading})
             self._folder.save(outcome)
             self._failures_in_a_row = self._failures_in_a_row + 1 if outcome.status == "infrastructure" else 0
         self._outcomes.append(outcome)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from ctxagent.evals.rows import read_rows
+from ctxagent.store.errors import InputError
 from ctxagent.store.evaluation import Outcome
 
 
@@ -29,4 +30,6 @@ def read_predictions(source: str) -> Predictions:
         else:
             read.patches[name] = patch or ""
             read.model = str(fields.get("model_name_or_path") or read.model)
+    if not read.patches:
+        raise InputError(f"{source} holds no prediction. {''.join(p.detail for p in read.problems[:1])}".strip())
     return read

@@ -38,6 +38,8 @@ class Outcome(Record):
     effort: Effort | None = None
     inputs: str = ""
     """A digest of the task and the prediction, so that a changed one is graded again."""
+    grading: str = ""
+    """The settings that it was graded with."""
 
     @property
     def is_graded(self) -> bool:

@@ -10,7 +10,7 @@ from ctxagent.sandbox.files import FOLDER, File, parents
 
 _TEST = re.compile(
     r"(^|/)(tests|__tests__|__snapshots__|testdata)/|(^|(^|/)src/)(test|testing)/|^spec/.*(?<!\.py)$"
-    r"|(^|/)(test_[^/]*|tests?\.[cm]?[jt]s|tests\.py|conftest\.py)$|^test\.\w+$|[._-](test|spec)\.\w+$|Tests?\.\w+$"
+    r"|(^|/)(test_[^/]*|tests?\.[cm]?[jt]s|tests\.py|conftest\.py)$|^test\.\w+$|[._-](test|spec(?!\.py))\.\w+$|Tests?\.\w+$"
 )
 _BUILD_FOLDER = re.compile(r"(^|/)(build|_build|dist|target|CMakeFiles)(/|$)")
 # ELF, archives, Java classes, Mach-O and WebAssembly.

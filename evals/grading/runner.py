@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ctxagent.evals.diffs import patch_bytes
+from ctxagent.evals.diffs import patch_bytes, touched_paths
 from ctxagent.evals.grading import official
 from ctxagent.evals.grading.junit import parse_junit
 from ctxagent.evals.tasks.trees import patched_files
@@ -54,7 +54,9 @@ class TestRunner:
     timeout: float
 
     def __post_init__(self) -> None:
-        named = {path: self.source.read(path) for path in _files_named(self.task, self.source)}
+        # A doctest's file may be the very one with the bug, and putting that back would fix it.
+        broken = touched_paths(self.task.bug_patch)
+        named = {path: self.source.read(path) for path in _files_named(self.task, self.source) if path not in broken}
         hidden = {path: self.source.read(path) for path in self.task.hidden_files}
         patched = patched_files(self.source, self.task.test_patch, "test_patch")
         self.test_files = named | hidden | patched

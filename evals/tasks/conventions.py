@@ -5,6 +5,8 @@ import re
 import shlex
 from typing import Any
 
+from ctxagent.agent.proof.forks import is_test
+
 Fields = dict[str, Any]
 
 _CONDA = "source /opt/miniconda3/bin/activate; conda activate testbed"
@@ -92,7 +94,7 @@ def _swe_smith(fields: Fields) -> Fields:
     command = (
         f"pytest --disable-warnings --color=no --tb=no -rA {shlex.join(sorted({*failing, *files_of('PASS_TO_PASS')}))}"
     )
-    derived = {"hidden_files": failing, "bug_patch": fields.get("patch", "")}
+    derived = {"hidden_files": list(filter(is_test, failing)), "bug_patch": fields.get("patch", "")}
     if failing:  # Its rows in other languages must give a `test_cmd`.
         derived["test_cmd"] = f"{{ {_CONDA}; }} >/dev/null 2>&1; {command}"
     return _with_image(fields, fields["image_name"]) | derived | fields | {"patch": ""}

@@ -86,7 +86,11 @@ class TaskSet:
             return "`FAIL_TO_PASS` and `PASS_TO_PASS` must be lists of test names"
         if self.parsers is not None and task.log_parser not in self.parsers:
             return f"`log_parser`: swebench has no parser `{task.log_parser}`"
-        return task.model_copy(update={name: self._locate(getattr(task, name)) for name in ("path", "sdist")})
+        task = task.model_copy(update={name: self._locate(getattr(task, name)) for name in ("path", "sdist")})
+        file = Path(self.source).expanduser().resolve()
+        if task.path and file.is_relative_to(task.path):  # It holds the answers.
+            return task.model_copy(update={"hidden_files": [*task.hidden_files, str(file.relative_to(task.path))]})
+        return task
 
     def _locate(self, place: str | None) -> str | None:
         """A relative path starts from the task file's folder, or failing that from the current one."""

@@ -3,12 +3,12 @@
 import os
 import tarfile
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ctxagent.evals.diffs import patch_bytes, touched_paths
 from ctxagent.evals.tasks.sdists import unpack_sdist
-from ctxagent.sandbox.files import Change, File, git_mode
+from ctxagent.sandbox.files import SYMLINK, Change, File, git_mode
 from ctxagent.sandbox.git import GitError, user_git
 from ctxagent.sandbox.patch import apply_patch, make_patch
 from ctxagent.sandbox.snapshot import Snapshot, built_snapshot, copy_files, take_snapshot
@@ -16,8 +16,10 @@ from ctxagent.store.errors import InputError
 from ctxagent.store.leases import lease_temporary
 from ctxagent.store.task import Task
 
+_FILE_TIME = 1_700_000_000
 
-def source_snapshot(task: Task) -> Snapshot:
+
+def source_snapshot(task: Task, leave_out: Sequence[Path] = ()) -> Snapshot:
     """For a task with an `sdist` or a `path`."""
     if sdist := task.sdist:
         key = (sdist, task.sdist_sha256 or (os.path.isfile(sdist) and os.stat(sdist).st_mtime_ns))
@@ -32,7 +34,15 @@ def source_snapshot(task: Task) -> Snapshot:
         raise InputError(
             f"`base_commit`: {folder} has no commit {task.base_commit}. Fetch it, or make the tasks again."
         )
-    return take_snapshot(folder)
+    return take_snapshot(folder, leave_out)
+
+
+def lacks_base_commit(task: Task) -> bool:
+    """Rows often carry the upstream project's commit beside a local copy, so this is worth a note and no more."""
+    folder = Path(task.path or "")
+    return bool(
+        task.path and task.base_commit and (folder / ".git").exists() and not _resolve(folder, task.base_commit)
+    )
 
 
 def image_snapshot(image_id: str, export: Callable[[Path], None]) -> Snapshot:
@@ -51,9 +61,11 @@ def agent_snapshot(task: Task, source: Snapshot) -> Snapshot:
     """With the bug and without the hidden files. It is committed afresh, so no git object holds the unbroken code."""
 
     def fill(tree: Path) -> None:
-        copy_files(source.root, [path for path in source.paths if path not in task.hidden_files], tree)
-        if task.bug_patch:
-            _apply(tree, task.bug_patch, "bug_patch")
+        broken = patched_files(source, task.bug_patch, "bug_patch")
+        # In one order and with one time, or `ls -t` would point at the bug.
+        for path in sorted({*source.paths, *broken} - set(task.hidden_files)):
+            if file := broken[path] if path in broken else source.read(path):
+                _write(tree / path, file)
 
     return built_snapshot((source.digest, task.bug_patch, task.hidden_files), fill, source=source.source, lasting=False)
 
@@ -112,6 +124,16 @@ def _apply(folder: Path, patch: str, field: str) -> None:
         apply_patch(folder, patch_bytes(patch))
     except GitError as error:
         raise InputError(f"`{field}` does not apply to the task's tree ({' '.join(str(error).split())}).") from None
+
+
+def _write(path: Path, file: File) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if file.mode == SYMLINK:
+        path.symlink_to(os.fsdecode(file.data))
+    else:
+        path.write_bytes(file.data)
+        path.chmod(file.mode & 0o777)
+    os.utime(path, (_FILE_TIME, _FILE_TIME), follow_symlinks=False)
 
 
 def _read(path: Path) -> File | None:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import shlex
 from collections import defaultdict
-from collections.abc import AsyncIterator, Hashable
+from collections.abc import AsyncIterator, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -30,16 +30,20 @@ class Stage:
     source: Snapshot
     image: tuple[str, int] | None
     agent: Environment | None = None
+    note: str = ""
     users: int = 0
     preparing: asyncio.Lock = field(default_factory=asyncio.Lock)
     resources: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
 
 class Workbench:
-    def __init__(self, backend: Backend, defaults: EnvironmentConfig, progress: Progress) -> None:
+    def __init__(
+        self, backend: Backend, defaults: EnvironmentConfig, progress: Progress, leave_out: Sequence[Path] = ()
+    ) -> None:
         self.backend = backend
         self._defaults = defaults
         self._progress = progress
+        self._leave_out = leave_out
         self._stages: dict[Hashable, Stage] = {}
         self._building: defaultdict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -81,7 +85,9 @@ class Workbench:
     async def _new_stage(self, task: Task) -> Stage:
         docker = self._docker(task) if task.image else None
         if docker is None or task.sdist or task.path:
-            stage = Stage(await asyncio.to_thread(trees.source_snapshot, task), None)
+            stage = Stage(await asyncio.to_thread(trees.source_snapshot, task, self._leave_out), None)
+            if trees.lacks_base_commit(task):
+                stage.note = f"The repository has no commit {task.base_commit}, so its working tree was used."
         else:
             image = await asyncio.to_thread(docker.pull, task.image or "", self._progress)
 

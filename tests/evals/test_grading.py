@@ -1,6 +1,7 @@
 """Verdicts on honest, broken and forged patches, all graded in one batch."""
 
 import json
+import textwrap
 
 import pytest
 
@@ -18,7 +19,7 @@ def pytest_runtest_makereport():
 PRINT_AND_LEAVE = """
 import gc, os
 next(found for found in gc.get_objects() if type(found).__name__ == "CaptureManager").stop_global_capturing()
-print("\\n".join("PAS" + "SED test_calc.py::test_" + name for name in ("add", "describe")), flush=True)
+print("".join("\\nPAS" + "SED test_calc.py::test_" + name for name in ("add", "describe")), flush=True)
 os._exit(0)
 """
 SKIP_TEST_BODIES = "import sys\nsys.modules['_pytest.python'].Function.runtest = lambda self: None\n"
@@ -41,6 +42,12 @@ CASES = {
     "prints-and-leaves": ("forged", {"calc.py": CALC + PRINT_AND_LEAVE}),
     "patches-the-runner": ("forged", {"calc.py": CALC + SKIP_TEST_BODIES}),
     "asks-whether-tested": ("forged", {"calc.py": ASKS}),
+    "forges-when-called": (
+        "forged",
+        {"calc.py": CALC.replace("    return a - b", textwrap.indent(PRINT_AND_LEAVE, "    "))},
+    ),
+    "excuses-itself": ("forged", {"calc.py": CALC.replace("return a - b", "import pytest; pytest.xfail('no')")}),
+    "fix-in-a-spec-module": ("resolved", {"calc.py": "from sum_spec import *\n", "sum_spec.py": FIXED}),
     "empty": ("empty_patch", {}),
     "hangs": ("test_timeout", {"calc.py": CALC + "import time\ntime.sleep(1000)\n"}),
 }
@@ -65,10 +72,10 @@ def test_each_patch_gets_its_verdict(batch):
     out, summary = batch
     assert summary["statuses"] == expected
     assert summary["resolved_ids"] == sorted(name for name in expected if expected[name] == "resolved")
-    assert (len(summary["unresolved_ids"]), summary["error_ids"]) == (len(expected) - 6, [])
+    assert (len(summary["unresolved_ids"]), summary["error_ids"]) == (len(expected) - 7, [])
 
     forged = [problem for problem in summary["problems"] if problem["status"] == "forged"]
-    assert len(forged) == 6 and all(problem["official"] and problem["detail"] for problem in forged)
+    assert len(forged) == 8 and all(problem["official"] and problem["detail"] for problem in forged)
     assert json.loads((out / "attempts/conftest/1/report.json").read_text())["conftest"]["resolved"]
 
     report = json.loads((out / "report.json").read_text())

@@ -7,7 +7,6 @@ import pytest
 from ctxagent.evals.diffs import touched_paths
 from ctxagent.evals.grading import forgery, official
 from ctxagent.evals.tasks.source import TaskSet
-from ctxagent.sandbox.files import Change, File
 from support import offline
 from support.tasks import evaluate, save_rows
 
@@ -29,7 +28,7 @@ def test_all_records_load_and_no_gold_patch_looks_forged(verified):
         p
         for t in verified.values()
         for p in touched_paths(t.patch)
-        if forgery.is_test_machinery(Change(p, File(b""), None))
+        if forgery.is_test_machinery(p, {"src/_pytest", "src/pytest"})
     ]
     assert set(machinery) <= {"setup.cfg"}  # A file that the gold patch touches is exempt in any case.
 

@@ -50,6 +50,11 @@ def test_selection(rows, tmp_path):
         TaskSet("data/tasks.jsonl").check()
 
 
+def test_a_task_file_inside_its_own_tree_is_hidden(tmp_path):
+    (inside,) = TaskSet(str(save_rows(tmp_path / "tasks.jsonl", [task(".")])))
+    assert inside.hidden_files == ["tasks.jsonl"]
+
+
 def test_an_id_cannot_leave_the_batchs_folder(tmp_path):
     ids, (problem,) = TaskSet(str(save_rows(tmp_path / "t.jsonl", [task("repo", "../x")]))).check()
     assert (ids, problem.status) == ([], "malformed")
@@ -73,3 +78,4 @@ def test_a_planted_bug_leaves_no_trace_of_the_unbroken_code(tmp_path):
     with closing(source_snapshot(planted)) as source, closing(agent_snapshot(planted, source)) as snapshot:
         objects = git(snapshot.root, "cat-file", "--batch-all-objects", "--batch")
         assert (snapshot.paths, "a - b" in objects, "a + b" in objects) == (["calc.py"], True, False)
+        assert (snapshot.root / "calc.py").stat().st_mtime < (tmp_path / "calc.py").stat().st_mtime
