@@ -24,7 +24,7 @@ from ctxagent.evals.tasks.workbench import Stage, Workbench
 from ctxagent.sandbox.choose import open_backend
 from ctxagent.store.config import Config
 from ctxagent.store.errors import CtxagentError, DiskFullError, ImageMissingError, InputError, explained_os_errors
-from ctxagent.store.evaluation import Effort, Outcome
+from ctxagent.store.evaluation import Effort, Mishap, Outcome
 from ctxagent.store.home import write_atomically
 from ctxagent.store.task import Task
 from ctxagent.store.text import encodable, redact
@@ -76,7 +76,7 @@ class Worker:
         self._policy = policy
         self.model = policy.model if policy else job.harness
         # Episodes mostly wait for the model. Tests use the CPU, and would time out if they all ran at once.
-        self._grading = asyncio.Semaphore(os.cpu_count() or 1)
+        self._cores = asyncio.Semaphore(os.cpu_count() or 1)
 
     async def perform(self, attempt: Attempt, folder: Path) -> Outcome:
         """Work that an earlier try left in `folder` is not done again."""
@@ -95,17 +95,8 @@ class Worker:
         except DiskFullError:
             raise
         except CtxagentError as error:
-            is_task = isinstance(error, InputError)
-            status = (
-                "image_missing"
-                if isinstance(error, ImageMissingError)
-                else "malformed"
-                if is_task
-                else "infrastructure"
-            )
-            return attempt.outcome(
-                status=status, detail=redact(str(error), self._job.config.model.secrets), effort=effort
-            )
+            detail = redact(str(error), self._job.config.model.secrets)
+            return attempt.outcome(status=_mishap(error), detail=detail, effort=effort)
 
     async def _write_patch(self, attempt: Attempt, stage: Stage, folder: Path) -> Effort | None:
         task, config = attempt.task, self._job.config
@@ -134,10 +125,10 @@ class Worker:
         if not patch.strip():
             return Grade("empty_patch")
         environment = await self._bench.for_grading(task, stage, network=self._job.grading_network)
-        async with self._grading:
-            untouched, timeout = stage.image is not None, self._job.test_timeout
-            runner = await asyncio.to_thread(TestRunner, task, stage.source, environment, untouched, timeout)
-            return await grade(runner, patch, folder)
+        options = (stage.image is not None, self._job.test_timeout, self._cores)
+        return await grade(
+            await asyncio.to_thread(TestRunner, task, stage.source, environment, *options), patch, folder
+        )
 
 
 @contextlib.asynccontextmanager
@@ -154,6 +145,12 @@ async def open_worker(job: Job, listener: Listener) -> AsyncIterator[Worker]:
             Workbench(backend, job.config.environment, lambda text: listener(Notice(text, True)), [job.out]),
             policy,
         )
+
+
+def _mishap(error: CtxagentError) -> Mishap:
+    if isinstance(error, ImageMissingError):
+        return "image_missing"
+    return "malformed" if isinstance(error, InputError) else "infrastructure"
 
 
 async def _solve(task: Task, issue: str, shared: Resources, config: Config, folder: Path) -> Effort:

@@ -52,6 +52,7 @@ class TestRunner:
     environment: Environment
     untouched: bool
     timeout: float
+    cores: asyncio.Semaphore
 
     def __post_init__(self) -> None:
         # A doctest's file may be the very one with the bug, and putting that back would fix it.
@@ -79,7 +80,8 @@ class TestRunner:
             script = official.eval_script(task, f"cp -r {_FOLDER}/files/. {ROOT}/" if staged else ":")
             tests = {} if task.eval_script else self._restored
             await workspace.write({**tests, **staged, f"{_FOLDER}/eval.sh": File(patch_bytes(script))})
-            outcome = await workspace.run(f"bash {_FOLDER}/eval.sh", timeout=self.timeout, max_output=MAX_LOG_BYTES)
+            async with self.cores:
+                outcome = await workspace.run(f"bash {_FOLDER}/eval.sh", timeout=self.timeout, max_output=MAX_LOG_BYTES)
             xml = (await workspace.open(JUNIT_REPORT, MAX_LOG_BYTES)).data if task.log_parser == JUNIT else b""
         log.write_text(outcome.output, encoding="utf-8")
         run.timed_out = outcome.limit == "time"

@@ -2,7 +2,6 @@
 
 import os
 import tarfile
-import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -102,13 +101,6 @@ def export_commit(repo: Path, commit: str, target: Path) -> None:
         user_git(top, "-c", "core.autocrlf=false", "checkout-index", "--all", f"--prefix={target.resolve()}/", env=env)
     finally:
         work.discard()
-
-
-def snapshot_of(folder: Path) -> Snapshot:
-    """Of every file in `folder`, ignored or not."""
-    paths = [os.path.relpath(Path(parent, name), folder) for parent, _, names in os.walk(folder) for name in names]
-    kept = [path for path in paths if ".git" not in path.split("/")]
-    return built_snapshot(uuid.uuid4().hex, lambda tree: copy_files(folder, kept, tree), source=folder, lasting=False)
 
 
 def _resolve(folder: Path, commit: str) -> str | None:

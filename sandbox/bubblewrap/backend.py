@@ -172,7 +172,10 @@ class _Environment:
                 ([built / "products", self.snapshot.root], work.folder / "tree", ROOT),
                 ([built / "home"], work.folder / "home", host.HOME),
             ):
-                if backend.has_overlay:
+                if not any(map(os.listdir, layers)):  # Unmounting an overlay flushes its whole disk.
+                    upper.mkdir()
+                    mounts += ["--bind", str(upper), place]
+                elif backend.has_overlay:
                     mounts += _overlay(layers, upper, place)
                 else:
                     await asyncio.to_thread(_copy, layers, upper)
