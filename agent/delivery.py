@@ -16,7 +16,7 @@ from ctxagent.agent.issue import Issue
 from ctxagent.agent.pull_request import pull_request_body
 from ctxagent.agent.result import Result
 from ctxagent.agent.run_folder import PATCH_NAME
-from ctxagent.sandbox.git import GitError, user_git
+from ctxagent.sandbox.git import GitError, place_in_repository, user_git
 from ctxagent.sandbox.patch import apply_patch
 from ctxagent.store.errors import InputError
 from ctxagent.store.leases import lease_temporary
@@ -58,7 +58,8 @@ def apply_command(result: Result) -> str:
     """For the user to type. Inside a repository, git silently skips paths that lack the sub-folder."""
     command = ["git", "apply"] if is_url(result.repo) else ["git", "-C", result.repo, "apply"]
     with contextlib.suppress(GitError):
-        if prefix := os.fsdecode(user_git(Path(result.repo), "rev-parse", "--show-prefix")).rstrip("\n"):
+        _, prefix = place_in_repository(Path(result.repo))
+        if prefix:
             command.append(f"--directory={prefix}")
     return shlex.join([*command, str(result.out / PATCH_NAME)])
 
@@ -85,14 +86,13 @@ def deliver(delivery: Delivery, checkout: Checkout, issue: Issue, result: Result
 
 def _commit(checkout: Checkout, branch: str, issue: Issue, result: Result) -> str:
     """Through an index of our own, so that the user's index, files and uncommitted changes play no part."""
-    prefix = os.fsdecode(user_git(checkout.folder, "rev-parse", "--show-prefix")).rstrip("\n")
+    top, prefix = place_in_repository(checkout.folder)
     parent = checkout.commit or "HEAD"
     work = lease_temporary()
     env = {"GIT_INDEX_FILE": str(work.folder / "index")}
     if not _succeeds(checkout, "var", "GIT_COMMITTER_IDENT"):
         for role in ("AUTHOR", "COMMITTER"):
             env |= {f"GIT_{role}_NAME": "ctxagent", f"GIT_{role}_EMAIL": "ctxagent@localhost"}
-    top = checkout.folder.joinpath(*[".."] * prefix.count("/"))
     try:
         user_git(top, "read-tree", parent, env=env)
         # The patch is of checked-out files, whose line ends and filters may differ from what git stores.

@@ -41,6 +41,12 @@ def head_commit(folder: Path) -> str | None:
         return None
 
 
+def place_in_repository(folder: Path) -> tuple[Path, str]:
+    """The repository's root, and the way from there to `folder`: empty, or ending in a slash."""
+    prefix = os.fsdecode(user_git(folder, "rev-parse", "--show-prefix")).rstrip("\n")
+    return folder.joinpath(*[".."] * prefix.count("/")), prefix
+
+
 def _run(folder: Path, arguments: tuple[str, ...], stdin: bytes, env: dict[str, str]) -> bytes:
     # A repository's own configuration can name a program to run as its file monitor.
     command = ["git", "-C", str(folder), "-c", "core.fsmonitor=false", *arguments]

@@ -27,10 +27,11 @@ def make_patch(changes: Sequence[Change]) -> bytes:
         work.discard()
 
 
-def apply_patch(folder: Path, patch: bytes, *, reverse: bool = False) -> None:
+def apply_patch(folder: Path, patch: bytes) -> None:
     """All or nothing. With no repository in sight git changes exactly these bytes, relative to `folder`."""
-    options = ["--whitespace=nowarn", *["--reverse"] * reverse]
-    private_git(folder, f"--git-dir={os.devnull}", "apply", *options, stdin=patch.removesuffix(b"\n") + b"\n")
+    private_git(
+        folder, f"--git-dir={os.devnull}", "apply", "--whitespace=nowarn", stdin=patch.removesuffix(b"\n") + b"\n"
+    )
 
 
 def _commit(branch: bytes, files: list[tuple[str, File | None]]) -> Iterator[bytes]:

@@ -1,6 +1,6 @@
 """The records of a batch. `docs/evaluation.md` describes them."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from ctxagent.store.trajectory import Record, RefusalCode, Status, StopReason, Usage
 
@@ -9,8 +9,6 @@ Verdict = Literal["resolved", "unresolved", "empty_patch", "patch_failed", "test
 
 Mishap = Literal["image_missing", "infrastructure", "malformed", "duplicate_id", "unknown_instance", "no_prediction"]
 """Why a task has no verdict."""
-
-MISHAPS = ("image_missing", "infrastructure", "malformed", "duplicate_id", "unknown_instance", "no_prediction")
 
 
 class Effort(Record):
@@ -43,7 +41,7 @@ class Outcome(Record):
 
     @property
     def is_graded(self) -> bool:
-        return self.status not in MISHAPS
+        return self.status not in get_args(Mishap)
 
 
 class BatchInfo(Record):

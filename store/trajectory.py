@@ -83,7 +83,7 @@ class Citation(Record):
 
 
 class CheckedCitation(Citation):
-    verdict: RefusalCode | Literal["valid", "unchecked"]
+    verdict: RefusalCode | Literal["valid"]
 
 
 class Finding(Record):

@@ -8,7 +8,7 @@ from pathlib import Path
 from ctxagent.evals.diffs import patch_bytes, touched_paths
 from ctxagent.evals.tasks.sdists import unpack_sdist
 from ctxagent.sandbox.files import SYMLINK, Change, File, git_mode
-from ctxagent.sandbox.git import GitError, user_git
+from ctxagent.sandbox.git import GitError, place_in_repository, user_git
 from ctxagent.sandbox.patch import apply_patch, make_patch
 from ctxagent.sandbox.snapshot import Snapshot, built_snapshot, copy_files, take_snapshot
 from ctxagent.store.errors import InputError
@@ -95,8 +95,7 @@ def export_commit(repo: Path, commit: str, target: Path) -> None:
     work = lease_temporary()
     env = {"GIT_INDEX_FILE": str(work.folder / "index")}
     try:
-        prefix = os.fsdecode(user_git(repo, "rev-parse", "--show-prefix")).rstrip("\n")
-        top = repo.joinpath(*[".."] * prefix.count("/"))
+        top, prefix = place_in_repository(repo)
         user_git(top, "read-tree", f"{commit}:{prefix}", env=env)
         user_git(top, "-c", "core.autocrlf=false", "checkout-index", "--all", f"--prefix={target.resolve()}/", env=env)
     finally:
