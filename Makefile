@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PACKAGES := store sandbox agent evals cli
+PACKAGES := store sandbox agent evals training viewer cli
 
 .PHONY: install demo test test-full lint bench sandbox
 
@@ -10,7 +10,7 @@ install: .venv/.installed
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet torch==2.13.0
-	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --editable ".[local,swebench,ray,baseline,dev]"
+	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --editable ".[train,ray,baseline,dev]"
 	touch $@
 
 sandbox:

@@ -1,34 +1,63 @@
 """The `ctxagent` command."""
 
+import importlib
 import io
 import sys
+from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from ctxagent.cli import evaluate, machine, solve, tasks_make, tasks_prepare
 from ctxagent.cli.running import print_failure
 
-app = typer.Typer(
-    help="Fix an issue in a sandbox, with cited evidence for each edit and a proof of the fix.",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode="markdown",
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for command in (solve.solve, machine.serve, machine.doctor, machine.clean):
-    app.command()(command)
+# Each command's module in this package. Its function is named after its last word.
+_COMMANDS = {
+    "solve": "solve",
+    "train": "train",
+    "export": "export",
+    "serve": "machine",
+    "doctor": "machine",
+    "clean": "machine",
+    "eval swebench": "evaluate",
+    "eval compare": "evaluate",
+    "eval probe": "probe",
+    "eval grounding": "grounding",
+    "tasks make": "tasks_make",
+    "tasks prepare": "tasks_prepare",
+    "pairs mine": "pairs",
+    "pairs review": "pairs",
+    "pairs audit": "pairs",
+    "pairs neighbours": "pairs_neighbours",
+    "pairs probe-set": "pairs_neighbours",
+}
+_GROUPS = {
+    "eval": "Score a model on tasks, selection and grounding, and compare scores.",
+    "tasks": "Make tasks from a repository, and build environments ahead.",
+    "pairs": "Make contrastive pairs from runs and repositories, and check them.",
+}
 
-evaluation = typer.Typer(help="Score a model on tasks, and compare scores.", no_args_is_help=True)
-evaluation.command()(evaluate.swebench)
-evaluation.command()(evaluate.compare)
-app.add_typer(evaluation, name="eval")
 
-tasks = typer.Typer(help="Make tasks from a repository, and build environments ahead.", no_args_is_help=True)
-tasks.command()(tasks_make.make)
-tasks.command()(tasks_prepare.prepare)
-app.add_typer(tasks, name="tasks")
+def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
+    """If `arguments` name a command, only that one is imported, so that none pays for the others at start-up."""
+    app = typer.Typer(
+        help="Fix an issue in a sandbox, with cited evidence for each edit and a proof of the fix.",
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode="markdown",
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_options)
+    groups = {"": app}
+    named = [name for name in _COMMANDS if name.split() == list(arguments[: len(name.split())])]
+    for name in named or _COMMANDS:
+        group, _, word = name.rpartition(" ")
+        if group not in groups:
+            groups[group] = typer.Typer(help=_GROUPS[group], no_args_is_help=True)
+            app.add_typer(groups[group], name=group)
+        module = importlib.import_module(f"ctxagent.cli.{_COMMANDS[name]}")
+        groups[group].command(word)(getattr(module, word.replace("-", "_")))
+    return app
 
 
 def _show_version(wanted: bool) -> None:
@@ -37,7 +66,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     _: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
@@ -49,6 +77,7 @@ def _options(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A terminal that is not UTF-8 must not cost the result.
+    app = build_app(sys.argv[1:])
     if "--json" not in sys.argv:
         app()
     try:

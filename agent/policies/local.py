@@ -38,7 +38,7 @@ class LocalPolicy:
 
     @classmethod
     async def create(cls, name: str, config: ModelConfig) -> Self:
-        model, tokenizer = _load(name)
+        model, tokenizer = load_model(name)
         prompts = await PromptBuilder.create(LocalTokenizer(tokenizer, config.extra.get("chat_template_kwargs", {})))
         return cls(name, config, _Sampler(model, tokenizer, config), prompts)
 
@@ -148,7 +148,7 @@ class _Sampler:
         return int(torch.multinomial(scores.softmax(-1), 1, generator=self._random))
 
 
-def _load(name: str) -> tuple[Any, Any]:
+def load_model(name: str) -> tuple[Any, Any]:
     """A model from the Hub or a folder, or a PEFT adapter on its base. On a CPU, fp32 is far faster than bf16."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

@@ -53,8 +53,11 @@ def reply_room(prompt: Prompt, window: int | None, wanted: int | None) -> int:
 
 
 class PromptBuilder:
-    def __init__(self, tokenizer: Tokenizer, opening: list[list[int]], between: list[list[int]]) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, opening: list[list[int]], between: list[list[int]], lone: list[list[int]]
+    ) -> None:
         self._tokenizer = tokenizer
+        self._lone = lone
         self._opening = opening
         self._after_answer, self._before_answer = between
         self._cache: OrderedDict[str, list[int]] = OrderedDict()
@@ -62,18 +65,19 @@ class PromptBuilder:
     @classmethod
     async def create(cls, tokenizer: Tokenizer) -> Self:
         user, answer = {"role": "user", "content": _USER}, {"role": "assistant", "content": _ANSWER}
+        lone = await tokenizer.render([user])
         first = await tokenizer.render([{"role": "system", "content": _SYSTEM}, user])
         if not first or not re.search(f"{_SYSTEM}.*{_USER}", first, re.DOTALL):
-            first = await tokenizer.render([user])
+            first = lone
         later = await tokenizer.render([user, answer, user])
-        if not first or not later or _USER not in later.partition(_ANSWER)[2]:
+        if not lone or not first or not later or _USER not in later.partition(_ANSWER)[2]:
             raise ModelError("The model has no usable chat template. Choose an instruction-tuned model.")
 
         async def delimiters(text: str) -> list[list[int]]:
             pieces = re.split(f"{_SYSTEM}|{_USER}", text)
             return [[token for token, _ in await tokenizer.encode(piece)] if piece else [] for piece in pieces]
 
-        return cls(tokenizer, await delimiters(first), await delimiters(later.partition(_ANSWER)[2]))
+        return cls(tokenizer, *[await delimiters(text) for text in (first, later.partition(_ANSWER)[2], lone)])
 
     async def build(self, history: History) -> Prompt:
         system = text_form.system_prompt(history)
@@ -93,6 +97,11 @@ class PromptBuilder:
             ids += self._after_answer[ended_itself:]
             ids += await self._plain(text_form.replies_text(step)) + self._before_answer
         return Prompt(ids, offset)
+
+    async def single(self, message: str) -> list[int]:
+        """The prompt for one user message, under the template's own system prompt if it has one."""
+        before, after = self._lone
+        return before + await self._plain(message) + after
 
     async def _plain(self, text: str) -> list[int]:
         """Ids in which anything that spells a control token is ordinary text."""

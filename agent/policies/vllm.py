@@ -27,7 +27,7 @@ class VllmPolicy:
     @classmethod
     async def create(cls, endpoint: Endpoint, served: Served) -> Self:
         """Raises Rejected if the server does not expose its tokenizer."""
-        return cls(endpoint, served, await PromptBuilder.create(_ServerTokenizer(endpoint, served.name)))
+        return cls(endpoint, served, await PromptBuilder.create(ServerTokenizer(endpoint, served.name)))
 
     async def act(self, history: History) -> Turn:
         config = self._endpoint.config
@@ -57,7 +57,7 @@ class VllmPolicy:
             raise ModelError("The server returned no token ids. Upgrade vLLM, or pass --api chat.") from None
 
 
-class _ServerTokenizer:
+class ServerTokenizer:
     def __init__(self, endpoint: Endpoint, model: str) -> None:
         self._endpoint = endpoint
         self._model = model

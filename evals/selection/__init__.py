@@ -1,0 +1,1 @@
+"""The selection question: which of two contexts supports an answer."""

@@ -1,0 +1,51 @@
+"""Reading pairs: ours, and the rows that the ContextRL paper released."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import ValidationError
+
+from ctxagent.evals.rows import Row, read_rows
+from ctxagent.evals.selection.question import Question
+from ctxagent.store.errors import InputError
+from ctxagent.store.pair import Pair
+
+
+def read_pairs(source: str) -> Iterator[Pair | Question]:
+    """A released row is a finished question, whose order cannot be drawn again. A bad row raises InputError."""
+    for row in read_rows(source):
+        if row.problem:
+            raise InputError(f"{row.place} is not a pair: {row.problem}. Mend or remove it.")
+        yield _released(row) if "correct_answer" in row.fields else _pair(row)
+
+
+def _pair(row: Row) -> Pair:
+    try:
+        pair = Pair.model_validate(row.fields)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        if problem["loc"] == ("version",):
+            raise InputError(f"{row.place} has a newer format than this release reads. Upgrade ctxagent.") from None
+        name = ".".join(map(str, problem["loc"]))
+        raise InputError(f"{row.place} is not a pair (`{name}`: {problem['msg']}). Mend or remove it.") from None
+    if pair.id:
+        return pair
+    digest = hashlib.sha256(ascii((pair.query, pair.answer, pair.supporting, pair.near_miss)).encode())
+    return pair.model_copy(update={"id": digest.hexdigest()[:16]})
+
+
+def _released(row: Row) -> Question:
+    text = _prompt_text(row.fields.get("prompt"))
+    letter = re.fullmatch(r"\W*([AB])\W*", str(row.fields["correct_answer"]).upper())
+    if not text or not letter:
+        raise InputError(f"{row.place} needs a `prompt`, and A or B as its `correct_answer`. Mend or remove it.")
+    return Question(text, "A" if letter[1] == "A" else "B")
+
+
+def _prompt_text(prompt: Any) -> str:
+    """Text, or chat messages."""
+    if isinstance(prompt, list):
+        return "\n\n".join(str(message.get("content", "")) for message in prompt if isinstance(message, dict))
+    return prompt if isinstance(prompt, str) else ""

@@ -1,0 +1,1 @@
+"""Contrastive pairs, and training on them and on rollouts."""

@@ -1,0 +1,1 @@
+"""Plots and reports, from stored records alone."""
