@@ -1,0 +1,37 @@
+"""Which tasks belong to an evaluation set, and so must stay out of training."""
+
+import re
+
+# SWE-bench's test split, of which Verified and Lite are parts, draws on these alone.
+SWE_BENCH_REPOSITORIES = frozenset(
+    {
+        "astropy/astropy",
+        "django/django",
+        "matplotlib/matplotlib",
+        "mwaskom/seaborn",
+        "pallets/flask",
+        "psf/requests",
+        "pydata/xarray",
+        "pylint-dev/pylint",
+        "pytest-dev/pytest",
+        "scikit-learn/scikit-learn",
+        "sphinx-doc/sphinx",
+        "sympy/sympy",
+    }
+)
+
+_PULL_REQUEST = re.compile(r"(?:(?:(?P<owner>[\w-]+)__)?(?P<name>[\w-]+)-)?\d+(?:_\d+)?")
+
+
+def is_evaluation_task(instance_id: str, repo: str = "") -> bool:
+    """Whether this names a pull request of a SWE-bench repository, as `django__django-11099` does.
+
+    It errs on the safe side: such a pull request counts even if SWE-bench left it out. Bugs that were put into
+    those repositories (by `tasks make` or SWE-smith) have dots in their ids, and do not count.
+    """
+    found = _PULL_REQUEST.fullmatch(instance_id.lower())
+    if not found:
+        return False
+    if found["owner"]:
+        return f"{found['owner']}/{found['name']}" in SWE_BENCH_REPOSITORIES
+    return repo.lower() in SWE_BENCH_REPOSITORIES and found["name"] in (None, repo.lower().partition("/")[2])

@@ -1,0 +1,86 @@
+"""Chat messages as a run. Most harnesses log these, and differ in how a turn holds its actions."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from ctxagent.evals.importing.record import Action, Format, Json, LoggedRun, LoggedStep
+
+# This form escapes nothing, so a closing tag counts only where the next tag, or the end, follows it.
+_FUNCTION = re.compile(r"<function=([\w.-]+)>(.*?)(?:</function>\s*(?=<function=|\Z)|\Z)", re.DOTALL)
+_PARAMETER = re.compile(r"<parameter=([\w-]+)>(.*?)(?:</parameter>\s*(?=<parameter=|</function>|\Z)|\Z)", re.DOTALL)
+_SHELL_BLOCK = re.compile(r"```(?:bash|mswea_bash_command)[ \t\r]*\n(.*?)\n```", re.DOTALL)
+
+
+def from_messages(format: Format, messages: Iterable[Json]) -> LoggedRun:
+    run = LoggedRun(format, [])
+    for message in messages:
+        role, text = message["role"], text_of(message.get("content"))
+        if role == "assistant":
+            run.steps.append(step_of(message))
+        elif run.steps:
+            answer(run.steps[-1], text, message.get("tool_call_id") or "")
+        elif role in ("system", "developer"):
+            run.system = joined(run.system, text)
+        else:
+            run.prompt = joined(run.prompt, text)
+    return run
+
+
+def step_of(message: Json) -> LoggedStep:
+    text, reasoning = text_of(message.get("content")), text_of(message.get("reasoning_content"))
+    if calls := message.get("tool_calls"):
+        actions = [call_of(c["function"]["name"], c["function"].get("arguments"), c.get("id")) for c in calls]
+        return LoggedStep(text, actions, reasoning=reasoning)
+    if command := text_of(message.get("action")):  # SWE-agent has parsed it already.
+        prose, actions = text_of(message.get("thought")), [Action("bash", {"command": command.strip()})]
+    else:
+        prose, actions = _written_actions(text)
+    return LoggedStep(prose.strip(), actions, written=text if actions else "", reasoning=reasoning)
+
+
+def call_of(tool: object, arguments: object, call_id: object) -> Action:
+    """Arguments that are no JSON object are kept as they were written."""
+    parsed = arguments or {}
+    if isinstance(parsed, str):
+        try:
+            parsed = json.loads(parsed)
+        except (ValueError, RecursionError):
+            parsed = None
+    return Action(text_of(tool), parsed if isinstance(parsed, dict) else {"malformed": arguments}, text_of(call_id))
+
+
+def answer(step: LoggedStep, text: str, call_id: str = "") -> None:
+    """Give `text` to the call that it names, or else to the first that has no reply yet."""
+    waiting = [action for action in step.actions if action.output is None]
+    if waiting:
+        next((action for action in waiting if action.id == call_id), waiting[0]).output = text
+    else:
+        step.note = joined(step.note, text)
+
+
+def text_of(content: Any) -> str:
+    """Of a string, or of a list of parts. Images are left out."""
+    if isinstance(content, list):
+        return "\n".join(filter(None, (text_of(p.get("text") if isinstance(p, dict) else p) for p in content)))
+    return "" if content is None else str(content)
+
+
+def joined(first: str, second: str) -> str:
+    return f"{first}\n\n{second}" if first and second else first or second
+
+
+def _written_actions(text: str) -> tuple[str, list[Action]]:
+    if calls := list(_FUNCTION.finditer(text)):
+        return text[: calls[0].start()], [Action(call[1], dict(_PARAMETER.findall(call[2]))) for call in calls]
+    if blocks := list(_SHELL_BLOCK.finditer(text)):
+        # mini-swe-agent runs nothing if there are several.
+        if len(blocks) > 1:
+            return text, []
+        return text[: blocks[0].start()], [Action("bash", {"command": blocks[0][1].strip()})]
+    # SWE-smith's `ticks` form ends each turn with a bare fence.
+    prose, fence, command = text.rstrip().removesuffix("\n```").rpartition("```\n")
+    if fence and text.rstrip().endswith("\n```"):
+        return prose, [Action("bash", {"command": command.strip()})]
+    return text, []

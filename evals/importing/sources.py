@@ -1,0 +1,149 @@
+"""Runs from files, folders and Hub data sets, one at a time, with the format detected."""
+
+import itertools
+import os
+from collections.abc import Callable, Container, Iterable, Iterator
+from pathlib import Path
+
+from ctxagent.agent.run_folder import PATCH_NAME
+from ctxagent.evals import mini as baseline
+from ctxagent.evals.importing import atif, mini, openhands, own, swe_agent
+from ctxagent.evals.importing.details import complete
+from ctxagent.evals.importing.record import Json, LoggedRun, Skipped
+from ctxagent.evals.rows import Row, read_rows
+from ctxagent.store.errors import InputError
+from ctxagent.store.text import shortened
+from ctxagent.store.trajectory_file import TRAJECTORY_NAME
+
+SUFFIXES = (".json", ".jsonl", ".traj", ".parquet")
+
+_READERS: tuple[tuple[Callable[[Json], bool], Callable[[Json], LoggedRun]], ...] = (
+    (atif.is_atif, atif.read_atif),
+    (mini.is_mini, mini.read_mini),
+    (swe_agent.is_swe_agent, swe_agent.read_swe_agent),
+    (openhands.is_evaluation_row, openhands.read_evaluation_row),
+    (swe_agent.is_chat_row, swe_agent.read_chat_row),
+)
+_UNKNOWN = "it is no trajectory of ctxagent, mini-swe-agent, SWE-agent, SWE-smith, OpenHands or ATIF"
+
+
+def read_runs(paths: Iterable[str]) -> Iterator[LoggedRun | Skipped]:
+    """Only a path that does not exist, or a data set that cannot be loaded, raises InputError."""
+    for source in find_sources(paths):
+        yield from [source] if isinstance(source, Skipped) else (item for _, item in read_source(source))
+
+
+def find_sources(paths: Iterable[str]) -> list[str | Skipped]:
+    """The files under `paths`, and the names of data sets, in a fixed order."""
+    found: list[str | Skipped] = []
+    for given in paths:
+        path = Path(given).expanduser()
+        if path.is_dir():
+            found += _files_in(path)
+        elif path.is_file():
+            found.append(str(path))
+        elif _is_data_set(given):
+            found.append(given)
+        else:
+            raise InputError(
+                f"There is no file or folder {given}. Give trajectories, or OWNER/NAME:SPLIT for a data set on the Hub."
+            )
+    return list(dict.fromkeys(found))
+
+
+def read_source(source: str, only: Container[int] | None = None) -> Iterator[tuple[int, LoggedRun | Skipped]]:
+    """Each run with its number in the source, by which `only` asks for it again."""
+    file = Path(source)
+    if not file.exists() and _is_data_set(source):
+        yield from _from_rows(read_rows(source), None, only)
+        return
+    try:
+        yield from _from_file(file, only)
+    except InputError as error:
+        yield -1, Skipped(source, str(error).removeprefix(f"{source} ").rstrip("."))
+    except (OSError, RecursionError) as error:
+        yield -1, Skipped(source, f"it cannot be read ({getattr(error, 'strerror', 'it is nested too deeply')})")
+
+
+def _from_file(file: Path, only: Container[int] | None) -> Iterator[tuple[int, LoggedRun | Skipped]]:
+    rows = read_rows(str(file))
+    head = list(itertools.islice(rows, 2))
+    if not head:
+        raise InputError("it is empty")
+    first, rows = head[0], itertools.chain(head, rows)
+    if first.problem and file.suffix != ".jsonl":
+        raise InputError(f"it is cut off, or no trajectory: {first.problem}")
+    if own.is_own(first.fields):
+        yield 0, _imported(lambda: complete(own.read_own(file), {}, file), str(file))
+    elif openhands.is_event(first.fields):
+        events = [_whole(row) for row in rows]
+        yield 0, _imported(lambda: complete(openhands.read_events(events), {}, file), str(file))
+    elif not any(row.problem or _reader(row.fields) for row in head):
+        raise InputError(_UNKNOWN)
+    elif len(head) == 1:
+        yield from _from_rows([first._replace(place=str(file))], file, only)
+    else:
+        yield from _from_rows(rows, None, only)
+
+
+def _from_rows(
+    rows: Iterable[Row], file: Path | None, only: Container[int] | None
+) -> Iterator[tuple[int, LoggedRun | Skipped]]:
+    for number, row in enumerate(rows):
+        if only is None or number in only:
+            yield number, _from_row(row, file)
+
+
+def _from_row(row: Row, file: Path | None) -> LoggedRun | Skipped:
+    if row.problem:
+        return Skipped(row.place, f"it is cut off, or no trajectory: {row.problem}")
+    if not (reader := _reader(row.fields)):
+        return Skipped(row.place, _UNKNOWN)
+    return _imported(lambda: complete(reader(row.fields), row.fields, file), row.place)
+
+
+def _reader(fields: Json) -> Callable[[Json], LoggedRun] | None:
+    return next((read for matches, read in _READERS if matches(fields)), None)
+
+
+def _imported(read: Callable[[], LoggedRun], place: str) -> LoggedRun | Skipped:
+    try:
+        run = read()
+    except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
+        said = f"it lacks {error}" if isinstance(error, KeyError) else shortened(" ".join(str(error).split()), 120)
+        return Skipped(place, f"it is not laid out as its format says ({said})")
+    run.place = place
+    return run if run.steps else Skipped(place, "the model never takes a turn in it")
+
+
+def _whole(row: Row) -> Json:
+    if row.problem:
+        raise InputError(f"it is cut off at {row.place.rpartition(', ')[2]}")
+    return row.fields
+
+
+def _is_data_set(name: str) -> bool:
+    """`runs/typo` is a mistyped folder if `runs` exists."""
+    owner, slash, rest = name.partition("/")
+    return (
+        bool(owner and slash and rest) and "/" not in rest and not rest.endswith(SUFFIXES) and not Path(owner).exists()
+    )
+
+
+def _files_in(folder: Path) -> Iterator[str | Skipped]:
+    """In our own folders only the trajectories count: the rest is read with them, or is bookkeeping."""
+    problems: list[OSError] = []
+    for parent, children, names in os.walk(folder, onerror=problems.append):
+        children[:] = sorted(child for child in children if not child.startswith("."))
+        if "batch.json" in names and "attempts" in children:
+            continue
+        ours = [name for name in (TRAJECTORY_NAME, baseline.TRAJECTORY_NAME) if name in names]
+        is_run_folder = ours and PATCH_NAME in names
+        reports = {name.removesuffix(".traj") + ".report.json" for name in names if name.endswith(".traj")}
+        for name in ours if is_run_folder else sorted(set(names) - reports):
+            path = os.path.join(parent, name)
+            if not name.endswith(SUFFIXES):
+                yield Skipped(path, f"its name ends in none of {', '.join(SUFFIXES)}")
+            else:
+                yield path if os.path.isfile(path) else Skipped(path, "it is not a regular file")
+    yield from (Skipped(str(error.filename), f"it cannot be read ({error.strerror})") for error in problems)
