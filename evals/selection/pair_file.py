@@ -40,12 +40,15 @@ def _released(row: Row) -> Question:
     text = _prompt_text(row.fields.get("prompt"))
     letter = re.fullmatch(r"\W*([AB])\W*", str(row.fields["correct_answer"]).upper())
     if not text or not letter:
-        raise InputError(f"{row.place} needs a `prompt`, and A or B as its `correct_answer`. Mend or remove it.")
+        raise InputError(f"{row.place} needs a `prompt` of text, and A or B as `correct_answer`. Mend or remove it.")
     return Question(text, "A" if letter[1] == "A" else "B")
 
 
 def _prompt_text(prompt: Any) -> str:
-    """Text, or chat messages."""
+    """Text, or chat messages whose content is text or parts of text. An image cannot be asked, and gives nothing."""
+    if isinstance(prompt, dict):
+        return _prompt_text(prompt.get("content") or prompt.get("text"))
     if isinstance(prompt, list):
-        return "\n\n".join(str(message.get("content", "")) for message in prompt if isinstance(message, dict))
+        has_image = any(isinstance(part, dict) and "image" in str(part.get("type")) for part in prompt)
+        return "" if has_image else "\n\n".join(filter(None, map(_prompt_text, prompt)))
     return prompt if isinstance(prompt, str) else ""

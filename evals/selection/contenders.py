@@ -1,0 +1,141 @@
+"""The models of a probe: how each is named, told apart from others, and reached."""
+
+import contextlib
+import gc
+import os
+import re
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from ctxagent.agent.events import Listener, Notice
+from ctxagent.agent.policies import anthropic
+from ctxagent.agent.policies.endpoint import Endpoint, Rejected
+from ctxagent.agent.policies.served import Served, find_model
+from ctxagent.evals.extras import optional
+from ctxagent.evals.selection.items import digest
+from ctxagent.evals.selection.served_readers import AnthropicReader, ChatLogitsReader, ChatReader, VllmReader
+from ctxagent.store.config import ModelConfig
+from ctxagent.store.config_sources import ANTHROPIC_HOST, merge_settings
+from ctxagent.store.errors import InputError
+from ctxagent.store.probe import Answer, Method
+
+Wanted = Literal["auto", "logits", "generate"]
+
+_SPEC = re.compile(r"(?P<name>.*?)(?:@(?:(?P<local>local)|(?P<url>https?://[^#]*)(?:#(?P<key>.*))?))?", re.DOTALL)
+# The letter must be the first thing that the model says.
+_NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
+_BESIDE_THE_POINT = {"api_key", "actions", "prices", "retries", "request_timeout"}
+
+
+class Reader(Protocol):
+    method: Method
+
+    async def answer(self, question: str) -> Answer:
+        """Raises WindowExceeded, or ModelError once retries are spent."""
+
+
+@dataclass(frozen=True)
+class Contender:
+    label: str
+    config: ModelConfig
+    wanted: Wanted
+
+    @property
+    def is_local(self) -> bool:
+        return not self.config.base_url
+
+    def fingerprint(self) -> str:
+        """It takes in a folder's files, so that weights trained again into the same folder are asked again."""
+        folder = Path(os.path.expanduser(self.config.name or ""))
+        files = sorted(filter(Path.is_file, folder.iterdir())) if self.is_local and os.path.isdir(folder) else []
+        stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        return digest(ascii((self.config.model_dump(exclude=_BESIDE_THE_POINT), self.wanted, stamps)))
+
+
+def read_contenders(
+    specs: Sequence[str], configure: Callable[[dict[str, Any]], ModelConfig], wanted: Wanted
+) -> list[Contender]:
+    """Each of `specs` is NAME, NAME@local or NAME@URL[#KEY_VARIABLE]. `configure` adds its settings to the user's."""
+    contenders = []
+    for spec in dict.fromkeys(specs or [""]):
+        parts = found.groupdict() if (found := _SPEC.fullmatch(spec.strip())) else {}
+        config = configure({"name": parts["name"] or None, "base_url": parts["url"], "api_key": _key(parts["key"])})
+        config = config.model_copy(update={"base_url": None}) if parts["local"] else config
+        if not config.base_url and not config.name:
+            raise InputError("Name a model with --model: a Hugging Face name, a folder, or NAME@URL for a server.")
+        if not config.base_url and wanted == "generate":
+            raise InputError(
+                f"{config.name} is local, and so is read by its logits. Serve it to use --method generate."
+            )
+        contenders.append(Contender(config.name or "", config, wanted))
+    return contenders
+
+
+async def named(contenders: Sequence[Contender], listener: Listener) -> list[Contender]:
+    """With the server's own model where none was named, and with labels that differ."""
+    resolved: list[Contender] = []
+    for contender in contenders:
+        config = contender.config
+        if not config.name:
+            async with contextlib.aclosing(_Connection(config, listener)) as connection:
+                config = config.model_copy(update={"name": (await find_model(connection.endpoint)).name})
+        earlier = sum(each.config.name == config.name for each in resolved)
+        resolved.append(replace(contender, config=config, label=f"{config.name}" + f" ({earlier + 1})" * bool(earlier)))
+    return resolved
+
+
+@contextlib.asynccontextmanager
+async def open_reader(contender: Contender, listener: Listener) -> AsyncIterator[Reader]:
+    if contender.is_local:
+        listener(Notice(f"Loading {contender.label}", transient=True))
+        gc.collect()  # The last model's weights.
+        local = optional("ctxagent.evals.selection.local_reader", "local")
+        yield await local.LocalReader.create(_without_thinking(contender.config))
+    else:
+        async with contextlib.aclosing(_Connection(contender.config, listener)) as connection:
+            yield await connection.reader(contender.wanted)
+
+
+class _Connection:
+    def __init__(self, config: ModelConfig, listener: Listener) -> None:
+        self.endpoint = Endpoint(config, listener)
+        host = self.endpoint.url.host
+        self._is_anthropic = config.api == "anthropic" or (config.api == "auto" and host == ANTHROPIC_HOST)
+        if self._is_anthropic:
+            self.endpoint.headers = anthropic.headers(config)
+
+    async def reader(self, wanted: Wanted) -> Reader:
+        served = await find_model(self.endpoint)
+        if wanted != "generate" and not self._is_anthropic and (reader := await self._by_logits(served)):
+            return reader
+        if wanted == "logits":
+            raise InputError(f"{self.endpoint.name} gives no letter logits for {served.name}. Leave --method out.")
+        return AnthropicReader(self.endpoint, served) if self._is_anthropic else ChatReader(self.endpoint, served)
+
+    async def aclose(self) -> None:
+        await self.endpoint.close()
+
+    async def _by_logits(self, served: Served) -> Reader | None:
+        config = self.endpoint.config
+        if served.is_vllm or config.api == "vllm":
+            self.endpoint.config = _without_thinking(config)
+        if config.api == "vllm":
+            return await VllmReader.create(self.endpoint, served)
+        if config.api == "auto" and served.is_vllm:
+            with contextlib.suppress(Rejected):  # A gateway in front of vLLM may pass on the chat route alone.
+                return await VllmReader.create(self.endpoint, served)
+        chat = ChatLogitsReader(self.endpoint, served)
+        return chat if await chat.works() else None
+
+
+def _without_thinking(config: ModelConfig) -> ModelConfig:
+    return config.model_copy(update={"extra": merge_settings(_NO_THINKING, config.extra)})
+
+
+def _key(variable: str | None) -> str | None:
+    """The name is left out of the message, in case it is the key itself."""
+    if variable is not None and not os.environ.get(variable):
+        raise InputError("What follows `#` in --model must name an environment variable that holds the key. Set it.")
+    return variable and os.environ[variable]

@@ -1,0 +1,62 @@
+"""The pairs of a probe, each as the questions that it is asked by."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ctxagent.evals.selection.pair_file import read_pairs
+from ctxagent.evals.selection.question import LETTERS, Question, ask
+from ctxagent.store.errors import InputError
+from ctxagent.store.pair import Pair
+from ctxagent.store.text import encodable
+
+RELEASED = "released"
+# One estimate for all models, so that a length holds the same pairs in every column.
+CHARACTERS_PER_TOKEN = 3.5
+
+
+@dataclass(frozen=True)
+class Item:
+    """A pair in both orders, or a released row in its one order."""
+
+    id: str
+    kind: str
+    questions: tuple[Question, ...]
+
+    @property
+    def tokens(self) -> int:
+        return estimated_tokens(self.questions[0].text)
+
+
+def estimated_tokens(text: str) -> int:
+    return round(len(text) / CHARACTERS_PER_TOKEN)
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:24]
+
+
+def read_items(sources: Sequence[str], split: str | None, limit: int | None) -> list[Item]:
+    """A pair that comes twice is asked once, since it would narrow the intervals and add nothing."""
+    items: dict[str, Item] = {}
+    splits = set()
+    for row in (row for source in sources for row in read_pairs(source)):
+        splits.add(own := row.split if isinstance(row, Pair) else "no split")
+        if split in (None, own):
+            item = _item(row)
+            items.setdefault(digest(item.questions[0].text), item)
+        if len(items) == limit:
+            break
+    if not items and splits:
+        raise InputError(f"No pair is in the split `{split}`. They are in: {', '.join(sorted(splits))}. Check --split.")
+    if not items:
+        raise InputError(f"There is no pair in {', '.join(sources)}. Make some with `ctxagent pairs probe-set`.")
+    return list(items.values())
+
+
+def _item(row: Pair | Question) -> Item:
+    asked = [ask(row, letter) for letter in LETTERS] if isinstance(row, Pair) else [row]
+    questions = tuple(Question(encodable(text), correct) for text, correct in asked)
+    if isinstance(row, Pair):
+        return Item(encodable(row.id), encodable(row.kind), questions)
+    return Item(digest(row.text), RELEASED, questions)

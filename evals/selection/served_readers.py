@@ -1,0 +1,167 @@
+"""Asking a model on a server: vLLM by token ids, any chat endpoint, and Anthropic's Messages API."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Self
+
+from ctxagent.agent.policies.anthropic import DEFAULT_REPLY_TOKENS
+from ctxagent.agent.policies.base import WindowExceeded
+from ctxagent.agent.policies.chat import read_usage
+from ctxagent.agent.policies.endpoint import Endpoint, Rejected
+from ctxagent.agent.policies.served import Served
+from ctxagent.agent.policies.token_prompt import PromptBuilder
+from ctxagent.agent.policies.vllm import ServerTokenizer
+from ctxagent.evals.selection.items import estimated_tokens
+from ctxagent.evals.selection.question import LETTERS, Letter, ask, letter_tokens
+from ctxagent.evals.selection.replies import answer_from_logits, chosen_letter
+from ctxagent.store.errors import ModelError
+from ctxagent.store.pair import Pair
+from ctxagent.store.probe import Answer, Method
+from ctxagent.store.text import encodable, redact
+
+Json = dict[str, Any]
+
+_MOST_TOP_LOGPROBS = 20
+_UNKNOWN_LOGPROB = -9999  # What OpenAI and vLLM give in place of minus infinity.
+_REPLY_KEPT = 400
+_TRIAL = Pair(query="What is x?", answer="1", supporting="x = 1", near_miss="x = 2")
+
+
+class VllmReader:
+    method: Method = "logits"
+
+    def __init__(
+        self, endpoint: Endpoint, served: Served, prompts: PromptBuilder, letters: dict[Letter, list[int]]
+    ) -> None:
+        self._endpoint = endpoint
+        self._served = served
+        self._prompts = prompts
+        self._letters = letters
+
+    @classmethod
+    async def create(cls, endpoint: Endpoint, served: Served) -> Self:
+        """Raises Rejected if the server does not expose its tokenizer."""
+        tokenizer = ServerTokenizer(endpoint, served.name)
+        return cls(endpoint, served, await PromptBuilder.create(tokenizer), await letter_tokens(tokenizer))
+
+    async def answer(self, question: str) -> Answer:
+        ids = await self._prompts.single(question)
+        if self._served.window and len(ids) >= self._served.window:
+            raise WindowExceeded
+        body = {
+            "model": self._served.name,
+            "prompt": ids,
+            "max_tokens": 1,
+            "temperature": 0,
+            "logprobs": 0,
+            "logprob_token_ids": [*self._letters["A"], *self._letters["B"]],
+            "return_tokens_as_token_ids": True,
+        }
+        reply = await self._endpoint.request("completions", body)
+        try:
+            top = reply["choices"][0]["logprobs"]["top_logprobs"][0]
+            a, b = (max(float(top[f"token_id:{token}"]) for token in self._letters[letter]) for letter in LETTERS)
+        except (LookupError, TypeError, ValueError):
+            raise ModelError("The server ignored `logprob_token_ids`. Upgrade vLLM, or pass --api chat.") from None
+        return answer_from_logits(a, b, len(ids))
+
+
+class ChatLogitsReader:
+    method: Method = "logits"
+
+    def __init__(self, endpoint: Endpoint, served: Served) -> None:
+        self._endpoint = endpoint
+        self._served = served
+
+    async def works(self) -> bool:
+        """Settled once, on a trial question, so that one score is never a blend of two methods."""
+        try:
+            return (await self.answer(ask(_TRIAL, "A").text)).choice != "unparsed"
+        except Rejected:  # If that was for another reason, the first real question says so.
+            return False
+
+    async def answer(self, question: str) -> Answer:
+        options = {"logprobs": True, "top_logprobs": _MOST_TOP_LOGPROBS, _limit_name(self._endpoint): 1}
+        reply = await _send(self._endpoint, self._served, "chat/completions", question, options)
+        with _readable(self._endpoint):
+            positions = (reply["choices"][0].get("logprobs") or {}).get("content") or [{}]
+            top = [entry for entry in positions[0].get("top_logprobs") or [] if entry["logprob"] > _UNKNOWN_LOGPROB]
+            a, b = (
+                max((entry["logprob"] for entry in top if entry["token"] in (letter, f" {letter}")), default=None)
+                for letter in LETTERS
+            )
+            return answer_from_logits(a, b, read_usage(reply).prompt_tokens or None)
+
+
+class ChatReader:
+    method: Method = "generate"
+
+    def __init__(self, endpoint: Endpoint, served: Served) -> None:
+        self._endpoint = endpoint
+        self._served = served
+
+    async def answer(self, question: str) -> Answer:
+        config = self._endpoint.config
+        options = config.model_dump(include={"temperature", "top_p", "seed"}, exclude_none=True)
+        if config.max_reply_tokens:
+            options[_limit_name(self._endpoint)] = config.max_reply_tokens
+        reply = await _send(self._endpoint, self._served, "chat/completions", question, options)
+        with _readable(self._endpoint):
+            choice = reply["choices"][0]
+            cut_short = choice.get("finish_reason") == "length"
+            return _written(
+                self._endpoint, choice["message"].get("content"), cut_short, read_usage(reply).prompt_tokens
+            )
+
+
+class AnthropicReader:
+    method: Method = "generate"
+
+    def __init__(self, endpoint: Endpoint, served: Served) -> None:
+        self._endpoint = endpoint
+        self._served = served
+
+    async def answer(self, question: str) -> Answer:
+        config = self._endpoint.config
+        options = config.model_dump(include={"temperature", "top_p"}, exclude_none=True)
+        options["max_tokens"] = config.max_reply_tokens or DEFAULT_REPLY_TOKENS
+        reply = await _send(self._endpoint, self._served, "messages", question, options)
+        if reply.get("stop_reason") == "model_context_window_exceeded":
+            raise WindowExceeded
+        with _readable(self._endpoint):
+            cut_short = reply.get("stop_reason") == "max_tokens"
+            return _written(self._endpoint, reply["content"], cut_short, reply["usage"]["input_tokens"])
+
+
+async def _send(endpoint: Endpoint, served: Served, route: str, question: str, options: Json) -> Json:
+    # Some servers cut a long prompt in silence, so a window that the user has set is kept here.
+    if endpoint.config.window and estimated_tokens(question) >= endpoint.config.window:
+        raise WindowExceeded
+    body = {"model": served.name, "messages": [{"role": "user", "content": question}], **options}
+    try:
+        return await endpoint.request(route, body | endpoint.config.extra)
+    except Rejected as error:
+        raise served.unknown_model(endpoint.name) if error.status == 404 else error from None
+
+
+def _written(endpoint: Endpoint, content: str | list[Json] | None, cut_short: bool, prompt_tokens: int) -> Answer:
+    text = content if isinstance(content, str) else "".join(p["text"] for p in content or [] if p["type"] == "text")
+    return Answer(
+        choice=chosen_letter(text, cut_short=cut_short),
+        method="generate",
+        prompt_tokens=prompt_tokens or None,
+        reply=redact(encodable(text), endpoint.config.secrets)[-_REPLY_KEPT:],
+    )
+
+
+def _limit_name(endpoint: Endpoint) -> str:
+    is_openai = endpoint.url.host.endswith(("api.openai.com", ".openai.azure.com"))
+    return "max_completion_tokens" if is_openai else "max_tokens"
+
+
+@contextlib.contextmanager
+def _readable(endpoint: Endpoint) -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, AttributeError, ValueError):
+        raise ModelError(f"{endpoint.name} did not answer with a completion. Check the URL and --api.") from None
