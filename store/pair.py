@@ -20,6 +20,8 @@ class Pair(Record):
     """`supporting` is the context that leads from `query` to `answer`, and `near_miss` a similar one that does not.
 
     `evaluation` marks a pair that draws on an evaluation set, which training refuses unless forced.
+    `position` is the place of `supporting` for a reader that needs a fixed order. `verdict` is a verifier's or a
+    reviewer's word on the pair.
     """
 
     version: Literal[1] = 1
@@ -33,3 +35,5 @@ class Pair(Record):
     near_miss_from: Provenance = Provenance()
     split: Split = "train"
     evaluation: bool = False
+    position: Literal["A", "B"] | None = None
+    verdict: str = ""

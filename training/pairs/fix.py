@@ -1,0 +1,105 @@
+"""The part of a patch that fixes the issue: where it lies, what it changes, and how it reads as an answer."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ctxagent.agent.proof.forks import is_test
+
+_HUNK = re.compile(r"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@ ?(.*)")
+_MODIFIERS = r"(?:(?:export|default|public|private|protected|static|final|abstract|async|pub(?:\(\w+\))?|unsafe) )*"
+_DEFINITION = re.compile(
+    rf"(\s*){_MODIFIERS}(?:c?p?def|class|function\*?|fn|func(?: \([^)]*\))?|struct|impl|trait|interface|module) (\w+)"
+)
+_C_FUNCTION = re.compile(r"()(?:[\w:<>,*&]+ +)+[*&]*([\w:~]+)\(")
+
+
+@dataclass
+class Hunk:
+    """`heading` is the unindented line that git found above it. `lines` keep their marks."""
+
+    path: str
+    heading: str
+    is_new_file: bool
+    lines: list[str] = field(default_factory=list)
+
+    def scopes(self) -> Iterator[str]:
+        """The class or function around each change, and `Class.method` too where the hunk shows the method."""
+        named = _DEFINITION.match(self.heading) or _C_FUNCTION.match(self.heading)
+        outer, inner = named[2] if named else "", ""
+        for line in self.lines:
+            mark, text = line[0], line[1:]
+            defined = _DEFINITION.match(text) or _C_FUNCTION.match(text)
+            if defined and mark != "+":
+                outer, inner = (outer, defined[2]) if defined[1] else (defined[2], "")
+            elif mark == " " and re.match(r"\w+ *=|import |from ", text):
+                outer, inner = "", ""
+            if mark != " " and text.strip():
+                yield from filter(None, (outer, inner and f"{outer}.{inner}"))
+
+    def trimmed(self, context: int) -> list[str]:
+        """With at most `context` unchanged lines on either side of a change."""
+        changed = [index for index, line in enumerate(self.lines) if line[0] != " "]
+        near = {index + offset for index in changed for offset in range(-context, context + 1)}
+        return [line for index, line in enumerate(self.lines) if index in near and line.strip()]
+
+
+@dataclass(frozen=True)
+class Fix:
+    hunks: list[Hunk]
+
+    @classmethod
+    def of(cls, patch: str) -> "Fix":
+        """Without tests, and without new files if others are changed: those are mostly the agent's leftover scripts."""
+        hunks = [hunk for hunk in _hunks(patch) if not is_test(hunk.path)]
+        hunks = [hunk for hunk in hunks if any(line[0] != " " and line[1:].strip() for line in hunk.lines)]
+        return cls([hunk for hunk in hunks if not hunk.is_new_file] or hunks)
+
+    @property
+    def paths(self) -> list[str]:
+        return sorted({hunk.path for hunk in self.hunks})
+
+    @property
+    def functions(self) -> list[str]:
+        """As `path::name`."""
+        return sorted({f"{hunk.path}::{scope}" for hunk in self.hunks for scope in hunk.scopes()})
+
+    @property
+    def digest(self) -> str:
+        """The same for two patches that make the same changes, spacing aside."""
+        changes = ["".join(line.split()) for hunk in self.hunks for line in hunk.trimmed(0)]
+        return hashlib.sha256(ascii((self.paths, changes)).encode()).hexdigest()[:16]
+
+    def lines(self, marks: str) -> list[str]:
+        """Stripped, and without blank ones. `marks` picks among "+", "-" and " "."""
+        return [text for h in self.hunks for line in h.lines if line[0] in marks and (text := line[1:].strip())]
+
+    def as_answers(self) -> Iterator[str]:
+        """Ever shorter forms, each with every changed line. None has line numbers, which a view would match."""
+        for context in (3, 1):
+            parts, path = [], ""
+            for hunk in self.hunks:
+                parts += [f"--- a/{hunk.path}", f"+++ b/{hunk.path}"] if hunk.path != path else []
+                parts += [f"@@ {hunk.heading}".rstrip(), *hunk.trimmed(context)]
+                path = hunk.path
+            yield "\n".join(parts)
+        yield "\n".join(f"{line[0]} {line[1:].strip()}" for hunk in self.hunks for line in hunk.trimmed(0))
+
+
+def _hunks(patch: str) -> Iterator[Hunk]:
+    """A hunk's counts say where it ends, since a removed `-- comment` looks like a file's header."""
+    old_path = path = ""
+    lines = iter(patch.replace("\r\n", "\n").split("\n"))
+    for line in lines:
+        if line.startswith(("--- ", "+++ ")):
+            name = re.sub(r"^[ab]/", "", line[4:].partition("\t")[0].strip('"'))
+            old_path, path = (name, name) if line[0] == "-" else (old_path, old_path if name == "/dev/null" else name)
+        elif path and (header := _HUNK.match(line)):
+            hunk = Hunk(path, header[3].strip(), old_path == "/dev/null")
+            old, new = int(header[1] or 1), int(header[2] or 1)
+            while (old > 0 or new > 0) and (body := next(lines, "cut off") or " ")[0] in " +-\\":
+                if body[0] != "\\":
+                    hunk.lines.append(body)
+                    old, new = old - (body[0] != "+"), new - (body[0] != "-")
+            yield hunk

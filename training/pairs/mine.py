@@ -1,0 +1,91 @@
+"""Mining: read every run once, choose couples from an index, and read again only the runs that were chosen."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ctxagent.evals.importing.record import LoggedRun, Skipped
+from ctxagent.evals.importing.sources import find_sources, read_source
+from ctxagent.store.errors import InputError
+from ctxagent.store.pair import Pair
+from ctxagent.training.pairs.building import Side, build_pairs
+from ctxagent.training.pairs.filters import Couple, choose_couples
+from ctxagent.training.pairs.funnel import Filter, Funnel
+from ctxagent.training.pairs.index import Entry, TaskFacts, entry_of, read_task_facts
+from ctxagent.training.pairs.settings import Settings
+from ctxagent.training.pairs.splits import assign_splits
+from ctxagent.training.pairs.spool import Spool
+from ctxagent.training.pairs.tokens import token_counter
+
+READ = Filter("read", "runs", "None of the files holds a run that can be read.")
+WITHIN_COUNT = Filter("within --count", "couples", "Raise --count.")
+
+Progress = Callable[[str, int, int | None], None]
+"""Called with the stage, how much of it is done, and its size if that is known."""
+
+
+@dataclass
+class Miner:
+    """`funnel`, `skipped` and `warnings` fill as `couples` or `pairs` is read."""
+
+    paths: Sequence[str]
+    settings: Settings = field(default_factory=Settings)
+    progress: Progress = lambda stage, done, total: None  # noqa: E731
+    funnel: Funnel = field(default_factory=Funnel)
+    skipped: list[Skipped] = field(default_factory=list)
+    warnings: list[Skipped] = field(default_factory=list)
+    sources_with_runs: set[str] = field(default_factory=set)
+
+    def pairs(self) -> Iterator[Pair]:
+        return (pair for couple in self.couples() for pair in couple)
+
+    def couples(self) -> Iterator[list[Pair]]:
+        """Two mirrored pairs at a time, the best first."""
+        count = token_counter(self.settings.tokenizer)
+        facts = read_task_facts(self.settings.tasks) if self.settings.tasks else {}
+        couples = choose_couples(list(self._index(facts)), self.settings, self.funnel)
+        splits = assign_splits(couples)
+        wanted, made = min(self.settings.count // 2, len(couples)), 0
+        self.funnel.add(WITHIN_COUNT, dropped=len(couples))
+        with Spool[Entry, Side]() as sides:
+            for index, (first, second, _) in enumerate(couples):
+                if made == wanted:
+                    break
+                if first not in sides or second not in sides:
+                    # With some to spare, as each further pass reads a large file from its start.
+                    self._load(couples[index : index + int(1.1 * (wanted - made)) + 100], sides)
+                self.funnel.add(WITHIN_COUNT, kept=1, dropped=-1)
+                both = sides[first], sides[second]
+                if pairs := build_pairs(both, splits[index], self.settings, count, self.funnel):
+                    made += 1
+                    self.progress("Masking and shortening", made, wanted)
+                    yield pairs
+
+    def _index(self, facts: dict[str, TaskFacts]) -> Iterator[Entry]:
+        sources = find_sources(self.paths)
+        self.funnel.add(READ)
+        for done, source in enumerate(sources):
+            for number, run in [(0, source)] if isinstance(source, Skipped) else read_source(source):
+                self.funnel.passes(READ, isinstance(run, LoggedRun))
+                if isinstance(run, Skipped):
+                    self.skipped.append(run)
+                    continue
+                self.warnings += [Skipped(run.place, run.warning)] if run.warning else []
+                self.sources_with_runs.add(str(source))
+                self.progress("Reading", *((done, len(sources)) if len(sources) > 1 else (number, None)))
+                yield entry_of(run, str(source), number, facts.get(run.task, TaskFacts()))
+
+    def _load(self, couples: Sequence[Couple], sides: Spool[Entry, Side]) -> None:
+        wanted: dict[str, dict[int, Entry]] = defaultdict(dict)
+        for entry in (entry for couple in couples for entry in (couple.first, couple.second) if entry not in sides):
+            wanted[entry.source][entry.number] = entry
+        for done, (source, entries) in enumerate(wanted.items()):
+            self.progress("Reading the chosen runs", done, len(wanted))
+            for number, run in read_source(source, entries):
+                if isinstance(run, LoggedRun) and (entry := entries.pop(number, None)):
+                    run.repo = entry.repo
+                    sides[entry] = Side.of(run, prose=self.settings.prose)
+                if not entries:
+                    break
+            if entries:
+                raise InputError(f"{source} changed while it was being mined. Mine it again once it is at rest.")
