@@ -26,7 +26,8 @@ def read_own(file: Path) -> LoggedRun:
     run.patch = patch.read_bytes().decode(errors="replace") if patch.is_file() else ""
     if briefing := trajectory.briefing:
         run.system, run.prompt, run.model = briefing.system_prompt, briefing.task_prompt, briefing.model
-        for spec in tool_specs(evidence=briefing.evidence != "off"):
+        bash_only = briefing.config.get("agent", {}).get("tools") == "bash"
+        for spec in tool_specs(evidence=briefing.evidence != "off", bash_only=bash_only):
             function = {"name": spec.name, "description": spec.description, "parameters": spec.schema}
             run.tools.append({"type": "function", "function": function})
     return run

@@ -29,7 +29,11 @@ _UNKNOWN = "it is no trajectory of ctxagent, mini-swe-agent, SWE-agent, SWE-smit
 
 def read_runs(paths: Iterable[str]) -> Iterator[LoggedRun | Skipped]:
     """Only a path that does not exist, or a data set that cannot be loaded, raises InputError."""
-    for source in find_sources(paths):
+    return read_sources(find_sources(paths))
+
+
+def read_sources(sources: Iterable[str | Skipped]) -> Iterator[LoggedRun | Skipped]:
+    for source in sources:
         yield from [source] if isinstance(source, Skipped) else (item for _, item in read_source(source))
 
 

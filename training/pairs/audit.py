@@ -53,7 +53,7 @@ class Audit:
         return not (self.duplicates or self.in_several_splits or any(each.fails for each in self.predictors))
 
 
-def audit_pairs(items: Iterable[Pair | Question]) -> Audit:
+def audit_pairs(items: Iterable[Pair | Question], progress: Callable[[int], None] = lambda _: None) -> Audit:
     """Of a released row, whose contexts cannot be told apart, only the position is known."""
     votes: dict[str, Counter[int]] = {}
     splits: Counter[str] = Counter()
@@ -61,6 +61,7 @@ def audit_pairs(items: Iterable[Pair | Question]) -> Audit:
     contents, couples, pairs, evaluation = set[int](), set[int](), 0, 0
     for item in items:
         pairs += 1
+        progress(pairs)
         letter = item.correct if isinstance(item, Question) else item.position
         votes.setdefault("position", Counter())[{"A": 1, "B": -1, None: 0}[letter]] += 1
         if isinstance(item, Question):
@@ -97,10 +98,9 @@ def _changed_lines(answer: str, mark: str) -> set[str]:
 
 
 def _added_lines(pair: Pair, context: str) -> float:
-    """A line that is part of the one it replaces was there before the fix."""
+    """A line that the patch only moves, or that is part of the one it replaces, was there before the fix."""
     text, removed = "".join(context.split()), _changed_lines(pair.answer, "-")
-    added = _changed_lines(pair.answer, "+")
-    return sum(line in text and not any(line in old for old in removed - added) for line in added)
+    return sum(line in text and not any(line in old for old in removed) for line in _changed_lines(pair.answer, "+"))
 
 
 def _removed_lines(pair: Pair, context: str) -> float:

@@ -75,6 +75,11 @@ class Fix:
         """Stripped, and without blank ones. `marks` picks among "+", "-" and " "."""
         return [text for h in self.hunks for line in h.lines if line[0] in marks and (text := line[1:].strip())]
 
+    def new_lines(self) -> list[str]:
+        """The added lines, less those that are only moved or indented: a run saw these before it fixed anything."""
+        old = set(self.lines("- "))
+        return [line for line in self.lines("+") if line not in old]
+
     def as_answers(self) -> Iterator[str]:
         """Ever shorter forms, each with every changed line. None has line numbers, which a view would match."""
         for context in (3, 1):

@@ -35,7 +35,7 @@ class Mask:
     """
 
     def __init__(self, issues: Iterable[str], fixes: Sequence[Fix], coined: Iterable[str] = ()) -> None:
-        added = [line for fix in fixes for line in fix.lines("+") if not _KEYWORDS_ALONE.fullmatch(line)]
+        added = [line for fix in fixes for line in fix.new_lines() if not _KEYWORDS_ALONE.fullmatch(line)]
         self._added = {squeezed(line) for line in added}
         self._patch_strings = {line for line in self._added if len(line) >= SHORTEST_PATCH_LINE} | set(coined)
         self._patch_phrases: set[Phrase] = set()

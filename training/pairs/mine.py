@@ -30,7 +30,7 @@ class Miner:
 
     paths: Sequence[str]
     settings: Settings = field(default_factory=Settings)
-    progress: Progress = lambda stage, done, total: None  # noqa: E731
+    progress: Progress = lambda stage, done, total: None
     funnel: Funnel = field(default_factory=Funnel)
     skipped: list[Skipped] = field(default_factory=list)
     warnings: list[Skipped] = field(default_factory=list)

@@ -68,11 +68,15 @@ def _ranks(passages: Sequence[Passage], marks: dict[str, float]) -> list[float]:
         if kind == "output":
             own = _output_ranks(lines, codes, marks)
         elif kind == "prose":
-            own = [_PROSE + number / 4 for number in range(len(lines))]
+            own = [(_PROSE if "`" in line else _OTHER + 1) + number / 8 for number, line in enumerate(lines)]
         else:
             own, command = [_COMMAND + math.log2(number + 1) / 2 for number in range(len(lines))], len(ranks)
+        is_repeat = lines[0] in MASKS
         for number, code in enumerate(codes):
-            own[number] += _REPEATED if code in seen else _OTHER if lines[number] in MASKS else 0
+            # A bracket or a mask goes with the line before it.
+            if len(code) >= _SHORTEST_LANDMARK and code not in MASKS:
+                is_repeat = code in seen
+            own[number] += _REPEATED * is_repeat
         seen.update(codes)
         if kind == "output" and command is not None:  # Output is hard to read without its command.
             ranks[command] = min(ranks[command], min(own) + 1)

@@ -1,19 +1,16 @@
 """A run as plain lines, alike for every harness, without its prompt and with its edits masked."""
 
-import posixpath
 import re
 from typing import Literal, NamedTuple
 
 from ctxagent.evals.importing.record import Action, LoggedRun
 from ctxagent.evals.importing.secrets import redact_secrets
 from ctxagent.store.text import printable
+from ctxagent.training.pairs.edits import Edits
 from ctxagent.training.pairs.fix import Fix
-from ctxagent.training.pairs.masking import PATCH_MASKED, squeezed
+from ctxagent.training.pairs.masking import ISSUE_MASKED, PATCH_MASKED
 
 Kind = Literal["prose", "command", "output"]
-
-# An added line of this many characters is in a command only because the command writes it.
-_TELLING_LINE = 24
 
 _WRAPPING = re.compile(
     r"\A(?:\[o\d+\] (?:exit code 0\b)?|OBSERVATION:|<returncode>0</returncode>)"
@@ -24,7 +21,15 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _DIFF = re.compile(r"(?m)^(?:diff --git |--- \S.*\n\+\+\+ |@@ -\d|\d+(?:,\d+)?[acd]\d+(?:,\d+)?\n[<>] )")
 _FENCED = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
 _SENTENCE_END = re.compile(r"(?<=[a-z`)][.!?]) +(?=[A-Z`])")
-_EDITOR_WRITES = ("create", "str_replace", "insert", "undo_edit")
+_RETELLS_THE_ISSUE = re.compile(
+    r"\b(?:issue|pr|description|report|reporter|user|ticket|problem|bug) (?:\w+ )?"
+    r"(?:says|states|mentions|describes|reports|suggests|asks|claims|wants|is (?:that|about|related))\b"
+    r"|according to the"
+)
+_PLANS_THE_FIX = re.compile(
+    r"\b(?:fix(?:es|ing)?|solution|patch)\b|\b(?:should|must) (?:\w+ )?(?:be|use|return|check|call|handle|raise)\b"
+    r"|\b(?:i|we|let)(?:'ll|'s| \w+){0,3} (?:modify|change|replace|add|remove|update|insert|move|wrap|implement)\b"
+)
 _ENDINGS = ("submit", "finish", "mark_task_complete")
 
 
@@ -42,21 +47,20 @@ class Transcript(NamedTuple):
 
 def transcribe(run: LoggedRun, fix: Fix, *, prose: bool = True) -> Transcript:
     """From the first edit on, the model's prose is left out: it retells the patch in words that no rule can match."""
-    edits = _Edits(fix)
+    edits = Edits(fix)
     parts: list[tuple[Kind, str]] = []
     seen: list[str] = []
-    has_edited = False
     for step in run.steps:
-        actions = [(action, edits.include(action)) for action in step.actions if not _ends_the_run(action)]
-        has_edited = has_edited or any(is_edit for _, is_edit in actions)
-        if prose and actions and not has_edited:
-            parts.append(("prose", _prose(step.text)))
-        for action, is_edit in actions:
-            if is_edit:
+        actions = [action for action in step.actions if not _ends_the_run(action)]
+        start = len(parts)
+        for action in actions:
+            if edits.take(action):
                 parts.append(("command", f"$ {PATCH_MASKED}"))
             else:
-                parts += [("command", f"$ {_command(action)}"), ("output", _output(action))]
-                seen += [] if has_edited else [parts[-1][1]]
+                parts += [("command", f"$ {_command(action)}"), ("output", edits.hidden_in(_output(action), action))]
+                seen += [] if edits.have_begun else [parts[-1][1]]
+        if prose and actions and not edits.have_begun:
+            parts.insert(start, ("prose", _prose(step.text)))
     # One pass over all the text is several times faster than one for each part.
     texts = redact_secrets("\0".join(printable(text) for _, text in parts)).split("\0")
     if len(texts) != len(parts):  # A private key ran from one part into the next.
@@ -68,50 +72,23 @@ def transcribe(run: LoggedRun, fix: Fix, *, prose: bool = True) -> Transcript:
     return Transcript([passage for passage in passages if passage.lines], _coined(fix, "\n".join(seen)))
 
 
-class _Edits:
-    """Tells the calls that write the fix, or an earlier try at it."""
-
-    def __init__(self, fix: Fix) -> None:
-        self._names = [posixpath.basename(path) for path in fix.paths]
-        target = rf"""["']?\S*?(?:{"|".join(map(re.escape, self._names))})(?![\w.])"""
-        self._writes = re.compile(
-            rf"\b(?:sed|perl|awk)\b[^|;&\n]{{0,80}}? (?:-[a-zA-Z]*i|--in-place)|(?:>|\btee (?:-a )?) ?{target}"
-            rf"""|\b(?:mv|cp) \S+ {target}|\.write(?:lines|_text|_bytes)?\(|\bopen\([^\n]{{0,200}}["'][wa]\+?["']"""
-            r"|\bfileinput\b|writeFile|^@@ |\*\*\* Update File|\b(?:ed|ex) -s",
-            re.MULTILINE,
-        )
-        old = set(fix.lines("- "))
-        added = [line for line in fix.lines("+") if line not in old and not line.startswith(("import ", "from "))]
-        self._telling = [short for line in added if len(short := squeezed(line)) >= _TELLING_LINE]
-
-    def include(self, action: Action) -> bool:
-        typed = action.typed
-        verb = str(action.arguments.get("command", "")).split(None, 2)[:2]
-        names_file = any(name in typed for name in self._names)
-        if action.edits or "git apply" in typed or re.search(r"patch (?:-p|<)", typed):
-            return True
-        if verb[:1] in (["edit"], ["insert"]) or action.tool in ("edit", "insert", "write"):
-            # SWE-agent's editor works on the open file, which only its reply names.
-            names_file = names_file or any(name in (action.output or "") for name in self._names)
-            return names_file or self._holds_the_fix(typed)
-        if names_file and (any(word in _EDITOR_WRITES for word in verb) or self._writes.search(typed)):
-            return True
-        return self._holds_the_fix(typed)
-
-    def _holds_the_fix(self, typed: str) -> bool:
-        text = squeezed(typed)
-        return any(line in text for line in self._telling)
-
-
 def _ends_the_run(action: Action) -> bool:
     command = str(action.arguments.get("command", ""))
     return action.tool in (*_ENDINGS, "think", "") or command in _ENDINGS or "SUBMIT_FINAL_OUTPUT" in command
 
 
 def _prose(text: str) -> str:
-    """A sentence to a line, so that one can go and the next stay. Code in prose is a quotation, or a draft of the fix."""
+    """A sentence to a line, so that one can go and the next stay. Code in prose quotes the issue or drafts the fix."""
     text = text.rpartition("</think>")[2].strip().removeprefix("THOUGHT:").strip()
-    return _SENTENCE_END.sub("\n", _FENCED.sub("", text))
+    return "\n".join(map(_sentence, _SENTENCE_END.sub("\n", _FENCED.sub("", text)).split("\n")))
+
+
+def _sentence(text: str) -> str:
+    """What the model says in its own words is told by how the sentence is built."""
+    lowered = text.lower()
+    if _RETELLS_THE_ISSUE.search(lowered):
+        return ISSUE_MASKED
+    return PATCH_MASKED if _PLANS_THE_FIX.search(lowered) else text
 
 
 def _command(action: Action) -> str:

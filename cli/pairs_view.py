@@ -1,0 +1,111 @@
+"""What mining, review, audit and export show."""
+
+import contextlib
+import signal
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import typer
+from rich.console import Console
+from rich.panel import Panel
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from ctxagent.cli.running import messages, print_failure
+from ctxagent.evals.importing.record import Skipped
+from ctxagent.store.pair import Pair
+from ctxagent.store.text import printable
+from ctxagent.training.pairs.audit import LIMIT, Audit
+from ctxagent.training.pairs.funnel import Funnel
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+@contextlib.contextmanager
+def shown_progress() -> Iterator[Callable[[str, int, int | None], None]]:
+    """A bar on a terminal, and now and then a line in a log."""
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    progress = Progress(*columns, console=messages, transient=True, redirect_stdout=False)
+    bar, last_line = progress.add_task("Looking for runs", total=None), time.monotonic()
+
+    def show(stage: str, done: int, total: int | None) -> None:
+        nonlocal last_line
+        progress.update(bar, description=stage, completed=done, total=total)
+        if not messages.is_terminal and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+            last_line = time.monotonic()
+            say(f"{stage}: {done:,}" + (f" of {total:,}" if total else ""))
+
+    with progress if messages.is_terminal else contextlib.nullcontext():
+        yield show
+
+
+@contextlib.contextmanager
+def stopped_by_signals(consequence: str, *, as_json: bool) -> Iterator[None]:
+    """For work that seldom waits, and so could not be cancelled: a signal unwinds it at once."""
+
+    def stop(number: int, _: object) -> None:
+        raise KeyboardInterrupt(number)
+
+    numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
+    earlier = {number: signal.signal(number, stop) for number in numbers}
+    try:
+        yield
+    except KeyboardInterrupt as interruption:
+        print_failure(f"Interrupted. {consequence}", as_json=as_json)
+        raise typer.Exit(128 + next(iter(interruption.args), signal.SIGINT)) from None
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+def say(text: str, console: Console = messages) -> None:
+    console.print(Text(printable(text)), soft_wrap=True)
+
+
+def show_problems(skipped: Sequence[Skipped], warnings: Sequence[Skipped]) -> None:
+    for label, problems in (("Skipped", skipped), ("Warning for", warnings)):
+        for place, reason in problems:
+            say(f"{label} {place}: {reason}.")
+
+
+def show_funnel(console: Console, funnel: Funnel) -> None:
+    table = Table("Filter", "Of", box=None, pad_edge=False)
+    for heading in ("Dropped", "Left"):
+        table.add_column(heading, justify="right")
+    for step, (kept, dropped) in funnel.counts.items():
+        table.add_row(step.name, step.unit, f"{dropped:,}", f"{kept:,}")
+    console.print(table)
+
+
+def show_audit(console: Console, audit: Audit) -> None:
+    table = Table("Predictor", "Right", "95% interval", "Favours", "Ties", "", box=None, pad_edge=False)
+    for each in audit.predictors:
+        verdict = Text(f"over {LIMIT:.0%}", "bold red") if each.fails else "ok" if each.is_shortcut else "difficulty"
+        interval = "{:.0%} to {:.0%}".format(*each.interval)
+        table.add_row(each.name, f"{each.accuracy:.1%}", interval, each.favours, f"{each.ties:,}", verdict)
+    console.print(table)
+    say(
+        f"{audit.pairs:,} pairs of {audit.couples:,} couples. {describe_splits(audit.splits, audit.evaluation)}",
+        console,
+    )
+    if audit.duplicates:
+        say(f"{audit.duplicates:,} pairs repeat earlier ones. Remove them.", console)
+    if shared := audit.in_several_splits:
+        say(f"{len(shared):,} tasks or runs, such as {shared[0]}, are in several splits. Mine them in one go.", console)
+
+
+def describe_splits(splits: dict[str, int], evaluation: int) -> str:
+    text = "Splits: " + ", ".join(f"{count:,} {name}" for name, count in splits.items()) + "." if splits else ""
+    return text + (f" {evaluation:,} draw on an evaluation set, which training refuses." if evaluation else "")
+
+
+def show_couple(console: Console, couple: Sequence[Pair]) -> None:
+    """Each context once, after the issue and the patch that it should support."""
+    for number, pair in enumerate(couple, 1):
+        parts = {"Issue": pair.query, "Patch": pair.answer, "Run": pair.supporting}
+        parts |= {"Near miss": pair.near_miss} if len(couple) == 1 else {}
+        for title, text in parts.items():
+            console.print(Panel(Text(printable(text)), title=f"{title} {number}", title_align="left"))
+    for number, pair in enumerate(couple, 1):
+        say(f"Pair {number}: {pair.verdict}", console)

@@ -1,0 +1,111 @@
+"""Writing runs out, with secrets redacted: as ATIF files, or as chat rows for supervised fine-tuning."""
+
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from ctxagent.evals.importing.atif import to_atif
+from ctxagent.evals.importing.output import replacing
+from ctxagent.evals.importing.record import Json, LoggedRun, LoggedStep, Skipped
+from ctxagent.evals.importing.secrets import redact_values
+from ctxagent.evals.importing.sources import find_sources, read_sources
+from ctxagent.store.errors import InputError
+from ctxagent.store.home import write_atomically
+
+CHAT_ROW_VERSION = 1
+
+
+class Export:
+    """`counts`, `skipped` and `warnings` fill as it writes. `progress` is given the number of runs so far."""
+
+    def __init__(
+        self, paths: Sequence[str], resolved: bool = False, progress: Callable[[int], None] = lambda _: None
+    ) -> None:
+        self._sources = find_sources(paths)
+        self._resolved = resolved
+        self._progress = progress
+        self.counts = dict.fromkeys(("runs", "duplicates", "not_resolved", "evaluation"), 0)
+        self.skipped: list[Skipped] = []
+        self.warnings: list[Skipped] = []
+
+    def to_atif(self, folder: Path) -> None:
+        """A file for each run, named by its task and its content, so that exporting again changes nothing."""
+        if folder.suffix == ".json" and not folder.is_dir():
+            self._to_one_atif_file(folder)
+            return
+        folder.mkdir(parents=True, exist_ok=True)
+        for run in self._runs():
+            name = re.sub(r"[^\w.-]", "_", run.task, flags=re.ASCII).lstrip(".")[:150] or "run"
+            write_atomically(folder / f"{name}.{run.digest}.atif.json", _atif_text(run).encode())
+
+    def to_chat_rows(self, file: Path) -> None:
+        """If there is no run, an earlier file is left as it is."""
+        runs = self._runs(file)
+        if first := next(runs, None):
+            with replacing(file) as rows:
+                for run in itertools.chain([first], runs):
+                    rows.write(json.dumps(redact_values(to_chat_row(run))) + "\n")
+
+    def _to_one_atif_file(self, file: Path) -> None:
+        runs = list(itertools.islice(self._runs(file), 2))
+        if len(runs) > 1:
+            raise InputError(f"An ATIF file holds one run, and there are more. Give --out a folder, not {file}.")
+        for run in runs:
+            with replacing(file) as text:
+                text.write(_atif_text(run))
+
+    def _runs(self, out: Path | None = None) -> Iterator[LoggedRun]:
+        if out and any(isinstance(s, str) and Path(s).resolve() == out.resolve() for s in self._sources):
+            raise InputError(f"--out {out} is among the files to be read. Choose another file, or remove that one.")
+        seen = set()
+        for run in read_sources(self._sources):
+            if isinstance(run, Skipped):
+                self.skipped.append(run)
+            elif self._resolved and not run.resolved:
+                self.counts["not_resolved"] += 1
+            elif run.digest in seen:
+                self.counts["duplicates"] += 1
+            else:
+                seen.add(run.digest)
+                self.warnings += [Skipped(run.place, run.warning)] if run.warning else []
+                self.counts["runs"] += 1
+                self.counts["evaluation"] += run.evaluation
+                self._progress(self.counts["runs"])
+                yield run
+
+
+def to_chat_row(run: LoggedRun) -> Json:
+    """OpenAI's messages, ending with the model's last turn. Actions that were written as text stay text."""
+    messages = [
+        {"role": role, "content": text} for role, text in (("system", run.system), ("user", run.prompt)) if text
+    ]
+    for number, step in enumerate(run.steps, 1):
+        messages += _messages(step, number)
+    while messages[-1]["role"] != "assistant":
+        messages.pop()
+    labels = {"instance_id": run.task, "repo": run.repo, "base_commit": run.commit, "model": run.model}
+    outcome = {"patch": run.patch, "resolved": run.resolved, "evaluation": run.evaluation}
+    return {"version": CHAT_ROW_VERSION, "messages": messages, "tools": run.tools, **labels, **outcome}
+
+
+def _atif_text(run: LoggedRun) -> str:
+    return json.dumps(redact_values(to_atif(run)), indent=1) + "\n"
+
+
+def _messages(step: LoggedStep, number: int) -> Iterator[Json]:
+    turn: Json = {"role": "assistant", "content": step.written or step.text}
+    turn |= {"reasoning_content": step.reasoning} if step.reasoning else {}
+    replies: list[Json] = []
+    for index, action in enumerate(step.actions, 1):
+        name = action.id or f"call-{number}-{index}"
+        if not step.written:
+            function = {"name": action.tool, "arguments": json.dumps(action.arguments)}
+            turn.setdefault("tool_calls", []).append({"id": name, "type": "function", "function": function})
+        if action.output is not None:
+            sender = {"role": "user"} if step.written else {"role": "tool", "tool_call_id": name}
+            replies.append({**sender, "content": action.output})
+    yield from (turn, *replies)
+    if step.note:
+        yield {"role": "user", "content": step.note}

@@ -1,0 +1,82 @@
+"""The pairs that a verifier was unsure of. They wait beside the pairs file until someone decides."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from pathlib import Path
+
+from ctxagent.evals.importing.output import replacing
+from ctxagent.evals.selection.pair_file import read_pairs
+from ctxagent.store.errors import InputError
+from ctxagent.store.home import state_dir, write_atomically
+from ctxagent.store.pair import Pair
+
+ACCEPTED = "accepted in review"
+
+
+def waiting_file(pairs_file: Path) -> Path:
+    return pairs_file.with_name(f"{pairs_file.stem}.uncertain.jsonl")
+
+
+def waiting_couples(pairs_file: Path) -> Iterator[list[Pair]]:
+    """Mirrored pairs are decided together, or the contexts alone would begin to predict the label."""
+    if not pairs_file.is_file():
+        raise InputError(f"There is no file {pairs_file}. Give the --out of `ctxagent pairs mine`.")
+    if pairs_file.name.endswith(".uncertain.jsonl"):
+        raise InputError(f"{pairs_file} holds the waiting pairs. Give the --out of `ctxagent pairs mine`, beside it.")
+    if waiting_file(pairs_file).exists():
+        for _, couple in groupby(_read(waiting_file(pairs_file)), lambda pair: {pair.supporting, pair.near_miss}):
+            yield list(couple)
+
+
+def decide(couple: list[Pair], *, accept: bool) -> None:
+    """Kept in the state folder at once, so that it outlives an interruption, and mining the same runs again."""
+    write_atomically(_decision_file(couple), b"accept" if accept else b"reject")
+
+
+def decision(couple: list[Pair]) -> bool | None:
+    file = _decision_file(couple)
+    return file.read_bytes() == b"accept" if file.exists() else None
+
+
+def apply_decisions(pairs_file: Path) -> dict[str, int]:
+    """Move accepted pairs into the file, and drop rejected ones. Doing it twice adds nothing twice."""
+    counts = {"accepted": 0, "rejected": 0, "waiting": 0}
+    if not any(True for _ in waiting_couples(pairs_file)):
+        return counts
+    with replacing(waiting_file(pairs_file)) as waiting, replacing(pairs_file) as kept:
+        ids = set()
+        for pair in _read(pairs_file):
+            ids.add(pair.id)
+            kept.writelines(lines([pair]))
+        for couple in waiting_couples(pairs_file):
+            accepted = decision(couple)
+            counts[{True: "accepted", False: "rejected", None: "waiting"}[accepted]] += len(couple)
+            if accepted:
+                kept.writelines(lines(with_verdict(pair, ACCEPTED) for pair in couple if pair.id not in ids))
+            elif accepted is None:
+                waiting.writelines(lines(couple))
+    if not counts["waiting"]:
+        waiting_file(pairs_file).unlink()
+    return counts
+
+
+def with_verdict(pair: Pair, verdict: str) -> Pair:
+    return pair.model_copy(update={"verdict": verdict})
+
+
+def lines(pairs: Iterable[Pair]) -> Iterator[str]:
+    """ASCII, since many readers split lines at U+2028 too."""
+    return (json.dumps(pair.model_dump()) + "\n" for pair in pairs)
+
+
+def _read(file: Path) -> Iterator[Pair]:
+    for pair in read_pairs(str(file)):
+        if not isinstance(pair, Pair):
+            raise InputError(f"{file} holds finished questions. Give the --out of `ctxagent pairs mine`.")
+        yield pair
+
+
+def _decision_file(couple: list[Pair]) -> Path:
+    return state_dir("reviews") / hashlib.sha256(ascii(sorted(pair.id for pair in couple)).encode()).hexdigest()

@@ -1,0 +1,92 @@
+"""Mining into a file, past a verifier if there is one. The file is replaced only once all is done."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from ctxagent.evals.importing.output import replacing
+from ctxagent.evals.pool import run_pool
+from ctxagent.store.errors import InputError
+from ctxagent.store.pair import Pair
+from ctxagent.training.pairs import review
+from ctxagent.training.pairs.funnel import Filter
+from ctxagent.training.pairs.mine import Miner
+from ctxagent.training.pairs.verifier import FROM_BEST, Label, Verifier
+
+NOT_INVALID = Filter("not invalid (model-labelled)", "couples", "The verifier, or a review, rejected every pair.")
+CERTAIN = Filter("not uncertain (model-labelled)", "couples", "Decide on them with `ctxagent pairs review`.")
+
+_COUPLES_AT_ONCE = 64
+_REQUESTS_AT_ONCE = 8
+
+
+@dataclass
+class Saved:
+    """All count pairs. `uncertain` ones are not among `pairs`."""
+
+    pairs: int = 0
+    uncertain: int = 0
+    evaluation: int = 0
+    splits: Counter[str] = field(default_factory=Counter)
+
+
+class _NothingToSave(Exception):
+    pass
+
+
+async def save_pairs(miner: Miner, out: Path, verifier: Verifier | None = None) -> Saved:
+    """If there are no pairs at all, an earlier file is left as it is."""
+    saved, waiting_file = Saved(), review.waiting_file(out)
+    try:
+        with replacing(waiting_file) as waiting, replacing(out) as kept:
+            for batch in _batches(miner, out):
+                labels: list[Label] = await _verify(batch, verifier) if verifier else ["valid"] * len(batch)
+                for couple, label in zip(batch, labels, strict=True):
+                    if verifier and not miner.funnel.passes(NOT_INVALID, label != "invalid"):
+                        continue
+                    if verifier and not miner.funnel.passes(CERTAIN, label == "valid"):
+                        waiting.writelines(review.lines(couple))
+                        saved.uncertain += len(couple)
+                        continue
+                    kept.writelines(review.lines(couple))
+                    saved.pairs += len(couple)
+                    saved.evaluation += sum(pair.evaluation for pair in couple)
+                    saved.splits.update(pair.split for pair in couple)
+            if not saved.pairs and not saved.uncertain:
+                raise _NothingToSave
+    except _NothingToSave:
+        return saved
+    if not saved.uncertain:
+        waiting_file.unlink()
+    return saved
+
+
+def _batches(miner: Miner, out: Path) -> Iterator[list[list[Pair]]]:
+    couples = miner.couples()
+    while batch := list(islice(couples, _COUPLES_AT_ONCE)):
+        yield batch
+    if out.exists() and any(Path(source).exists() and out.samefile(source) for source in miner.sources_with_runs):
+        raise InputError(f"--out {out} holds runs that are being mined. Choose another file.")
+
+
+async def _verify(batch: list[list[Pair]], verifier: Verifier) -> list[Label]:
+    """A couple takes the worse of its two labels. Each pair in `batch` is replaced by one with its verdict."""
+    labels: list[Label] = ["valid"] * len(batch)
+
+    async def verify(index: int) -> None:
+        couple = batch[index]
+        if (accepted := review.decision(couple)) is not None:
+            labels[index] = "valid" if accepted else "invalid"
+            batch[index] = [review.with_verdict(pair, review.ACCEPTED) for pair in couple]
+            return
+        verdicts = [await verifier.judge(pair) for pair in couple]
+        labels[index] = max((verdict.label for verdict in verdicts), key=FROM_BEST.index)
+        batch[index] = [
+            review.with_verdict(pair, f"{label} (model-labelled by {verifier.model}): {reason}")
+            for pair, (label, reason) in zip(couple, verdicts, strict=True)
+        ]
+
+    await run_pool(range(len(batch)), verify, _REQUESTS_AT_ONCE)
+    return labels
