@@ -11,6 +11,7 @@ from ctxagent.agent.checkout import Checkout, is_url, open_checkout
 from ctxagent.agent.delivery import Delivery, check_delivery, deliver
 from ctxagent.agent.events import Listener, Notice, ignore
 from ctxagent.agent.issue import Issue, read_issue
+from ctxagent.agent.policies.choose import with_trained_settings
 from ctxagent.agent.result import Result
 from ctxagent.agent.run import Run, new_start
 from ctxagent.agent.run_folder import claimed, new_run_folder, output_paths, set_aside_earlier_run
@@ -59,7 +60,7 @@ async def solve_async(
         checkout = await _check_out(stack, repo, None, delivery, listener)
         found = await asyncio.to_thread(read_issue, issue, checkout)
         found = Issue(redact(found.text, config.model.secrets), found.url)
-        config = with_repo_config(config, checkout.folder, trusted=not checkout.cloned)
+        config = with_trained_settings(with_repo_config(config, checkout.folder, trusted=not checkout.cloned))
         snapshot = await _snapshot(stack, checkout, folder, listener)
         stack.enter_context(claimed(folder))
         if kept := set_aside_earlier_run(folder):

@@ -18,11 +18,16 @@ class Episode:
         self.gate = gate
         self.limits = limits
         self.steps = 0
+        self.tries = 1
         self.usage = Usage()
         self._save = save
         self._fingerprints: list[int] = []
         self._earlier_seconds = 0.0
         self._began: float | None = None
+
+    def follow(self, earlier: "Episode") -> None:
+        """A new try starts from nothing, but what the earlier ones spent counts against the limits."""
+        self.tries, self.usage, self._earlier_seconds = earlier.tries + 1, earlier.usage, earlier.seconds
 
     def start_clock(self) -> None:
         self._began = time.monotonic()
@@ -45,7 +50,7 @@ class Episode:
         self._fingerprints.clear()  # Whoever resumes a run that went in circles wants it to try again.
 
     def fold(self) -> bool:
-        fold = self.history.plan_fold()
+        fold = self.history.plan_fold() if self.limits.fold else None
         if fold:
             self.commit(fold)
         return fold is not None
@@ -81,6 +86,7 @@ class Episode:
             usage=self.usage,
             seconds=self.seconds,
             error=error,
+            tries=self.tries,
         )
 
     def _absorb(self, event: Step | Fold) -> None:

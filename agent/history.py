@@ -14,13 +14,18 @@ _IMAGE_CHARS = 5000
 
 @dataclass
 class History:
-    """`brief` marks a model that needs very short prompts. Such a model copies examples, so `example_path` is real."""
+    """`brief` marks a model that needs very short prompts. Such a model copies examples, so `example_path` is real.
+
+    A model that was trained on the actions needs no `examples`. `draw` tells apart episodes that share a seed.
+    """
 
     system: str
     task: str
     tools: list[ToolSpec]
     brief: bool = False
+    examples: bool = True
     example_path: str = "README.md"
+    draw: int = 0
     steps: list[Step] = field(default_factory=list)
     _tokens: int = 0
 

@@ -28,6 +28,7 @@ class Result:
     repo: str
     out: Path
     exit_code: int
+    tries: int = 1
     applied: bool = False
     branch: str | None = None
     pull_request: str | None = None

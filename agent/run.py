@@ -8,18 +8,16 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ctxagent.agent import prompts, shell_text
+from ctxagent.agent.briefing import instruct, new_history, set_task
 from ctxagent.agent.episode import Episode
 from ctxagent.agent.events import Listener, Notice
 from ctxagent.agent.gate.gate import Gate
-from ctxagent.agent.history import History
 from ctxagent.agent.issue import Issue
 from ctxagent.agent.loop import run_loop
 from ctxagent.agent.policies.base import Policy
 from ctxagent.agent.policies.choose import open_policy
 from ctxagent.agent.result import Result, result_of
-from ctxagent.agent.run_folder import PATCH_NAME
-from ctxagent.agent.tools.specs import tool_specs
+from ctxagent.agent.run_folder import PATCH_NAME, set_aside_earlier_run
 from ctxagent.agent.tools.toolbox import Toolbox
 from ctxagent.sandbox.choose import open_backend
 from ctxagent.sandbox.contract import Backend, Environment
@@ -30,11 +28,11 @@ from ctxagent.sandbox.workspace import Workspace
 from ctxagent.store.config import Config
 from ctxagent.store.errors import CtxagentError, explained_os_errors
 from ctxagent.store.home import write_atomically
-from ctxagent.store.text import encodable, redact, without_credentials
+from ctxagent.store.text import redact, without_credentials
 from ctxagent.store.trajectory import Briefing, End, Fold, Start, Step, StopReason
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, TrajectoryWriter
 
-_ENTRIES_NAMED = 40
+_ENDS_ONE_TRY = ("submitted", "steps", "window", "repeating")
 
 
 class Resources(NamedTuple):
@@ -47,7 +45,7 @@ class Resources(NamedTuple):
 
 @dataclass
 class Run:
-    """`earlier` holds the records of a run that is being resumed."""
+    """`earlier` holds the records of a run that is being resumed. Runs that share a seed differ by their `draw`."""
 
     start: Start
     snapshot: Snapshot
@@ -55,14 +53,19 @@ class Run:
     out: Path
     listener: Listener
     earlier: list[Briefing | Step | Fold] | None = None
+    draw: int = 0
 
     def __post_init__(self) -> None:
+        self._begin()
+
+    def _begin(self) -> None:
         self.writer = TrajectoryWriter(self.out / TRAJECTORY_NAME, self.config.model.secrets)
         if self.earlier is None:
             self.writer.append(self.start)
-        evidence = self.config.agent.evidence
-        history = History("", "", tool_specs(evidence=evidence != "off"))
-        self._episode = Episode(history, Gate(self.snapshot, self.start.issue, evidence), self.config.agent, self._save)
+        agent = self.config.agent
+        self._episode = Episode(
+            new_history(agent), Gate(self.snapshot, self.start.issue, agent.evidence), agent, self._save
+        )
         for event in self.earlier or []:
             if not isinstance(event, Briefing):
                 self._episode.replay(event)
@@ -72,7 +75,11 @@ class Run:
         try:
             with explained_os_errors():
                 async with contextlib.AsyncExitStack() as stack:
-                    reason = await self._work(stack, shared or await self._open(stack))
+                    resources = shared or await self._open(stack)
+                    reason = await self._work(resources)
+                    while self._deserves_another_try(reason):
+                        self._start_afresh(reason)
+                        reason = await self._work(resources)
         except CtxagentError as error:
             return self._finish("error", error)
         except (asyncio.CancelledError, KeyboardInterrupt):
@@ -94,23 +101,36 @@ class Run:
         stack.callback(environment.close)
         return Resources(policy, environment, backend.name)
 
-    async def _work(self, stack: contextlib.AsyncExitStack, resources: Resources) -> StopReason:
+    async def _work(self, resources: Resources) -> StopReason:
         config, (policy, environment, sandbox) = self.config, resources
         files = {path: version.file for path, version in self._episode.gate.ledger.files().items()}
-        workspace = await stack.enter_async_context(await Workspace.start(environment, files))
-        self._brief(policy, sandbox)
-        self._episode.start_clock()
-        toolbox = Toolbox(
-            workspace,
-            self._episode.gate,
-            timeout=config.agent.command_timeout,
-            # At about three characters a token, one reply takes at most a sixth of the window.
-            max_output=min(config.agent.max_output_chars, (policy.window or 1 << 30) // 2),
-            secrets=config.model.secrets,
-            sees_images=lambda: policy.sees_images,
-        )
-        self.listener(Notice("Working", transient=True))
-        return await run_loop(self._episode, policy, toolbox)
+        async with await Workspace.start(environment, files) as workspace:
+            self._brief(policy, sandbox)
+            self._episode.start_clock()
+            toolbox = Toolbox(
+                workspace,
+                self._episode.gate,
+                offered=[tool.name for tool in self._episode.history.tools],
+                timeout=config.agent.command_timeout,
+                # At about three characters a token, one reply takes at most a sixth of the window.
+                max_output=min(config.agent.max_output_chars, (policy.window or 1 << 30) // 2),
+                secrets=config.model.secrets,
+                sees_images=lambda: policy.sees_images,
+            )
+            self.listener(Notice("Working", transient=True))
+            return await run_loop(self._episode, policy, toolbox)
+
+    def _deserves_another_try(self, reason: StopReason) -> bool:
+        can_go_on = self._episode.tries < self.config.agent.tries and reason in _ENDS_ONE_TRY
+        return can_go_on and self._episode.end(reason).status != "proven"
+
+    def _start_afresh(self, reason: StopReason) -> None:
+        failed, self.earlier = self._episode, None
+        self._finish(reason)
+        kept = set_aside_earlier_run(self.out)
+        self._begin()
+        self._episode.follow(failed)
+        self.listener(Notice(f"No proof. Try {self._episode.tries} starts afresh; the last is kept in {kept}."))
 
     async def _prepare(self, backend: Backend) -> Environment:
         recipe = choose_recipe(self.snapshot, self.config.environment)
@@ -123,14 +143,9 @@ class Run:
 
     def _brief(self, policy: Policy, sandbox: str) -> None:
         history, agent = self._episode.history, self.config.agent
-        history.brief = policy.window is not None and policy.window <= prompts.SMALL_WINDOW
-        template = "system_brief" if history.brief else "system"
-        history.system = prompts.render(template, evidence=agent.evidence != "off", timeout=agent.command_timeout)
-        history.task = _task_prompt(self.start.issue, self.snapshot)
-        named = sorted(
-            path for word in shell_text.words(self.start.issue) if (path := word.rstrip(".")) in self.snapshot
-        )
-        history.example_path = encodable((named or [min(self.snapshot.paths, key=len)])[0])
+        instruct(history, agent, policy.window)
+        set_task(history, self.start.issue, self.snapshot)
+        history.draw = self.draw * agent.tries + self._episode.tries - 1
         briefings = [event for event in self.earlier or [] if isinstance(event, Briefing)]
         if any((briefing.model, briefing.policy) != (policy.model, policy.kind) for briefing in briefings):
             history.forget_model_state()
@@ -173,16 +188,6 @@ def new_start(repo: str, commit: str | None, snapshot: Snapshot, issue: Issue) -
         tree=snapshot.digest,
         issue=issue.text,
         issue_url=issue.url,
-    )
-
-
-def _task_prompt(issue: str, snapshot: Snapshot) -> str:
-    """Names every file of a small repository, and the top level of a large one."""
-    entries = snapshot.paths
-    if len(entries) > _ENTRIES_NAMED:
-        entries = sorted({"".join(path.partition("/")[:2]) for path in entries if not path.startswith(".")})
-    return encodable(
-        prompts.render("task", issue=issue, entries=entries[:_ENTRIES_NAMED], more=len(entries) > _ENTRIES_NAMED)
     )
 
 

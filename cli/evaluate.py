@@ -64,6 +64,7 @@ def swebench(
     secret: options.Secrets = None,
     platform: options.Platform = None,
     evidence: options.Evidence = None,
+    tries: options.Tries = None,
     max_steps: options.MaxSteps = None,
     max_tokens: options.MaxTokens = None,
     max_cost: options.MaxCost = None,

@@ -49,6 +49,9 @@ Evidence = Annotated[
     Option(help="Undo a change without good evidence (the default), only record it, or check nothing."),
 ]
 MaxSteps = Annotated[int | None, Option(metavar="N", help="150 by default.", rich_help_panel=LIMITS)]
+Tries = Annotated[
+    int | None, Option(metavar="N", help="Start afresh until a proof holds. 1 by default.", rich_help_panel=LIMITS)
+]
 MaxTokens = Annotated[int | None, Option(metavar="N", help="In and out, in all.", rich_help_panel=LIMITS)]
 MaxCost = Annotated[float | None, Option(metavar="USD", help="Needs prices.", rich_help_panel=LIMITS)]
 MaxTime = Annotated[float | None, Option(metavar="S", help="Set-up aside.", rich_help_panel=LIMITS)]

@@ -23,6 +23,9 @@ def make(
     count: Annotated[int, Option(metavar="N", min=1, help="Stop when FILE has N tasks of REPO.")] = Wanted.count,
     kind: Annotated[Kind, Option(help="Bugs put into covered code, fixes from git history, or both.")] = Wanted.kind,
     seed: Annotated[int, Option(help="Picks which bugs are tried first. Ids and splits do not depend on it.")] = 0,
+    per_function: Annotated[
+        int, Option(metavar="N", min=1, max=10, help="Bugs in one function before the next has its turn.")
+    ] = Wanted.per_function,
     test_cmd: Annotated[
         str | None, Option(metavar="CMD", help="`pytest ...`, or any command that writes JUnit XML to /tmp/junit.xml.")
     ] = None,
@@ -57,7 +60,7 @@ def make(
             environment={"image": image, "setup": setup, "python": python, "secrets": secret or None},
         )
         config = load_config(config_file, flags)
-        wanted = Wanted(count, kind, seed, test_cmd, test_timeout, commits, jobs, bool(base_url or model))
+        wanted = Wanted(count, kind, seed, test_cmd, test_timeout, commits, jobs, bool(base_url or model), per_function)
         try:
             with LiveView(messages, config.model.secrets) as view:
                 made = run_interruptibly(make_tasks(repo, out, wanted, config, view))

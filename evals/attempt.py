@@ -114,9 +114,8 @@ class Worker:
             patch, effort = await mini.run_mini(issue, environment, config, self._policy.model, folder)
             write_atomically(folder / PATCH_NAME, patch_bytes(patch))
         else:
-            effort = await _solve(
-                task, issue, Resources(self._policy, environment, self._bench.backend.name), config, folder
-            )
+            shared = Resources(self._policy, environment, self._bench.backend.name)
+            effort = await _solve(attempt, issue, shared, config, folder)
         write_atomically(folder / EFFORT_NAME, effort.model_dump_json().encode())
         return effort
 
@@ -132,12 +131,13 @@ class Worker:
 
 
 @contextlib.asynccontextmanager
-async def open_worker(job: Job, listener: Listener) -> AsyncIterator[Worker]:
+async def open_worker(job: Job, listener: Listener, policy: Policy | None = None) -> AsyncIterator[Worker]:
+    """Without a `policy`, the job's configuration picks one."""
     async with contextlib.AsyncExitStack() as stack:
         backend = await asyncio.to_thread(open_backend, job.config.sandbox)
         stack.callback(backend.close)
-        solves = job.harness in ("ctxagent", "mini")
-        policy = await stack.enter_async_context(open_policy(job.config, listener)) if solves else None
+        if policy is None and job.harness in ("ctxagent", "mini"):
+            policy = await stack.enter_async_context(open_policy(job.config, listener))
         if job.harness == "mini":
             await asyncio.to_thread(mini.load)
         yield Worker(
@@ -153,8 +153,8 @@ def _mishap(error: CtxagentError) -> Mishap:
     return "malformed" if isinstance(error, InputError) else "infrastructure"
 
 
-async def _solve(task: Task, issue: str, shared: Resources, config: Config, folder: Path) -> Effort:
-    snapshot = shared.environment.snapshot
+async def _solve(attempt: Attempt, issue: str, shared: Resources, config: Config, folder: Path) -> Effort:
+    task, snapshot = attempt.task, shared.environment.snapshot
     start, earlier = new_start(task.repo or task.instance_id, task.base_commit or None, snapshot, Issue(issue)), None
     with contextlib.suppress(InputError):
         stored = read_trajectory(folder)
@@ -163,7 +163,7 @@ async def _solve(task: Task, issue: str, shared: Resources, config: Config, fold
             start, earlier = stored.start, stored.events
     if earlier is None:
         (folder / TRAJECTORY_NAME).unlink(missing_ok=True)
-    result = await Run(start, snapshot, config, folder, ignore, earlier).execute(shared)
+    result = await Run(start, snapshot, config, folder, ignore, earlier, attempt.number - 1).execute(shared)
     # An issue that does not fit the model's window is a failed attempt. Any other error is worth another try.
     if result.error and result.exit_code != InputError.exit_code:
         raise CtxagentError(result.error)

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from ctxagent.agent.events import Listener
-from ctxagent.agent.policies.choose import open_policy
+from ctxagent.agent.policies.base import Policy
+from ctxagent.agent.policies.choose import open_policy, with_trained_settings
 from ctxagent.agent.run import storable_settings
 from ctxagent.agent.run_folder import claimed
 from ctxagent.evals.attempt import Attempt, Job, open_worker
@@ -46,6 +47,7 @@ class Batch:
     listener: Listener
     on_start: Callable[[int], None]
     on_outcome: Callable[[Outcome], None]
+    policy: Policy | None = None
 
     def __post_init__(self) -> None:
         self._folder = BatchFolder(self.job.out)
@@ -55,6 +57,8 @@ class Batch:
     async def run(self) -> dict[str, Any]:
         """Returns the summary. It and the official files are written also if the batch is cut short."""
         self._check_options()
+        if self.job.harness == "ctxagent" and not self.policy:
+            self.job = replace(self.job, config=with_trained_settings(self.job.config))
         with explained_os_errors():
             self.tasks = replace(self.tasks, parsers=await asyncio.to_thread(official.parser_names))
             ids, problems = await asyncio.to_thread(self._select)
@@ -86,7 +90,7 @@ class Batch:
             raise InputError("--ray and --harness mini need an endpoint. Pass --base-url.")
         elif harness == "mini" and (config.agent.max_cost or config.agent.max_tokens):
             raise InputError("mini-swe-agent cannot keep --max-cost or --max-tokens. Use --max-steps or --max-time.")
-        elif self.attempts > 1 and config.model.seed is not None:
+        elif harness == "mini" and self.attempts > 1 and config.model.seed is not None:
             raise InputError("With `model.seed` every attempt would be the same. Drop it, or use one attempt.")
 
     def _select(self) -> tuple[list[str], list[Outcome]]:
@@ -105,7 +109,7 @@ class Batch:
 
     async def _open(self, stack: contextlib.AsyncExitStack) -> Performer:
         if not self.ray:
-            return await stack.enter_async_context(open_worker(self.job, self.listener))
+            return await stack.enter_async_context(open_worker(self.job, self.listener, self.policy))
         model: str = self.job.harness
         if self.job.harness in ("ctxagent", "mini"):
             async with open_policy(self.job.config, self.listener) as policy:

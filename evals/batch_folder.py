@@ -1,7 +1,6 @@
 """A batch's folder: one sub-folder for each attempt, and the official files at the top."""
 
 import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.store.errors import InputError
 from ctxagent.store.evaluation import BatchInfo, Outcome
 from ctxagent.store.home import write_atomically
+from ctxagent.store.settings_diff import first_difference
 
 OUTCOME_NAME = "outcome.json"
 
@@ -27,12 +27,11 @@ class BatchFolder:
         path = self.root / "batch.json"
         if not path.exists():
             write_atomically(path, info.model_dump_json(indent=2).encode())
-        elif (earlier := self.info()) != info:
-            ours, theirs = (dict(_flatten(each.model_dump())) for each in (info, earlier))
-            key = next(key for key in [*ours, *theirs] if ours.get(key) != theirs.get(key))
+        elif difference := first_difference(self.info().model_dump(), info.model_dump()):
+            key, value = difference
             raise InputError(
                 f"{self.root} holds a batch with another `{key.removeprefix('settings.')}` "
-                f"({theirs.get(key, 'the default')}). Pass the same options to resume it, or choose another --out."
+                f"({value}). Pass the same options to resume it, or choose another --out."
             )
 
     def info(self) -> BatchInfo:
@@ -104,8 +103,3 @@ def _read_outcome(path: Path) -> Outcome | None:
         raise InputError(
             f"{path} cannot be read by this release. Upgrade ctxagent, or remove it to run it again."
         ) from None
-
-
-def _flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in table.items():
-        yield from _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]

@@ -45,6 +45,10 @@ class ModelConfig(Section):
 
 class AgentConfig(Section):
     evidence: EvidenceMode = "enforce"
+    prompt: Literal["auto", "full", "brief", "bare"] = "auto"
+    tools: Literal["all", "bash"] = "all"
+    tries: Annotated[int, Field(ge=1, le=1000)] = 1
+    fold: bool = True
     max_steps: PositiveInt = 150
     max_tokens: PositiveInt | None = None
     max_cost: Amount | None = None

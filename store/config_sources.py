@@ -7,7 +7,7 @@ import os
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import ValidationError
@@ -19,14 +19,24 @@ from ctxagent.store.home import home
 from ctxagent.store.text import decode_saved_text
 
 REPO_CONFIG = "ctxagent.toml"
+POLICY_CONFIG = "policy.toml"
+# A model's folder may come from anyone, so it has no say in where requests go, in the sandbox or in the gate.
+POLICY_SETTINGS = {"agent": {"prompt", "tools", "tries", "max_steps"}, "model": {"temperature", "max_reply_tokens"}}
 ANTHROPIC_HOST = "api.anthropic.com"
 MAX_CONFIG_BYTES = 1_000_000
 
 Layer = dict[str, Any]
 
-_SECTIONS = {
-    name: type(field.default) for name, field in Config.model_fields.items() if isinstance(field.default, Section)
-}
+Settings = TypeVar("Settings", bound=Config)
+
+
+def _sections(kind: type[Config]) -> dict[str, type[Section]]:
+    return {
+        name: type(field.default) for name, field in kind.model_fields.items() if isinstance(field.default, Section)
+    }
+
+
+_SECTIONS = _sections(Config)
 _KEY_VARIABLES = {"OPENAI_API_KEY", "ANTHROPIC_API_KEY", "CTXAGENT_MODEL_API_KEY", "GITHUB_TOKEN", "GH_TOKEN"}
 
 
@@ -40,13 +50,13 @@ def load_config(
     path = Path(file).expanduser() if file else home() / "config.toml"
     merged: Layer = {}
     for source, layer in [
-        (str(path), _read_toml(path, str(path)) if file or path.exists() else {}),
+        (str(path), read_toml(path, str(path)) if file or path.exists() else {}),
         *_environment_layers(),
         ("the options", overrides or {}),
     ]:
         merged = merge_settings(merged, layer)
-        _validate(merged, source)
-    return _validate(merge_settings(_provider_defaults(merged.get("model", {})), merged), "the environment")
+        validated(Config, merged, source)
+    return validated(Config, merge_settings(_provider_defaults(merged.get("model", {})), merged), "the environment")
 
 
 def with_repo_config(config: Config, repo: Path, *, trusted: bool) -> Config:
@@ -58,13 +68,13 @@ def with_repo_config(config: Config, repo: Path, *, trusted: bool) -> Config:
     if not path.is_file():
         return config
     source = f"the repository's {REPO_CONFIG}"
-    layer = _read_toml(path, source)
+    layer = read_toml(path, source)
     if forbidden := sorted(set(layer) & set(_SECTIONS) - {"environment"}):
         raise InputError(
             f"{REPO_CONFIG} in the repository sets [{forbidden[0]}], but a repository may only set [environment]. "
             f"Move that section to {home() / 'config.toml'}, or pass it with --config."
         )
-    wanted = _validate(layer, source).environment
+    wanted = validated(Config, layer, source).environment
     chosen = config.environment.model_dump(exclude_unset=True)
     if wanted.secrets and "secrets" not in chosen:
         if keys := sorted(_KEY_VARIABLES.intersection(wanted.secrets)):
@@ -75,7 +85,21 @@ def with_repo_config(config: Config, repo: Path, *, trusted: bool) -> Config:
     return config.model_copy(update={"environment": wanted.model_copy(update=chosen)})
 
 
-def _read_toml(path: Path, source: str) -> Layer:
+def with_policy_config(config: Config, folder: Path) -> Config:
+    """Fill in what the user left unset from a trained policy's own file, so that it meets the prompt it knows."""
+    path = folder / POLICY_CONFIG
+    if not os.path.isfile(path):
+        return config
+    wanted = validated(Config, read_toml(path, str(path)), str(path))
+    sections = {}
+    for name, keys in POLICY_SETTINGS.items():
+        ours: Section = getattr(config, name)
+        theirs = getattr(wanted, name).model_dump(include=keys - ours.model_fields_set, exclude_unset=True)
+        sections[name] = ours.model_copy(update=theirs)
+    return config.model_copy(update=sections)
+
+
+def read_toml(path: Path, source: str) -> Layer:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_CONFIG_BYTES + 1)
@@ -122,21 +146,22 @@ def merge_settings(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> Layer:
     return merged
 
 
-def _validate(layer: Layer, source: str) -> Config:
+def validated(kind: type[Settings], layer: Layer, source: str) -> Settings:
     try:
-        return Config.model_validate(layer)
+        return kind.model_validate(layer)
     except ValidationError as error:
         # Values are left out of the message: one of them may be a key.
-        problems = " ".join(_explain(problem) for problem in error.errors())
+        problems = " ".join(_explain(problem, kind) for problem in error.errors())
         raise InputError(f"Bad setting in {source}: {problems}") from None
 
 
-def _explain(problem: ErrorDetails) -> str:
+def _explain(problem: ErrorDetails, kind: type[Config]) -> str:
     name = ".".join(str(part) for part in problem["loc"])
     if name == "version":
         return "this release reads `version = 1` only. Upgrade ctxagent, or correct the number."
     if problem["type"] != "extra_forbidden":
         return f"`{name}`: {problem['msg']}."
-    known = [*_SECTIONS, *(f"{section}.{key}" for section, model in _SECTIONS.items() for key in model.model_fields)]
+    sections = _sections(kind)
+    known = [*sections, *(f"{section}.{key}" for section, model in sections.items() for key in model.model_fields)]
     close = [key for key in known if key.endswith(f".{problem['loc'][-1]}")] or difflib.get_close_matches(name, known)
     return f"`{name}` is not a setting. " + (f"Did you mean `{close[0]}`?" if close else "See docs/configuration.md.")

@@ -20,6 +20,7 @@ class Effort(Record):
     refusals: list[RefusalCode] = []
     usage: Usage
     seconds: float
+    tries: int = 1
 
 
 class Outcome(Record):

@@ -209,6 +209,8 @@ class HunkEvidence(Record):
 
 
 class End(Record):
+    """`usage` and `seconds` include the earlier `tries`, whose trajectories lie in sub-folders."""
+
     type: Literal["end"] = "end"
     status: Status
     stop_reason: StopReason
@@ -220,6 +222,7 @@ class End(Record):
     usage: Usage
     seconds: float
     error: str | None = None
+    tries: int = 1
 
 
 Line = Annotated[Start | Briefing | Step | Fold | End, Field(discriminator="type")]

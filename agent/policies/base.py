@@ -1,9 +1,9 @@
 """The interface of a policy."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from ctxagent.agent.history import History
-from ctxagent.store.config import Prices
+from ctxagent.store.config import ModelConfig, Prices
 from ctxagent.store.trajectory import Turn, Usage
 
 
@@ -26,6 +26,12 @@ class Policy(Protocol):
 
     async def act(self, history: History) -> Turn:
         """Raises WindowExceeded, or ModelError once retries are spent."""
+
+
+def sampling_fields(config: ModelConfig, history: History) -> dict[str, Any]:
+    """For a request to a server."""
+    fields = config.model_dump(include={"temperature", "top_p"}, exclude_none=True)
+    return fields if config.seed is None else fields | {"seed": config.seed + history.draw}
 
 
 def priced(usage: Usage, prices: Prices | None) -> Usage:

@@ -9,7 +9,7 @@ from typing import Any
 from ctxagent.agent.events import Listener, Notice
 from ctxagent.agent.history import History
 from ctxagent.agent.policies import text_form
-from ctxagent.agent.policies.base import priced
+from ctxagent.agent.policies.base import priced, sampling_fields
 from ctxagent.agent.policies.endpoint import Endpoint, Rejected
 from ctxagent.agent.policies.served import Served
 from ctxagent.store.errors import ModelError
@@ -85,8 +85,7 @@ class ChatPolicy:
             body["prompt_cache_key"] = hashlib.sha256(history.task.encode()).hexdigest()[:32]
         if self._config.max_reply_tokens:
             body["max_completion_tokens" if is_openai else "max_tokens"] = self._config.max_reply_tokens
-        sampling = self._config.model_dump(include={"temperature", "top_p", "seed"}, exclude_none=True)
-        return body | sampling | self._config.extra
+        return body | sampling_fields(self._config, history) | self._config.extra
 
     def _messages(self, step: Step) -> Iterator[Json]:
         turn = step.turn

@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 from collections.abc import AsyncIterator
+from pathlib import Path
 from typing import Literal
 
 from ctxagent.agent.events import Listener, Notice
@@ -14,7 +15,7 @@ from ctxagent.agent.policies.manual import ManualPolicy
 from ctxagent.agent.policies.served import find_model
 from ctxagent.agent.policies.vllm import VllmPolicy
 from ctxagent.store.config import Config, ModelConfig
-from ctxagent.store.config_sources import ANTHROPIC_HOST
+from ctxagent.store.config_sources import ANTHROPIC_HOST, with_policy_config
 from ctxagent.store.errors import InputError
 
 DEFAULT_CPU_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -38,6 +39,13 @@ def route(config: ModelConfig) -> Literal["manual", "endpoint", "serve", "gpu", 
     if not all(map(importlib.util.find_spec, ("torch", "transformers", "llguidance"))):
         raise InputError(f'No model is set up. {_STRONGER} For a tiny model on the CPU: `pip install ".[local]"`.')
     return "cpu"
+
+
+def with_trained_settings(config: Config) -> Config:
+    """A model in a folder may bring its own prompt and sampling settings."""
+    if config.model.base_url or not (name := config.model.name or (route(config.model) == "cpu" and DEFAULT_CPU_MODEL)):
+        return config
+    return with_policy_config(config, Path(name).expanduser())
 
 
 @contextlib.asynccontextmanager
@@ -91,6 +99,6 @@ async def _load_local(config: ModelConfig, listener: Listener) -> Policy:
     weak = "It shows how ctxagent works, but it is far too small to fix real issues. " if not config.name else ""
     listener(Notice(f"No endpoint and no usable GPU, so {name} runs on the CPU. {weak}{_STRONGER}"))
     listener(Notice(f"Loading {name} (the first run downloads it)", transient=True))
-    from ctxagent.agent.policies.local import LocalPolicy
+    from ctxagent.agent.policies.local import local_policy
 
-    return await LocalPolicy.create(name, config)
+    return await local_policy(name, config)

@@ -48,8 +48,13 @@ class Endpoint:
         # One client for each request in flight: a shared pool's bookkeeping grows with the square of its size.
         self._idle: list[httpx.AsyncClient] = []
 
-    async def request(self, path: str, body: object = None, *, retries: int | None = None) -> dict[str, Any]:
-        """GET, or POST if there is a body. `path` is relative to the base URL, and may climb out of it."""
+    async def request(
+        self, path: str, body: object = None, *, retries: int | None = None, plain: bool = False
+    ) -> dict[str, Any]:
+        """GET, or POST if there is a body. `path` is relative to the base URL, and may climb out of it.
+
+        A `plain` route answers in text, which is not returned.
+        """
         base = self.url.copy_with(path=self.url.path.rstrip("/") + "/")
         url = base.join(path).copy_with(query=self.url.query or None)
         retries = self.config.retries if retries is None else retries
@@ -61,7 +66,7 @@ class Endpoint:
                 problem = f"cannot be reached ({str(error) or type(error).__name__})"
             else:
                 answer = _json_object(response)
-                if response.is_success and answer and not answer.get("error"):
+                if response.is_success and (answer or plain) and not answer.get("error"):
                     return answer
                 problem = self._raise_unless_passing(response, answer)
                 wait = max(wait, _retry_after(response))

@@ -3,10 +3,10 @@
 import asyncio
 import contextlib
 import fcntl
+import json
 import os
 import secrets
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -18,6 +18,8 @@ import httpx
 from pydantic import BaseModel, SecretStr, ValidationError
 
 from ctxagent.agent.events import Listener, Notice
+from ctxagent.agent.kept_process import kept_process
+from ctxagent.agent.policies.trained import read_adapter
 from ctxagent.store.config import Config, ModelConfig
 from ctxagent.store.errors import InputError, ModelError
 from ctxagent.store.home import state_dir, write_atomically
@@ -32,9 +34,7 @@ DEFAULT_MODEL_ARGUMENTS = [
 ]
 DEFAULT_MODEL_WINDOW = 65_536
 DEFAULT_MODEL_MEMORY_MB = 23_000
-
-# Runs the server as its child, and stops the whole process group once its input closes, as it does when we die.
-_KEEPER = 'exec 3<&0; "$@" </dev/null & (read -r _ <&3; trap "" TERM; kill 0; sleep 20; kill -KILL 0) & wait %1'
+_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # vLLM accepts no others.
 
 
 class Server(BaseModel):
@@ -104,27 +104,24 @@ async def managed_server(
     server = Server(base_url=f"http://127.0.0.1:{port}/v1", model=model, api_key=secrets.token_urlsafe(24))
     log = state_dir("logs") / f"vllm-{port}.log"
     listener(Notice(f"Starting vLLM with {model}. The first start downloads the model. Its log: {log}"))
-    with log.open("wb") as output:
-        process = await asyncio.create_subprocess_exec(
-            *("bash", "-c", _KEEPER, "keeper", program, *_arguments(config, model, port)),
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            env={"VLLM_NO_USAGE_STATS": "1", **os.environ, "VLLM_API_KEY": server.api_key},
-            start_new_session=True,
-        )
-    try:
+    log.unlink(missing_ok=True)
+    env = {"VLLM_NO_USAGE_STATS": "1", **os.environ, "VLLM_API_KEY": server.api_key}
+    async with kept_process([program, *_arguments(config, model, port)], log, env) as process:
         await _wait_until_ready(server, process, log, config.serve.start_timeout, listener)
         yield server, process
-    finally:
-        await _stop(process)
 
 
 def _arguments(config: Config, model: str, port: int) -> list[str]:
-    arguments = ["serve", model, "--host", "127.0.0.1", "--port", str(port)]
+    adapter = read_adapter(model)
+    base = adapter.base if adapter else model
+    arguments = ["serve", base, "--host", "127.0.0.1", "--port", str(port)]
+    if adapter:
+        module = json.dumps({"name": model, "path": str(Path(model).expanduser().resolve())})
+        rank = next((size for size in _LORA_RANKS if size >= adapter.rank), adapter.rank)
+        arguments += ["--enable-lora", "--max-lora-rank", str(rank), "--lora-modules", module]
     arguments += ["--enable-prefix-caching", "--enable-prompt-tokens-details"]
     window = config.model.window
-    if model == DEFAULT_GPU_MODEL:
+    if base == DEFAULT_GPU_MODEL:
         arguments += DEFAULT_MODEL_ARGUMENTS
         window = window or DEFAULT_MODEL_WINDOW
     return arguments + (["--max-model-len", str(window)] if window else []) + config.serve.vllm_args
@@ -148,19 +145,6 @@ async def _wait_until_ready(
         f"vLLM {problem}: {''.join(errors[:1])[-400:]}\nThe whole log is {log}. If memory ran out, lower "
         "`model.window` or choose a smaller --model; `serve.vllm_args` passes other options."
     )
-
-
-async def _stop(process: asyncio.subprocess.Process) -> None:
-    """Ask the server's processes to end, and kill those that are left after a while."""
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(process.pid, signal.SIGTERM)
-        try:
-            for _ in range(150):
-                await asyncio.sleep(0.1)
-                os.killpg(process.pid, 0)
-        finally:
-            os.killpg(process.pid, signal.SIGKILL)
-    await process.communicate()
 
 
 def _log_lines(log: Path) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ctxagent.agent import prompts
 from ctxagent.agent.history import History
-from ctxagent.agent.tools.specs import ToolSpec
+from ctxagent.agent.tools.specs import ToolSpec, tool_specs
 from ctxagent.store.trajectory import Step, ToolCall, Turn
 
 _OPENING = re.compile(r"<action>\s*(?:```\w*\s*)?(?=\{)|</think>")
@@ -20,6 +20,8 @@ _THOUGHT = r"[^<]*(<([^<a][^<]*|a([^<c][^<]*|c([^<t][^<]*)?)?)?)*"
 
 
 def system_prompt(history: History) -> str:
+    if not history.examples:
+        return history.system
     evidence = any("evidence" in tool.properties for tool in history.tools)
     values = {"tools": history.tools, "brief": history.brief, "evidence": evidence, "path": history.example_path}
     actions = prompts.render("actions", **values)
@@ -48,6 +50,13 @@ def format_action(tool: str, arguments: dict[str, Any]) -> str:
     return f"<action>{json.dumps({'tool': tool, **arguments}, ensure_ascii=False)}</action>"
 
 
+def canonical_action(call: ToolCall) -> str:
+    """With its arguments in the order that the grammar demands."""
+    arguments = arguments_of(call)
+    order = next((list(tool.properties) for tool in tool_specs(evidence=True) if tool.name == call.name), [])
+    return format_action(call.name, {name: arguments[name] for name in order if name in arguments})
+
+
 def turn_text(turn: Turn) -> str:
     """A turn as text, even if it was made with tool calls."""
     if turn.form == "text":
@@ -71,7 +80,8 @@ def replies_text(step: Step) -> str:
 def turn_grammar(history: History) -> str:
     """A small model must look before it may edit, and try an edit before it may submit."""
     used = {call.name for step in history.steps for call in step.turn.calls}
-    too_soon = {"edit": not used, "submit": "edit" not in used} if history.brief else {}
+    changing = "edit" if any(tool.name == "edit" for tool in history.tools) else "bash"
+    too_soon = {"edit": not used, "submit": changing not in used} if history.brief else {}
     return grammar([tool for tool in history.tools if not too_soon.get(tool.name)], brief=history.brief)
 
 

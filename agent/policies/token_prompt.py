@@ -84,26 +84,30 @@ class PromptBuilder:
         texts = [system, history.task] if len(self._opening) == 3 else [f"{system}\n\n{history.task}"]
         ids = list(self._opening[0])
         for text, delimiter in zip(texts, self._opening[1:], strict=True):
-            ids += await self._plain(text) + delimiter
+            ids += await self.plain(text) + delimiter
         offset = 0
         for step in history.steps:
             tokens = step.turn.tokens
-            answer = tokens.sampled if tokens else await self._plain(text_form.turn_text(step.turn))
+            answer = tokens.sampled if tokens else await self.plain(text_form.turn_text(step.turn))
             # After a fold the turn no longer stands where it was sampled, and a new segment starts.
             in_place = tokens is not None and tokens.offset + len(tokens.context) == len(ids)
             ids += answer
             offset = len(ids) if in_place else 0
             ended_itself = answer[-1:] == self._after_answer[:1]
             ids += self._after_answer[ended_itself:]
-            ids += await self._plain(text_form.replies_text(step)) + self._before_answer
+            ids += await self.plain(text_form.replies_text(step)) + self._before_answer
         return Prompt(ids, offset)
+
+    async def answer(self, text: str) -> list[int]:
+        """What a model that said `text` would have sampled, with the token that ends its turn."""
+        return await self.plain(text) + self._after_answer[:1]
 
     async def single(self, message: str) -> list[int]:
         """The prompt for one user message, under the template's own system prompt if it has one."""
         before, after = self._lone
-        return before + await self._plain(message) + after
+        return before + await self.plain(message) + after
 
-    async def _plain(self, text: str) -> list[int]:
+    async def plain(self, text: str) -> list[int]:
         """Ids in which anything that spells a control token is ordinary text."""
         if text in self._cache:
             self._cache.move_to_end(text)
@@ -111,7 +115,7 @@ class PromptBuilder:
         ids: list[int] = []
         for token, spelling in await self._tokenizer.encode(text) if text else []:
             if _CONTROL_TOKEN.fullmatch(spelling) and spelling in text:
-                ids += await self._plain(spelling[0]) + await self._plain(spelling[1:])
+                ids += await self.plain(spelling[0]) + await self.plain(spelling[1:])
             else:
                 ids.append(token)
         self._cache[text] = ids

@@ -4,13 +4,13 @@ from typing import Any, Self
 
 from ctxagent.agent.history import History
 from ctxagent.agent.policies import text_form
-from ctxagent.agent.policies.base import priced
+from ctxagent.agent.policies.base import priced, sampling_fields
 from ctxagent.agent.policies.chat import read_usage
 from ctxagent.agent.policies.endpoint import Endpoint, Rejected
 from ctxagent.agent.policies.served import Served
 from ctxagent.agent.policies.token_prompt import Messages, PromptBuilder, reply_room
 from ctxagent.store.errors import ModelError
-from ctxagent.store.trajectory import Turn
+from ctxagent.store.trajectory import Record, Turn, Usage
 
 
 class VllmPolicy:
@@ -32,29 +32,53 @@ class VllmPolicy:
     async def act(self, history: History) -> Turn:
         config = self._endpoint.config
         prompt = await self._prompts.build(history)
-        body = {
-            "model": self.model,
-            "prompt": prompt.ids,
-            "max_tokens": reply_room(prompt, self.window, config.max_reply_tokens),
-            "logprobs": 0,
-            "return_token_ids": True,
-            "structured_outputs": {"regex": text_form.turn_grammar(history)},
-            **config.model_dump(include={"temperature", "top_p", "seed"}, exclude_none=True),
-            **{name: value for name, value in config.extra.items() if name != "chat_template_kwargs"},
-        }
-        answer = await self._endpoint.request("completions", body)
-        try:
-            choice = answer["choices"][0]
-            return Turn(
-                text=choice["text"],
-                calls=text_form.parse_calls(choice["text"]),
-                form="text",
-                tokens=prompt.with_sample(choice["token_ids"], choice["logprobs"]["token_logprobs"]),
-                cut_short=choice["finish_reason"] == "length",
-                usage=priced(read_usage(answer), self.prices),
-            )
-        except (LookupError, TypeError, ValueError):
-            raise ModelError("The server returned no token ids. Upgrade vLLM, or pass --api chat.") from None
+        limit, pattern = reply_room(prompt, self.window, config.max_reply_tokens), text_form.turn_grammar(history)
+        answer = await complete(
+            self._endpoint, self.model, prompt.ids, limit, pattern, sampling_fields(config, history)
+        )
+        return Turn(
+            text=answer.text,
+            calls=text_form.parse_calls(answer.text),
+            form="text",
+            tokens=prompt.with_sample(answer.ids, answer.logprobs),
+            cut_short=answer.finish_reason == "length",
+            usage=priced(answer.usage, self.prices),
+        )
+
+
+class Completion(Record):
+    text: str
+    ids: list[int]
+    logprobs: list[float]
+    finish_reason: str | None
+    usage: Usage
+
+
+async def complete(
+    endpoint: Endpoint, model: str, prompt: list[int], limit: int, pattern: str | None, sampling: dict[str, Any]
+) -> Completion:
+    body = {
+        "model": model,
+        "prompt": prompt,
+        "max_tokens": limit,
+        "logprobs": 0,
+        "return_token_ids": True,
+        **({"structured_outputs": {"regex": pattern}} if pattern else {}),
+        **sampling,
+        **{name: value for name, value in endpoint.config.extra.items() if name != "chat_template_kwargs"},
+    }
+    answer = await endpoint.request("completions", body)
+    try:
+        choice = answer["choices"][0]
+        return Completion(
+            text=choice["text"],
+            ids=choice["token_ids"],
+            logprobs=choice["logprobs"]["token_logprobs"],
+            finish_reason=choice["finish_reason"],
+            usage=read_usage(answer),
+        )
+    except (LookupError, TypeError, ValueError):
+        raise ModelError("The server returned no token ids. Upgrade vLLM, or pass --api chat.") from None
 
 
 class ServerTokenizer:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, FiniteFloat, ValidationError
@@ -84,9 +85,9 @@ Action = Bash | View | Edit | Submit
 _ACTIONS: dict[str, type[Action]] = {"bash": Bash, "view": View, "edit": Edit, "submit": Submit}
 
 
-def parse_action(call: ToolCall) -> Action:
-    tools = f"The tools are {', '.join(_ACTIONS)}."
-    if call.name and call.name not in _ACTIONS:
+def parse_action(call: ToolCall, offered: Collection[str] = tuple(_ACTIONS)) -> Action:
+    tools = f"The tools are {', '.join(offered)}."
+    if call.name and call.name not in offered:
         raise ToolError(f"There is no tool called `{shortened(call.name, 60)}`. {tools}")
     try:
         arguments = json.loads(call.arguments or "{}", strict=False)

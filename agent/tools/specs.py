@@ -39,9 +39,9 @@ _EVIDENCE = {
 }
 
 
-def tool_specs(*, evidence: bool) -> list[ToolSpec]:
+def tool_specs(*, evidence: bool, bash_only: bool = False) -> list[ToolSpec]:
     cited = {"evidence": _EVIDENCE} if evidence else {}
-    return [
+    specs = [
         ToolSpec(
             "bash",
             "Run a command in a new shell at /testbed." + " Give `evidence` only if it changes the project." * evidence,
@@ -79,3 +79,4 @@ def tool_specs(*, evidence: bool) -> list[ToolSpec]:
             ("summary", "proof") if evidence else ("summary",),
         ),
     ]
+    return [spec for spec in specs if spec.name in ("bash", "submit") or not bash_only]

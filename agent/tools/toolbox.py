@@ -39,6 +39,7 @@ class _Result:
 class Toolbox:
     workspace: Workspace
     gate: Gate
+    offered: list[str]
     timeout: float
     max_output: int
     secrets: list[str]
@@ -75,7 +76,7 @@ class Toolbox:
         return reply
 
     async def _perform(self, call: ToolCall) -> _Result:
-        action = parse_action(call)
+        action = parse_action(call, self.offered)
         if isinstance(action, Bash):
             return await self._bash(action)
         if isinstance(action, View):

@@ -56,6 +56,7 @@ class Wanted:
     commits: int = 1000
     jobs: int = min(os.cpu_count() or 1, 8)
     model_writes_issues: bool = False
+    per_function: int = 4
 
 
 @dataclass(frozen=True)
@@ -150,13 +151,13 @@ async def _search(bench: Bench, environment: Environment, commits: list[Commit],
 async def _break_all(breaker: Breaker, functions: list[Function], wanted: Wanted, tally: Tally) -> None:
     """Round after round, each function in turn gets a few more bugs."""
     made = Counter(origin.function for origin in tally.file.origins(tally.repo))
-    functions = in_visiting_order(functions, made, wanted.seed)
+    functions = in_visiting_order(functions, made, wanted.seed, wanted.per_function)
 
     def visits() -> Iterable[Visit]:
         for function in functions:
             bugs = bugs_in(function, breaker.survey, tally.repo, wanted.seed)
             if untried := [bug for bug in bugs if tally.is_new(bug.instance_id)]:
-                yield partial(breaker.visit, function, untried)
+                yield partial(breaker.visit, function, untried, wanted.per_function)
 
     while await _visit_all(visits(), wanted.jobs, tally):
         pass

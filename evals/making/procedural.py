@@ -21,7 +21,6 @@ from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.sandbox.workspace import Workspace
 from ctxagent.store.task import Origin
 
-BUGS_PER_VISIT = 4
 TRIES_PER_VISIT = 10
 # A bug is taken to hang when its tests need this many times their usual time, and some seconds more.
 HANG_FACTOR, HANG_SECONDS = 2, 2
@@ -71,9 +70,9 @@ def bugs_in(function: Function, survey: Survey, repo: str, seed: int) -> list[Bu
     return [bug for _, _, bug in sorted(ranked)]
 
 
-def in_visiting_order(functions: list[Function], made: Counter[str], seed: int) -> list[Function]:
+def in_visiting_order(functions: list[Function], made: Counter[str], seed: int, per_visit: int) -> list[Function]:
     """Functions with the fewest tasks go first, so that a later run spreads out before it digs in."""
-    return sorted(functions, key=lambda f: (made[f.address] // BUGS_PER_VISIT, _digest(seed, f.address)))
+    return sorted(functions, key=lambda f: (made[f.address] // per_visit, _digest(seed, f.address)))
 
 
 @dataclass(frozen=True)
@@ -84,8 +83,8 @@ class Breaker:
     pytest: Pytest
     timeout: float
 
-    async def visit(self, function: Function, bugs: list[Bug]) -> list[Verdict]:
-        """Try some of `bugs` in one sandbox. The sound code is run first and last, and each kept bug twice."""
+    async def visit(self, function: Function, bugs: list[Bug], wanted: int) -> list[Verdict]:
+        """Try `bugs` in one sandbox until `wanted` hold. The sound code runs first and last, each kept bug twice."""
         tests = self.survey.tests_for(function)
         command = self.pytest.command(sorted(test.id for test in tests))
         caught: list[_Caught] = []
@@ -100,7 +99,7 @@ class Breaker:
                     rejected.append(Rejection(bug.instance_id, result))
                 else:
                     caught.append(result)
-                if len(caught) == BUGS_PER_VISIT:
+                if len(caught) == wanted:
                     break
             if caught:
                 last = await run_with(workspace, {}, command, self.timeout)

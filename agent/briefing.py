@@ -1,0 +1,34 @@
+"""What a model is told before its first turn. Training rebuilds runs with the same words."""
+
+from ctxagent.agent import prompts, shell_text
+from ctxagent.agent.history import History
+from ctxagent.agent.tools.specs import tool_specs
+from ctxagent.sandbox.snapshot import Snapshot
+from ctxagent.store.config import AgentConfig
+from ctxagent.store.text import encodable
+
+_ENTRIES_NAMED = 40
+
+
+def new_history(agent: AgentConfig) -> History:
+    return History("", "", tool_specs(evidence=agent.evidence != "off", bash_only=agent.tools == "bash"))
+
+
+def instruct(history: History, agent: AgentConfig, window: int | None) -> None:
+    style = agent.prompt
+    if style == "auto":
+        style = "brief" if window is not None and window <= prompts.SMALL_WINDOW else "full"
+    history.brief, history.examples = style != "full", style != "bare"
+    template = "system" if style == "full" else f"system_{style}"
+    history.system = prompts.render(template, evidence=agent.evidence != "off", timeout=agent.command_timeout)
+
+
+def set_task(history: History, issue: str, snapshot: Snapshot) -> None:
+    """Names every file of a small repository, and the top level of a large one."""
+    entries = snapshot.paths
+    if len(entries) > _ENTRIES_NAMED:
+        entries = sorted({"".join(path.partition("/")[:2]) for path in entries if not path.startswith(".")})
+    more = len(entries) > _ENTRIES_NAMED
+    history.task = encodable(prompts.render("task", issue=issue, entries=entries[:_ENTRIES_NAMED], more=more))
+    named = sorted(path for word in shell_text.words(issue) if (path := word.rstrip(".")) in snapshot)
+    history.example_path = encodable((named or [min(snapshot.paths, key=len)])[0])

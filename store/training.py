@@ -1,0 +1,69 @@
+"""What a training run stores beside the model. `docs/training.md` describes it."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from ctxagent.store.errors import InputError
+from ctxagent.store.trajectory import Record
+
+INFO_NAME = "training.json"
+METRICS_NAME = "metrics.jsonl"
+
+Stage = Literal["sft", "letters", "rl"]
+
+
+class TrainingInfo(Record):
+    """`recipe` holds the settings that decide the result, and `data` a digest of what is trained on."""
+
+    version: Literal[1] = 1
+    ctxagent: str
+    recipe: dict[str, Any]
+    data: str
+    counts: dict[str, int]
+    finished: bool = False
+
+
+class StepMetrics(Record):
+    """One optimiser step, of `steps` in its stage."""
+
+    version: Literal[1] = 1
+    stage: Stage
+    step: int
+    steps: int
+    seconds: float
+    values: dict[str, float]
+
+
+def read_info(folder: Path) -> TrainingInfo | None:
+    try:
+        return TrainingInfo.model_validate_json((folder / INFO_NAME).read_bytes())
+    except FileNotFoundError:
+        return None
+    except ValidationError:
+        raise InputError(
+            f"{folder / INFO_NAME} cannot be read by this release. Upgrade ctxagent, or choose another --out."
+        ) from None
+
+
+def read_metrics(folder: Path) -> list[StepMetrics]:
+    """A step that was run again after a resume replaces the first, and all that had followed it."""
+    steps: list[StepMetrics] = []
+    path = folder / METRICS_NAME
+    for line in path.read_bytes().splitlines() if path.exists() else []:
+        try:
+            step = StepMetrics.model_validate(json.loads(line))
+        except ValueError:  # A kill cut it short.
+            continue
+        while steps and steps[-1].stage == step.stage and steps[-1].step >= step.step:
+            steps.pop()
+        steps.append(step)
+    return steps
+
+
+def append_metrics(folder: Path, step: StepMetrics) -> None:
+    with (folder / METRICS_NAME).open("ab+") as file:
+        file.seek(max(0, file.tell() - 1))
+        file.write(b"\n" * (file.read(1) not in (b"", b"\n")) + step.model_dump_json().encode() + b"\n")

@@ -1,0 +1,81 @@
+"""Trying the sandbox, the server and the hardware before any long work. Each check returns what it found."""
+
+import importlib.util
+
+from ctxagent.agent.events import Listener
+from ctxagent.agent.policies import managed
+from ctxagent.agent.policies.endpoint import Endpoint, Rejected
+from ctxagent.agent.policies.served import find_model
+from ctxagent.evals.attempt import Attempt, Job, open_worker
+from ctxagent.evals.cluster import open_cluster
+from ctxagent.store.errors import InputError, ModelError, SandboxError
+from ctxagent.store.leases import lease_temporary
+from ctxagent.store.task import Task
+from ctxagent.training.recipe import Recipe
+from ctxagent.training.served import unload_adapter
+
+_TASKS_TRIED = 3
+
+
+def check_hardware(recipe: Recipe) -> None:
+    colocates = recipe.uses_tasks and recipe.rollouts.sampler == "colocate"
+    if colocates and not importlib.util.find_spec("vllm"):
+        raise InputError(
+            'This recipe runs vLLM on the training GPUs. Install it with `pip install ".[train,gpu]"`, '
+            "or without a GPU use --preset cpu."
+        )
+    cards = len(managed.gpus())
+    if cards < recipe.launch.processes and (cards or recipe.launch.fsdp):
+        raise InputError(
+            f"This recipe needs {recipe.launch.processes} GPUs, and this machine has {cards}. "
+            "Set `launch.processes`, or choose a smaller preset."
+        )
+    if "wandb" in recipe.train.report_to and not importlib.util.find_spec("wandb"):
+        raise InputError("`train.report_to` names wandb, which is not installed. Run `pip install wandb`.")
+
+
+async def check_sandbox(recipe: Recipe, tasks: list[Task], listener: Listener) -> str:
+    """If a reference fix earns no reward, no rollout will."""
+    work, settings = lease_temporary(), recipe.rollouts
+    job = Job(recipe.for_rollouts(None), "gold", settings.test_timeout, grading_network=False, out=work.folder)
+    try:
+        async with open_cluster(settings.ray, job, "gold") if settings.ray else open_worker(job, listener) as worker:
+            for number, task in enumerate(tasks[:_TASKS_TRIED]):
+                outcome = await worker.perform(Attempt(task, 1), work.folder / str(number))
+                if outcome.status == "resolved":
+                    return f"the reference fix of {task.instance_id} resolves it"
+                if outcome.status == "empty_patch":
+                    return f"the tree of {task.instance_id} builds; it has no reference fix to try"
+    finally:
+        work.discard()
+    raise SandboxError(
+        f"The reference fix does not resolve {outcome.instance_id} ({outcome.status}: {outcome.detail}). "
+        "Check the tasks with `ctxagent eval swebench --predictions gold`."
+    )
+
+
+async def check_server(recipe: Recipe, listener: Listener) -> str:
+    endpoint = Endpoint(recipe.model.model_copy(update={"name": None}), listener)
+    try:
+        served = await find_model(endpoint)
+        if not served.is_vllm:
+            raise ModelError(f"{endpoint.name} is not vLLM, and training needs its token ids and its adapter routes.")
+        if served.window and served.window < recipe.train.max_tokens:
+            raise InputError(f"The server reads at most {served.window} tokens. Lower `train.max_tokens` to that.")
+        if recipe.lora.rank:
+            await _check_adapter_routes(endpoint)
+        return f"vLLM at {endpoint.name} serves {served.name}"
+    finally:
+        await endpoint.close()
+
+
+async def _check_adapter_routes(endpoint: Endpoint) -> None:
+    """Asked to unload an adapter that it lacks, a server that has the route says so by name."""
+    try:
+        await unload_adapter(endpoint, "ctxagent-check")
+    except Rejected as error:
+        if "ctxagent-check" not in error.said:
+            raise ModelError(
+                f"{endpoint.name} cannot load adapters. Start vLLM with VLLM_ALLOW_RUNTIME_LORA_UPDATING=True and "
+                "--enable-lora."
+            ) from None

@@ -1,0 +1,143 @@
+"""Reading and checking all that a run trains on, before any long work."""
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ctxagent.agent.policies.token_policy import LocalTokenizer
+from ctxagent.agent.policies.token_prompt import PromptBuilder
+from ctxagent.evals.evaluation_sets import is_evaluation_task
+from ctxagent.evals.grounding import score_run
+from ctxagent.evals.selection.pair_file import read_pairs
+from ctxagent.evals.selection.question import LETTERS, Question, ask, letter_tokens
+from ctxagent.evals.tasks.source import TaskSet
+from ctxagent.store.errors import InputError
+from ctxagent.store.pair import Pair
+from ctxagent.store.task import Task
+from ctxagent.training.examples import Example, to_example, worthy_runs
+from ctxagent.training.questions import Asked, Questions, compact
+from ctxagent.training.recipe import Recipe
+
+_FORCE = "A model that trains on it cannot be scored on it. Leave it out, or pass --allow-evaluation."
+
+
+@dataclass
+class TrainingData:
+    """`left_out` counts, by reason, what was read and will not be used."""
+
+    tasks: list[Task] = field(default_factory=list)
+    questions: Questions = field(default_factory=lambda: Questions([], {}))
+    examples: list[Example] = field(default_factory=list)
+    left_out: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {"tasks": len(self.tasks), "pairs": len(self.questions.pairs), "runs": len(self.examples)}
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for task in self.tasks:
+            digest.update(ascii((task.instance_id, task.problem_statement, task.patch, task.FAIL_TO_PASS)).encode())
+        for item in (*self.questions.pairs, *self.examples):
+            digest.update(ascii(item).encode())
+        return digest.hexdigest()[:16]
+
+
+async def load_data(recipe: Recipe, tokenizer: Any) -> TrainingData:
+    data = TrainingData()
+    tasks = _read_tasks(recipe, data.left_out)
+    if recipe.uses_tasks:
+        data.tasks = [task for task in tasks.values() if not _is_held_out(task)]
+        data.left_out["tasks of a held-out split"] += len(tasks) - len(data.tasks)
+        _check_evaluation([task.instance_id for task in data.tasks if _is_evaluation(task)], "task", recipe)
+        _require(data.tasks, "tasks", "Pass --tasks a file from `ctxagent tasks make`, or a data set.", data)
+    else:
+        data.examples = await _read_examples(recipe, tokenizer, tasks, data.left_out)
+        _require(data.examples, "runs", "Pass --runs the --out folder of an `eval swebench` that resolved some.", data)
+    if recipe.uses_pairs:
+        data.questions = await _read_questions(recipe, tokenizer, data.left_out)
+        cure = "Pass --pairs a file from `ctxagent pairs mine`, or train with `--method grpo`."
+        _require(data.questions.pairs, "pairs", cure, data)
+    return data
+
+
+def _read_tasks(recipe: Recipe, left_out: Counter[str]) -> dict[str, Task]:
+    tasks: dict[str, Task] = {}
+    for source in recipe.data.tasks:
+        task_set = TaskSet(source)
+        ids, problems = task_set.check()
+        if problems and not ids:
+            raise InputError(f"{source} holds no usable task. {problems[0].detail}")
+        if problems:
+            left_out[f"task rows that cannot be used (first: {problems[0].detail})"] += len(problems)
+        tasks |= {task.instance_id: task for task in task_set}
+    return tasks
+
+
+async def _read_examples(
+    recipe: Recipe, tokenizer: Any, tasks: dict[str, Task], left_out: Counter[str]
+) -> list[Example]:
+    """Where a run's task is known, its split counts, and its citations must support the reference fix."""
+    prompts = await PromptBuilder.create(LocalTokenizer(tokenizer, recipe.model.extra.get("chat_template_kwargs", {})))
+    examples = []
+    for folder in recipe.data.runs:
+        for outcome, trajectory in worthy_runs(Path(folder).expanduser(), left_out):
+            task = tasks.get(outcome.instance_id)
+            _check_evaluation(
+                [outcome.instance_id] * is_evaluation_task(outcome.instance_id, outcome.repo), "run", recipe
+            )
+            if task and _is_held_out(task):
+                left_out["runs of a held-out split"] += 1
+            elif task and task.patch and not score_run(trajectory, task.patch, task.FAIL_TO_PASS).is_grounded:
+                left_out["runs whose citations do not support the fix"] += 1
+            else:
+                ids, labels = await to_example(trajectory, prompts, recipe.agent, recipe.train.max_tokens)
+                if len(ids) > recipe.train.max_tokens:
+                    left_out["runs over `train.max_tokens`"] += 1
+                else:
+                    examples.append(Example(compact([*ids]), compact([*labels])))
+    return examples
+
+
+async def _read_questions(recipe: Recipe, tokenizer: Any, left_out: Counter[str]) -> Questions:
+    plain = LocalTokenizer(tokenizer, {"enable_thinking": False})
+    letters, prompts = await letter_tokens(plain), await PromptBuilder.create(plain)
+    prefill, limit = await prompts.plain(recipe.selection.prefill), recipe.train.max_tokens - 2
+
+    async def encoded(item: Pair | Question) -> tuple[Asked, ...]:
+        orders = [item] if isinstance(item, Question) else [ask(item, letter) for letter in LETTERS]
+        return tuple([Asked(compact(await prompts.single(text) + prefill), correct) for text, correct in orders])
+
+    pairs = []
+    for item in (item for source in recipe.data.pairs for item in read_pairs(source)):
+        if isinstance(item, Pair) and item.split != "train":
+            left_out["pairs of a held-out split"] += 1
+            continue
+        _check_evaluation([item.id] if isinstance(item, Pair) and item.evaluation else [], "pair", recipe)
+        orders = await encoded(item)
+        if max(len(asked.ids) for asked in orders) > limit:
+            left_out["pairs over `train.max_tokens`"] += 1
+        else:
+            pairs.append(orders)
+    return Questions(pairs, letters)
+
+
+def _is_held_out(task: Task) -> bool:
+    return task.origin is not None and task.origin.split != "train"
+
+
+def _is_evaluation(task: Task) -> bool:
+    return is_evaluation_task(task.instance_id, task.repo)
+
+
+def _check_evaluation(names: list[str], kind: str, recipe: Recipe) -> None:
+    if names and not recipe.data.allow_evaluation:
+        raise InputError(f"The {kind} {names[0]} comes from an evaluation set. {_FORCE}")
+
+
+def _require(items: list[Any], kind: str, cure: str, data: TrainingData) -> None:
+    if not items:
+        reasons = [f"{count} {reason}" for reason, count in data.left_out.items() if count and reason[:3] == kind[:3]]
+        raise InputError(f"There are no {kind} to train on{'; left out: ' * bool(reasons)}{', '.join(reasons)}. {cure}")

@@ -1,0 +1,89 @@
+"""Running the training processes, and watching them.
+
+They are never this process, so that even when the kernel kills one for its memory, the user is told the cause.
+"""
+
+import asyncio
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Callable
+
+from ctxagent.agent.events import Listener, Notice
+from ctxagent.agent.kept_process import kept_process
+from ctxagent.store.errors import CtxagentError
+from ctxagent.store.training import METRICS_NAME, StepMetrics, read_metrics
+from ctxagent.training.folder import TrainingFolder
+from ctxagent.training.recipe import Recipe
+
+OUT_OF_MEMORY = (
+    "Memory ran out. Lower `train.max_tokens`, `train.micro_batch` or `rollouts.gpu_share`, turn on "
+    "`train.recompute`, or choose a smaller model. --dry-run estimates the need."
+)
+
+_RECIPE_VARIABLE = "CTXAGENT_RECIPE"
+_KILLED = 137
+_VARIABLES = {
+    "TRL_EXPERIMENTAL_SILENCE": "1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    # Otherwise glibc gives each large tensor's pages back, and a CPU spends its time faulting them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
+}
+
+
+async def launch(
+    recipe: Recipe, folder: TrainingFolder, listener: Listener, on_step: Callable[[StepMetrics], None]
+) -> None:
+    """Raises CtxagentError with the cause if they fail."""
+    folder.forget("status", "failure")
+    settings = recipe.model_dump(mode="json")
+    settings["model"]["api_key"] = "".join(recipe.model.secrets) or None
+    env = {**_VARIABLES, **os.environ, _RECIPE_VARIABLE: json.dumps(settings)}
+    async with kept_process(_command(recipe, folder), folder.log, env) as process:
+        size = _metrics_size(folder)
+        while process.returncode is None:
+            await asyncio.sleep(0.25)
+            listener(Notice(folder.hear("status") or "Loading the model", transient=True))
+            if size != (size := _metrics_size(folder)):
+                for step in read_metrics(folder.root)[-1:]:
+                    on_step(step)
+    if process.returncode:
+        raise CtxagentError(folder.hear("failure") or _sudden_death(process.returncode, folder))
+
+
+def received_recipe() -> Recipe:
+    """It may hold the key, so no program that the trainer starts inherits it."""
+    return Recipe.model_validate_json(os.environ.pop(_RECIPE_VARIABLE))
+
+
+def _command(recipe: Recipe, folder: TrainingFolder) -> list[str]:
+    config, learner = recipe.launch, ["-m", "ctxagent.training.learner", str(folder.root)]
+    if config.world_size == 1:
+        return [sys.executable, "-P", *learner]
+    host, _, port = (config.address or "").rpartition(":")
+    several = [f"--nnodes={config.machines}", f"--node-rank={config.machine_rank}"]
+    place = [*several, f"--master-addr={host}", f"--master-port={port}"] if host else ["--standalone"]
+    return [
+        sys.executable,
+        "-P",
+        "-m",
+        "torch.distributed.run",
+        f"--nproc-per-node={config.processes}",
+        *place,
+        *learner,
+    ]
+
+
+def _metrics_size(folder: TrainingFolder) -> int:
+    with contextlib.suppress(FileNotFoundError):
+        return (folder.root / METRICS_NAME).stat().st_size
+    return 0
+
+
+def _sudden_death(exit_code: int, folder: TrainingFolder) -> str:
+    if exit_code == _KILLED or b"SIGKILL" in folder.log.read_bytes()[-2000:]:
+        return f"The training process was killed, most likely by the kernel. If so: {OUT_OF_MEMORY}"
+    return f"The training process ended with exit code {exit_code}."

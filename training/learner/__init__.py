@@ -1,0 +1,1 @@
+"""The training process. Everything here imports torch."""

@@ -1,0 +1,55 @@
+"""Loading the model that is trained, and saving it."""
+
+from pathlib import Path
+from typing import Any
+
+import peft
+import torch
+import transformers
+
+from ctxagent.training.folder import COMPLETE_NAME
+from ctxagent.training.recipe import LoraConfig, Recipe
+from ctxagent.training.start import StartingModel
+
+
+def load_trainable(start: StartingModel, recipe: Recipe) -> Any:
+    """Frozen weights are bf16 on a GPU. Trained ones are always fp32, since bf16 would round small steps away."""
+    transformers.set_seed(recipe.train.seed)
+    dtype = torch.bfloat16 if recipe.lora.rank and torch.cuda.is_available() else torch.float32
+    model = architecture(start.config).from_pretrained(start.base, dtype=dtype)
+    if start.adapter:
+        return peft.PeftModel.from_pretrained(model, start.name, is_trainable=True)
+    if not recipe.lora.rank:
+        return model
+    rank, targets = recipe.lora.rank, list(adapted_modules(model, recipe.lora))
+    return peft.get_peft_model(
+        model, peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets, task_type="CAUSAL_LM")
+    )
+
+
+def architecture(config: Any) -> Any:
+    """The checkpoint's own class, so that its parameters have the names that vLLM knows."""
+    return getattr(transformers, (config.architectures or [""])[0], transformers.AutoModelForCausalLM)
+
+
+def adapted_modules(model: Any, lora: LoraConfig) -> dict[str, torch.nn.Linear]:
+    """The linear maps of the language model's top layers. The backward pass need not go below them."""
+    layers = list(model.get_decoder().layers)[-(lora.layers or 0) :]
+    chosen = {module for layer in layers for module in layer.modules()}
+    return {name: m for name, m in model.named_modules() if m in chosen and isinstance(m, torch.nn.Linear)}
+
+
+def save_adapter(model: Any, folder: Path) -> None:
+    """The frozen copy that the KL term uses is no part of it."""
+    model.save_pretrained(folder, selected_adapters=["default"], save_embedding_layers=False)
+
+
+def save_model(trainer: Any, folder: Path) -> None:
+    """Every process must call this, since a sharded model is gathered."""
+    if not isinstance(trainer.model, peft.PeftModel):
+        trainer.save_model(str(folder))
+    elif trainer.is_world_process_zero():
+        save_adapter(trainer.model, folder)
+    if trainer.is_world_process_zero():
+        (folder / COMPLETE_NAME).touch()
+    trainer.accelerator.wait_for_everyone()

@@ -1,0 +1,65 @@
+"""Building the practice data, each part once."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from ctxagent.agent.events import Listener, Notice
+from ctxagent.agent.run_folder import claimed
+from ctxagent.evals.making.splits import Split
+from ctxagent.evals.tasks.source import TaskSet
+from ctxagent.store.config import Config
+from ctxagent.store.home import state_dir, write_atomically
+from ctxagent.store.trajectory import Record
+from ctxagent.training.practice.demonstrations import demonstrate
+from ctxagent.training.practice.pairs import practice_pairs
+from ctxagent.training.practice.tasks import practice_tasks
+from ctxagent.training.recipe import Recipe
+
+
+class Practice:
+    """`functions` limits each split. Work that was interrupted resumes."""
+
+    def __init__(self, folder: Path, functions: int | None, config: Config, listener: Listener) -> None:
+        self._folder = folder
+        self._functions = functions
+        self._config = Config(sandbox=config.sandbox)
+        self._listener = listener
+
+    async def tasks(self, split: Split) -> Path:
+        path = self._folder / f"{split}.jsonl"
+        if not path.exists():
+            self._listener(Notice(f"Making the practice tasks of the {split} split, once."))
+            tasks = await practice_tasks(split, self._functions, self._folder / "work", self._config, self._listener)
+            _write_lines(path, tasks)
+        return path
+
+    async def demonstrations(self, split: Split) -> Path:
+        batch = self._folder / f"demonstrations-{split}"
+        await demonstrate(TaskSet(str(await self.tasks(split))), batch, self._config, self._listener)
+        return batch
+
+    async def pairs(self, split: Split) -> Path:
+        path = self._folder / f"pairs-{split}.jsonl"
+        if not path.exists():
+            _write_lines(path, practice_pairs(list(TaskSet(str(await self.tasks(split))))))
+        return path
+
+
+def _write_lines(path: Path, records: Iterable[Record]) -> None:
+    write_atomically(path, "".join(record.model_dump_json() + "\n" for record in records).encode())
+
+
+async def with_practice_data(recipe: Recipe, listener: Listener) -> Recipe:
+    """A recipe that names no data of its own, and allows it, gets the practice data."""
+    data = recipe.data
+    if not data.practice or data.tasks or data.pairs or data.runs:
+        return recipe
+    folder = state_dir("practice", str(data.practice))
+    with claimed(folder):
+        practice = Practice(folder, data.practice, recipe, listener)
+        found = {"tasks": [str(await practice.tasks("train"))]}
+        if recipe.uses_pairs:
+            found["pairs"] = [str(await practice.pairs("train"))]
+        if not recipe.uses_tasks:
+            found["runs"] = [str(await practice.demonstrations("train"))]
+    return recipe.model_copy(update={"data": data.model_copy(update=found)})

@@ -1,0 +1,205 @@
+"""Every setting of a training run, and the presets. `docs/training.md` describes them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from ctxagent.agent.policies.choose import with_trained_settings
+from ctxagent.store.config import Amount, Config, Section
+from ctxagent.store.config_sources import load_config, merge_settings, read_toml, validated
+from ctxagent.store.errors import InputError
+
+Method = Literal["contextrl", "grpo", "da-sft", "da-rl", "sft"]
+Weight = Annotated[float, Field(ge=0, lt=1e9)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+_PRESETS = Path(__file__).with_name("presets")
+# These can change between a run and its resumption without changing what is learnt.
+_INCIDENTAL: dict[str, Any] = {
+    "train": {"save_steps", "keep_checkpoints", "report_to", "recompute"},
+    "rollouts": {"workers", "ray", "gpu_share", "keep"},
+    "launch": {"machine_rank", "address"},
+    "model": {"api_key", "base_url", "retries", "request_timeout"},
+    **dict.fromkeys(("data", "sandbox", "serve", "version"), True),
+}
+
+
+class TrainConfig(Section):
+    method: Method = "contextrl"
+    steps: Annotated[int, Field(ge=1, le=100_000)] = 100
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    learning_rate: Amount = 1e-5
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    warmup_steps: NonNegativeInt = 0
+    max_grad_norm: Amount = 1
+    max_tokens: Annotated[int, Field(ge=1024)] = 32_768
+    micro_batch: PositiveInt = 1
+    recompute: bool = True
+    save_steps: PositiveInt = 10
+    keep_checkpoints: Annotated[int, Field(ge=2)] = 2
+    report_to: list[Literal["tensorboard", "wandb"]] = []
+
+
+class DataConfig(Section):
+    tasks: list[str] = []
+    pairs: list[str] = []
+    runs: list[str] = []
+    practice: PositiveInt | None = None
+    allow_evaluation: bool = False
+
+
+class LoraConfig(Section):
+    """A rank of 0 is a full fine-tune."""
+
+    rank: Annotated[int, Field(ge=0, le=512)] = 32
+    layers: PositiveInt | None = None
+
+
+class RolloutConfig(Section):
+    sampler: Literal["local", "colocate", "server"] = "local"
+    tasks: Annotated[int, Field(ge=1, le=4096)] = 8
+    group: Annotated[int, Field(ge=2, le=1024)] = 8
+    steps: PositiveInt = 1
+    workers: Annotated[int, Field(ge=1, le=4096)] = 64
+    ray: str | None = None
+    test_timeout: Amount = 600
+    grounding_weight: Weight = 0
+    gpu_share: Share = 0.45
+    keep: NonNegativeInt = 20
+
+
+class LossConfig(Section):
+    clip_low: Share = 0.2
+    clip_high: Amount = 0.28
+    dual_clip: Annotated[float, Field(ge=2, lt=1e9)] = 10
+    kl: Weight = 0
+    importance_cap: Annotated[float, Field(ge=1, lt=1e9)] = 2
+    divide_by_deviation: bool = True
+    drop_equal_groups: bool = False
+
+
+class SelectionConfig(Section):
+    weight: Weight = 0.005
+    clip: Amount = 5
+    pairs: Annotated[int, Field(ge=1, le=4096)] = 8
+    both_orders: bool = False
+    prefill: str = ""
+    rl_share: Share = 0.125
+
+
+class SftConfig(Section):
+    epochs: Annotated[float, Field(gt=0, le=1000)] = 1
+    runs: PositiveInt = 8
+
+
+class LaunchConfig(Section):
+    """`processes` is for each machine."""
+
+    processes: Annotated[int, Field(ge=1, le=64)] = 1
+    machines: PositiveInt = 1
+    machine_rank: NonNegativeInt = 0
+    address: Annotated[str, Field(pattern=r"^[\w.-]+:\d{1,5}$")] | None = None
+    fsdp: bool = False
+
+    @property
+    def world_size(self) -> int:
+        return self.processes * self.machines
+
+
+class Recipe(Config):
+    """The settings of `solve`, which rollouts use, and those of training. `model.name` is where it starts from."""
+
+    train: TrainConfig = TrainConfig()
+    data: DataConfig = DataConfig()
+    lora: LoraConfig = LoraConfig()
+    rollouts: RolloutConfig = RolloutConfig()
+    loss: LossConfig = LossConfig()
+    selection: SelectionConfig = SelectionConfig()
+    sft: SftConfig = SftConfig()
+    launch: LaunchConfig = LaunchConfig()
+
+    @property
+    def uses_tasks(self) -> bool:
+        return self.train.method != "sft"
+
+    @property
+    def uses_pairs(self) -> bool:
+        return self.train.method not in ("sft", "grpo")
+
+    @property
+    def rollouts_per_step(self) -> int:
+        return self.rollouts.tasks * self.rollouts.group // self.rollouts.steps
+
+    def decisive_settings(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude=_INCIDENTAL)
+
+    def for_rollouts(self, model: str | None) -> Config:
+        """Sampling is from the model's own distribution, whatever defaults its makers or its server have."""
+        plain = {"top_k": 0, "min_p": 0, "repetition_penalty": 1}
+        sampling = {"temperature": 1, "top_p": 1, "seed": self.train.seed, "extra": self.model.extra | plain}
+        return Config(
+            model=self.model.model_copy(
+                update={"name": model, "api": "vllm", "window": self.train.max_tokens, **sampling}
+            ),
+            agent=self.agent.model_copy(update={"tries": 1, "fold": False}),
+            sandbox=self.sandbox,
+            environment=self.environment,
+        )
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in _PRESETS.glob("*.toml"))
+
+
+def load_recipe(preset: str | None, file: Path | None = None, overrides: Mapping[str, Any] | None = None) -> Recipe:
+    """The preset, then `file`, then `overrides`. Of the user's general settings only sandbox and key count."""
+    if preset not in preset_names() and (preset or not file):
+        raise InputError(f"Give --preset one of {', '.join(preset_names())}, or --config a recipe of your own.")
+    general = load_config()
+    merged = general.model_dump(
+        include={"sandbox": True, "environment": True, "model": {"api_key"}}, exclude_unset=True
+    )
+    paths = [*([_PRESETS / f"{preset}.toml"] if preset else []), *([file.expanduser()] if file else [])]
+    for source, layer in [*((str(p), read_toml(p, str(p))) for p in paths), ("the options", overrides or {})]:
+        merged = merge_settings(merged, layer)
+        recipe = validated(Recipe, merged, source)
+    _check(recipe)
+    trained = with_trained_settings(
+        Config(model=recipe.model.model_copy(update={"base_url": None}), agent=recipe.agent)
+    )
+    return recipe.model_copy(update={"agent": trained.agent})
+
+
+def _check(recipe: Recipe) -> None:
+    model, rollouts, launch, micro_batch = recipe.model, recipe.rollouts, recipe.launch, recipe.train.micro_batch
+    at_once = launch.world_size * micro_batch
+    shared = f"{at_once} (processes times `train.micro_batch`)"
+    rl = recipe.uses_tasks
+    problems = {
+        "Name the model to start from, with --model.": not model.name,
+        "Rollouts must be sampled at temperature 1 and top-p 1, or they would not come from the policy that is "
+        "trained. Drop `model.temperature` and `model.top_p`.": rl and {model.temperature, model.top_p} - {None, 1},
+        "`model.extra` may hold only `chat_template_kwargs` in training, since others change what is sampled.": rl
+        and set(model.extra) - {"chat_template_kwargs"},
+        f"`rollouts.tasks` times `rollouts.group` must be a multiple of `rollouts.steps` times {shared}.": rl
+        and (rollouts.tasks * rollouts.group) % (rollouts.steps * at_once),
+        "`train.steps` must be a multiple of `rollouts.steps`.": rl and recipe.train.steps % rollouts.steps,
+        f"`sft.runs` must be a multiple of {shared}.": not rl and recipe.sft.runs % at_once,
+        f"`selection.pairs` must be a multiple of {shared}.": recipe.train.method == "da-sft"
+        and recipe.selection.pairs % at_once,
+        "The `server` sampler needs a running vLLM. Pass --base-url.": rl
+        and rollouts.sampler == "server"
+        and not model.base_url,
+        "Rollouts on Ray reach the policy through a vLLM server. Pass --base-url.": rl
+        and rollouts.ray
+        and rollouts.sampler != "server",
+        "FSDP is for a full fine-tune with vLLM. Set `lora.rank=0` and another `rollouts.sampler`, or "
+        "`launch.fsdp=false`.": launch.fsdp and (recipe.lora.rank or (rl and rollouts.sampler == "local")),
+        "Several machines need `launch.address`, the first one's HOST:PORT, and each its own "
+        "`launch.machine_rank`, counted from 0.": launch.machine_rank >= launch.machines
+        or (launch.machines > 1 and not launch.address),
+    }
+    if problem := next((message for message, applies in problems.items() if applies), None):
+        raise InputError(problem)

@@ -1,0 +1,47 @@
+"""A training run's curves."""
+
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+
+from matplotlib.figure import Figure
+
+from ctxagent.store.home import write_atomically
+from ctxagent.store.training import StepMetrics
+
+_PANELS = {
+    "Reward": {"reward": "reward", "rollouts/resolved": "resolved", "rollouts/right_letter": "right letter"},
+    "Evidence": {"rollouts/valid_citations": "valid citations", "rollouts/grounding": "grounding"},
+    "Selection": {"selection/accuracy": "accuracy", "selection/loss": "loss"},
+    "Selection margin": {"selection/margin": "margin"},
+    "Gradient norm": {"grad_norm/policy": "policy term", "grad_norm/selection": "selection term, weighted"},
+    "Masked rollouts": {"rollouts/crashed": "crashed", "rollouts/too_long": "too long"},
+    "Cross-entropy": {"cross_entropy": "loss"},
+}
+_COLUMNS = 3
+
+
+def plot_curves(steps: Sequence[StepMetrics], path: Path) -> None:
+    """Dots are single steps, and lines a trailing mean over a tenth of the run."""
+    series: dict[str, list[tuple[int, float]]] = {}
+    for step in steps:
+        values = step.values if step.stage == "rl" else {"cross_entropy": step.values.get("loss", 0)}
+        for name, value in values.items():
+            series.setdefault(name, []).append((step.step, value))
+    panels = {title: names for title, names in _PANELS.items() if series.keys() & names}
+    columns, rows = min(_COLUMNS, len(panels)), -(-len(panels) // _COLUMNS)
+    figure = Figure(figsize=(4.5 * columns, 3.2 * rows), layout="constrained")
+    for place, (title, names) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(rows, columns, place, title=title, xlabel="step")
+        for name in (name for name in names if name in series):
+            numbers, heights = zip(*series[name], strict=True)
+            span = max(1, len(heights) // 10)
+            means = [fmean(heights[max(0, end - span) : end]) for end in range(1, len(heights) + 1)]
+            (line,) = axes.plot(numbers, means, label=names[name])
+            axes.plot(numbers, heights, ".", color=line.get_color(), alpha=0.3)
+        axes.locator_params(axis="x", integer=True)
+        axes.legend(frameon=False)
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=110)
+    write_atomically(path, image.getvalue())
