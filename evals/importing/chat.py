@@ -10,7 +10,7 @@ from ctxagent.evals.importing.record import Action, Format, Json, LoggedRun, Log
 # This form escapes nothing, so a closing tag counts only where the next tag, or the end, follows it.
 _FUNCTION = re.compile(r"<function=([\w.-]+)>(.*?)(?:</function>\s*(?=<function=|\Z)|\Z)", re.DOTALL)
 _PARAMETER = re.compile(r"<parameter=([\w-]+)>(.*?)(?:</parameter>\s*(?=<parameter=|</function>|\Z)|\Z)", re.DOTALL)
-_SHELL_BLOCK = re.compile(r"```(?:bash|mswea_bash_command)[ \t\r]*\n(.*?)\n```", re.DOTALL)
+_SHELL_BLOCK = re.compile(r"```(?:bash|mswea_bash_command)[ \t\r]*\n((?:[^\n]*+\n(?!```))*+[^\n]*+)\n```")
 
 
 def from_messages(format: Format, messages: Iterable[Json]) -> LoggedRun:

@@ -98,9 +98,10 @@ def _changed_lines(answer: str, mark: str) -> set[str]:
 
 
 def _added_lines(pair: Pair, context: str) -> float:
-    """A line that the patch only moves, or that is part of the one it replaces, was there before the fix."""
-    text, removed = "".join(context.split()), _changed_lines(pair.answer, "-")
-    return sum(line in text and not any(line in old for old in removed) for line in _changed_lines(pair.answer, "+"))
+    """A line that is part of the one it replaces was there before the fix."""
+    text, added = "".join(context.split()), _changed_lines(pair.answer, "+")
+    faulty = _changed_lines(pair.answer, "-") - added
+    return sum(line in text and not any(line in old for old in faulty) for line in added)
 
 
 def _removed_lines(pair: Pair, context: str) -> float:

@@ -19,11 +19,10 @@ SHORTEST_PATCH_LINE = 10
 
 Phrase = tuple[bytes, ...]
 
-_IGNORED = dict.fromkeys(map(ord, " \t\r\\'\"`"))
 _WORD = re.compile(r"[A-Za-z0-9_\x80-\U0010ffff]+")
 _WORD_BYTES = bytes(byte if byte == 10 or _WORD.match(chr(byte)) else 32 for byte in range(256)).lower()
 # What `cat -n`, `grep -n`, an editor or pytest puts before a line of code.
-_PREFIX = re.compile(r"(?:[\w./-]+\.\w+[:-])?\s*(?:\d+(?:[:-]|\s)|>)?")
+_PREFIX = re.compile(r"(?:(?=[\w/-]*+\.)[\w./-]{1,200}\.\w+[:-])?\s*(?:\d+(?:[:-]|\s)|>)?")
 _KEYWORDS_ALONE = re.compile(r"\W*(?:(?:else|try|finally|except|pass|return|break|continue|raise|end)\W*)?")
 _INLINE_CODE = re.compile(r"`([^`]{4,})`")
 
@@ -35,7 +34,9 @@ class Mask:
     """
 
     def __init__(self, issues: Iterable[str], fixes: Sequence[Fix], coined: Iterable[str] = ()) -> None:
-        added = [line for fix in fixes for line in fix.new_lines() if not _KEYWORDS_ALONE.fullmatch(line)]
+        # Moved lines go too, as they match the answer. But if a fix only moves lines, their order is all its evidence.
+        added = [line for fix in fixes if fix.new_lines() for line in fix.lines("+")]
+        added = [line for line in added if not _KEYWORDS_ALONE.fullmatch(line)]
         self._added = {squeezed(line) for line in added}
         self._patch_strings = {line for line in self._added if len(line) >= SHORTEST_PATCH_LINE} | set(coined)
         self._patch_phrases: set[Phrase] = set()
@@ -83,7 +84,9 @@ class Mask:
 
 def squeezed(text: str) -> str:
     """Without the spacing, quotes and backslashes that change as code passes through a shell. Line ends stay."""
-    return text.translate(_IGNORED)
+    for ignored in " \t\r\\'\"`":  # Faster than `translate`.
+        text = text.replace(ignored, "")
+    return text
 
 
 def code_in(line: str) -> str:

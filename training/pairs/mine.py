@@ -82,7 +82,8 @@ class Miner:
         for done, (source, entries) in enumerate(wanted.items()):
             self.progress("Reading the chosen runs", done, len(wanted))
             for number, run in read_source(source, entries):
-                if isinstance(run, LoggedRun) and (entry := entries.pop(number, None)):
+                if isinstance(run, LoggedRun) and number in entries:
+                    entry = entries.pop(number)
                     run.repo = entry.repo
                     sides[entry] = Side.of(run, prose=self.settings.prose)
                 if not entries:

@@ -9,7 +9,7 @@ class Settings:
     resolved: bool = False
     min_relatedness: float = 0.03
     per_run: int = 4
-    count: int = 5000
+    count: int = 2000
     max_tokens: int = 32_000
     """For the whole question. The paper drops prompts past 32,768, and a chat template needs some of that."""
     tokenizer: str | None = None

@@ -24,6 +24,7 @@ _RANK_A_LINE_AWAY = 0.5
 _SHORTEST_LANDMARK = 10
 
 _FAILURE_WORDS = re.compile(r"Error\b|Exception\b|FAIL|^E  |\b[Ee]xpected\b")
+_ASSERTION = re.compile(r"\bassert")
 
 
 def landmarks(fixes: Sequence[Fix]) -> dict[str, float]:
@@ -43,15 +44,16 @@ def shorten(
 
 
 def shorten_issue(issue: str, tokens: int, count: TokenCounter = estimate_tokens) -> str:
-    """The title and what went wrong are kept first, and then the rest from the top."""
+    """The title and what went wrong are kept first, and then the rest from the top. Repeated lines go."""
     size = count(issue)
     if size <= tokens:
         return issue
-    lines = [line.rstrip() for line in issue.split("\n") if line.strip() and not line.startswith("```")]
-    failures = [number for number, line in enumerate(lines) if _FAILURE_WORDS.search(line) or "assert " in line]
+    distinct = {line.strip(): line.rstrip() for line in issue.split("\n")}
+    lines = [line for text, line in distinct.items() if text and not text.startswith("```")]
     ranks = [float(number) for number in range(len(lines))]
-    for number in failures[:3]:
-        ranks[number] = min(ranks[number], 0.5)
+    for rank, words in ((0.6, _ASSERTION), (0.3, _FAILURE_WORDS)):
+        for number in [number for number, line in enumerate(lines) if words.search(line)][:2]:
+            ranks[number] = min(ranks[number], rank)
     return _best(lines, ranks, tokens, count, len(issue) / size)
 
 
