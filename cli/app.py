@@ -25,6 +25,7 @@ _COMMANDS = {
     "eval grounding": "grounding",
     "tasks make": "tasks_make",
     "tasks prepare": "tasks_prepare",
+    "tasks practice": "tasks_practice",
     "pairs mine": "pairs",
     "pairs review": "pairs",
     "pairs audit": "pairs",

@@ -17,9 +17,14 @@ from ctxagent.store.errors import InputError
 from ctxagent.store.pair import Pair
 from ctxagent.store.task import Task
 from ctxagent.training.examples import Example, to_example, worthy_runs
+from ctxagent.training.pairs.fix import Fix
+from ctxagent.training.pairs.shortening import landmarks, shorten
+from ctxagent.training.pairs.transcript import Passage
 from ctxagent.training.questions import Asked, Questions, compact
 from ctxagent.training.recipe import Recipe
 
+_SHORTEST_CONTEXT_TOKENS = 64
+_SLACK_TOKENS = 4  # Text may take more tokens where it is joined.
 _FORCE = "A model that trains on it cannot be scored on it. Leave it out, or pass --allow-evaluation."
 
 
@@ -117,11 +122,28 @@ async def _read_questions(recipe: Recipe, tokenizer: Any, left_out: Counter[str]
             continue
         _check_evaluation([item.id] if isinstance(item, Pair) and item.evaluation else [], "pair", recipe)
         orders = await encoded(item)
+        if isinstance(item, Pair) and (excess := max(len(asked.ids) for asked in orders) - limit) > 0:
+            orders = await encoded(_shortened(item, excess, tokenizer) or item)
         if max(len(asked.ids) for asked in orders) > limit:
             left_out["pairs over `train.max_tokens`"] += 1
         else:
             pairs.append(orders)
     return Questions(pairs, letters)
+
+
+def _shortened(pair: Pair, excess: int, tokenizer: Any) -> Pair | None:
+    """Both contexts get one budget and one rule. None if too little of them would be left."""
+
+    def count(text: str) -> int:
+        return len(tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True))
+
+    budget = (count(pair.supporting) + count(pair.near_miss) - excess) // 2 - _SLACK_TOKENS
+    if budget < _SHORTEST_CONTEXT_TOKENS:
+        return None
+    marks = landmarks([Fix.of(pair.answer)])
+    sides = {name: [Passage("output", getattr(pair, name).split("\n"))] for name in ("supporting", "near_miss")}
+    shorter = pair.model_copy(update={name: shorten(side, budget, marks, count) for name, side in sides.items()})
+    return shorter if shorter.supporting != shorter.near_miss else None
 
 
 def _is_held_out(task: Task) -> bool:

@@ -43,10 +43,11 @@ async def launch(
     settings["model"]["api_key"] = "".join(recipe.model.secrets) or None
     env = {**_VARIABLES, **os.environ, _RECIPE_VARIABLE: json.dumps(settings)}
     async with kept_process(_command(recipe, folder), folder.log, env) as process:
-        size = _metrics_size(folder)
+        size, status = _metrics_size(folder), ""
         while process.returncode is None:
             await asyncio.sleep(0.25)
-            listener(Notice(folder.hear("status") or "Loading the model", transient=True))
+            if status != (status := folder.hear("status") or "Loading the model"):
+                listener(Notice(status, transient=True))
             if size != (size := _metrics_size(folder)):
                 for step in read_metrics(folder.root)[-1:]:
                     on_step(step)

@@ -57,6 +57,8 @@ class TaskSet:
     def _read(self) -> Iterator[Task | Outcome]:
         places: dict[str, str] = {}
         for row in read_rows(self.source):
+            if isinstance(nested := row.fields.get("instance"), dict):  # SkyRL's layout.
+                row = row._replace(fields=nested)
             name = str(row.fields.get("instance_id") or "")
             if len(places) == self.selection.limit:
                 return

@@ -15,12 +15,14 @@ from ctxagent.training.practice.pairs import practice_pairs
 from ctxagent.training.practice.tasks import practice_tasks
 from ctxagent.training.recipe import Recipe
 
+ALL_FUNCTIONS = 1000
+
 
 class Practice:
     """`functions` limits each split. Work that was interrupted resumes."""
 
-    def __init__(self, folder: Path, functions: int | None, config: Config, listener: Listener) -> None:
-        self._folder = folder
+    def __init__(self, functions: int, config: Config, listener: Listener) -> None:
+        self._folder = state_dir("practice", str(functions))
         self._functions = functions
         self._config = Config(sandbox=config.sandbox)
         self._listener = listener
@@ -29,7 +31,8 @@ class Practice:
         path = self._folder / f"{split}.jsonl"
         if not path.exists():
             self._listener(Notice(f"Making the practice tasks of the {split} split, once."))
-            tasks = await practice_tasks(split, self._functions, self._folder / "work", self._config, self._listener)
+            with claimed(work := self._folder / "work"):
+                tasks = await practice_tasks(split, self._functions, work, self._config, self._listener)
             _write_lines(path, tasks)
         return path
 
@@ -54,12 +57,10 @@ async def with_practice_data(recipe: Recipe, listener: Listener) -> Recipe:
     data = recipe.data
     if not data.practice or data.tasks or data.pairs or data.runs:
         return recipe
-    folder = state_dir("practice", str(data.practice))
-    with claimed(folder):
-        practice = Practice(folder, data.practice, recipe, listener)
-        found = {"tasks": [str(await practice.tasks("train"))]}
-        if recipe.uses_pairs:
-            found["pairs"] = [str(await practice.pairs("train"))]
-        if not recipe.uses_tasks:
-            found["runs"] = [str(await practice.demonstrations("train"))]
+    practice = Practice(data.practice, recipe, listener)
+    found = {"tasks": [str(await practice.tasks("train"))]}
+    if recipe.uses_pairs:
+        found["pairs"] = [str(await practice.pairs("train"))]
+    if not recipe.uses_tasks:
+        found["runs"] = [str(await practice.demonstrations("train"))]
     return recipe.model_copy(update={"data": data.model_copy(update=found)})

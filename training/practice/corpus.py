@@ -38,7 +38,7 @@ def read_functions() -> dict[str, Function]:
     return functions
 
 
-def write_repositories(split: Split, folder: Path, most: int | None) -> dict[Path, int]:
+def write_repositories(split: Split, folder: Path, most: int) -> dict[Path, int]:
     """Each repository and its number of tested functions. Nothing in one is of another split."""
     chance = random.Random(split)
     functions = [function for function in read_functions().values() if split_of(function.name) == split]

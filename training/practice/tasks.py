@@ -20,9 +20,7 @@ HELD_OUT_TASKS = 100
 SHARE_IN_ORIGINAL_WORDS = 0.06
 
 
-async def practice_tasks(
-    split: Split, functions: int | None, work: Path, config: Config, listener: Listener
-) -> list[Task]:
+async def practice_tasks(split: Split, functions: int, work: Path, config: Config, listener: Listener) -> list[Task]:
     """The test split has two bugs to a function, since it has fewer than 100 functions. Work in `work` resumes."""
     made = work / f"made-{split}.jsonl"
     each = 2 if split == "test" else 1

@@ -1,0 +1,45 @@
+"""Training on rollouts from a real vLLM, wherever the `vllm` program is on PATH."""
+
+import json
+import os
+import signal
+import subprocess
+
+import httpx
+import pytest
+
+from ctxagent.agent.policies import managed
+from ctxagent.store.training import read_metrics
+from support.command import CTXAGENT, wait_until
+from support.models import TINY_MODEL
+from support.training import options, train, write_data
+
+pytestmark = [pytest.mark.full, pytest.mark.skipif(not managed.vllm_program(), reason="vllm is not on PATH")]
+
+
+@pytest.fixture(scope="module")
+def server():
+    arguments = [*json.loads(os.environ.get("TEST_VLLM_ARGS", "[]")), "--enable-lora"]
+    command = [CTXAGENT, "serve", "--model", TINY_MODEL, "--set", f"serve.vllm_args={json.dumps(arguments)}"]
+    with subprocess.Popen(command, env=os.environ | {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True"}) as serving:
+        wait_until(lambda: managed.running_server() or serving.poll() is not None, 900)
+        yield managed.running_server()
+        serving.send_signal(signal.SIGINT)
+
+
+def test_the_server_samples_from_each_steps_own_weights(server, tmp_path, monkeypatch):
+    """The steps are so large that a stale adapter, or a stale prefix cache, would show in the log-probabilities."""
+    monkeypatch.setenv("OPENAI_API_KEY", server.api_key)
+    settings = ["--base-url", server.base_url, "--steps", 3, "--set", "train.learning_rate=3e-3"]
+    train(*options(TINY_MODEL, tmp_path, write_data(tmp_path)), *settings)
+    steps = read_metrics(out := tmp_path / "out")
+    assert len(steps) == 3 and all(step.values["sampling/sampling_logp_difference/max"] < 0.01 for step in steps)
+    assert abs(steps[2].values["entropy"] - steps[0].values["entropy"]) > 0.05
+
+    runs = [
+        json.loads(path.read_text().split("\n")[1]) for path in out.glob("rollouts/*/attempts/*/*/trajectory.jsonl")
+    ]
+    assert len({run["model"] for run in runs}) == 3 and {run["policy"] for run in runs} == {"vllm"}
+    listed = httpx.get(f"{server.base_url}/models", headers={"Authorization": f"Bearer {server.api_key}"}).json()
+    assert [model["id"] for model in listed["data"]] == [TINY_MODEL]
+    assert not [path for path in out.rglob("*") if path.is_file() and server.api_key.encode() in path.read_bytes()]
