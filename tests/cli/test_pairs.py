@@ -70,13 +70,11 @@ def test_uncertain_pairs_wait_for_review(logs, tmp_path):
 
 
 def test_an_interruption_leaves_no_file(logs, tmp_path):
-    release = threading.Event()
-    with ModelServer([lambda _: release.wait(60) and ""] * 9) as model:
+    with ModelServer([lambda _: threading.Event().wait()] * 9) as model:
         command = [CTXAGENT, "pairs", "mine", logs, "--out", tmp_path / "p.jsonl", "--base-url", model.url, "--json"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
             wait_until(lambda: model.completions)
             process.send_signal(signal.SIGTERM)
             said, errors = process.communicate()
-        release.set()
     assert process.returncode == 143 and "Interrupted" in json.loads(said)["error"] and "Traceback" not in errors
     assert not [path for path in tmp_path.iterdir() if path.is_file()]
