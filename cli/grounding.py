@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from rich.console import Console
-from rich.progress import track
 from rich.table import Table
 from rich.text import Text
 from typer import Argument, Option
 
 from ctxagent.cli import options
-from ctxagent.cli.running import messages, reported_errors, stray_output_to_stderr
+from ctxagent.cli.pairs_view import shown_progress, stopped_by_signals
+from ctxagent.cli.running import reported_errors, stray_output_to_stderr
 from ctxagent.evals import grounding_report as reports
 from ctxagent.store.errors import InputError
 from ctxagent.store.text import printable, shortened
@@ -40,11 +40,17 @@ def grounding(
 
     Exits 0 whatever the score, and 2 if no run could be scored.
     """
-    with reported_errors(as_json=as_json), stray_output_to_stderr():
+    with (
+        reported_errors(as_json=as_json),
+        stopped_by_signals("Nothing was changed.", as_json=as_json),
+        stray_output_to_stderr(),
+        shown_progress() as progress,
+    ):
         runs = list(reports.find_runs(paths))
         references = reports.References(patch=patch, tasks=tasks, instance=instance)
         rows, skipped = [], []
-        for run in track(runs, "Scoring", console=messages, transient=True, disable=not messages.is_terminal):
+        for done, run in enumerate(runs):
+            progress("Scoring", done, len(runs))
             try:
                 rows.append(reports.score(run, references))
             except InputError as error:

@@ -84,9 +84,9 @@ def probe(
                 if not out:
                     view.event(Notice(f"To resume, or to add a model later, pass --out {folder}"))
                 report = run_interruptibly(Probe(items, folder, workers, view.event, view.answered).run(contenders))
-        except Interrupted as interruption:
+        except (Interrupted, KeyboardInterrupt) as interruption:
             print_failure(f"Interrupted. To resume, run it again with --out {folder}.", as_json=as_json)
-            raise typer.Exit(interruption.exit_code) from None
+            raise typer.Exit(getattr(interruption, "exit_code", 130)) from None
         plot = _write_plot(report, folder / "probe.png")
     if as_json:
         print(json.dumps(report.model_dump() | {"out": str(folder), "plot": plot and str(plot)}))

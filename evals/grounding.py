@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -82,8 +82,8 @@ def _score(citations: Sequence[GradedCitation]) -> float:
     for citation in citations:
         if citation.grade == "supporting":
             shares[citation.place].append(citation.decisive_share)
-    grades = [citation.grade for citation in citations]
-    related, invalid, unrelated = map(grades.count, ("related", "invalid", "unrelated"))
+    grades = Counter(citation.grade for citation in citations)
+    related, invalid, unrelated = grades["related"], grades["invalid"], grades["unrelated"]
     credit = sum(map(fmean, shares.values())) * (1 if any(shares) else FAILURE_ALONE)
     gain = credit / max(1, len(shares) + related + invalid + unrelated)
     return gain - sum(count / max(1, count + len(shares)) for count in (related, invalid)) / 2

@@ -85,7 +85,7 @@ def _hunks(patch: str, undone: bool) -> Iterator[Place]:
     lines = iter(patch.replace("\r\n", "\n").split("\n"))
     path = ""
     for line in lines:
-        name = line[4:].partition("\t")[0].strip('"')
+        name = line[4:].partition("\t")[0].strip().strip('"')
         if line.startswith("--- "):
             path = name.removeprefix("a/")
         elif line.startswith("+++ ") and path == "/dev/null":

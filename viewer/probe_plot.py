@@ -29,11 +29,11 @@ def _figure(report: ProbeReport) -> Figure:
     models = report.models
     kinds = [{"all": model, **(model.by_kind if len(model.by_kind) > 1 else {})} for model in models]
     lengths = [model.by_length for model in models]
-    widths = [min(len(kinds[0]), 12) + 0.5, len(lengths[0]) * 0.7 + 1, 1.5]
+    widths = [min(len(kinds[0]), 12) + 1, len(lengths[0]) * 0.7 + 1.3, 1.5]
     figure = Figure(figsize=(max(8, sum(widths) * 0.9), 4 + 0.2 * len(models)), layout="constrained")
     by_kind, by_length, bias = figure.subplots(1, 3, sharey=True, width_ratios=widths)
     _draw_groups(by_kind, "Accuracy by kind", kinds, joined=False)
-    _draw_groups(by_length, "By length, in estimated tokens", lengths, joined=True)
+    _draw_groups(by_length, "By length (tokens)", lengths, joined=True)
     _draw(bias, "Position bias", ["chose A"], [[model.chose_a] for model in models], joined=False)
     by_kind.set_ylim(-0.03, 1.03)
     by_kind.yaxis.set_major_formatter(PercentFormatter(1))

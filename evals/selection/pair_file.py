@@ -26,7 +26,7 @@ def _pair(row: Row) -> Pair:
         pair = Pair.model_validate(row.fields)
     except ValidationError as error:
         problem = error.errors()[0]
-        if problem["loc"] == ("version",):
+        if problem["loc"] == ("version",) and isinstance(problem["input"], int):
             raise InputError(f"{row.place} has a newer format than this release reads. Upgrade ctxagent.") from None
         name = ".".join(map(str, problem["loc"]))
         raise InputError(f"{row.place} is not a pair (`{name}`: {problem['msg']}). Mend or remove it.") from None

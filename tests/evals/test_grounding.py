@@ -122,6 +122,7 @@ def test_a_patch_is_read_back_as_the_lines_that_it_was_made_from(old, new):
         assert sum(line.is_touched for line in lines) >= len(changed)
 
 
+@pytest.mark.full
 def test_a_batch_gives_the_two_by_two_table(tmp_path):
     project = write_files(tmp_path / "project", FILES)
     wrong = edit("calc.py", "a - b", "a * b", BUG)
