@@ -17,7 +17,7 @@ ENTRYPOINT ["ctxagent"]
 FROM core AS train
 # Triton compiles its launchers when they are first used.
 RUN apt-get update && apt-get install -y --no-install-recommends gcc g++ && rm -rf /var/lib/apt/lists/*
-RUN pip install --no-cache-dir "/src[train,gpu,ray]"
+RUN pip install --no-cache-dir "/src[train-gpu,ray]"
 ENV HF_HOME=/state/huggingface
 
 # The last stage is the one that is built by default.

@@ -14,10 +14,14 @@ def new_history(agent: AgentConfig) -> History:
     return History("", "", tool_specs(evidence=agent.evidence != "off", bash_only=agent.tools == "bash"))
 
 
+def prompt_style(agent: AgentConfig, window: int | None) -> str:
+    if agent.prompt != "auto":
+        return agent.prompt
+    return "brief" if window is not None and window <= prompts.SMALL_WINDOW else "full"
+
+
 def instruct(history: History, agent: AgentConfig, window: int | None) -> None:
-    style = agent.prompt
-    if style == "auto":
-        style = "brief" if window is not None and window <= prompts.SMALL_WINDOW else "full"
+    style = prompt_style(agent, window)
     history.brief, history.examples = style != "full", style != "bare"
     template = "system" if style == "full" else f"system_{style}"
     history.system = prompts.render(template, evidence=agent.evidence != "off", timeout=agent.command_timeout)

@@ -16,7 +16,8 @@ from ctxagent.store import read_trajectory
 from ctxagent.store.training import read_metrics
 
 WEIGHTS = (0.1, 1.0)
-DEVELOPMENT_PAIRS = 50
+DEVELOPMENT_PAIRS = 30
+HELD_OUT_TASKS = 50
 WARM_START = ("sft.epochs=0.6", "train.learning_rate=1e-3", "train.schedule=linear", "train.warmup_steps=5")
 
 
@@ -41,7 +42,16 @@ def probe(model: Path, split: str, *options: object) -> Any:
 
 
 def solve(model: Path) -> BatchFolder:
-    options = ("--set", "model.seed=0", "--workers", 16, "--out", out := Path(f"{model}-tasks"))
+    options = (
+        "--set",
+        "model.seed=0",
+        "--workers",
+        16,
+        "--limit",
+        HELD_OUT_TASKS,
+        "--out",
+        out := Path(f"{model}-tasks"),
+    )
     ctxagent("eval", "swebench", "--tasks", practice("test"), "--model", model, *options)
     return BatchFolder(out)
 

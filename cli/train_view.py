@@ -49,7 +49,7 @@ def summary(trained: Trained) -> str:
     data = ", ".join(f"{count} {kind}" for kind, count in trained.counts.items() if count)
     if not (memory := trained.memory):
         return f"Trained on {data}. The model and its curves are in {trained.out}\nUse it with: --model {trained.out}"
-    parts = {name: getattr(memory, name) for name in ("weights", "optimiser", "activations", "sampler")}
+    parts = {name: getattr(memory, name) for name in ("weights", "optimiser", "gradients", "activations", "sampler")}
     verdict = "It should fit." if memory.needed < memory.available else "It will probably not fit."
     lines = [f"Data: {data}", *(f"  left out: {count} {reason}" for reason, count in trained.left_out.items())]
     lines += [f"{name.capitalize()}: {found}" for name, found in trained.checks.items()]

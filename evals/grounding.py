@@ -14,6 +14,7 @@ from ctxagent.agent.gate.shown import LINE_NUMBER, PATH_AND_NUMBER
 from ctxagent.agent.gate.source import Source
 from ctxagent.evals.grounding_failure import Failure
 from ctxagent.evals.grounding_fix import Place, is_code, places_of
+from ctxagent.store.task import Task
 from ctxagent.store.trajectory import CheckedCitation, Reply
 from ctxagent.store.trajectory_file import Trajectory
 
@@ -59,6 +60,11 @@ class Grounding:
 def score_run(trajectory: Trajectory, reference_patch: str, failing_tests: Sequence[str] = ()) -> Grounding:
     """`reference_patch` applies to the tree that the run started from. `failing_tests` are the task's FAIL_TO_PASS."""
     return score_against(trajectory, places_of(reference_patch), failing_tests)
+
+
+def fix_of(task: Task) -> list[Place]:
+    """A task that is only a planted bug is fixed by taking the bug back, which needs no tree."""
+    return places_of(task.patch) if task.patch else places_of(task.bug_patch, undone=True)
 
 
 def score_against(trajectory: Trajectory, fix: Sequence[Place], failing_tests: Sequence[str]) -> Grounding:

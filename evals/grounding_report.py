@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any, Self
 
 from ctxagent.evals.batch_folder import OUTCOME_NAME, BatchFolder
-from ctxagent.evals.grounding import Grounding, score_against
+from ctxagent.evals.grounding import fix_of, Grounding, score_against
 from ctxagent.evals.grounding_fix import Place, places_of
 from ctxagent.evals.statistics import wilson_interval
 from ctxagent.evals.tasks.source import Selection, TaskSet
@@ -37,9 +37,7 @@ class Reference:
 
     @classmethod
     def of_task(cls, task: Task) -> Self:
-        """A task that is only a planted bug is fixed by taking the bug back, which needs no tree."""
-        fix = places_of(task.patch) if task.patch else places_of(task.bug_patch, undone=True)
-        return cls(fix, task.instance_id, task.FAIL_TO_PASS)
+        return cls(fix_of(task), task.instance_id, task.FAIL_TO_PASS)
 
 
 class References:

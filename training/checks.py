@@ -1,8 +1,9 @@
 """Trying the sandbox, the server and the hardware before any long work. Each check returns what it found."""
 
 import importlib.util
+from pathlib import Path
 
-from ctxagent.agent.events import Listener
+from ctxagent.agent.events import Listener, Notice
 from ctxagent.agent.policies import managed
 from ctxagent.agent.policies.endpoint import Endpoint, Rejected
 from ctxagent.agent.policies.served import find_model
@@ -21,14 +22,14 @@ def check_hardware(recipe: Recipe) -> None:
     colocates = recipe.uses_tasks and recipe.rollouts.sampler == "colocate"
     if colocates and not importlib.util.find_spec("vllm"):
         raise InputError(
-            'This recipe runs vLLM on the training GPUs. Install it with `pip install ".[train,gpu]"`, '
+            'This recipe runs vLLM on the training GPUs. Install it with `pip install ".[train-gpu]"`, '
             "or without a GPU use --preset cpu."
         )
     cards = len(managed.gpus())
     if cards < recipe.launch.processes and (cards or recipe.launch.fsdp):
         raise InputError(
-            f"This recipe needs {recipe.launch.processes} GPUs, and this machine has {cards}. "
-            "Set `launch.processes`, or choose a smaller preset."
+            f"This recipe needs a GPU for each of its processes ({recipe.launch.processes}), and this machine has "
+            f"{cards}. {'Lower `launch.processes`, or choose a smaller preset.' if cards else 'Use --preset cpu.'}"
         )
     if "wandb" in recipe.train.report_to and not importlib.util.find_spec("wandb"):
         raise InputError("`train.report_to` names wandb, which is not installed. Run `pip install wandb`.")
@@ -54,7 +55,7 @@ async def check_sandbox(recipe: Recipe, tasks: list[Task], listener: Listener) -
     )
 
 
-async def check_server(recipe: Recipe, listener: Listener) -> str:
+async def check_server(recipe: Recipe, base: str, listener: Listener) -> str:
     endpoint = Endpoint(recipe.model.model_copy(update={"name": None}), listener)
     try:
         served = await find_model(endpoint)
@@ -62,11 +63,25 @@ async def check_server(recipe: Recipe, listener: Listener) -> str:
             raise ModelError(f"{endpoint.name} is not vLLM, and training needs its token ids and its adapter routes.")
         if served.window and served.window < recipe.train.max_tokens:
             raise InputError(f"The server reads at most {served.window} tokens. Lower `train.max_tokens` to that.")
-        if recipe.lora.rank:
-            await _check_adapter_routes(endpoint)
+        await (_check_adapter_routes if recipe.lora.rank else _check_weight_routes)(endpoint)
+        # A folder can have any name, so a difference is only a suspicion.
+        if Path(served.root).name != Path(base).name:
+            listener(
+                Notice(f"Warning: the server has {served.root}, and training is on {base}. They must be one model.")
+            )
         return f"vLLM at {endpoint.name} serves {served.name}"
     finally:
         await endpoint.close()
+
+
+async def _check_weight_routes(endpoint: Endpoint) -> None:
+    try:
+        await endpoint.request("../get_world_size", retries=0)
+    except Rejected:
+        raise ModelError(
+            f"{endpoint.name} cannot be sent weights. Start vLLM with VLLM_SERVER_DEV_MODE=1 and "
+            """--weight-transfer-config '{"backend": "nccl"}'."""
+        ) from None
 
 
 async def _check_adapter_routes(endpoint: Endpoint) -> None:

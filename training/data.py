@@ -9,7 +9,7 @@ from typing import Any
 from ctxagent.agent.policies.token_policy import LocalTokenizer
 from ctxagent.agent.policies.token_prompt import PromptBuilder
 from ctxagent.evals.evaluation_sets import is_evaluation_task
-from ctxagent.evals.grounding import score_run
+from ctxagent.evals.grounding import fix_of, score_against
 from ctxagent.evals.selection.pair_file import read_pairs
 from ctxagent.evals.selection.question import LETTERS, Question, ask, letter_tokens
 from ctxagent.evals.tasks.source import TaskSet
@@ -95,7 +95,7 @@ async def _read_examples(
             )
             if task and _is_held_out(task):
                 left_out["runs of a held-out split"] += 1
-            elif task and task.patch and not score_run(trajectory, task.patch, task.FAIL_TO_PASS).is_grounded:
+            elif task and (fix := fix_of(task)) and not score_against(trajectory, fix, task.FAIL_TO_PASS).is_grounded:
                 left_out["runs whose citations do not support the fix"] += 1
             else:
                 ids, labels = await to_example(trajectory, prompts, recipe.agent, recipe.train.max_tokens)

@@ -22,6 +22,9 @@ class TrainingFolder:
     def checkpoints(self, stage: Stage) -> Path:
         return self.root / "checkpoints" / stage
 
+    def latest_checkpoint(self) -> Path | None:
+        return self.last_checkpoint("rl") or self.last_checkpoint("letters") or self.last_checkpoint("sft")
+
     def last_checkpoint(self, stage: Stage) -> Path | None:
         """One that a kill cut short has no mark."""
         whole = [mark.parent for mark in self.checkpoints(stage).glob(f"checkpoint-*/{COMPLETE_NAME}")]
@@ -34,6 +37,8 @@ class TrainingFolder:
             if any((self.root / name).exists() for name in ("config.json", "adapter_config.json", "README.md")):
                 raise InputError(f"{self.root} holds files that training would overwrite. Choose another --out.")
             return None
+        if not earlier.finished and not self.latest_checkpoint():
+            return None  # It has nothing to lose.
         cure = "Pass the same options to resume it, or choose another --out."
         if difference := first_difference(earlier.recipe, info.recipe):
             raise InputError(f"{self.root} holds a run with another `{difference[0]}` ({difference[1]}). {cure}")

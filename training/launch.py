@@ -28,6 +28,8 @@ _VARIABLES = {
     "TRL_EXPERIMENTAL_SILENCE": "1",
     "VLLM_NO_USAGE_STATS": "1",
     "TOKENIZERS_PARALLELISM": "false",
+    "PYTHONSAFEPATH": "1",  # The working folder may be a project with a module named like one of ours.
+    "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "10",  # It must kill its workers before it is killed itself.
     # Otherwise glibc gives each large tensor's pages back, and a CPU spends its time faulting them in again.
     "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
     "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
@@ -42,6 +44,8 @@ async def launch(
     settings = recipe.model_dump(mode="json")
     settings["model"]["api_key"] = "".join(recipe.model.secrets) or None
     env = {**_VARIABLES, **os.environ, _RECIPE_VARIABLE: json.dumps(settings)}
+    if recipe.launch.processes == 1:  # A lone process that saw several cards would spread over them, which TRL refuses.
+        env["CUDA_VISIBLE_DEVICES"] = env.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
     async with kept_process(_command(recipe, folder), folder.log, env) as process:
         size, status = _metrics_size(folder), ""
         while process.returncode is None:
@@ -63,13 +67,12 @@ def received_recipe() -> Recipe:
 def _command(recipe: Recipe, folder: TrainingFolder) -> list[str]:
     config, learner = recipe.launch, ["-m", "ctxagent.training.learner", str(folder.root)]
     if config.world_size == 1:
-        return [sys.executable, "-P", *learner]
+        return [sys.executable, *learner]
     host, _, port = (config.address or "").rpartition(":")
     several = [f"--nnodes={config.machines}", f"--node-rank={config.machine_rank}"]
     place = [*several, f"--master-addr={host}", f"--master-port={port}"] if host else ["--standalone"]
     return [
         sys.executable,
-        "-P",
         "-m",
         "torch.distributed.run",
         f"--nproc-per-node={config.processes}",

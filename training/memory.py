@@ -21,12 +21,13 @@ class Memory:
     available: float
     weights: float
     optimiser: float
+    gradients: float
     activations: float
     sampler: float
 
     @property
     def needed(self) -> float:
-        return self.weights + self.optimiser + max(self.activations, self.sampler)
+        return self.weights + self.optimiser + max(self.gradients + self.activations, self.sampler)
 
 
 def estimate_memory(recipe: Recipe, start: StartingModel) -> Memory:
@@ -42,8 +43,8 @@ def estimate_memory(recipe: Recipe, start: StartingModel) -> Memory:
     else:
         trained = parameters
         weights = parameters * _FP32 * (2 if recipe.loss.kl else 1)
-    # Adam's two moments and the gradient, and for ContextRL the policy's gradient held aside.
-    optimiser = trained * _FP32 * (4 if recipe.train.method == "contextrl" else 3)
+    optimiser = trained * _FP32 * 2
+    gradients = trained * _FP32 * (2 if recipe.train.method == "contextrl" else 1)  # It holds one term's aside.
 
     layers = min(recipe.lora.layers or text.num_hidden_layers, text.num_hidden_layers)
     one_layer = 14 * text.hidden_size + 5 * getattr(text, "intermediate_size", 4 * text.hidden_size)
@@ -57,6 +58,7 @@ def estimate_memory(recipe: Recipe, start: StartingModel) -> Memory:
         available=total / _GB / (1 if has_gpu else recipe.launch.processes),
         weights=weights / shards / _GB,
         optimiser=optimiser / shards / _GB,
+        gradients=gradients / shards / _GB,
         activations=activations / _GB,
         sampler=colocated * recipe.rollouts.gpu_share * total / _GB,
     )

@@ -5,21 +5,29 @@ from pathlib import Path
 
 from jinja2 import StrictUndefined, Template
 
+from ctxagent.agent.briefing import prompt_style
+from ctxagent.agent.policies.trained import servable_rank
 from ctxagent.store.config_sources import POLICY_CONFIG, POLICY_SETTINGS
 from ctxagent.store.home import write_atomically
 from ctxagent.store.training import TrainingInfo
 from ctxagent.training.recipe import Recipe
+from ctxagent.training.start import StartingModel
 
 
-def write_model_files(folder: Path, recipe: Recipe, base: str, info: TrainingInfo) -> None:
+def write_model_files(folder: Path, recipe: Recipe, start: StartingModel, info: TrainingInfo) -> None:
+    rank = servable_rank(start.adapter.rank if start.adapter else recipe.lora.rank)
     source = Path(__file__).with_name("model_card.jinja").read_text()
     template = Template(source, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
-    write_atomically(folder / "README.md", template.render(recipe=recipe, base=base, info=info).encode())
+    write_atomically(
+        folder / "README.md", template.render(recipe=recipe, base=start.base, rank=rank, info=info).encode()
+    )
     write_atomically(folder / POLICY_CONFIG, _policy_settings(recipe).encode())
 
 
 def _policy_settings(recipe: Recipe) -> str:
-    lines = ["version = 1"]
+    """`auto` goes by the window, which is longer when the model is served than in training."""
+    agent = recipe.agent.model_copy(update={"prompt": prompt_style(recipe.agent, recipe.train.max_tokens)})
+    recipe, lines = recipe.model_copy(update={"agent": agent}), ["version = 1"]
     for section, keys in POLICY_SETTINGS.items():
         values = getattr(recipe, section).model_dump(include=keys, exclude_defaults=True)
         lines += ["", f"[{section}]"] * bool(values) + [f"{key} = {json.dumps(value)}" for key, value in values.items()]

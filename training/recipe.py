@@ -18,7 +18,7 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 _PRESETS = Path(__file__).with_name("presets")
 # These can change between a run and its resumption without changing what is learnt.
 _INCIDENTAL: dict[str, Any] = {
-    "train": {"save_steps", "keep_checkpoints", "report_to", "recompute"},
+    "train": {"save_steps", "keep_checkpoints", "report_to", "recompute", "micro_batch"},
     "rollouts": {"workers", "ray", "gpu_share", "keep"},
     "launch": {"machine_rank", "address"},
     "model": {"api_key", "base_url", "retries", "request_timeout"},
@@ -185,7 +185,8 @@ def _check(recipe: Recipe) -> None:
         and set(model.extra) - {"chat_template_kwargs"},
         f"`rollouts.tasks` times `rollouts.group` must be a multiple of `rollouts.steps` times {shared}.": rl
         and (rollouts.tasks * rollouts.group) % (rollouts.steps * at_once),
-        "`train.steps` must be a multiple of `rollouts.steps`.": rl and recipe.train.steps % rollouts.steps,
+        f"`train.steps` must be a multiple of {rollouts.steps} (`rollouts.steps`).": rl
+        and recipe.train.steps % rollouts.steps,
         f"`sft.runs` must be a multiple of {shared}.": not rl and recipe.sft.runs % at_once,
         f"`selection.pairs` must be a multiple of {shared}.": recipe.train.method == "da-sft"
         and recipe.selection.pairs % at_once,

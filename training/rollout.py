@@ -3,13 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ctxagent.evals.grounding import score_run
+from ctxagent.evals.grounding import fix_of, score_against
+from ctxagent.store.errors import CtxagentError
 from ctxagent.store.evaluation import Outcome
 from ctxagent.store.task import Task
 from ctxagent.store.trajectory import Tokens
 from ctxagent.store.trajectory_file import Trajectory
 
 Fault = Literal["crashed", "too_long"]
+
+_CRASHED_GROUPS, _UNUSABLE_GROUPS = 2, 16
 
 
 @dataclass(frozen=True)
@@ -53,10 +56,27 @@ def from_attempt(task: Task, outcome: Outcome, trajectory: Trajectory | None, gr
     citations = [citation for step in trajectory.steps for reply in step.replies for citation in reply.citations]
     if citations:
         scores["valid_citations"] = sum(citation.verdict == "valid" for citation in citations) / len(citations)
-    if task.patch:
-        scores["grounding"] = score_run(trajectory, task.patch, task.FAIL_TO_PASS).score
+    if fix := fix_of(task):
+        scores["grounding"] = score_against(trajectory, fix, task.FAIL_TO_PASS).score
     return joined(turns, scores["resolved"] + grounding_weight * scores.get("grounding", 0), scores)
 
 
 def has_equal_rewards(group: list[float | None]) -> bool:
     return len(set(group) - {None}) < 2
+
+
+class Drought:
+    """Stops a run whose batches have nothing to learn from. One broken or long task must not."""
+
+    def __init__(self, group: int) -> None:
+        self._group = group
+        self._faults: list[Fault | None] = []
+
+    def check(self, batch: list[tuple[Fault | None, str]]) -> None:
+        """Each rollout's fault and detail."""
+        faults = [fault for fault, _ in batch]
+        self._faults = [] if None in faults else self._faults + faults
+        if batch and self._faults.count("crashed") >= _CRASHED_GROUPS * self._group:
+            raise CtxagentError(f"Every rollout failed. The last one: {batch[-1][1]}")
+        if len(self._faults) >= _UNUSABLE_GROUPS * self._group:
+            raise CtxagentError("Every rollout is too long. Raise `train.max_tokens`, or lower `agent.max_steps`.")

@@ -21,7 +21,7 @@ from ctxagent.training.launch import launch
 from ctxagent.training.model_card import write_model_files
 from ctxagent.training.practice.build import with_practice_data
 from ctxagent.training.recipe import Recipe
-from ctxagent.training.start import starting_model
+from ctxagent.training.start import StartingModel, starting_model
 
 if TYPE_CHECKING:
     from ctxagent.training.memory import Memory
@@ -52,7 +52,7 @@ async def train(
         start = starting_model(recipe)
         checks = {}
         if recipe.uses_tasks and recipe.rollouts.sampler == "server":
-            checks["server"] = await check_server(recipe, listener)
+            checks["server"] = await check_server(recipe, start.base, listener)
         recipe = await with_practice_data(recipe, listener)
         listener(Notice("Reading the data", transient=True))
         data = await load_data(recipe, start.tokenizer)
@@ -72,16 +72,17 @@ async def train(
             return result
         for reason, count in result.left_out.items():
             listener(Notice(f"Left out: {count} {reason}."))
-        await _run(recipe, start.base, info, folder, listener, on_step)
+        await _run(recipe, start, info, folder, listener, on_step)
     return result
 
 
 def way_back(out: Path) -> str:
     """What a user who was stopped needs to know."""
-    folder = TrainingFolder(out.expanduser().resolve())
-    checkpoint = folder.last_checkpoint("rl") or folder.last_checkpoint("letters") or folder.last_checkpoint("sft")
-    if checkpoint:
-        return f"The last good checkpoint is {checkpoint}. The same command, with --out {out}, goes on from it."
+    if checkpoint := TrainingFolder(out.expanduser().resolve()).latest_checkpoint():
+        return (
+            f"The last good checkpoint is {checkpoint}. The same command, with --out {out}, goes on from it. "
+            "To change what is learnt or `train.max_tokens`, give it as --model to a new run."
+        )
     return "There is no checkpoint yet."
 
 
@@ -92,7 +93,7 @@ def _info(recipe: Recipe, data: TrainingData) -> TrainingInfo:
 
 async def _run(
     recipe: Recipe,
-    base: str,
+    start: StartingModel,
     info: TrainingInfo,
     folder: TrainingFolder,
     listener: Listener,
@@ -109,7 +110,7 @@ async def _run(
         except CtxagentError as error:
             raise CtxagentError(f"{error}\n{way_back(folder.root)} The log is {folder.log}.") from None
         if is_first:
-            write_model_files(folder.root, recipe, base, info)
+            write_model_files(folder.root, recipe, start, info)
             folder.save(info.model_copy(update={"finished": True}))
             folder.forget("status")
             (folder.root / COMPLETE_NAME).unlink()

@@ -93,7 +93,7 @@ def _packed_attention(
     feeds: list[Feed] = options["feeds"]
     sizes, outputs = [len(feed.ids) for feed in feeds], []
     for feed, asking, fresh in zip(
-        feeds, query.split(sizes, 2), torch.stack([key, value]).split(sizes, 3), strict=True
+        feeds, torch.split(query, sizes, 2), torch.split(torch.stack([key, value]), sizes, 3), strict=True
     ):
         start, end = len(feed.sequence.ids), len(feed.sequence.ids) + len(feed.ids)
         held = feed.sequence.cache.get(module.layer_idx, fresh[..., :0, :])
@@ -102,7 +102,7 @@ def _packed_attention(
             feed.sequence.cache[module.layer_idx] = held
         held[..., start:end, :] = fresh
         visible = asking.new_ones(end - start, end, dtype=torch.bool).tril(start) if end - start > 1 else None
-        keys, values = held[..., :end, :]
+        keys, values = held[..., :end, :].unbind()
         attend = torch.nn.functional.scaled_dot_product_attention
         outputs.append(attend(asking, keys, values, visible, scale=options.get("scaling"), enable_gqa=True))
     return torch.cat(outputs, 2).transpose(1, 2), None

@@ -19,7 +19,7 @@ from pydantic import BaseModel, SecretStr, ValidationError
 
 from ctxagent.agent.events import Listener, Notice
 from ctxagent.agent.kept_process import kept_process
-from ctxagent.agent.policies.trained import read_adapter
+from ctxagent.agent.policies.trained import read_adapter, servable_rank
 from ctxagent.store.config import Config, ModelConfig
 from ctxagent.store.errors import InputError, ModelError
 from ctxagent.store.home import state_dir, write_atomically
@@ -34,7 +34,6 @@ DEFAULT_MODEL_ARGUMENTS = [
 ]
 DEFAULT_MODEL_WINDOW = 65_536
 DEFAULT_MODEL_MEMORY_MB = 23_000
-_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # vLLM accepts no others.
 
 
 class Server(BaseModel):
@@ -117,8 +116,7 @@ def _arguments(config: Config, model: str, port: int) -> list[str]:
     arguments = ["serve", base, "--host", "127.0.0.1", "--port", str(port)]
     if adapter:
         module = json.dumps({"name": model, "path": str(Path(model).expanduser().resolve())})
-        rank = next((size for size in _LORA_RANKS if size >= adapter.rank), adapter.rank)
-        arguments += ["--enable-lora", "--max-lora-rank", str(rank), "--lora-modules", module]
+        arguments += ["--enable-lora", "--max-lora-rank", str(servable_rank(adapter.rank)), "--lora-modules", module]
     arguments += ["--enable-prefix-caching", "--enable-prompt-tokens-details"]
     window = config.model.window
     if base == DEFAULT_GPU_MODEL:

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import llguidance
@@ -32,10 +33,16 @@ class _Request:
     has_ended: bool = False
 
 
+@lru_cache(maxsize=1)
+def _vocabulary(tokenizer: Any) -> llguidance.LLTokenizer:
+    """It takes seconds to build, and training makes a sampler for each batch."""
+    return llguidance.hf.from_tokenizer(tokenizer)
+
+
 class Sampler:
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self._decoder = decoder_for(model)
-        self._vocabulary = llguidance.hf.from_tokenizer(tokenizer)
+        self._vocabulary = _vocabulary(tokenizer)
         self._requests: list[_Request] = []
         self._idle: list[Sequence] = []
         self._driver: asyncio.Task[None] | None = None

@@ -19,6 +19,8 @@ class Served:
     prices: Prices | None
     is_vllm: bool
     listed: list[str]
+    root: str = ""
+    """Where vLLM loaded it from."""
 
     def unknown_model(self, server: str) -> ModelError:
         offer = f"It lists: {', '.join(self.listed[:12])}." if self.listed else "Check --base-url too."
@@ -43,7 +45,8 @@ async def find_model(endpoint: Endpoint) -> Served:
     described = {**models.get(entry.get("parent") or "", {}), **{key: value for key, value in entry.items() if value}}
     window = next((described[key] for key in _WINDOW_FIELDS if isinstance(described.get(key), int)), None)
     is_vllm = any(model.get("owned_by") == "vllm" for model in models.values())
-    served = Served(name, config.window or window, config.prices or _listed_prices(entry), is_vllm, list(models))
+    prices, root = config.prices or _listed_prices(entry), str(entry.get("root") or name)
+    served = Served(name, config.window or window, prices, is_vllm, list(models), root)
     if is_vllm and name not in models:
         raise served.unknown_model(endpoint.name)
     return served

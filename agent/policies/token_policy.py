@@ -25,7 +25,7 @@ class Sampling(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """`logprobs` are those before temperature and grammar. `reused` prompt tokens came from a cache."""
+    """`logprobs` are before temperature; vLLM's are after the grammar. `reused` prompt tokens came from a cache."""
 
     ids: list[int]
     logprobs: list[float]

@@ -105,7 +105,9 @@ class PromptBuilder:
     async def single(self, message: str) -> list[int]:
         """The prompt for one user message, under the template's own system prompt if it has one."""
         before, after = self._lone
-        return before + await self.plain(message) + after
+        ids = await self.plain(message)
+        self._cache.pop(message, None)  # It may be very long, and will not come again.
+        return before + ids + after
 
     async def plain(self, text: str) -> list[int]:
         """Ids in which anything that spells a control token is ordinary text."""

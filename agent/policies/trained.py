@@ -24,3 +24,8 @@ def read_adapter(name: str) -> Adapter | None:
         return None
     except (ValueError, LookupError, TypeError):
         raise InputError(f"{file} does not describe a LoRA adapter. Restore it, or choose another --model.") from None
+
+
+def servable_rank(rank: int) -> int:
+    """For `--max-lora-rank`, which takes only these."""
+    return next((size for size in (8, 16, 32, 64, 128, 256, 320, 512) if size >= rank), rank)

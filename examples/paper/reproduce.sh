@@ -1,6 +1,6 @@
 #!/bin/sh
 # ContextRL's agent experiment: each method with each seed, scored on SWE-bench Verified and Lite.
-# It needs four 80 GB GPUs, Docker, and `pip install ".[train,gpu]"`. Run it again to resume.
+# It needs four 80 GB GPUs, Docker, and `pip install ".[train-gpu]"`. Run it again to resume.
 set -eu
 
 backbone=${1:?"usage: reproduce.sh qwen|klear [OUT]"}

@@ -4,6 +4,7 @@ import pytest
 
 from ctxagent.agent.policies import managed
 from ctxagent.agent.policies.choose import with_trained_settings
+from ctxagent.agent.policies.text_form import format_action
 from ctxagent.store import Config, load_config, read_trajectory
 from support.actions import BUG, CHECK, WHOLE_FIX, bash, edit, submit, view
 
@@ -32,7 +33,8 @@ def test_tries_share_one_limit_on_tokens(run):
 
 @pytest.mark.parametrize("actions", ["tools", "text"])
 def test_with_bash_alone_no_other_tool_is_offered_or_obeyed(run, actions):
-    solved = run(view(), submit(), agent={"tools": "bash", "evidence": "off"}, model={"actions": actions})
+    script = [format_action(*action) if actions == "text" else action for action in (view(), submit())]
+    solved = run(*script, agent={"tools": "bash", "evidence": "off"}, model={"actions": actions})
     assert "The tools are bash, submit." in solved.replies["o1"].text
     assert not {'"view"', '"edit"'} & {
         word.strip(",") for word in str(solved.server.completions[0]).replace("'", '"').split()

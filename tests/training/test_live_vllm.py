@@ -1,5 +1,6 @@
 """Training on rollouts from a real vLLM, wherever the `vllm` program is on PATH."""
 
+import importlib.util
 import json
 import os
 import signal
@@ -13,6 +14,8 @@ from ctxagent.store.training import read_metrics
 from support.command import CTXAGENT, wait_until
 from support.models import TINY_MODEL
 from support.training import options, train, write_data
+
+LARGEST_RATIO = "sampling/raw_importance_sampling_ratio/max"
 
 pytestmark = [pytest.mark.full, pytest.mark.skipif(not managed.vllm_program(), reason="vllm is not on PATH")]
 
@@ -28,12 +31,15 @@ def server():
 
 
 def test_the_server_samples_from_each_steps_own_weights(server, tmp_path, monkeypatch):
-    """The steps are so large that a stale adapter, or a stale prefix cache, would show in the log-probabilities."""
+    """The steps are so large that a stale adapter, or a stale prefix cache, would show in the log-probabilities.
+
+    A grammar only raises a token's probability, so with the same weights on both sides no ratio is above 1.
+    """
     monkeypatch.setenv("OPENAI_API_KEY", server.api_key)
     settings = ["--base-url", server.base_url, "--steps", 3, "--set", "train.learning_rate=3e-3"]
     train(*options(TINY_MODEL, tmp_path, write_data(tmp_path)), *settings)
     steps = read_metrics(out := tmp_path / "out")
-    assert len(steps) == 3 and all(step.values["sampling/sampling_logp_difference/max"] < 0.01 for step in steps)
+    assert len(steps) == 3 and all(0.9 < step.values[LARGEST_RATIO] < 1.01 for step in steps)
     assert abs(steps[2].values["entropy"] - steps[0].values["entropy"]) > 0.05
 
     runs = [
@@ -43,3 +49,11 @@ def test_the_server_samples_from_each_steps_own_weights(server, tmp_path, monkey
     listed = httpx.get(f"{server.base_url}/models", headers={"Authorization": f"Bearer {server.api_key}"}).json()
     assert [model["id"] for model in listed["data"]] == [TINY_MODEL]
     assert not [path for path in out.rglob("*") if path.is_file() and server.api_key.encode() in path.read_bytes()]
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("vllm"), reason="vllm is not installed beside the trainer")
+def test_a_colocated_vllm_samples_from_each_steps_own_weights(tmp_path):
+    settings = ["--steps", 3, "--set", "train.learning_rate=3e-3", "--set", "rollouts.sampler=colocate"]
+    train(*options(TINY_MODEL, tmp_path, write_data(tmp_path)), *settings)
+    ratios = [step.values[LARGEST_RATIO] for step in read_metrics(tmp_path / "out")]
+    assert len(ratios) == 3 and max(ratios) < 2  # vLLM computes in bf16.

@@ -1,9 +1,10 @@
 import pytest
 
+from ctxagent.store import CtxagentError
 from ctxagent.store.evaluation import Outcome
 from ctxagent.store.task import Task
 from ctxagent.store.trajectory import Tokens
-from ctxagent.training.rollout import from_attempt, joined
+from ctxagent.training.rollout import Drought, from_attempt, joined
 from support.actions import WHOLE_FIX
 from support.tasks import task
 
@@ -31,3 +32,13 @@ def test_the_reward_is_the_grade_plus_grounding_and_never_the_proof(run, repo, s
     trajectory.events[1] = first.model_copy(update={"turn": first.turn.model_copy(update={"tokens": FIRST})})
     outcome = Outcome(instance_id="calc-1", status=status)
     assert from_attempt(Task(**task(repo)), outcome, trajectory, weight).reward == reward
+
+
+def test_only_batches_in_a_row_without_a_usable_rollout_stop_the_run():
+    drought, crashed = Drought(group=2), [("crashed", "The server is gone.")] * 2
+    for batch in (crashed, [*crashed * 7, (None, "")], crashed, []):
+        drought.check(batch)
+    with pytest.raises(CtxagentError, match="The server is gone"):
+        drought.check(crashed)
+    with pytest.raises(CtxagentError, match="too long"):
+        Drought(group=2).check([("too_long", "")] * 32)

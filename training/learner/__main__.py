@@ -22,17 +22,21 @@ def main() -> None:
     # A shell starts background programs with Ctrl-C ignored, and the command passes one on as SIGTERM.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
+    # cuDNN's attention keeps a graph for each length, and rollouts are of every length.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     try:
         with explained_os_errors():
             from ctxagent.training.learner.stages import learn
 
             start = starting_model(recipe)
             learn(recipe, start, asyncio.run(load_data(recipe, start.tokenizer)), folder)
+    except KeyboardInterrupt:
+        os._exit(130)  # An orderly exit would wait for the other processes.
     except Exception as error:
         traceback.print_exc()
         if not folder.hear("failure"):  # The other processes then fail for want of this one.
             folder.tell("failure", redact(_cause(error), recipe.model.secrets))
-        os._exit(1)  # An orderly exit would wait for them.
+        os._exit(1)
     if torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
 

@@ -14,7 +14,6 @@ from ctxagent.evals.batch import Performer
 from ctxagent.evals.batch_folder import BatchFolder
 from ctxagent.evals.cluster import open_cluster
 from ctxagent.evals.pool import run_pool
-from ctxagent.store.errors import CtxagentError
 from ctxagent.store.evaluation import BatchInfo
 from ctxagent.store.home import remove_tree
 from ctxagent.store.trajectory import Tokens
@@ -23,13 +22,11 @@ from ctxagent.training.data import TrainingData
 from ctxagent.training.folder import TrainingFolder
 from ctxagent.training.learner.samplers import Current, current_weights
 from ctxagent.training.recipe import Recipe
-from ctxagent.training.rollout import Rollout, from_attempt, joined
+from ctxagent.training.rollout import Drought, Rollout, from_attempt, joined
 from ctxagent.training.schedule import schedule
 
 _LETTER = " ?[AB]"
 _LETTER_TOKENS = 2
-# One broken task must not end a run, but a server or a sandbox that fails every rollout must.
-_CRASHED_GROUPS_BEFORE_STOPPING = 2
 
 
 class Collector:
@@ -38,7 +35,7 @@ class Collector:
         self._data = data
         self._folder = folder
         self._groups = schedule(recipe, len(data.tasks))
-        self._crashed_groups = 0
+        self._drought = Drought(recipe.rollouts.group)
 
     def __call__(self, trainer: Any, numbers: range) -> list[Rollout]:
         batch = BatchFolder(self._folder.rollouts / f"step-{trainer.state.global_step:06}")
@@ -46,7 +43,9 @@ class Collector:
             self._prepare(batch, trainer.state.global_step)
         trainer.accelerator.wait_for_everyone()
         rollouts = asyncio.run(self._collect(trainer, numbers, batch))
-        self._check_alive(gather_object([(each.fault, each.detail) for each in rollouts]))
+        group = self._recipe.rollouts.group
+        of_tasks = [each for n, each in zip(numbers, rollouts, strict=True) if self._groups[n // group].kind == "task"]
+        self._drought.check(gather_object([(each.fault, each.detail) for each in of_tasks]))
         self._folder.tell("status", "Learning from the rollouts")
         return rollouts
 
@@ -102,9 +101,3 @@ class Collector:
         reward = float(any(token in questions.letters[correct] for token in answer.ids))
         turn = Tokens(offset=0, context=list(ids), sampled=answer.ids, logprobs=answer.logprobs)
         return joined([turn], reward, {"right_letter": reward})
-
-    def _check_alive(self, faults: list[tuple[str | None, str]]) -> None:
-        all_crashed = all(fault == "crashed" for fault, _ in faults)
-        self._crashed_groups = self._crashed_groups + self._recipe.rollouts.tasks if all_crashed else 0
-        if self._crashed_groups >= _CRASHED_GROUPS_BEFORE_STOPPING:
-            raise CtxagentError(f"Every rollout failed. The last one: {faults[-1][1]}")

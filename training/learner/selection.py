@@ -37,7 +37,7 @@ class SelectionTerm:
         for parameter in parameters:
             parameter.grad = None
         margins = accelerator.gather(self._backward(model, accelerator, step))
-        margins = margins[~margins[:, 1].eq(0), 0]
+        margins = margins[margins[:, 1] > 0, 0]
         norm = gradient_norm(parameters)
         for parameter, policy in zip(parameters, held, strict=True):
             if policy is not None:
@@ -63,6 +63,6 @@ class SelectionTerm:
             margin = margin_of(model, asked, self._questions.letters, accelerator.device)
             # Gradients are averaged over the processes, and this term is a mean over pairs.
             scale = counts * config.weight * processes / config.pairs
-            (scale * selection_loss(margin[None], config.clip)).backward()  # type: ignore[no-untyped-call]
+            (scale * selection_loss(margin[None], config.clip)).backward()
             rows.append([float(margin.detach()), counts])
         return torch.tensor(rows, device=accelerator.device)

@@ -9,6 +9,7 @@ import torch
 import transformers
 
 from ctxagent.store.errors import CtxagentError
+from ctxagent.store.home import remove_tree
 from ctxagent.store.training import Stage, StepMetrics, append_metrics
 from ctxagent.training.folder import COMPLETE_NAME, TrainingFolder
 from ctxagent.training.learner.gradients import gradient_norm
@@ -17,7 +18,12 @@ from ctxagent.training.recipe import Recipe
 
 def common_arguments(recipe: Recipe, folder: TrainingFolder, stage: Stage, sequences_per_step: int) -> dict[str, Any]:
     train, has_gpu = recipe.train, torch.cuda.is_available()
-    sharding = {"fsdp": True, "fsdp_config": {"version": 2, "activation_checkpointing": train.recompute}}
+    sharding = {
+        "fsdp": True,
+        "fsdp_config": {"version": 2, "activation_checkpointing": train.recompute},
+        # Otherwise each card would accumulate a whole gradient, and in bf16.
+        "accelerator_config": {"gradient_accumulation_kwargs": {"sync_each_batch": True}},
+    }
     return {
         "output_dir": str(folder.checkpoints(stage)),
         "run_name": f"{folder.root.name}-{stage}",
@@ -31,6 +37,7 @@ def common_arguments(recipe: Recipe, folder: TrainingFolder, stage: Stage, seque
         "gradient_checkpointing": train.recompute and not recipe.launch.fsdp,
         "use_cpu": not has_gpu,
         "bf16": has_gpu,  # On most CPUs it is many times slower than fp32.
+        "pad_to_multiple_of": None,
         "ddp_find_unused_parameters": False,
         # One process may wait for another's slowest sandbox.
         "ddp_timeout": 6 * 3600,
@@ -57,7 +64,7 @@ class Watch(transformers.TrainerCallback):
         if not math.isfinite(gradient_norm(parts["model"].parameters())):
             raise CtxagentError(
                 f"The loss or its gradient was NaN or infinite at step {state.global_step + 1}, so that step was not "
-                "taken. Start a new run from the last checkpoint (--model) with a lower `train.learning_rate`."
+                "taken. Lower `train.learning_rate`."
             )
 
     def on_log(self, args: Any, state: Any, control: Any, **parts: Any) -> None:
@@ -70,4 +77,7 @@ class Watch(transformers.TrainerCallback):
         if torch.distributed.is_initialized():
             torch.distributed.barrier()
         if state.is_world_process_zero:
-            Path(args.output_dir, f"checkpoint-{state.global_step}", COMPLETE_NAME).touch()
+            checkpoint = Path(args.output_dir, f"checkpoint-{state.global_step}")
+            # The KL term's frozen adapter is made again on resuming. With it there, transformers 5.19 loads no other.
+            remove_tree(checkpoint / "ref")
+            (checkpoint / COMPLETE_NAME).touch()
