@@ -1,7 +1,6 @@
 """The reference fix as places in the unfixed code, and whether a shown line stands at one."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,11 +9,11 @@ from ctxagent.agent.gate.quotes import SHORTEST_QUOTE
 from ctxagent.agent.gate.shown import ShownLine
 from ctxagent.agent.gate.source import Source
 from ctxagent.agent.proof.forks import is_test
+from ctxagent.evals.diffs import DiffHunk, read_hunks
 
 # How far a line may stand from its number in the patch, after earlier edits or in a nearby release.
 DRIFT = 40
 
-_HEADER = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@(.*)")
 _PROSE = re.compile(r"(^|/)docs?/|\.(md|rst)$|(^|/)(CHANGE|NEWS|HISTORY|AUTHORS)[^/]*$")
 _DEFINED = re.compile(r"\b(?:def|function|func|fn)\s+(\w+)")
 
@@ -77,35 +76,14 @@ def is_code(path: str) -> bool:
 
 def places_of(patch: str, *, undone: bool = False) -> list[Place]:
     """Where the patch changes code, or failing that, anything. With `undone`, the fix is to take the patch back."""
-    places = list(_hunks(patch, undone))
+    places = [_place(hunk, undone) for hunk in read_hunks(patch)]
     return [place for place in places if is_code(place.path)] or places
 
 
-def _hunks(patch: str, undone: bool) -> Iterator[Place]:
-    lines = iter(patch.replace("\r\n", "\n").split("\n"))
-    path = ""
-    for line in lines:
-        name = line[4:].partition("\t")[0].strip().strip('"')
-        if line.startswith("--- "):
-            path = name.removeprefix("a/")
-        elif line.startswith("+++ ") and path == "/dev/null":
-            path = name.removeprefix("b/")
-        elif path and (header := _HEADER.match(line)):
-            body = _body(lines, int(header[2] or 1), int(header[4] or 1))
-            if undone:
-                body = [({"+": "-", "-": "+"}.get(mark, mark), text) for mark, text in body]
-            yield Place(path, header[5], _old_side(body, int(header[3 if undone else 1])))
-
-
-def _body(lines: Iterator[str], old: int, new: int) -> list[tuple[str, str]]:
-    """Read by the header's counts, since a removed line can look like a file's header."""
-    body = []
-    while (old > 0 or new > 0) and (line := next(lines, None)) is not None:
-        if not line.startswith("\\"):
-            body.append((line[:1], bare(line[1:])))
-            old -= line[:1] != "+"
-            new -= line[:1] != "-"
-    return body
+def _place(hunk: DiffHunk, undone: bool) -> Place:
+    marks = {"+": "-", "-": "+"} if undone else {}
+    body = [(marks.get(line[0], line[0]), bare(line[1:])) for line in hunk.lines]
+    return Place(hunk.path, hunk.heading, _old_side(body, hunk.new_start if undone else hunk.old_start))
 
 
 def _old_side(body: list[tuple[str, str]], first_number: int) -> tuple[OldLine, ...]:

@@ -7,7 +7,6 @@ import torch
 import transformers
 
 from ctxagent.agent.policies.sampler import Sampler
-from ctxagent.agent.policies.token_policy import LocalTokenizer as LocalTokenizer
 from ctxagent.agent.policies.token_policy import TokenPolicy
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.errors import ModelError

@@ -3,11 +3,11 @@
 import hashlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ctxagent.agent.proof.forks import is_test
+from ctxagent.evals.diffs import read_hunks
 
-_HUNK = re.compile(r"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@ ?(.*)")
 _MODIFIERS = r"(?:(?:export|default|public|private|protected|static|final|abstract|async|pub(?:\(\w+\))?|unsafe) )*"
 _DEFINITION = re.compile(
     rf"(\s*){_MODIFIERS}(?:c?p?def|class|function\*?|fn|func(?: \([^)]*\))?|struct|impl|trait|interface|module) (\w+)"
@@ -22,7 +22,7 @@ class Hunk:
     path: str
     heading: str
     is_new_file: bool
-    lines: list[str] = field(default_factory=list)
+    lines: list[str]
 
     def scopes(self) -> Iterator[str]:
         """The class or function around each change, and `Class.method` too where the hunk shows the method."""
@@ -52,7 +52,7 @@ class Fix:
     @classmethod
     def of(cls, patch: str) -> "Fix":
         """Without tests, and without new files if others are changed: those are mostly the agent's leftover scripts."""
-        hunks = [hunk for hunk in _hunks(patch) if not is_test(hunk.path)]
+        hunks = [Hunk(h.path, h.heading, h.is_new_file, h.lines) for h in read_hunks(patch) if not is_test(h.path)]
         hunks = [hunk for hunk in hunks if any(line[0] != " " and line[1:].strip() for line in hunk.lines)]
         return cls([hunk for hunk in hunks if not hunk.is_new_file] or hunks)
 
@@ -90,21 +90,3 @@ class Fix:
                 path = hunk.path
             yield "\n".join(parts)
         yield "\n".join(f"{line[0]} {line[1:].strip()}" for hunk in self.hunks for line in hunk.trimmed(0))
-
-
-def _hunks(patch: str) -> Iterator[Hunk]:
-    """A hunk's counts say where it ends, since a removed `-- comment` looks like a file's header."""
-    old_path = path = ""
-    lines = iter(patch.replace("\r\n", "\n").split("\n"))
-    for line in lines:
-        if line.startswith(("--- ", "+++ ")):
-            name = re.sub(r"^[ab]/", "", line[4:].partition("\t")[0].strip('"'))
-            old_path, path = (name, name) if line[0] == "-" else (old_path, old_path if name == "/dev/null" else name)
-        elif path and (header := _HUNK.match(line)):
-            hunk = Hunk(path, header[3].strip(), old_path == "/dev/null")
-            old, new = int(header[1] or 1), int(header[2] or 1)
-            while (old > 0 or new > 0) and (body := next(lines, "cut off") or " ")[0] in " +-\\":
-                if body[0] != "\\":
-                    hunk.lines.append(body)
-                    old, new = old - (body[0] != "+"), new - (body[0] != "-")
-            yield hunk

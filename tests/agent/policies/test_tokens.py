@@ -37,7 +37,7 @@ def tokenizer():
 
 class Conversation:
     def __init__(self, tokenizer, template=None, task="Fix it."):
-        from ctxagent.agent.policies.local import LocalTokenizer
+        from ctxagent.agent.policies.token_policy import LocalTokenizer
 
         self.builder = asyncio.run(PromptBuilder.create(LocalTokenizer(tokenizer, {"chat_template": template})))
         self.history = History("Be brief.", task, tool_specs(evidence=True), brief=True)
