@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := store sandbox agent evals training viewer cli
 
-.PHONY: install demo test test-full lint bench sandbox
+.PHONY: install demo test test-full lint bench sandbox starter
 
 install: .venv/.installed
 
@@ -16,9 +16,15 @@ install: .venv/.installed
 sandbox:
 	@sh scripts/install-bubblewrap.sh
 
-# Exit code 1 means that the run ended without a proof, which is usual for a model this small.
 demo: install sandbox
-	$(BIN)/ctxagent solve examples/temperature examples/temperature-issue.md --max-steps 8 || [ $$? -eq 1 ]
+	$(BIN)/ctxagent solve examples/temperature examples/temperature-issue.md --set model.seed=0
+
+# Trains the starter policy again, puts it in the package and scores it. Run it again to resume.
+starter: install sandbox
+	$(BIN)/ctxagent train --preset starter --out build/starter
+	cd build/starter && cp adapter_* policy.toml training.json README.md ../../agent/policies/starter/
+	$(BIN)/ctxagent eval swebench --tasks "$$($(BIN)/ctxagent tasks practice)" --model build/starter \
+		--set model.seed=0 --workers 48 --out build/starter-scores
 
 # mypy finds a package by its folders, so it gets links laid out like the installed one.
 lint: install

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ctxagent.agent.events import ignore
 from ctxagent.agent.policies import managed
-from ctxagent.agent.policies.choose import DEFAULT_CPU_MODEL, open_policy, route
+from ctxagent.agent.policies.choose import open_policy, route
 from ctxagent.sandbox.choose import open_backend
 from ctxagent.sandbox.git import private_git
 from ctxagent.sandbox.recipe import choose_recipe
@@ -78,7 +78,7 @@ async def _sandbox(config: Config) -> str:
 async def _model(config: Config) -> str:
     chosen, name = route(config.model), config.model.name
     if chosen == "cpu":
-        return f"No endpoint, so {name or DEFAULT_CPU_MODEL} would run on the CPU. For real work pass --base-url."
+        return f"No endpoint, so {name or 'the starter policy'} would run on the CPU. For real work pass --base-url."
     if chosen == "gpu":
         return f"No endpoint, so vLLM would be started with {name or managed.DEFAULT_GPU_MODEL}."
     async with open_policy(config, ignore) as policy:

@@ -7,6 +7,7 @@ from ctxagent.agent import repetition
 from ctxagent.agent.change_records import from_record
 from ctxagent.agent.gate.gate import Gate
 from ctxagent.agent.history import History
+from ctxagent.agent.proof.prove import check_proof
 from ctxagent.agent.tools.arguments import own_words
 from ctxagent.store.config import AgentConfig
 from ctxagent.store.trajectory import End, Fold, Status, Step, StopReason, Usage
@@ -60,7 +61,7 @@ class Episode:
 
     def limit_reached(self) -> StopReason | None:
         limits = self.limits
-        if self.steps >= limits.max_steps:
+        if self.steps >= limits.max_steps or self._last_step_would_be_wasted():
             return "steps"
         if limits.max_tokens and self.usage.total_tokens >= limits.max_tokens:
             return "tokens"
@@ -88,6 +89,13 @@ class Episode:
             error=error,
             tries=self.tries,
         )
+
+    def _last_step_would_be_wasted(self) -> bool:
+        """One action is left, and no reply could be its proof, so the next try may as well start now."""
+        if self.tries >= self.limits.tries or not 0 < self.steps == self.limits.max_steps - 1:
+            return False
+        one_action = self.history.steps[-1].turn.form == "text"
+        return one_action and all(check_proof(self.gate, reply) for reply in self.gate.replies)
 
     def _absorb(self, event: Step | Fold) -> None:
         if isinstance(event, Fold):

@@ -67,7 +67,9 @@ class Run:
             new_history(agent), Gate(self.snapshot, self.start.issue, agent.evidence), agent, self._save
         )
         for event in self.earlier or []:
-            if not isinstance(event, Briefing):
+            if isinstance(event, Briefing):
+                self._episode.tries = event.tries
+            else:
                 self._episode.replay(event)
 
     async def execute(self, shared: Resources | None = None) -> Result:
@@ -157,6 +159,7 @@ class Run:
             system_prompt=history.system,
             task_prompt=history.task,
             config=storable_settings(self.config),
+            tries=self._episode.tries,
         )
         self.writer.append(briefing)
 

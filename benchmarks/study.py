@@ -15,7 +15,7 @@ from ctxagent.evals.summary import compare
 from ctxagent.store import read_trajectory
 from ctxagent.store.training import read_metrics
 
-WEIGHTS = (0.1, 1.0)
+WEIGHTS = (1.0, 10.0)
 DEVELOPMENT_PAIRS = 30
 HELD_OUT_TASKS = 50
 WARM_START = ("sft.epochs=0.6", "train.learning_rate=1e-3", "train.schedule=linear", "train.warmup_steps=5")

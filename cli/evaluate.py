@@ -12,9 +12,7 @@ from ctxagent.cli import options
 from ctxagent.cli.batch_view import BatchView, show_comparison, show_summary
 from ctxagent.cli.options import LIMITS, OUTPUT
 from ctxagent.cli.running import (
-    Interrupted,
     messages,
-    print_failure,
     reported_errors,
     run_interruptibly,
     stray_output_to_stderr,
@@ -83,14 +81,10 @@ def swebench(
         given = read_predictions(predictions) if predictions and predictions != "gold" else None
         source: Harness = "predictions" if given else "gold" if predictions else harness
         task_set = TaskSet(tasks, Selection(instance or (), filters or (), split, limit))
-        try:
-            with stray_output_to_stderr(), BatchView(messages) as view:
-                job = Job(config, source, test_timeout, grading_network, out)
-                batch = Batch(job, task_set, attempts, workers, given, ray, view.event, view.start, view.outcome)
-                summary = run_interruptibly(batch.run())
-        except Interrupted as interruption:
-            print_failure("Interrupted. Run the same command to resume.", as_json=as_json)
-            raise typer.Exit(interruption.exit_code) from None
+        with stray_output_to_stderr(), BatchView(messages) as view:
+            job = Job(config, source, test_timeout, grading_network, out)
+            batch = Batch(job, task_set, attempts, workers, given, ray, view.event, view.start, view.outcome)
+            summary = run_interruptibly(batch.run())
     if as_json:
         print(json.dumps(summary))
     else:

@@ -1,5 +1,6 @@
 """What mining, review, audit and export show."""
 
+import asyncio
 import contextlib
 import signal
 import time
@@ -44,8 +45,16 @@ def shown_progress() -> Iterator[Callable[[str, int, int | None], None]]:
 def stopped_by_signals(consequence: str, *, as_json: bool) -> Iterator[None]:
     """For work that seldom waits, and so could not be cancelled: a signal unwinds it at once."""
 
-    def stop(number: int, _: object) -> None:
+    def interrupt(number: int) -> None:
         raise KeyboardInterrupt(number)
+
+    def stop(number: int, _: object) -> None:
+        # Raised inside one of several tasks, it would be logged with a traceback. So the loop raises it between them.
+        with contextlib.suppress(RuntimeError):  # No loop is running.
+            if len(asyncio.all_tasks()) > 1:
+                asyncio.get_running_loop().call_soon_threadsafe(interrupt, number)
+                return
+        interrupt(number)
 
     numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
     earlier = {number: signal.signal(number, stop) for number in numbers}

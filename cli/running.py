@@ -58,6 +58,9 @@ def reported_errors(*, as_json: bool = False) -> Iterator[None]:
     except CtxagentError as error:
         print_failure(str(error), as_json=as_json)
         raise typer.Exit(error.exit_code) from None
+    except Interrupted as interruption:
+        print_failure("Interrupted. The work so far is kept: run the same command to resume.", as_json=as_json)
+        raise typer.Exit(interruption.exit_code) from None
 
 
 @contextlib.contextmanager

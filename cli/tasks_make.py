@@ -11,7 +11,7 @@ from typer import Argument, Option
 from ctxagent.cli import options
 from ctxagent.cli.live import LiveView
 from ctxagent.cli.options import MODEL, OUTPUT
-from ctxagent.cli.running import Interrupted, messages, print_failure, reported_errors, run_interruptibly
+from ctxagent.cli.running import messages, reported_errors, run_interruptibly
 from ctxagent.evals.making.make import Kind, Made, Wanted, make_tasks
 from ctxagent.store import load_config
 from ctxagent.store.text import printable
@@ -61,12 +61,8 @@ def make(
         )
         config = load_config(config_file, flags)
         wanted = Wanted(count, kind, seed, test_cmd, test_timeout, commits, jobs, bool(base_url or model), per_function)
-        try:
-            with LiveView(messages, config.model.secrets) as view:
-                made = run_interruptibly(make_tasks(repo, out, wanted, config, view))
-        except Interrupted as interruption:
-            print_failure("Interrupted. The tasks so far are kept; run the same command to go on.", as_json=as_json)
-            raise typer.Exit(interruption.exit_code) from None
+        with LiveView(messages, config.model.secrets) as view:
+            made = run_interruptibly(make_tasks(repo, out, wanted, config, view))
     print(json.dumps(dataclasses.asdict(made)) if as_json else printable(_summary(made)))
     raise typer.Exit(0 if made.total else 1)
 

@@ -3,12 +3,11 @@
 import json
 from typing import Annotated
 
-import typer
 from typer import Option
 
 from ctxagent.cli import options
 from ctxagent.cli.live import LiveView
-from ctxagent.cli.running import Interrupted, messages, print_failure, reported_errors, run_interruptibly
+from ctxagent.cli.running import messages, reported_errors, run_interruptibly
 from ctxagent.store import load_config
 from ctxagent.store.pair import Split
 from ctxagent.store.text import printable
@@ -27,11 +26,7 @@ def practice(
     """Make the one-line bugs that the small presets train on, once, and print the path of their file."""
     with reported_errors(as_json=as_json):
         config = load_config(config_file, options.run_overrides(locals()))
-        try:
-            with LiveView(messages, []) as view:
-                data = Practice(functions, config, view)
-                path = run_interruptibly(data.pairs(split) if pairs else data.tasks(split))
-        except Interrupted as interruption:
-            print_failure("Interrupted. Run the same command to resume.", as_json=as_json)
-            raise typer.Exit(interruption.exit_code) from None
+        with LiveView(messages, []) as view:
+            data = Practice(functions, config, view)
+            path = run_interruptibly(data.pairs(split) if pairs else data.tasks(split))
     print(json.dumps({"out": str(path)}) if as_json else printable(str(path)))

@@ -10,7 +10,7 @@ import typer
 from ctxagent.agent import Notice
 from ctxagent.cli import options
 from ctxagent.cli.batch_view import BatchView
-from ctxagent.cli.running import Interrupted, messages, print_error, print_failure, reported_errors, run_interruptibly
+from ctxagent.cli.running import messages, print_error, reported_errors, run_interruptibly
 from ctxagent.evals.tasks.prepare import prepare_tasks
 from ctxagent.evals.tasks.source import Selection, TaskSet
 from ctxagent.evals.tasks.workbench import Workbench
@@ -45,13 +45,9 @@ def prepare(
         with contextlib.closing(open_backend(config.sandbox)) as backend:
             bench = Workbench(backend, config.environment, lambda text: view.event(Notice(text, transient=True)))
             budget = None if disk_gb is None else disk_gb * 1e9
-            try:
-                prepared = run_interruptibly(
-                    prepare_tasks(task_set, bench, budget=budget, workers=workers, done=view.advance)
-                )
-            except Interrupted as interruption:
-                print_failure("Interrupted. Run the same command to resume.", as_json=as_json)
-                raise typer.Exit(interruption.exit_code) from None
+            prepared = run_interruptibly(
+                prepare_tasks(task_set, bench, budget=budget, workers=workers, done=view.advance)
+            )
     for name, reason in prepared.failed.items():
         print_error(f"{name}: {reason}")
     if as_json:

@@ -197,6 +197,7 @@ class Briefing(Record):
     system_prompt: str
     task_prompt: str
     config: dict[str, Any]
+    tries: int = 1
 
 
 class HunkEvidence(Record):

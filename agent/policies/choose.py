@@ -13,12 +13,11 @@ from ctxagent.agent.policies.chat import ChatPolicy
 from ctxagent.agent.policies.endpoint import Endpoint, Rejected
 from ctxagent.agent.policies.manual import ManualPolicy
 from ctxagent.agent.policies.served import find_model
+from ctxagent.agent.policies.trained import STARTER
 from ctxagent.agent.policies.vllm import VllmPolicy
 from ctxagent.store.config import Config, ModelConfig
 from ctxagent.store.config_sources import ANTHROPIC_HOST, with_policy_config
 from ctxagent.store.errors import InputError
-
-DEFAULT_CPU_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 _STRONGER = (
     "For real work pass --base-url and --model for any OpenAI-compatible endpoint, "
@@ -43,9 +42,10 @@ def route(config: ModelConfig) -> Literal["manual", "endpoint", "serve", "gpu", 
 
 def with_trained_settings(config: Config) -> Config:
     """A model in a folder may bring its own prompt and sampling settings."""
-    if config.model.base_url or not (name := config.model.name or (route(config.model) == "cpu" and DEFAULT_CPU_MODEL)):
-        return config
-    return with_policy_config(config, Path(name).expanduser())
+    model = config.model
+    if model.name and not model.base_url:
+        return with_policy_config(config, Path(model.name).expanduser())
+    return with_policy_config(config, STARTER) if route(model) == "cpu" else config
 
 
 @contextlib.asynccontextmanager
@@ -95,10 +95,10 @@ async def _connect(endpoint: Endpoint, listener: Listener) -> Policy:
 
 
 async def _load_local(config: ModelConfig, listener: Listener) -> Policy:
-    name = config.name or DEFAULT_CPU_MODEL
-    weak = "It shows how ctxagent works, but it is far too small to fix real issues. " if not config.name else ""
+    name = config.name or "the starter policy"
+    weak = "It is a demonstration model, for one-line bugs in tiny projects. " if not config.name else ""
     listener(Notice(f"No endpoint and no usable GPU, so {name} runs on the CPU. {weak}{_STRONGER}"))
-    listener(Notice(f"Loading {name} (the first run downloads it)", transient=True))
+    listener(Notice(f"Loading {name} (the first run downloads the model)", transient=True))
     from ctxagent.agent.policies.local import local_policy
 
-    return await local_policy(name, config)
+    return await local_policy(config.name or str(STARTER), config.model_copy(update={"name": config.name or "starter"}))

@@ -13,11 +13,10 @@ from ctxagent.store.errors import ModelError
 from ctxagent.store.text import shortened
 
 
-async def local_policy(name: str, config: ModelConfig) -> TokenPolicy:
-    model, tokenizer = load_model(name)
+async def local_policy(source: str, config: ModelConfig) -> TokenPolicy:
+    model, tokenizer = load_model(source)
     window = config.window or model.config.get_text_config().max_position_embeddings
-    named = config.model_copy(update={"name": name, "window": window})
-    return await TokenPolicy.create(named, Sampler(model, tokenizer), tokenizer)
+    return await TokenPolicy.create(config.model_copy(update={"window": window}), Sampler(model, tokenizer), tokenizer)
 
 
 def load_model(name: str) -> tuple[Any, Any]:

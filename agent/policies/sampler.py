@@ -15,7 +15,7 @@ from ctxagent.agent.policies.token_policy import Sample, Sampling
 from ctxagent.store.errors import ModelError
 
 _TOKENS_PER_STEP = 256  # Few enough to notice Ctrl-C, and new requests, between steps.
-_IDLE_TOKENS_KEPT = 16_384
+_IDLE_BYTES_KEPT = 4 << 30
 _WORTH_WAITING_FOR = 32  # Tokens that another request is about to compute.
 
 
@@ -39,10 +39,17 @@ def _vocabulary(tokenizer: Any) -> llguidance.LLTokenizer:
     return llguidance.hf.from_tokenizer(tokenizer)
 
 
+def _cached_bytes_per_token(model: Any) -> int:
+    text = model.config.get_text_config()
+    shared = getattr(text, "num_key_value_heads", text.num_attention_heads) / text.num_attention_heads
+    return int(2 * text.num_hidden_layers * text.hidden_size * shared * model.dtype.itemsize)
+
+
 class Sampler:
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self._decoder = decoder_for(model)
         self._vocabulary = _vocabulary(tokenizer)
+        self._idle_tokens_kept = _IDLE_BYTES_KEPT // _cached_bytes_per_token(model)
         self._requests: list[_Request] = []
         self._idle: list[Sequence] = []
         self._driver: asyncio.Task[None] | None = None
@@ -131,5 +138,5 @@ class Sampler:
 
     def _keep(self, sequence: Sequence) -> None:
         self._idle.append(sequence)
-        while len(self._idle) > 1 and sum(len(each.ids) for each in self._idle) > _IDLE_TOKENS_KEPT:
+        while len(self._idle) > 1 and sum(len(each.ids) for each in self._idle) > self._idle_tokens_kept:
             del self._idle[0]

@@ -1,2 +1,2 @@
-def to_fahrenheit(celsius: float) -> float:
-    return celsius * 9 / 5 - 32
+def warmest(readings: list[float]) -> float:
+    return min(readings)

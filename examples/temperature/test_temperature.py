@@ -1,5 +1,6 @@
-from temperature import to_fahrenheit
+from temperature import warmest
 
 
-def test_water_boils():
-    assert to_fahrenheit(100) == 212
+def test_the_warmest_reading():
+    assert warmest([18, 25, 21]) == 25
+    assert warmest([-4, -9]) == -4

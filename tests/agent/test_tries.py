@@ -2,11 +2,13 @@
 
 import pytest
 
+from ctxagent.agent.api import resume, resumed_config
 from ctxagent.agent.policies import managed
 from ctxagent.agent.policies.choose import with_trained_settings
 from ctxagent.agent.policies.text_form import format_action
 from ctxagent.store import Config, load_config, read_trajectory
 from support.actions import BUG, CHECK, WHOLE_FIX, bash, edit, submit, view
+from support.servers import ModelServer, failure
 
 WRONG_FIX = [view(), edit("calc.py", "return a - b", "return a * b", BUG), bash(CHECK), submit("o3")]
 
@@ -53,3 +55,18 @@ def test_vllm_is_given_an_adapter_on_its_base(tmp_path):
     (tmp_path / "adapter_config.json").write_text('{"base_model_name_or_path": "some/base", "r": 24}')
     arguments = managed._arguments(Config(), str(tmp_path), 1)
     assert arguments[1] == "some/base" and arguments[arguments.index("--max-lora-rank") + 1] == "32"
+
+
+def test_a_try_that_can_no_longer_be_proven_gives_up_its_last_step(run):
+    script = [format_action(*action) for action in (*WRONG_FIX[:3], *WHOLE_FIX)]
+    result = run(*script, agent={"tries": 2, "max_steps": 4}, model={"actions": "text"}).result
+    assert (result.status, read_trajectory(result.out / "earlier-1").end.steps) == ("proven", 3)
+
+
+def test_a_resumed_run_gets_no_more_tries_than_are_left(run):
+    solved = run(*WRONG_FIX, view(), failure(400, "Gone."), agent={"tries": 2, "max_steps": 4})
+    with ModelServer(WRONG_FIX[1:]) as server:
+        result = resume(
+            solved.result.out, config=resumed_config(solved.trajectory, None, {"model": {"base_url": server.url}})
+        )
+    assert (result.status, result.tries, result.steps) == ("unproven", 2, 4)

@@ -16,4 +16,4 @@ def test_held_out_functions_and_wordings_are_in_no_training_repository(tmp_path)
 
     assert len(defined("test")) > 100 and not defined("test") & defined("train")
     assert not set(wordings.HELD_OUT) & set(wordings.TRAINING)
-    assert not [each.name for each in read_functions().values() if "celsius" in each.source]
+    assert not [each.name for each in read_functions().values() if "warmest" in each.source]
