@@ -47,6 +47,8 @@ def grounding(
         shown_progress() as progress,
     ):
         runs = list(reports.find_runs(paths))
+        if patch and len({run.task for run in runs if run.task}) > 1:
+            raise InputError("--patch is the fix of one task, and these runs are of several. Give --tasks instead.")
         references = reports.References(patch=patch, tasks=tasks, instance=instance)
         rows, skipped = [], []
         for done, run in enumerate(runs):

@@ -20,7 +20,7 @@ SWE_BENCH_REPOSITORIES = frozenset(
     }
 )
 
-_PULL_REQUEST = re.compile(r"(?:(?:(?P<owner>[\w-]+)__)?(?P<name>[\w-]+)-)?\d+(?:_\d+)?")
+_PULL_REQUEST = re.compile(r"(?:(?:(?P<owner>[\w-]+?)__)?(?P<name>[\w-]+?)-)?\d+(?:[_-][\w-]*)?")
 
 
 def is_evaluation_task(instance_id: str, repo: str = "") -> bool:

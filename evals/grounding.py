@@ -57,11 +57,6 @@ class Grounding:
         return self.score > 0
 
 
-def score_run(trajectory: Trajectory, reference_patch: str, failing_tests: Sequence[str] = ()) -> Grounding:
-    """`reference_patch` applies to the tree that the run started from. `failing_tests` are the task's FAIL_TO_PASS."""
-    return score_against(trajectory, places_of(reference_patch), failing_tests)
-
-
 def fix_of(task: Task) -> list[Place]:
     """A task that is only a planted bug is fixed by taking the bug back, which needs no tree."""
     return places_of(task.patch) if task.patch else places_of(task.bug_patch, undone=True)

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any, Self
 
 from ctxagent.evals.batch_folder import OUTCOME_NAME, BatchFolder
-from ctxagent.evals.grounding import fix_of, Grounding, score_against
+from ctxagent.evals.grounding import Grounding, fix_of, score_against
 from ctxagent.evals.grounding_fix import Place, places_of
 from ctxagent.evals.statistics import wilson_interval
 from ctxagent.evals.tasks.source import Selection, TaskSet

@@ -62,7 +62,8 @@ async def load_data(recipe: Recipe, tokenizer: Any) -> TrainingData:
         data.examples = await _read_examples(recipe, tokenizer, tasks, data.left_out)
         _require(data.examples, "runs", "Pass --runs the --out folder of an `eval swebench` that resolved some.", data)
     if recipe.uses_pairs:
-        data.questions = await _read_questions(recipe, tokenizer, data.left_out)
+        held_out = {name for name, task in tasks.items() if _is_held_out(task)}
+        data.questions = await _read_questions(recipe, tokenizer, held_out, data.left_out)
         cure = "Pass --pairs a file from `ctxagent pairs mine`, or train with `--method grpo`."
         _require(data.questions.pairs, "pairs", cure, data)
     return data
@@ -106,7 +107,7 @@ async def _read_examples(
     return examples
 
 
-async def _read_questions(recipe: Recipe, tokenizer: Any, left_out: Counter[str]) -> Questions:
+async def _read_questions(recipe: Recipe, tokenizer: Any, held_out: set[str], left_out: Counter[str]) -> Questions:
     plain = LocalTokenizer(tokenizer, {"enable_thinking": False})
     letters, prompts = await letter_tokens(plain), await PromptBuilder.create(plain)
     prefill, limit = await prompts.plain(recipe.selection.prefill), recipe.train.max_tokens - 2
@@ -117,7 +118,9 @@ async def _read_questions(recipe: Recipe, tokenizer: Any, left_out: Counter[str]
 
     pairs = []
     for item in (item for source in recipe.data.pairs for item in read_pairs(source)):
-        if isinstance(item, Pair) and item.split != "train":
+        if isinstance(item, Pair) and (
+            item.split != "train" or held_out & {item.supporting_from.task, item.near_miss_from.task}
+        ):
             left_out["pairs of a held-out split"] += 1
             continue
         _check_evaluation([item.id] if isinstance(item, Pair) and item.evaluation else [], "pair", recipe)

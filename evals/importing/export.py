@@ -101,7 +101,7 @@ def _messages(step: LoggedStep, number: int) -> Iterator[Json]:
     for index, action in enumerate(step.actions, 1):
         name = action.id or f"call-{number}-{index}"
         if not step.written:
-            function = {"name": action.tool, "arguments": json.dumps(action.arguments)}
+            function = {"name": action.tool, "arguments": json.dumps(redact_values(action.arguments))}
             turn.setdefault("tool_calls", []).append({"id": name, "type": "function", "function": function})
         if action.output is not None:
             sender = {"role": "user"} if step.written else {"role": "tool", "tool_call_id": name}

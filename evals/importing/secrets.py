@@ -24,6 +24,7 @@ _TOKENS = (
 )
 # A value must hold a digit, so that `token = parser.next_token` stays.
 _VALUE = r"""["']?[ \t]{0,4}[:=][ \t]{0,4}["']?)(?=[\w+/=@#$%^&*!~-]{0,200}\d)[\w+/=@#$%^&*!~-]{8,}+(?![.(\[])"""
+_QUOTED_VALUE = r"""["']?[ \t]{0,4}[:=][ \t]{0,4}["'])(?=[^"'\s]{0,200}\d)[^"'\s]{8,200}(?=["'])"""
 _NAMES = ("password", "passwd", "secret", "token", "api_key", "api-key", "apikey", "access_key", "secret_key")
 _LABELLED = (
     r"(://[^/\s:@]{1,100}:)[^/\s@]{1,200}(?=@)",
@@ -32,7 +33,7 @@ _LABELLED = (
 )
 _PATTERNS = [(re.compile(token), REDACTED) for token in _TOKENS]
 _PATTERNS += [(re.compile(labelled), rf"\1{REDACTED}") for labelled in _LABELLED]
-_ASSIGNMENTS = {name: re.compile(f"((?i:{name}){_VALUE}") for name in _NAMES}
+_ASSIGNMENTS = {name: [re.compile(f"((?i:{name}){value}") for value in (_QUOTED_VALUE, _VALUE)] for name in _NAMES}
 
 
 def redact_secrets(text: str) -> str:
@@ -40,8 +41,8 @@ def redact_secrets(text: str) -> str:
     for pattern, replacement in _PATTERNS:
         text = pattern.sub(replacement, text)
     lowered = text.lower()
-    for name, pattern in _ASSIGNMENTS.items():
-        if name in lowered:
+    for name, patterns in _ASSIGNMENTS.items():
+        for pattern in patterns if name in lowered else ():
             text = pattern.sub(rf"\1{REDACTED}", text)
     return text
 
@@ -49,7 +50,11 @@ def redact_secrets(text: str) -> str:
 def redact_values(value: Any) -> Any:
     """Every string in a JSON value."""
     if isinstance(value, dict):
-        return {key: redact_values(item) for key, item in value.items()}
+        return {key: REDACTED if _is_secret(key, item) else redact_values(item) for key, item in value.items()}
     if isinstance(value, list):
         return [redact_values(item) for item in value]
     return redact_secrets(value) if isinstance(value, str) else value
+
+
+def _is_secret(key: str, value: Any) -> bool:
+    return isinstance(value, str) and key.lower().endswith(_NAMES) and bool(re.fullmatch(r"(?=\D*\d)\S{8,}", value))

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Callable, Container, Iterable, Iterator
 from pathlib import Path
 
@@ -64,9 +65,18 @@ def read_source(source: str, only: Container[int] | None = None) -> Iterator[tup
     try:
         yield from _from_file(file, only)
     except InputError as error:
-        yield -1, Skipped(source, str(error).removeprefix(f"{source} ").rstrip("."))
+        yield -1, Skipped(source, _as_reason(str(error), source))
     except (OSError, RecursionError) as error:
         yield -1, Skipped(source, f"it cannot be read ({getattr(error, 'strerror', 'it is nested too deeply')})")
+
+
+def _as_reason(message: str, source: str) -> str:
+    """A log is written by a program, so advice on correcting its JSON would mislead."""
+    return (
+        re.sub(f"^{re.escape(source)} ", "it ", message)
+        .replace(". Correct that line", ", so it may be cut off")
+        .rstrip(".")
+    )
 
 
 def _from_file(file: Path, only: Container[int] | None) -> Iterator[tuple[int, LoggedRun | Skipped]]:

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -15,6 +16,8 @@ from ctxagent.store.pair import Pair
 
 def read_pairs(source: str) -> Iterator[Pair | Question]:
     """A released row is a finished question, whose order cannot be drawn again. A bad row raises InputError."""
+    if Path(source).expanduser().is_dir():
+        raise InputError(f"{source} is a folder. Give a file of pairs, such as the --out of `ctxagent pairs mine`.")
     for row in read_rows(source):
         if row.problem:
             raise InputError(f"{row.place} is not a pair: {row.problem}. Mend or remove it.")

@@ -8,6 +8,7 @@ import pytest
 from support.command import CTXAGENT, ctxagent, wait_until
 from support.logs import BUGS, mini_log, save_logs
 from support.servers import ModelServer
+from support.training import PAIR
 
 
 @pytest.fixture
@@ -32,10 +33,15 @@ def test_mine_names_bad_files_and_audit_passes(logs, tmp_path):
 
 def test_no_pairs_is_explained_and_keeps_an_earlier_file(logs, tmp_path):
     out = tmp_path / "pairs.jsonl"
-    out.write_text("earlier")
+    out.write_text(earlier := json.dumps(PAIR))
     done = ctxagent("pairs", "mine", logs, "--out", out, "--strict", "--json")
     assert done.returncode == 1 and "Drop --strict" in json.loads(done.stdout)["explanation"]
-    assert out.read_text() == "earlier" and sorted(p.name for p in tmp_path.iterdir() if p.is_file()) == [out.name]
+    assert out.read_text() == earlier and sorted(p.name for p in tmp_path.iterdir() if p.is_file()) == [out.name]
+
+
+def test_a_file_that_is_not_pairs_is_never_replaced(logs, tmp_path):
+    (out := tmp_path / "tasks.jsonl").write_text(tasks := '{"instance_id": "calc-1"}\n')
+    assert ctxagent("pairs", "mine", logs, "--out", out).returncode == 2 and out.read_text() == tasks
 
 
 def test_runs_are_never_overwritten(logs):

@@ -9,6 +9,7 @@ from support import offline
     [
         ("django__django-11099", "", True),
         ("scikit-learn__scikit-learn-10297_2", "", True),
+        ("django__django-10097__run-1", "", True),
         ("11099", "django/django", True),
         ("11099", "acme/shop", False),
         ("python__mypy-15976", "python/mypy", False),

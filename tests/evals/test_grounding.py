@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ctxagent.evals.grounding import score_run
+from ctxagent.evals.grounding import score_against
 from ctxagent.evals.grounding_fix import places_of
 from support.actions import BUG, CALC, FROM_ISSUE, WHOLE_FIX, bash, cite, edit, fix, view, write
 from support.command import ctxagent
@@ -28,7 +28,7 @@ def scored(run, repo):
 
     def scored(*script, reference=REFERENCE):
         solved = run(*script, agent={"evidence": "warn", "max_steps": len(script)})
-        found = score_run(solved.trajectory, reference, FAILING)
+        found = score_against(solved.trajectory, places_of(reference), FAILING)
         return [citation.grade for citation in found.citations], found.score
 
     return scored

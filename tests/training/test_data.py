@@ -34,10 +34,13 @@ def loaded(tokenizer, data, **sections):
 
 
 def test_held_out_and_unusable_data_is_left_out_and_counted(tokenizer, tmp_path):
-    tasks, pairs = [{}, HELD_OUT, {"FAIL_TO_PASS": []}], [{}, {"split": "dev"}, {"query": "why " * 3000}]
+    tasks, pairs = (
+        [{}, HELD_OUT, {"FAIL_TO_PASS": []}],
+        [{}, {"split": "dev"}, {"near_miss_from": {"task": "calc-1"}}, {"query": "why " * 3000}],
+    )
     data = loaded(tokenizer, write_data(tmp_path, tasks, pairs))
     assert data.counts == {"tasks": 1, "pairs": 1, "runs": 0}
-    assert sorted((+data.left_out).values()) == [1, 1, 1, 1]
+    assert sorted((+data.left_out).values()) == [1, 1, 1, 2]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import pytest
 from ctxagent.agent.policies import managed
 from ctxagent.store.training import read_metrics
 from support.command import CTXAGENT, wait_until
-from support.models import TINY_MODEL
+from support.models import TINY_MODEL, random_model
 from support.training import options, train, write_data
 
 LARGEST_RATIO = "sampling/raw_importance_sampling_ratio/max"
@@ -53,7 +53,8 @@ def test_the_server_samples_from_each_steps_own_weights(server, tmp_path, monkey
 
 @pytest.mark.skipif(not importlib.util.find_spec("vllm"), reason="vllm is not installed beside the trainer")
 def test_a_colocated_vllm_samples_from_each_steps_own_weights(tmp_path):
-    settings = ["--steps", 3, "--set", "train.learning_rate=3e-3", "--set", "rollouts.sampler=colocate"]
-    train(*options(TINY_MODEL, tmp_path, write_data(tmp_path)), *settings)
+    model = random_model(tmp_path / "model", hidden_size=256)  # vLLM has no kernel for narrower heads.
+    settings = ["--steps", 3, "--set", "train.learning_rate=3e-2", "--set", "rollouts.sampler=colocate"]
+    train(*options(model, tmp_path, write_data(tmp_path)), *settings)
     ratios = [step.values[LARGEST_RATIO] for step in read_metrics(tmp_path / "out")]
     assert len(ratios) == 3 and max(ratios) < 2  # vLLM computes in bf16.

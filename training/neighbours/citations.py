@@ -25,7 +25,7 @@ def from_run(run: LoggedRun, origin: Origin, random: Random) -> Iterator[Twin]:
     """The wrong line is one that the agent cited, or else quoted in its prose, or else saw nearby."""
     if run.resolved is False:
         return
-    fix, prose = Fix.of(run.patch), "\n".join(step.text for step in run.steps)
+    fix, prose = Fix.of_run(run), "\n".join(step.text for step in run.steps)
     outputs = "\n".join(action.output or "" for action in run.actions)
     removed = set(fix.lines("-"))
     cited = [line for line in _cited_lines(run) if line not in removed]

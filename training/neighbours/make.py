@@ -177,7 +177,7 @@ class Maker:
 def _origin_of(run: LoggedRun, splits: dict[str, Split]) -> Origin:
     """All runs of a task share a split: the one that it already has, or else that of a function which it changes."""
     task = encodable(run.task) or hashlib.sha256(ascii(run.issue.split()).encode()).hexdigest()[:16]
-    split = splits.setdefault(task, splits.get(run.digest) or split_of(min(Fix.of(run.patch).functions, default=task)))
+    split = splits.setdefault(task, splits.get(run.digest) or split_of(min(Fix.of_run(run).functions, default=task)))
     provenance = Provenance(place=encodable(run.place), repo=encodable(run.repo), task=task, run=run.digest)
     return Origin(provenance, split, run.evaluation)
 

@@ -16,6 +16,7 @@ from ctxagent.training.neighbours.make import Maker, Recipe
 from ctxagent.training.pairs import review
 from ctxagent.training.pairs.index import read_task_facts
 from ctxagent.training.pairs.mine import Miner, Progress
+from ctxagent.training.pairs.saving import check_out
 from ctxagent.training.pairs.settings import Settings
 
 
@@ -74,13 +75,7 @@ def _splits_of(pairs: Iterable[Pair]) -> dict[str, Split]:
 def _check(recipe: Recipe, out: Path) -> None:
     if not recipe.repos and not recipe.runs:
         raise InputError("Give a repository, or trajectories with --runs.")
-    if out.is_dir():
-        raise InputError(f"--out {out} is a folder. Give a file, as in `--out pairs.jsonl`.")
-    if out.exists() and out.stat().st_size:
-        try:
-            next(read_pairs(str(out)), None)
-        except InputError:
-            raise InputError(f"--out {out} holds something other than pairs. Choose another file.") from None
+    check_out(out)
 
 
 def _save(couples: Iterator[list[Pair]], out: Path) -> Made:

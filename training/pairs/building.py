@@ -44,7 +44,7 @@ class Side:
 
     @classmethod
     def of(cls, run: LoggedRun, *, prose: bool = True) -> "Side":
-        fix = Fix.of(encodable(run.patch))
+        fix = Fix.of_run(run)
         origin = Provenance(
             place=encodable(run.place), repo=encodable(run.repo), task=encodable(run.task), run=run.digest
         )

@@ -1,12 +1,15 @@
 """The part of a patch that fixes the issue: where it lies, what it changes, and how it reads as an answer."""
 
 import hashlib
+import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ctxagent.agent.proof.forks import is_test
 from ctxagent.evals.diffs import read_hunks
+from ctxagent.evals.importing.record import LoggedRun
+from ctxagent.store.text import encodable
 
 _MODIFIERS = r"(?:(?:export|default|public|private|protected|static|final|abstract|async|pub(?:\(\w+\))?|unsafe) )*"
 _DEFINITION = re.compile(
@@ -55,6 +58,13 @@ class Fix:
         hunks = [Hunk(h.path, h.heading, h.is_new_file, h.lines) for h in read_hunks(patch) if not is_test(h.path)]
         hunks = [hunk for hunk in hunks if any(line[0] != " " and line[1:].strip() for line in hunk.lines)]
         return cls([hunk for hunk in hunks if not hunk.is_new_file] or hunks)
+
+    @classmethod
+    def of_run(cls, run: LoggedRun) -> "Fix":
+        """A harness that diffs the whole tree also hands in its image's own changes, in files that no call names."""
+        hunks, typed = cls.of(encodable(run.patch)).hunks, "\n".join(action.typed for action in run.actions)
+        own = [hunk for hunk in hunks if posixpath.basename(hunk.path) in typed or run.format == "ctxagent"]
+        return cls(own or hunks)
 
     @property
     def paths(self) -> list[str]:

@@ -53,7 +53,7 @@ class Entry:
 
 
 def entry_of(run: LoggedRun, source: str, number: int, facts: TaskFacts) -> Entry:
-    fix, issue = Fix.of(run.patch), run.issue.lower()
+    fix, issue = Fix.of_run(run), run.issue.lower()
     digest = hashlib.sha256("".join(issue.split()).encode(errors="replace")).hexdigest()[:16] if issue else ""
     return Entry(
         source,

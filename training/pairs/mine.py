@@ -34,10 +34,6 @@ class Miner:
     funnel: Funnel = field(default_factory=Funnel)
     skipped: list[Skipped] = field(default_factory=list)
     warnings: list[Skipped] = field(default_factory=list)
-    sources_with_runs: set[str] = field(default_factory=set)
-
-    def pairs(self) -> Iterator[Pair]:
-        return (pair for couple in self.couples() for pair in couple)
 
     def couples(self) -> Iterator[list[Pair]]:
         """Two mirrored pairs at a time, the best first."""
@@ -71,7 +67,6 @@ class Miner:
                     self.skipped.append(run)
                     continue
                 self.warnings += [Skipped(run.place, run.warning)] if run.warning else []
-                self.sources_with_runs.add(str(source))
                 self.progress("Reading", *((done, len(sources)) if len(sources) > 1 else (number, None)))
                 yield entry_of(run, str(source), number, facts.get(run.task, TaskFacts()))
 

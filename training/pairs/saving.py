@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ctxagent.evals.importing.output import replacing
 from ctxagent.evals.pool import run_pool
+from ctxagent.evals.selection.pair_file import read_pairs
 from ctxagent.store.errors import InputError
 from ctxagent.store.pair import Pair
 from ctxagent.training.pairs import review
@@ -38,10 +39,11 @@ class _NothingToSave(Exception):
 
 async def save_pairs(miner: Miner, out: Path, verifier: Verifier | None = None) -> Saved:
     """If there are no pairs at all, an earlier file is left as it is."""
+    check_out(out)
     saved, waiting_file = Saved(), review.waiting_file(out)
     try:
         with replacing(waiting_file) as waiting, replacing(out) as kept:
-            for batch in _batches(miner, out):
+            for batch in _batches(miner):
                 labels: list[Label] = await _verify(batch, verifier) if verifier else ["valid"] * len(batch)
                 for couple, label in zip(batch, labels, strict=True):
                     if verifier and not miner.funnel.passes(NOT_INVALID, label != "invalid"):
@@ -63,12 +65,21 @@ async def save_pairs(miner: Miner, out: Path, verifier: Verifier | None = None) 
     return saved
 
 
-def _batches(miner: Miner, out: Path) -> Iterator[list[list[Pair]]]:
+def _batches(miner: Miner) -> Iterator[list[list[Pair]]]:
     couples = miner.couples()
     while batch := list(islice(couples, _COUPLES_AT_ONCE)):
         yield batch
-    if out.exists() and any(Path(source).exists() and out.samefile(source) for source in miner.sources_with_runs):
-        raise InputError(f"--out {out} holds runs that are being mined. Choose another file.")
+
+
+def check_out(out: Path) -> None:
+    """Only a file of pairs may be replaced."""
+    if out.is_dir():
+        raise InputError(f"--out {out} is a folder. Give a file, as in `--out pairs.jsonl`.")
+    if out.exists() and out.stat().st_size:
+        try:
+            next(read_pairs(str(out)), None)
+        except InputError:
+            raise InputError(f"--out {out} holds something other than pairs. Choose another file.") from None
 
 
 async def _verify(batch: list[list[Pair]], verifier: Verifier) -> list[Label]:

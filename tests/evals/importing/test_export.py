@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ctxagent.evals.importing.export import Export
-from ctxagent.evals.importing.record import LoggedRun
+from ctxagent.evals.importing.chat import call_of
+from ctxagent.evals.importing.export import Export, to_chat_row
+from ctxagent.evals.importing.record import LoggedRun, LoggedStep
 from ctxagent.evals.importing.secrets import redact_secrets
 from ctxagent.evals.importing.sources import read_runs
 from support.actions import WHOLE_FIX
@@ -97,3 +98,10 @@ def test_labelled_secrets_go(text):
 )
 def test_code_stays(text):
     assert redact_secrets(text) == text
+
+
+def test_secrets_in_a_calls_arguments_are_redacted_before_json_escapes_them():
+    command = 'export API_KEY="abcd1234efgh5678"\nsk-proj-abcdefghij0123456789\nSECRET_KEY = "Winter.2024(x)"'
+    step = LoggedStep("", [call_of("bash", {"command": command, "password": "hunter2hunter2"}, "call-1")])
+    row = json.dumps(to_chat_row(LoggedRun("ctxagent", [step])))
+    assert row.count("[redacted]") == 4 and "export API_KEY" in row
