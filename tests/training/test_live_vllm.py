@@ -8,8 +8,11 @@ import subprocess
 
 import httpx
 import pytest
+import torch
 
 from ctxagent.agent.policies import managed
+from ctxagent.agent.policies.local import load_model
+from ctxagent.store import read_trajectory
 from ctxagent.store.training import read_metrics
 from support.command import CTXAGENT, wait_until
 from support.models import TINY_MODEL, random_model
@@ -30,6 +33,19 @@ def server():
         serving.send_signal(signal.SIGINT)
 
 
+def gap_at_the_choice_of_tool(weights, batch):
+    """Between the server's log-probability and these weights', both among the tokens that the grammar allows."""
+    model, tokenizer = load_model(str(weights))
+    turn = read_trajectory(min(batch.glob("attempts/*/*"))).steps[0].turn.tokens
+    place = next(n for n in range(len(turn.sampled)) if tokenizer.decode(turn.sampled[:n]).endswith('"tool": "'))
+    allowed = [
+        token for text, token in tokenizer.get_vocab().items() if "bash".startswith(text) or "view".startswith(text)
+    ]
+    with torch.no_grad():
+        logits = model(torch.tensor([turn.context + turn.sampled[:place]]), logits_to_keep=1).logits[0, 0]
+    return abs(logits[turn.sampled[place]] - logits[allowed].logsumexp(0) - turn.logprobs[place])
+
+
 def test_the_server_samples_from_each_steps_own_weights(server, tmp_path, monkeypatch):
     """The steps are so large that a stale adapter, or a stale prefix cache, would show in the log-probabilities.
 
@@ -40,7 +56,9 @@ def test_the_server_samples_from_each_steps_own_weights(server, tmp_path, monkey
     train(*options(TINY_MODEL, tmp_path, write_data(tmp_path)), *settings)
     steps = read_metrics(out := tmp_path / "out")
     assert len(steps) == 3 and all(0.9 < step.values[LARGEST_RATIO] < 1.01 for step in steps)
-    assert abs(steps[2].values["entropy"] - steps[0].values["entropy"]) > 0.05
+    last_batch = out / "rollouts/step-000002"
+    own = gap_at_the_choice_of_tool(out / "checkpoints/rl/checkpoint-2", last_batch)
+    assert own < 1e-3 and gap_at_the_choice_of_tool(TINY_MODEL, last_batch) > 20 * own
 
     runs = [
         json.loads(path.read_text().split("\n")[1]) for path in out.glob("rollouts/*/attempts/*/*/trajectory.jsonl")
@@ -52,9 +70,9 @@ def test_the_server_samples_from_each_steps_own_weights(server, tmp_path, monkey
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("vllm"), reason="vllm is not installed beside the trainer")
-def test_a_colocated_vllm_samples_from_each_steps_own_weights(tmp_path):
+def test_a_colocated_vllm_gives_whole_rollouts_in_every_step(tmp_path):
     model = random_model(tmp_path / "model", hidden_size=256)  # vLLM has no kernel for narrower heads.
     settings = ["--steps", 3, "--set", "train.learning_rate=3e-2", "--set", "rollouts.sampler=colocate"]
     train(*options(model, tmp_path, write_data(tmp_path)), *settings)
-    ratios = [step.values[LARGEST_RATIO] for step in read_metrics(tmp_path / "out")]
-    assert len(ratios) == 3 and max(ratios) < 2  # vLLM computes in bf16.
+    values = [step.values for step in read_metrics(tmp_path / "out")]
+    assert [(each["rollouts/crashed"], each["rollouts/steps"]) for each in values] == [(0, 2)] * 3

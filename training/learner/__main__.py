@@ -37,7 +37,7 @@ def main() -> None:
         if not folder.hear("failure"):  # The other processes then fail for want of this one.
             folder.tell("failure", redact(_cause(error), recipe.model.secrets))
         os._exit(1)
-    if torch.distributed.is_initialized():
+    if torch.distributed.is_initialized() and recipe.rollouts.sampler != "colocate":  # vLLM ends it by itself.
         torch.distributed.destroy_process_group()
 
 
