@@ -3,10 +3,12 @@
 import contextlib
 from pathlib import Path
 
+from ctxagent.store.config_sources import validated
 from ctxagent.store.errors import InputError
 from ctxagent.store.home import write_atomically
 from ctxagent.store.settings_diff import first_difference
 from ctxagent.store.training import INFO_NAME, Stage, TrainingInfo, read_info
+from ctxagent.training.recipe import Recipe
 
 COMPLETE_NAME = "complete"
 
@@ -40,7 +42,9 @@ class TrainingFolder:
         if not earlier.finished and not self.latest_checkpoint():
             return None  # It has nothing to lose.
         cure = "Pass the same options to resume it, or choose another --out."
-        if difference := first_difference(earlier.recipe, info.recipe):
+        # Read as a recipe, so that a setting which came later has its default.
+        stored = validated(Recipe, earlier.recipe, str(self.root / INFO_NAME)).decisive_settings()
+        if difference := first_difference(stored, info.recipe):
             raise InputError(f"{self.root} holds a run with another `{difference[0]}` ({difference[1]}). {cure}")
         if earlier.data != info.data:
             raise InputError(f"{self.root} holds a run on other data. {cure}")
