@@ -56,8 +56,7 @@ async def check_sandbox(recipe: Recipe, tasks: list[Task], listener: Listener) -
 
 
 async def check_server(recipe: Recipe, base: str, listener: Listener) -> str:
-    endpoint = Endpoint(recipe.model.model_copy(update={"name": None}), listener)
-    try:
+    async with Endpoint(recipe.model.model_copy(update={"name": None}), listener) as endpoint:
         served = await find_model(endpoint)
         if not served.is_vllm:
             raise ModelError(f"{endpoint.name} is not vLLM, and training needs its token ids and its adapter routes.")
@@ -70,8 +69,6 @@ async def check_server(recipe: Recipe, base: str, listener: Listener) -> str:
                 Notice(f"Warning: the server has {served.root}, and training is on {base}. They must be one model.")
             )
         return f"vLLM at {endpoint.name} serves {served.name}"
-    finally:
-        await endpoint.close()
 
 
 async def _check_weight_routes(endpoint: Endpoint) -> None:

@@ -5,7 +5,7 @@ import random
 import re
 import time
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, Self
 
 import httpx
 
@@ -77,6 +77,12 @@ class Endpoint:
         raise ModelError(
             f"The model server at {self.name} {problem}. Check that it is up and that --base-url is right."
         )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
     async def close(self) -> None:
         while self._idle:

@@ -57,8 +57,5 @@ class IssueWriter:
 async def open_issue_writer(config: ModelConfig, listener: Listener) -> AsyncIterator[IssueWriter]:
     if not config.base_url:
         raise InputError("A model writes issues only through an endpoint. Add --base-url, or drop --model.")
-    endpoint = Endpoint(config, listener)
-    try:
+    async with Endpoint(config, listener) as endpoint:
         yield IssueWriter(endpoint, (await find_model(endpoint)).name, listener)
-    finally:
-        await endpoint.close()

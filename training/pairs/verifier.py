@@ -94,8 +94,5 @@ class Verifier:
 async def open_verifier(config: ModelConfig, listener: Listener) -> AsyncIterator[Verifier]:
     if not config.base_url:
         raise InputError("A model verifies pairs only through an endpoint. Add --base-url, or drop --model.")
-    endpoint = Endpoint(config, listener)
-    try:
+    async with Endpoint(config, listener) as endpoint:
         yield Verifier(endpoint, (await find_model(endpoint)).name)
-    finally:
-        await endpoint.close()
