@@ -5,9 +5,13 @@ import os
 import shutil
 import stat
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TextIO
 
 import platformdirs
+
+from ctxagent.store.errors import InputError
 
 
 def home() -> Path:
@@ -27,6 +31,22 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
     try:
         with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[TextIO]:
+    """For output too large to build in memory. The file takes the place of `path` only if the block ends well."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not a regular file. Give a file's name, such as {path.name or 'out'}.jsonl.")
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
+    try:
+        with partial.open("x", encoding="utf-8") as file:
+            yield file
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from ctxagent.evals.importing.atif import to_atif
-from ctxagent.evals.importing.output import replacing
 from ctxagent.evals.importing.record import Json, LoggedRun, LoggedStep, Skipped
-from ctxagent.evals.importing.secrets import redact_values
 from ctxagent.evals.importing.sources import find_sources, read_sources
 from ctxagent.store.errors import InputError
-from ctxagent.store.home import write_atomically
+from ctxagent.store.home import replacing, write_atomically
+from ctxagent.store.secrets import redact_values
 
 CHAT_ROW_VERSION = 1
 

@@ -4,9 +4,9 @@ import hashlib
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 
-from ctxagent.evals.importing.secrets import redact_secrets
 from ctxagent.evals.selection.question import LETTERS, ask
 from ctxagent.store.pair import Pair
+from ctxagent.store.secrets import redact_secrets
 from ctxagent.store.text import printable
 from ctxagent.training.neighbours.twin import Twin
 from ctxagent.training.pairs.shortening import GAP

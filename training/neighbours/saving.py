@@ -7,10 +7,10 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 from random import Random
 
-from ctxagent.evals.importing.output import replacing
 from ctxagent.evals.importing.record import Skipped
 from ctxagent.evals.selection.pair_file import read_pairs
 from ctxagent.store.errors import InputError
+from ctxagent.store.home import replacing
 from ctxagent.store.pair import Pair, Split
 from ctxagent.training.neighbours.make import Maker, Recipe
 from ctxagent.training.pairs import review

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from itertools import groupby, islice
 
 from ctxagent.evals.importing.record import LoggedRun
-from ctxagent.evals.importing.secrets import redact_secrets
 from ctxagent.evals.selection.question import LETTERS, ask
 from ctxagent.store.pair import Pair, Provenance, Split
+from ctxagent.store.secrets import redact_secrets
 from ctxagent.store.text import encodable
 from ctxagent.training.pairs.fix import Fix
 from ctxagent.training.pairs.funnel import Filter, Funnel

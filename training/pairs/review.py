@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 
-from ctxagent.evals.importing.output import replacing
 from ctxagent.evals.selection.pair_file import read_pairs
 from ctxagent.store.errors import InputError
-from ctxagent.store.home import state_dir, write_atomically
+from ctxagent.store.home import replacing, state_dir, write_atomically
 from ctxagent.store.pair import Pair
 
 ACCEPTED = "accepted in review"

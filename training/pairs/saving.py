@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from ctxagent.evals.importing.output import replacing
 from ctxagent.evals.pool import run_pool
 from ctxagent.evals.selection.pair_file import read_pairs
 from ctxagent.store.errors import InputError
+from ctxagent.store.home import replacing
 from ctxagent.store.pair import Pair
 from ctxagent.training.pairs import review
 from ctxagent.training.pairs.funnel import Filter

@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from ctxagent.evals.importing.record import Action, LoggedRun
-from ctxagent.evals.importing.secrets import redact_secrets
+from ctxagent.store.secrets import redact_secrets
 from ctxagent.store.text import printable
 from ctxagent.training.pairs.edits import Edits
 from ctxagent.training.pairs.fix import Fix

@@ -1,4 +1,4 @@
-"""Credentials that a log happens to hold, found by their shape."""
+"""Credentials that a log or a repository happens to hold, found by their shape."""
 
 import re
 from typing import Any
