@@ -15,6 +15,7 @@ from ctxagent.agent.policies.choose import with_trained_settings
 from ctxagent.agent.result import Result
 from ctxagent.agent.run import Run, new_start
 from ctxagent.agent.run_folder import claimed, new_run_folder, output_paths, set_aside_earlier_run
+from ctxagent.agent.sharing import pass_on
 from ctxagent.sandbox.snapshot import Snapshot, take_snapshot
 from ctxagent.store.config import Config
 from ctxagent.store.config_sources import load_config, merge_settings, with_repo_config
@@ -66,7 +67,9 @@ async def solve_async(
         if kept := set_aside_earlier_run(folder):
             listener(Notice(f"The earlier run in this folder was moved to {kept}."))
         run = Run(new_start(checkout.name, checkout.commit, snapshot, found), snapshot, config, folder, listener)
-        return await _hand_over(await run.execute(), delivery, checkout, found)
+        result = await run.execute()
+        await asyncio.to_thread(pass_on, folder, checkout, config.share, listener)
+        return await _hand_over(result, delivery, checkout, found)
 
 
 def resume(
@@ -102,6 +105,7 @@ async def resume_async(
             )
         listener(Notice(f"Resuming after step {len(earlier.steps)}."))
         result = await Run(start, snapshot, config, folder, listener, earlier.events).execute()
+        await asyncio.to_thread(pass_on, folder, checkout, config.share, listener)
         return await _hand_over(result, delivery, checkout, Issue(start.issue, start.issue_url))
 
 

@@ -28,6 +28,7 @@ from ctxagent.sandbox.workspace import Workspace
 from ctxagent.store.config import Config
 from ctxagent.store.errors import CtxagentError, explained_os_errors
 from ctxagent.store.home import write_atomically
+from ctxagent.store.secrets import redact_secrets
 from ctxagent.store.text import redact, without_credentials
 from ctxagent.store.trajectory import Briefing, End, Fold, Start, Step, StopReason
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, TrajectoryWriter
@@ -63,9 +64,8 @@ class Run:
         if self.earlier is None:
             self.writer.append(self.start)
         agent = self.config.agent
-        self._episode = Episode(
-            new_history(agent), Gate(self.snapshot, self.start.issue, agent.evidence), agent, self._save
-        )
+        self._issue = redact_secrets(self.start.issue) if agent.redact else self.start.issue
+        self._episode = Episode(new_history(agent), Gate(self.snapshot, self._issue, agent.evidence), agent, self._save)
         for event in self.earlier or []:
             if isinstance(event, Briefing):
                 self._episode.tries = event.tries
@@ -118,6 +118,7 @@ class Run:
                 max_output=min(config.agent.max_output_chars, (policy.window or 1 << 30) // 2),
                 secrets=config.model.secrets,
                 sees_images=lambda: policy.sees_images,
+                hides_credentials=config.agent.redact,
             )
             self.listener(Notice("Working", transient=True))
             return await run_loop(self._episode, policy, toolbox)
@@ -146,7 +147,7 @@ class Run:
     def _brief(self, policy: Policy, sandbox: str) -> None:
         history, agent = self._episode.history, self.config.agent
         instruct(history, agent, policy.window)
-        set_task(history, self.start.issue, self.snapshot)
+        set_task(history, self._issue, self.snapshot)
         history.draw = self.draw * agent.tries + self._episode.tries - 1
         briefings = [event for event in self.earlier or [] if isinstance(event, Briefing)]
         if any((briefing.model, briefing.policy) != (policy.model, policy.kind) for briefing in briefings):
@@ -195,7 +196,9 @@ def new_start(repo: str, commit: str | None, snapshot: Snapshot, issue: Issue) -
 
 
 def storable_settings(config: Config) -> dict[str, Any]:
-    stored = config.model_dump(mode="json", exclude_defaults=True, exclude={"version": True, "model": {"api_key"}})
+    stored = config.model_dump(
+        mode="json", exclude_defaults=True, exclude={"version": True, "share": True, "model": {"api_key"}}
+    )
     if config.model.base_url:
         stored["model"]["base_url"] = without_credentials(config.model.base_url)
     return stored

@@ -49,6 +49,7 @@ class AgentConfig(Section):
     tools: Literal["all", "bash"] = "all"
     tries: Annotated[int, Field(ge=1, le=1000)] = 1
     fold: bool = True
+    redact: bool = False
     max_steps: PositiveInt = 150
     max_tokens: PositiveInt | None = None
     max_cost: Amount | None = None
@@ -81,9 +82,20 @@ class EnvironmentConfig(Section):
 
 
 class ServeConfig(Section):
+    host: Literal["127.0.0.1", "0.0.0.0"] = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 0
+    gpus: list[NonNegativeInt] = []
+    gpu_share: Annotated[float, Field(gt=0, lt=1)] | None = None
+    lora_rank: Annotated[int, Field(ge=0, le=512)] = 32
+    retire_after: NonNegativeFloat = 12 * 3600
     vllm_args: list[str] = []
     start_timeout: Amount = 1800
+
+
+class ShareConfig(Section):
+    """A folder, or a bucket's URL. Without one, no run leaves the machine."""
+
+    place: str | None = None
 
 
 class Config(Section):
@@ -95,3 +107,4 @@ class Config(Section):
     sandbox: SandboxConfig = SandboxConfig()
     environment: EnvironmentConfig = EnvironmentConfig()
     serve: ServeConfig = ServeConfig()
+    share: ShareConfig = ShareConfig()

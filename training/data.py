@@ -28,6 +28,10 @@ _SLACK_TOKENS = 4  # Text may take more tokens where it is joined.
 _FORCE = "A model that trains on it cannot be scored on it. Leave it out, or pass --allow-evaluation."
 
 
+class NothingToTrainOn(InputError):
+    """The data was read, and none of one kind can be used."""
+
+
 @dataclass
 class TrainingData:
     """`left_out` counts, by reason, what was read and will not be used."""
@@ -89,11 +93,9 @@ async def _read_examples(
     prompts = await PromptBuilder.create(LocalTokenizer(tokenizer, recipe.model.extra.get("chat_template_kwargs", {})))
     examples = []
     for folder in recipe.data.runs:
-        for outcome, trajectory in worthy_runs(Path(folder).expanduser(), left_out):
-            task = tasks.get(outcome.instance_id)
-            _check_evaluation(
-                [outcome.instance_id] * is_evaluation_task(outcome.instance_id, outcome.repo), "run", recipe
-            )
+        for chosen, trajectory in worthy_runs(Path(folder).expanduser(), left_out):
+            task = tasks.get(chosen.task)
+            _check_evaluation([chosen.task] * is_evaluation_task(chosen.task, chosen.repo), "run", recipe)
             if task and _is_held_out(task):
                 left_out["runs of a held-out split"] += 1
             elif task and (fix := fix_of(task)) and not score_against(trajectory, fix, task.FAIL_TO_PASS).is_grounded:
@@ -165,4 +167,6 @@ def _check_evaluation(names: list[str], kind: str, recipe: Recipe) -> None:
 def _require(items: list[Any], kind: str, cure: str, data: TrainingData) -> None:
     if not items:
         reasons = [f"{count} {reason}" for reason, count in data.left_out.items() if count and reason[:3] == kind[:3]]
-        raise InputError(f"There are no {kind} to train on{'; left out: ' * bool(reasons)}{', '.join(reasons)}. {cure}")
+        raise NothingToTrainOn(
+            f"There are no {kind} to train on{'; left out: ' * bool(reasons)}{', '.join(reasons)}. {cure}"
+        )

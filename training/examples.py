@@ -10,9 +10,9 @@ from ctxagent.agent.briefing import instruct, new_history
 from ctxagent.agent.policies import text_form
 from ctxagent.agent.policies.token_prompt import PromptBuilder
 from ctxagent.evals.batch_folder import BatchFolder
+from ctxagent.store.chosen import CHOSEN_NAME, Chosen, read_chosen
 from ctxagent.store.config import AgentConfig
 from ctxagent.store.errors import InputError
-from ctxagent.store.evaluation import Outcome
 from ctxagent.store.trajectory import Step, Turn
 from ctxagent.store.trajectory_file import Trajectory, read_trajectory
 
@@ -26,23 +26,33 @@ class Example(NamedTuple):
     labels: Sequence[int]
 
 
-def worthy_runs(folder: Path, left_out: Counter[str]) -> Iterator[tuple[Outcome, Trajectory]]:
-    """A batch's attempts that the tests resolved, and in which every hunk rests on valid citations alone."""
-    batch = BatchFolder(folder)
-    for outcome in batch.outcomes():
-        if outcome.status != "resolved":
-            left_out["runs that did not resolve their task"] += 1
-            continue
+def worthy_runs(folder: Path, left_out: Counter[str]) -> Iterator[tuple[Chosen, Trajectory]]:
+    """The runs that were resolved or chosen, and in which every hunk rests on valid citations alone."""
+    for chosen in read_chosen(folder) if (folder / CHOSEN_NAME).is_file() else _resolved(folder, left_out):
         try:
-            trajectory = read_trajectory(batch.attempt(outcome.instance_id, outcome.attempt))
+            trajectory = read_trajectory(folder / chosen.run)
         except InputError:
             left_out["runs without a trajectory of ours"] += 1
             continue
-        hunks = trajectory.end.evidence if trajectory.end else []
-        if hunks and all(hunk.citations and all(c.verdict == "valid" for c in hunk.citations) for hunk in hunks):
-            yield outcome, trajectory
+        if is_well_cited(trajectory):
+            yield chosen, trajectory
         else:
             left_out["runs with a hunk that is not well cited"] += 1
+
+
+def is_well_cited(trajectory: Trajectory) -> bool:
+    hunks = trajectory.end.evidence if trajectory.end else []
+    return bool(hunks) and all(hunk.citations and all(c.verdict == "valid" for c in hunk.citations) for hunk in hunks)
+
+
+def _resolved(folder: Path, left_out: Counter[str]) -> Iterator[Chosen]:
+    batch = BatchFolder(folder.absolute())
+    for outcome in batch.outcomes():
+        if outcome.status == "resolved":
+            run = str(batch.attempt(outcome.instance_id, outcome.attempt))
+            yield Chosen(run=run, by="tests", task=outcome.instance_id, repo=outcome.repo)
+        else:
+            left_out["runs that did not resolve their task"] += 1
 
 
 async def to_example(trajectory: Trajectory, prompts: PromptBuilder, agent: AgentConfig, window: int) -> Example:

@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from ctxagent.agent.policies.choose import with_trained_settings
 from ctxagent.store.config import Amount, Config, Section
-from ctxagent.store.config_sources import load_config, merge_settings, read_toml, validated
+from ctxagent.store.config_sources import Settings, load_config, merge_settings, read_toml, validated
 from ctxagent.store.errors import InputError
 
 Method = Literal["contextrl", "grpo", "da-sft", "da-rl", "sft"]
@@ -22,7 +22,7 @@ _INCIDENTAL: dict[str, Any] = {
     "rollouts": {"workers", "ray", "gpu_share", "keep"},
     "launch": {"machine_rank", "address"},
     "model": {"api_key", "base_url", "retries", "request_timeout"},
-    **dict.fromkeys(("data", "sandbox", "serve", "version"), True),
+    **dict.fromkeys(("data", "sandbox", "serve", "share", "version"), True),
 }
 
 
@@ -154,25 +154,28 @@ def preset_names() -> list[str]:
 
 
 def load_recipe(preset: str | None, file: Path | None = None, overrides: Mapping[str, Any] | None = None) -> Recipe:
-    """The preset, then `file`, then `overrides`. Of the user's general settings only sandbox and key count."""
+    """The preset, then `file`, then `overrides`. Of the user's general settings, those of the agent do not count."""
     if preset not in preset_names() and (preset or not file):
         raise InputError(f"Give --preset one of {', '.join(preset_names())}, or --config a recipe of your own.")
-    general = load_config()
-    merged = general.model_dump(
-        include={"sandbox": True, "environment": True, "model": {"api_key"}}, exclude_unset=True
-    )
     paths = [*([_PRESETS / f"{preset}.toml"] if preset else []), *([file.expanduser()] if file else [])]
-    for source, layer in [*((str(p), read_toml(p, str(p))) for p in paths), ("the options", overrides or {})]:
-        merged = merge_settings(merged, layer)
-        recipe = validated(Recipe, merged, source)
-    _check(recipe)
+    recipe = layered(Recipe, paths, overrides or {})
+    check_recipe(recipe)
     trained = with_trained_settings(
         Config(model=recipe.model.model_copy(update={"base_url": None}), agent=recipe.agent)
     )
     return recipe.model_copy(update={"agent": trained.agent})
 
 
-def _check(recipe: Recipe) -> None:
+def layered(kind: type[Settings], files: list[Path], overrides: Mapping[str, Any]) -> Settings:
+    general = dict.fromkeys(("sandbox", "environment", "serve", "share"), True)
+    merged = load_config().model_dump(include={**general, "model": {"api_key"}}, exclude_unset=True)
+    for source, layer in [*((str(file), read_toml(file, str(file))) for file in files), ("the options", overrides)]:
+        merged = merge_settings(merged, layer)
+        settings = validated(kind, merged, source)
+    return settings
+
+
+def check_recipe(recipe: Recipe) -> None:
     model, rollouts, launch, micro_batch = recipe.model, recipe.rollouts, recipe.launch, recipe.train.micro_batch
     at_once = launch.world_size * micro_batch
     shared = f"{at_once} (processes times `train.micro_batch`)"

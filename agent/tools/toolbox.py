@@ -17,6 +17,7 @@ from ctxagent.agent.tools.submitting import submit
 from ctxagent.sandbox.files import EXECUTABLE, REGULAR, Change, File, relative
 from ctxagent.sandbox.shell import FileOperationError
 from ctxagent.sandbox.workspace import MAX_PROJECT_FILE_BYTES, Opened, Outcome, Workspace
+from ctxagent.store.secrets import redact_secrets
 from ctxagent.store.text import encodable, redact
 from ctxagent.store.trajectory import Reply, ToolCall
 
@@ -44,6 +45,7 @@ class Toolbox:
     max_output: int
     secrets: list[str]
     sees_images: Callable[[], bool]
+    hides_credentials: bool = False
 
     async def call(self, call: ToolCall) -> Reply:
         began = time.monotonic()
@@ -166,7 +168,8 @@ class Toolbox:
         return frozenset(change.path for change in changes if self.workspace.ignores(change.path))
 
     def _clean(self, text: str) -> str:
-        return redact(encodable(text), self.secrets)
+        text = redact(encodable(text), self.secrets)
+        return redact_secrets(text) if self.hides_credentials else text
 
     def _status(self, outcome: Outcome) -> str:
         if outcome.limit == "time":
