@@ -48,6 +48,7 @@ class AgentConfig(Section):
     prompt: Literal["auto", "full", "brief", "bare"] = "auto"
     tools: Literal["all", "bash"] = "all"
     tries: Annotated[int, Field(ge=1, le=1000)] = 1
+    best_of: Annotated[int, Field(ge=1, le=64)] = 1
     fold: bool = True
     redact: bool = False
     max_steps: PositiveInt = 150

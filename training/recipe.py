@@ -143,7 +143,7 @@ class Recipe(Config):
             model=self.model.model_copy(
                 update={"name": model, "api": "vllm", "window": self.train.max_tokens, **sampling}
             ),
-            agent=self.agent.model_copy(update={"tries": 1, "fold": False}),
+            agent=self.agent.model_copy(update={"tries": 1, "best_of": 1, "fold": False}),
             sandbox=self.sandbox,
             environment=self.environment,
         )
