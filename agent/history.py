@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from ctxagent.agent.tools.specs import ToolSpec
-from ctxagent.store.trajectory import Fold, Reply, Step
+from ctxagent.store.trajectory import Fold, Image, Reply, Step
 
 FOLD_AT = 0.8
 
@@ -17,6 +17,7 @@ class History:
     """`brief` marks a model that needs very short prompts. Such a model copies examples, so `example_path` is real.
 
     A model that was trained on the actions needs no `examples`. `draw` tells apart episodes that share a seed.
+    `images` are the issue's. They stand with the task, and are never folded.
     """
 
     system: str
@@ -27,7 +28,22 @@ class History:
     example_path: str = "README.md"
     draw: int = 0
     steps: list[Step] = field(default_factory=list)
+    images: list[Image] = field(default_factory=list)
     _tokens: int = 0
+
+    @property
+    def has_images(self) -> bool:
+        return bool(self.images) or any(reply.image for step in self.steps for reply in step.replies)
+
+    def task_parts(self, sees_images: bool) -> list[str | Image]:
+        """The first user message. A model that sees no images gets one string, which says what it is missing."""
+        labelled = list(zip(image_ids(len(self.images)), self.images, strict=True))
+        if not sees_images:
+            return ["\n\n".join([self.task, *(image_left_out(source) for source, _ in labelled)])]
+        parts: list[str | Image] = [self.task]
+        for source, image in labelled:
+            parts += [f"\n\nThe image of [{source}], {image.width} by {image.height} pixels:", image]
+        return parts
 
     def add(self, step: Step) -> None:
         self.steps.append(step)
@@ -75,7 +91,16 @@ class History:
             self.steps[index] = step.model_copy(update={"turn": turn})
 
     def _size(self) -> int:
-        return len(self.system) + len(self.task) + sum(map(_step_size, self.steps))
+        return len(self.system) + len(self.task) + _IMAGE_CHARS * len(self.images) + sum(map(_step_size, self.steps))
+
+
+def image_ids(count: int) -> list[str]:
+    """What the issue's images are cited as."""
+    return ["issue", *(f"issue.{number}" for number in range(2, count + 1))][:count]
+
+
+def image_left_out(source: str) -> str:
+    return f"The image of {source} was left out: this model cannot be shown images."
 
 
 def _reply_size(reply: Reply) -> int:

@@ -14,6 +14,7 @@ RefusalCode = Literal[
     "no_evidence", "unknown_source", "quote_not_found", "stale", "self_made", "unseen_target", "bad_proof"
 ]
 FileRole = Literal["patch", "scratch"]
+Region = tuple[float, float, float, float]
 
 
 class Record(BaseModel):
@@ -76,14 +77,29 @@ class Turn(Record):
     seconds: float = 0
 
 
+class Image(Record):
+    """The pixels that a model is shown. `scaled_from` is the size of the upright file, if that was larger."""
+
+    media_type: str
+    base64: str
+    width: int
+    height: int
+    name: str = ""
+    scaled_from: tuple[int, int] | None = None
+
+
 class Citation(Record):
     source: str
     quote: str | None = None
-    region: tuple[float, float, float, float] | None = None
+    region: Region | None = None
 
 
 class CheckedCitation(Citation):
+    """A valid region has its `crop`, and its place `in_file` if the image was scaled before it was shown."""
+
     verdict: RefusalCode | Literal["valid"]
+    crop: Image | None = None
+    in_file: Region | None = None
 
 
 class Finding(Record):
@@ -107,13 +123,6 @@ class FileChange(Record):
     mode: str | None
     splices: list[Splice] | None
     encoding: Literal["utf-8", "latin-1"] = "utf-8"
-
-
-class Image(Record):
-    media_type: str
-    base64: str
-    width: int
-    height: int
 
 
 class ProofRun(Record):
@@ -184,6 +193,7 @@ class Start(Record):
     tree: str
     issue: str
     issue_url: str | None = None
+    images: list[Image] = []
 
 
 class Briefing(Record):
