@@ -18,6 +18,8 @@ from ctxagent.agent.policies.vllm import VllmPolicy
 from ctxagent.store.config import Config, ModelConfig
 from ctxagent.store.config_sources import ANTHROPIC_HOST, with_policy_config
 from ctxagent.store.errors import InputError
+from ctxagent.store.registry import Registry
+from ctxagent.store.text import without_credentials
 
 _STRONGER = (
     "For real work pass --base-url and --model for any OpenAI-compatible endpoint, "
@@ -41,11 +43,34 @@ def route(config: ModelConfig) -> Literal["manual", "endpoint", "serve", "gpu", 
 
 
 def with_trained_settings(config: Config) -> Config:
-    """A model in a folder may bring its own prompt and sampling settings."""
+    """Without a model's name, the promoted policy. A model in a folder may bring its own prompt and settings."""
     model = config.model
     if model.name and not model.base_url:
         return with_policy_config(config, Path(model.name).expanduser())
+    if not model.name and (promoted := with_promoted_policy(config)):
+        return promoted
     return with_policy_config(config, STARTER) if route(model) == "cpu" else config
+
+
+def with_promoted_policy(config: Config) -> Config | None:
+    """None if nothing is promoted, or if another endpoint or model was chosen. A server names the policy itself."""
+    registry = Registry()
+    promotions, url = registry.promotions(), config.model.base_url
+    if not promotions.current or (url and without_credentials(url).rstrip("/") != promotions.server):
+        return None
+    lineage, running = registry.lineage(promotions.current.policy), None if url else managed.running_server()
+    if running and running.base != lineage.base:
+        return None
+    if url or running:
+        return with_policy_config(config, registry.folder(lineage.id))
+    if promotions.server:
+        folder, chosen = registry.folder(lineage.id), {"base_url": promotions.server}
+    elif (served := registry.served()) and registry.lineage(served.policy).kind != "start":
+        folder = registry.folder(served.policy)
+        chosen = {"name": str(folder)}
+    else:
+        return None
+    return with_policy_config(config.model_copy(update={"model": config.model.model_copy(update=chosen)}), folder)
 
 
 @contextlib.asynccontextmanager
@@ -67,7 +92,7 @@ async def open_policy(config: Config, listener: Listener) -> AsyncIterator[Polic
                 model = server.applied_to(model)
             endpoint = Endpoint(model, listener)
             stack.push_async_callback(endpoint.close)
-            policy = await _connect(endpoint, listener)
+            policy = await _connect(endpoint, listener, promoted=not config.model.name)
             _check_prices(config, known=policy.prices is not None)
             yield policy
 
@@ -80,12 +105,12 @@ def _check_prices(config: Config, *, known: bool) -> None:
         )
 
 
-async def _connect(endpoint: Endpoint, listener: Listener) -> Policy:
+async def _connect(endpoint: Endpoint, listener: Listener, *, promoted: bool) -> Policy:
     config = endpoint.config
     if config.api == "anthropic" or (config.api == "auto" and endpoint.url.host == ANTHROPIC_HOST):
         endpoint.headers = anthropic.headers(config)
         return anthropic.AnthropicPolicy(endpoint, await find_model(endpoint))
-    served = await find_model(endpoint)
+    served = await find_model(endpoint, promoted=promoted)
     if config.api == "vllm":
         return await VllmPolicy.create(endpoint, served)
     if config.api == "auto" and served.is_vllm and config.actions != "tools":

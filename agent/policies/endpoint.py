@@ -13,6 +13,7 @@ from ctxagent.agent.events import Listener, Notice
 from ctxagent.agent.policies.base import WindowExceeded
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.errors import InputError, ModelError
+from ctxagent.store.policy import SERVED_NAME
 from ctxagent.store.text import redact, shortened, without_credentials
 
 LONGEST_WAIT_SECONDS = 600
@@ -111,7 +112,9 @@ class Endpoint:
             raise Rejected(
                 f"The model server at {self.name} refused the API key ({status}: {said}). {cure}", status, said
             )
-        passing = response.is_success or status in (408, 409, 425, 429) or status >= 500
+        # A vLLM that has just restarted lacks the promoted adapter for a few seconds.
+        is_reloading = status == 404 and "does not exist" in said and SERVED_NAME.search(said)
+        passing = response.is_success or status in (408, 409, 425, 429) or status >= 500 or is_reloading
         if not passing or _OUT_OF_CREDIT.search(response.text):
             raise Rejected(f"The model server at {self.name} refused the request ({status}: {said}).", status, said)
         return f"answered {status}: {said}"

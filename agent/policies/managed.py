@@ -17,12 +17,15 @@ from typing import Literal
 import httpx
 from pydantic import BaseModel, SecretStr, ValidationError
 
-from ctxagent.agent.events import Listener, Notice
+from ctxagent.agent.events import Listener, Notice, ignore
 from ctxagent.agent.kept_process import kept_process
+from ctxagent.agent.policies.endpoint import Endpoint
+from ctxagent.agent.policies.promoted import adapters_in_service, keep_in_sync
 from ctxagent.agent.policies.trained import read_adapter, servable_rank
-from ctxagent.store.config import Config, ModelConfig
+from ctxagent.store.config import Config, ModelConfig, ServeConfig
 from ctxagent.store.errors import InputError, ModelError
 from ctxagent.store.home import state_dir, write_atomically
+from ctxagent.store.registry import Registry
 
 DEFAULT_GPU_MODEL = "ornith-ai/Ornith-1.5-9B"
 DEFAULT_MODEL_ARGUMENTS = [
@@ -41,6 +44,8 @@ class Server(BaseModel):
     base_url: str
     model: str
     api_key: str
+    base: str = ""
+    takes_adapters: bool = False
 
     def applied_to(self, config: ModelConfig) -> ModelConfig:
         update = {"base_url": self.base_url, "name": config.name or self.model, "api_key": SecretStr(self.api_key)}
@@ -75,54 +80,89 @@ def running_server() -> Server | None:
 
 
 async def serve(config: Config, listener: Listener) -> None:
-    """Keep a server up until cancelled, where `solve` finds it."""
+    """Keep a server up until cancelled, where `solve` finds it, and with the promoted policy loaded."""
     if other := running_server():
         raise InputError(f"`ctxagent serve` is already serving {other.model} at {other.base_url}. Stop that one first.")
-    async with managed_server(config, listener) as (server, process):
+    if not config.model.name and (promoted := Registry().promotions().current):
+        base = Registry().lineage(promoted.policy).base
+        config = config.model_copy(update={"model": config.model.model_copy(update={"name": base})})
+    async with (
+        managed_server(config, listener, takes_adapters=config.serve.lora_rank > 0) as (server, process),
+        Endpoint(server.applied_to(config.model), ignore) as endpoint,
+    ):
         write_atomically(_address_file(), server.model_dump_json().encode(), mode=0o600)
         with _address_file().open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             listener(Notice(f"Serving {server.model} at {server.base_url}. Its key is in {_address_file()}."))
             listener(Notice("`ctxagent solve` uses it when no endpoint is given. Ctrl-C stops it."))
+            keeper = asyncio.create_task(
+                keep_in_sync(endpoint, config.serve.retire_after, listener, server.base)
+                if server.takes_adapters
+                else asyncio.sleep(0)
+            )
             try:
                 await process.wait()
             finally:
+                keeper.cancel()
                 _address_file().unlink(missing_ok=True)
     raise ModelError(f"vLLM stopped by itself. Its log is in {state_dir('logs')}.")
 
 
 @contextlib.asynccontextmanager
 async def managed_server(
-    config: Config, listener: Listener
+    config: Config, listener: Listener, *, takes_adapters: bool = False
 ) -> AsyncIterator[tuple[Server, asyncio.subprocess.Process]]:
     program = vllm_program()
     if program is None:
         raise InputError('vLLM is not installed. In your clone of ctxagent run `pip install ".[gpu]"`.')
     port = _free_port(config.serve.port)
     model = config.model.name or DEFAULT_GPU_MODEL
-    server = Server(base_url=f"http://127.0.0.1:{port}/v1", model=model, api_key=secrets.token_urlsafe(24))
+    key = os.environ.get("VLLM_API_KEY")
+    if config.serve.host != "127.0.0.1" and not key:
+        raise InputError("A server that other machines can reach needs a key that they know. Set VLLM_API_KEY.")
+    server = Server(
+        base_url=f"http://127.0.0.1:{port}/v1",
+        model=model,
+        api_key=key or secrets.token_urlsafe(24),
+        base=adapter.base if (adapter := read_adapter(model)) else model,
+        takes_adapters=takes_adapters,
+    )
     log = state_dir("logs") / f"vllm-{port}.log"
     listener(Notice(f"Starting vLLM with {model}. The first start downloads the model. Its log: {log}"))
     log.unlink(missing_ok=True)
     env = {"VLLM_NO_USAGE_STATS": "1", **os.environ, "VLLM_API_KEY": server.api_key}
-    async with kept_process([program, *_arguments(config, model, port)], log, env) as process:
+    env |= {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True"} if takes_adapters else {}
+    env |= {"CUDA_VISIBLE_DEVICES": ",".join(map(str, config.serve.gpus))} if config.serve.gpus else {}
+    arguments = await asyncio.to_thread(_arguments, config, server, port)
+    async with kept_process([program, *arguments], log, env) as process:
         await _wait_until_ready(server, process, log, config.serve.start_timeout, listener)
         yield server, process
 
 
-def _arguments(config: Config, model: str, port: int) -> list[str]:
-    adapter = read_adapter(model)
-    base = adapter.base if adapter else model
-    arguments = ["serve", base, "--host", "127.0.0.1", "--port", str(port)]
-    if adapter:
-        module = json.dumps({"name": model, "path": str(Path(model).expanduser().resolve())})
-        arguments += ["--enable-lora", "--max-lora-rank", str(servable_rank(adapter.rank)), "--lora-modules", module]
+def _arguments(config: Config, server: Server, port: int) -> list[str]:
+    serve, window = config.serve, config.model.window
+    arguments = ["serve", server.base, "--host", serve.host, "--port", str(port), *_adapter_arguments(serve, server)]
     arguments += ["--enable-prefix-caching", "--enable-prompt-tokens-details"]
-    window = config.model.window
-    if base == DEFAULT_GPU_MODEL:
+    arguments += ["--gpu-memory-utilization", str(serve.gpu_share)] if serve.gpu_share else []
+    arguments += ["--tensor-parallel-size", str(len(serve.gpus))] if len(serve.gpus) > 1 else []
+    if server.base == DEFAULT_GPU_MODEL:
         arguments += DEFAULT_MODEL_ARGUMENTS
         window = window or DEFAULT_MODEL_WINDOW
-    return arguments + (["--max-model-len", str(window)] if window else []) + config.serve.vllm_args
+    return arguments + (["--max-model-len", str(window)] if window else []) + serve.vllm_args
+
+
+def _adapter_arguments(serve: ServeConfig, server: Server) -> list[str]:
+    """The promoted policy is there from the first request on."""
+    folders = {server.model: Path(server.model).expanduser().resolve()} if server.model != server.base else {}
+    arguments, ranks = [], []
+    if server.takes_adapters:
+        folders |= adapters_in_service(Registry(), serve.retire_after, server.base)
+        # At once: the served policy, its predecessor, and a night's two.
+        arguments, ranks = ["--max-loras", "4", "--max-cpu-loras", "8"], [serve.lora_rank]
+    ranks += [adapter.rank for folder in folders.values() if (adapter := read_adapter(str(folder)))]
+    if folders:
+        arguments += ["--lora-modules", *(json.dumps({"name": n, "path": str(path)}) for n, path in folders.items())]
+    return [*arguments, "--enable-lora", "--max-lora-rank", str(servable_rank(max(ranks)))] if ranks else []
 
 
 async def _wait_until_ready(

@@ -6,6 +6,7 @@ from typing import Any
 from ctxagent.agent.policies.endpoint import Endpoint, Rejected
 from ctxagent.store.config import Prices
 from ctxagent.store.errors import InputError, ModelError
+from ctxagent.store.policy import SERVED_NAME
 
 _WINDOW_FIELDS = ("max_model_len", "context_length", "context_window", "max_input_tokens")
 
@@ -27,7 +28,8 @@ class Served:
         return ModelError(f"The server at {server} has no model `{self.name}`. Name one with --model. {offer}")
 
 
-async def find_model(endpoint: Endpoint) -> Served:
+async def find_model(endpoint: Endpoint, *, promoted: bool = False) -> Served:
+    """With `promoted`, the latest policy that the server was given comes before any other."""
     config = endpoint.config
     try:
         listing = (await endpoint.request("models", retries=min(2, config.retries))).get("data")
@@ -38,6 +40,9 @@ async def find_model(endpoint: Endpoint) -> Served:
         listing = None
     models = {str(m["id"]): m for m in listing or [] if isinstance(m, dict) and "id" in m}
     bases = [name for name, model in models.items() if not model.get("parent")]
+    policies = {found["time"]: name for name in models if (found := SERVED_NAME.fullmatch(name))}
+    if promoted and policies:
+        config = config.model_copy(update={"name": policies[max(policies)]})
     if not config.name and len(bases) != 1:
         raise InputError(f"Name a model with --model. The server lists: {', '.join(list(models)[:12]) or 'none'}.")
     name = config.name or bases[0]

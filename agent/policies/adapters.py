@@ -1,0 +1,33 @@
+"""LoRA adapters on a running vLLM."""
+
+from pathlib import Path
+
+from ctxagent.agent.policies.endpoint import Endpoint, Rejected
+from ctxagent.store.errors import ModelError
+
+
+async def loaded_adapters(endpoint: Endpoint) -> dict[str, str]:
+    """Each one's name and folder."""
+    listing = (await endpoint.request("models", retries=min(2, endpoint.config.retries))).get("data") or []
+    return {str(m["id"]): str(m.get("root")) for m in listing if isinstance(m, dict) and m.get("parent")}
+
+
+async def load_adapter(endpoint: Endpoint, name: str, folder: Path) -> None:
+    """`name` must be new for these weights: vLLM's prefix cache is keyed by it."""
+    try:
+        body = {"lora_name": name, "lora_path": str(folder)}
+        # vLLM answers 500 for an adapter that it cannot take, which no retry would change.
+        await endpoint.request("load_lora_adapter", body, retries=min(2, endpoint.config.retries), plain=True)
+    except ModelError as error:
+        if isinstance(error, Rejected) and "already been loaded" in error.said:
+            return
+        if "cannot be reached" in str(error):
+            raise
+        raise ModelError(
+            f"{error} To load adapters, vLLM needs VLLM_ALLOW_RUNTIME_LORA_UPDATING=True, --enable-lora and a "
+            f"--max-lora-rank of at least the adapter's, and it must see {folder.parent} under that path."
+        ) from None
+
+
+async def unload_adapter(endpoint: Endpoint, name: str) -> None:
+    await endpoint.request("unload_lora_adapter", {"lora_name": name}, retries=0, plain=True)

@@ -1,0 +1,77 @@
+"""The records of the policy registry. `docs/policies.md` describes them."""
+
+import re
+from datetime import datetime
+from typing import Any, Literal
+
+from ctxagent.store.trajectory import Record
+
+SERVED_NAME = re.compile(r"ctxagent-v\d+-(?P<time>\d{8}T\d{6}Z)")
+
+Measure = Literal["held_out", "general", "grounding", "probe"]
+
+
+class Score(Record):
+    """A mean over `items`, with its 95% interval."""
+
+    value: float
+    interval: tuple[float, float]
+    items: int
+
+
+class Lineage(Record):
+    """One version, which never changes. `files` holds the SHA-256 of each.
+
+    A `start` is what was there before any night, and `root` names the one that this version descends from.
+    """
+
+    version: Literal[1] = 1
+    id: str = ""
+    kind: Literal["start", "trained", "given"]
+    created_at: datetime
+    base: str
+    source: str = ""
+    root: str | None = None
+    parent: str | None = None
+    night: int | None = None
+    code: str = ""
+    seed: int | None = None
+    recipe: dict[str, Any] = {}
+    data: dict[str, Any] = {}
+    scores: dict[Measure, Score] = {}
+    files: dict[str, str] = {}
+
+
+class Promotion(Record):
+    """The last of `line` is served, and a rollback goes to the one before it."""
+
+    line: list[str]
+    at: datetime
+    cause: Literal["night", "promote", "rollback", "damage"]
+
+    @property
+    def policy(self) -> str:
+        return self.line[-1]
+
+    @property
+    def served_name(self) -> str:
+        """It is new each time, since vLLM's prefix cache is keyed by it. Clients take the latest that they see."""
+        return f"ctxagent-{self.policy}-{self.at:%Y%m%dT%H%M%SZ}"
+
+
+class Promotions(Record):
+    """`server` is the vLLM that was last named with --base-url."""
+
+    version: Literal[1] = 1
+    server: str | None = None
+    history: list[Promotion] = []
+
+    @property
+    def current(self) -> Promotion | None:
+        return self.history[-1] if self.history else None
+
+    def in_service(self, now: datetime, retire_after: float) -> list[Promotion]:
+        """The current one, and those that a run may still be using. The newest comes first."""
+        replaced = zip(self.history, self.history[1:], strict=False)
+        recent = [old for old, new in replaced if (now - new.at).total_seconds() < retire_after]
+        return [*recent, *self.history[-1:]][::-1]
