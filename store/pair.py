@@ -1,10 +1,13 @@
-"""A contrastive pair, one to a line of a pairs file. `docs/pairs.md` describes it."""
+"""A contrastive pair, one to a line of a pairs file. `docs/pairs.md` and `docs/image-pairs.md` describe it."""
 
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, Self
 
 from ctxagent.store.trajectory import Record
 
 Split = Literal["train", "dev", "test"]
+Box = tuple[int, int, int, int]
+"""Left, top, right and bottom, in pixels of the upright image. The last two are just outside."""
 
 
 class Provenance(Record):
@@ -37,3 +40,18 @@ class Pair(Record):
     evaluation: bool = False
     position: Literal["A", "B"] | None = None
     verdict: str = ""
+
+
+class ImagePair(Pair):
+    """`supporting` and `near_miss` name image files: from the pairs file's folder in the file, and in full once read.
+
+    `region` holds all that differs between the two, where that is known. `similarity` is that of their embeddings.
+    """
+
+    medium: Literal["image"] = "image"
+    kind: str = "image"
+    region: Box | None = None
+    similarity: float | None = None
+
+    def with_paths(self, change: Callable[[str], object]) -> Self:
+        return self.model_copy(update={side: str(change(getattr(self, side))) for side in ("supporting", "near_miss")})

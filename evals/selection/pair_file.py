@@ -10,33 +10,43 @@ from pydantic import ValidationError
 
 from ctxagent.evals.rows import Row, read_rows
 from ctxagent.evals.selection.question import Question
+from ctxagent.evals.selection.visual_rows import VisualRow, folder_of, image_file
 from ctxagent.store.errors import InputError
-from ctxagent.store.pair import Pair
+from ctxagent.store.pair import ImagePair, Pair
 
 
 def read_pairs(source: str) -> Iterator[Pair | Question]:
-    """A released row is a finished question, whose order cannot be drawn again. A bad row raises InputError."""
+    """A released row is a finished question, whose order cannot be drawn again. A bad row raises InputError.
+
+    The paper's multimodal files mix such rows with plain visual questions, which are passed over.
+    """
     if Path(source).expanduser().is_dir():
         raise InputError(f"{source} is a folder. Give a file of pairs, such as the --out of `ctxagent pairs mine`.")
+    folder = folder_of(source)
     for row in read_rows(source):
         if row.problem:
             raise InputError(f"{row.place} is not a pair: {row.problem}. Mend or remove it.")
-        yield _released(row) if "correct_answer" in row.fields else _pair(row)
+        if "correct_answer" in row.fields:
+            yield _released(row)
+        elif "images" not in row.fields or "supporting" in row.fields:
+            yield pair_of(row, folder)
+        elif question := VisualRow(row, folder).selection_question():
+            yield question
 
 
-def _pair(row: Row) -> Pair:
+def pair_of(row: Row, folder: Path) -> Pair:
     try:
-        pair = Pair.model_validate(row.fields)
+        pair = (Pair if row.fields.get("medium") in (None, "text") else ImagePair).model_validate(row.fields)
     except ValidationError as error:
         problem = error.errors()[0]
         if problem["loc"] == ("version",) and isinstance(problem["input"], int):
             raise InputError(f"{row.place} has a newer format than this release reads. Upgrade ctxagent.") from None
         name = ".".join(map(str, problem["loc"]))
         raise InputError(f"{row.place} is not a pair (`{name}`: {problem['msg']}). Mend or remove it.") from None
-    if pair.id:
-        return pair
-    digest = hashlib.sha256(ascii((pair.query, pair.answer, pair.supporting, pair.near_miss)).encode())
-    return pair.model_copy(update={"id": digest.hexdigest()[:16]})
+    if not pair.id:
+        digest = hashlib.sha256(ascii((pair.query, pair.answer, pair.supporting, pair.near_miss)).encode())
+        pair = pair.model_copy(update={"id": digest.hexdigest()[:16]})
+    return pair.with_paths(lambda name: image_file(name, folder, row.place)) if isinstance(pair, ImagePair) else pair
 
 
 def _released(row: Row) -> Question:

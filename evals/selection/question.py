@@ -1,33 +1,45 @@
 """The question as a model is asked it. The probe and the selection loss share it, so that one measures the other."""
 
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ctxagent.agent.policies.token_prompt import Tokenizer
 from ctxagent.store.errors import InputError
-from ctxagent.store.pair import Pair
+from ctxagent.store.pair import ImagePair, Pair
 
 Letter = Literal["A", "B"]
 LETTERS: tuple[Letter, Letter] = ("A", "B")
+Message = str | tuple[str | Path, ...]
+"""One user message: text, or text and image files in the order in which they are read."""
+
+_CLOSING = "Which {} supports the answer? Reply with one letter, A or B."
 
 
 class Question(NamedTuple):
-    """`text` is the one user message."""
-
-    text: str
+    message: Message
     correct: Letter
+
+    @property
+    def text(self) -> str:
+        return "".join(part for part in parts_of(self.message) if isinstance(part, str))
+
+    @property
+    def images(self) -> list[Path]:
+        return [part for part in parts_of(self.message) if isinstance(part, Path)]
+
+
+def parts_of(message: Message) -> tuple[str | Path, ...]:
+    return (message,) if isinstance(message, str) else message
 
 
 def ask(pair: Pair, correct: Letter) -> Question:
     """The query and answer come first, so that a causal model knows what to look for as it reads the contexts."""
     first, second = (pair.supporting, pair.near_miss) if correct == "A" else (pair.near_miss, pair.supporting)
-    parts = (
-        f"Question:\n{pair.query}",
-        f"Answer:\n{pair.answer}",
-        f"Context A:\n{first}",
-        f"Context B:\n{second}",
-        "Which context supports the answer? Reply with one letter, A or B.",
-    )
-    return Question("\n\n".join(parts), correct)
+    opening = f"Question:\n{pair.query}\n\nAnswer:\n{pair.answer}\n\n"
+    if isinstance(pair, ImagePair):
+        parts = f"{opening}Image A:", Path(first), "Image B:", Path(second), _CLOSING.format("image")
+        return Question(parts, correct)
+    return Question(f"{opening}Context A:\n{first}\n\nContext B:\n{second}\n\n{_CLOSING.format('context')}", correct)
 
 
 async def letter_tokens(tokenizer: Tokenizer) -> dict[Letter, list[int]]:

@@ -9,7 +9,8 @@ from pathlib import Path
 from ctxagent.evals.selection.pair_file import read_pairs
 from ctxagent.store.errors import InputError
 from ctxagent.store.home import replacing, state_dir, write_atomically
-from ctxagent.store.pair import Pair
+from ctxagent.store.image_files import kept_beside
+from ctxagent.store.pair import ImagePair, Pair
 
 ACCEPTED = "accepted in review"
 
@@ -48,14 +49,15 @@ def apply_decisions(pairs_file: Path) -> dict[str, int]:
         ids = set()
         for pair in _read(pairs_file):
             ids.add(pair.id)
-            kept.writelines(lines([pair]))
+            kept.writelines(lines([pair], pairs_file))
         for couple in waiting_couples(pairs_file):
             accepted = decision(couple)
             counts[{True: "accepted", False: "rejected", None: "waiting"}[accepted]] += len(couple)
             if accepted:
-                kept.writelines(lines(with_verdict(pair, ACCEPTED) for pair in couple if pair.id not in ids))
+                new = (with_verdict(pair, ACCEPTED) for pair in couple if pair.id not in ids)
+                kept.writelines(lines(new, pairs_file))
             elif accepted is None:
-                waiting.writelines(lines(couple))
+                waiting.writelines(lines(couple, pairs_file))
     if not counts["waiting"]:
         waiting_file(pairs_file).unlink()
     return counts
@@ -65,9 +67,12 @@ def with_verdict(pair: Pair, verdict: str) -> Pair:
     return pair.model_copy(update={"verdict": verdict})
 
 
-def lines(pairs: Iterable[Pair]) -> Iterator[str]:
-    """ASCII, since many readers split lines at U+2028 too."""
-    return (json.dumps(pair.model_dump()) + "\n" for pair in pairs)
+def lines(pairs: Iterable[Pair], pairs_file: Path | None = None) -> Iterator[str]:
+    """ASCII, since many readers split lines at U+2028 too. Images are copied to lie beside `pairs_file`."""
+    for pair in pairs:
+        if pairs_file and isinstance(pair, ImagePair):
+            pair = pair.with_paths(lambda path: kept_beside(pairs_file, Path(path)))
+        yield json.dumps(pair.model_dump()) + "\n"
 
 
 def _read(file: Path) -> Iterator[Pair]:

@@ -1,10 +1,11 @@
-"""Mining into a file, past a verifier if there is one. The file is replaced only once all is done."""
+"""Writing pairs to a file, past a verifier if there is one. The file is replaced only once all is done."""
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import Protocol
 
 from ctxagent.evals.pool import run_pool
 from ctxagent.evals.selection.pair_file import read_pairs
@@ -12,8 +13,7 @@ from ctxagent.store.errors import InputError
 from ctxagent.store.home import replacing
 from ctxagent.store.pair import Pair
 from ctxagent.training.pairs import review
-from ctxagent.training.pairs.funnel import Filter
-from ctxagent.training.pairs.mine import Miner
+from ctxagent.training.pairs.funnel import Filter, Funnel
 from ctxagent.training.pairs.verifier import FROM_BEST, Label, Verifier
 
 NOT_INVALID = Filter("not invalid (model-labelled)", "couples", "The verifier, or a review, rejected every pair.")
@@ -21,6 +21,13 @@ CERTAIN = Filter("not uncertain (model-labelled)", "couples", "Decide on them wi
 
 _COUPLES_AT_ONCE = 64
 _REQUESTS_AT_ONCE = 8
+
+
+class Source(Protocol):
+    funnel: Funnel
+
+    def couples(self) -> Iterator[list[Pair]]:
+        """The pairs that share two contexts, which are kept or dropped together."""
 
 
 @dataclass
@@ -37,22 +44,22 @@ class _NothingToSave(Exception):
     pass
 
 
-async def save_pairs(miner: Miner, out: Path, verifier: Verifier | None = None) -> Saved:
+async def save_pairs(source: Source, out: Path, verifier: Verifier | None = None) -> Saved:
     """If there are no pairs at all, an earlier file is left as it is."""
     check_out(out)
     saved, waiting_file = Saved(), review.waiting_file(out)
     try:
         with replacing(waiting_file) as waiting, replacing(out) as kept:
-            for batch in _batches(miner):
+            for batch in _batches(source):
                 labels: list[Label] = await _verify(batch, verifier) if verifier else ["valid"] * len(batch)
                 for couple, label in zip(batch, labels, strict=True):
-                    if verifier and not miner.funnel.passes(NOT_INVALID, label != "invalid"):
+                    if verifier and not source.funnel.passes(NOT_INVALID, label != "invalid"):
                         continue
-                    if verifier and not miner.funnel.passes(CERTAIN, label == "valid"):
-                        waiting.writelines(review.lines(couple))
+                    if verifier and not source.funnel.passes(CERTAIN, label == "valid"):
+                        waiting.writelines(review.lines(couple, out))
                         saved.uncertain += len(couple)
                         continue
-                    kept.writelines(review.lines(couple))
+                    kept.writelines(review.lines(couple, out))
                     saved.pairs += len(couple)
                     saved.evaluation += sum(pair.evaluation for pair in couple)
                     saved.splits.update(pair.split for pair in couple)
@@ -65,8 +72,8 @@ async def save_pairs(miner: Miner, out: Path, verifier: Verifier | None = None) 
     return saved
 
 
-def _batches(miner: Miner) -> Iterator[list[list[Pair]]]:
-    couples = miner.couples()
+def _batches(source: Source) -> Iterator[list[list[Pair]]]:
+    couples = source.couples()
     while batch := list(islice(couples, _COUPLES_AT_ONCE)):
         yield batch
 

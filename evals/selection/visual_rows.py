@@ -1,0 +1,140 @@
+"""The columns under which data sets keep an image, a question and its answer."""
+
+import ast
+import base64
+import binascii
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from string import ascii_uppercase
+from typing import Any
+
+from ctxagent.evals.rows import Row
+from ctxagent.evals.selection.question import Question
+from ctxagent.store.errors import InputError
+from ctxagent.store.home import state_dir
+from ctxagent.store.image_files import keep_image
+from ctxagent.store.text import shortened
+
+# In each, the first that a row fills is taken.
+_IMAGES = ("decoded_image", "images", "image", "file_name")
+_QUESTIONS = ("question", "problem", "prompt", "query")
+_ANSWERS = ("answer", "multiple_choice_answer", "answers", "label", "ground_truth", "reward_model", "solution")
+_CHOICES = ("choices", "options")
+
+_PLACEHOLDER = re.compile(r"<image(?: \d)?>")
+_RELEASED_CLOSING = "\nOutput A or B directly."  # The paper's loader adds it to each selection row.
+
+
+def folder_of(source: str) -> Path:
+    return Path(os.path.abspath(Path(source).expanduser())).parent
+
+
+def image_file(value: Any, folder: Path, place: str) -> Path:
+    """From a path, bytes, a data URL, or the Hub's {bytes, path}. Bytes go to the state folder, once."""
+    if isinstance(value, dict):
+        value = value.get("bytes") or value.get("path") or value.get("image")
+    if isinstance(value, str) and value.startswith("data:"):
+        try:
+            value = base64.b64decode(value.partition(",")[2])
+        except (binascii.Error, ValueError):
+            raise InputError(f"{place} has an image that is not valid base64. Mend or remove it.") from None
+    if isinstance(value, bytes):
+        return keep_image(value, state_dir("images"))
+    if not isinstance(value, str) or "://" in value:
+        raise InputError(f"{place} has an image that is neither a file nor bytes. Download it, and give its path.")
+    # The second spelling is for a file that was saved on Windows.
+    if found := next(filter(os.path.isfile, (folder / value, folder / value.replace("\\", "/"))), None):
+        return found
+    raise InputError(
+        f"{place} names the image {shortened(value, 200)}, which is not in {folder}. Keep the images with their file."
+    )
+
+
+@dataclass(frozen=True)
+class VisualRow:
+    row: Row
+    folder: Path
+
+    @property
+    def images(self) -> list[Any]:
+        found = self._first(_IMAGES) or [self.row.fields.get(f"image_{number}") for number in range(1, 8)]
+        return [image for image in found if image] if isinstance(found, list) else [found]
+
+    def files(self) -> list[Path]:
+        return [image_file(image, self.folder, self.row.place) for image in self.images]
+
+    @property
+    def is_selection(self) -> bool:
+        """By the rule of the paper's loader."""
+        return len(self.images) > 1 and self._first(_ANSWERS) in ("A", "B")
+
+    def selection_question(self) -> Question | None:
+        if not self.is_selection:
+            return None
+        texts = _PLACEHOLDER.split(_text(self._first(_QUESTIONS)) + _RELEASED_CLOSING)
+        if len(texts) != len(self.images) + 1:
+            raise InputError(f"{self.row.place} needs one <image> in its prompt for each image. Mend or remove it.")
+        parts = [part for both in zip(texts, self.files(), strict=False) for part in both] + texts[-1:]
+        return Question(tuple(part for part in parts if part), "A" if self._first(_ANSWERS) == "A" else "B")
+
+    def exchanges(self) -> Iterator[tuple[str, list[str]]]:
+        """Each question with its right answers, the best first. Choices join the question, and a letter answers it."""
+        fields = self.row.fields
+        asked = [(self._first(_QUESTIONS), self._first(_ANSWERS))]
+        if isinstance(texts := fields.get("texts"), list):
+            asked = [(each.get("user"), each.get("assistant")) for each in texts if isinstance(each, dict)]
+        elif not asked[0][0] and isinstance(turns := fields.get("conversations") or fields.get("messages"), list):
+            turns = _without_system(turns)
+            asked = [(_text(turns[:1]), _text(turns[1:2]))]  # A later turn may lean on this one.
+        for question, answer in asked:
+            text, answers = _PLACEHOLDER.sub("", _text(question)).strip(), _answers(answer)
+            if text and answers:
+                yield _with_choices(text, answers, _choices(self._first(_CHOICES)), isinstance(answer, int))
+
+    def _first(self, names: tuple[str, ...]) -> Any:
+        return next((value for name in names if (value := self.row.fields.get(name)) not in (None, "", [])), None)
+
+
+def _without_system(turns: list[Any]) -> list[Any]:
+    return [turn for turn in turns if not isinstance(turn, dict) or turn.get("role", turn.get("from")) != "system"]
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, dict):
+        return _text(value.get("content") or value.get("text") or value.get("value"))
+    if isinstance(value, list):
+        return "\n".join(filter(None, map(_text, _without_system(value))))
+    return value if isinstance(value, str) else ""
+
+
+def _answers(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        return _answers(value.get("ground_truth", value.get("answer")))
+    if isinstance(value, list):
+        return [answer for answer, _ in Counter(each for item in value for each in _answers(item)).most_common()]
+    text = "" if value is None else str(value)
+    tagged = re.search(r"<answer>(.*?)</answer>", text, re.DOTALL)
+    return list(filter(None, [(tagged[1] if tagged else text).strip()]))
+
+
+def _choices(value: Any) -> list[str]:
+    if isinstance(value, str):  # MMMU prints its list.
+        try:
+            value = ast.literal_eval(value)
+        except (ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+            return []
+    return [str(each) for each in value] if isinstance(value, list) and len(value) <= len(ascii_uppercase) else []
+
+
+def _with_choices(question: str, answers: list[str], choices: list[str], is_index: bool) -> tuple[str, list[str]]:
+    letters, numbers = list(ascii_uppercase[: len(choices)]), list(map(str, range(len(choices))))
+    for spellings in [numbers] if is_index else [letters, choices, numbers]:
+        if answers[0] in spellings:
+            listed = "".join(f"\n{letter}. {choice}" for letter, choice in zip(letters, choices, strict=True))
+            right = spellings.index(answers[0])
+            return question + listed, [letters[right], choices[right]]
+    return question, answers

@@ -1,0 +1,1 @@
+"""Image pairs, by retrieval, generative editing and re-rendering."""
