@@ -2,9 +2,21 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, SecretStr
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    SecretStr,
+    field_serializer,
+)
+
+from ctxagent.store.text import without_credentials
 
 EvidenceMode = Literal["enforce", "warn", "off"]
+JudgeMode = Literal["auto", "pointwise", "pairwise", "ranking", "scalar"]
 Amount = Annotated[float, Field(gt=0, lt=1e9)]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
@@ -60,6 +72,30 @@ class AgentConfig(Section):
     command_timeout: Amount = 120
 
 
+class JudgeConfig(Section):
+    """With neither `name` nor `base_url`, the policy's own model judges. `api_key` is for `base_url` alone."""
+
+    base_url: str | None = None
+    name: str | None = None
+    api_key: SecretStr | None = Field(default=None, exclude=True)
+    api: Literal["auto", "chat", "vllm", "anthropic"] = "auto"
+    mode: JudgeMode = "auto"
+    window: Annotated[int, Field(ge=1024)] | None = None
+    max_reply_tokens: Annotated[int, Field(ge=32)] | None = None
+    temperature: NonNegativeFloat | None = None
+    constrain: bool = False
+    threshold: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    extra: dict[str, Any] = {}
+    prices: Prices | None = None
+    workers: Annotated[int, Field(ge=1, le=1024)] = 8
+    retries: NonNegativeInt = 3
+    request_timeout: Amount = 600
+
+    @field_serializer("base_url", when_used="json-unless-none")
+    def _storable(self, url: str) -> str:
+        return without_credentials(url)
+
+
 class SandboxConfig(Section):
     kind: Literal["auto", "docker", "bubblewrap"] = "auto"
     platform: str | None = None
@@ -105,6 +141,7 @@ class Config(Section):
     version: Literal[1] = 1
     model: ModelConfig = ModelConfig()
     agent: AgentConfig = AgentConfig()
+    judge: JudgeConfig = JudgeConfig()
     sandbox: SandboxConfig = SandboxConfig()
     environment: EnvironmentConfig = EnvironmentConfig()
     serve: ServeConfig = ServeConfig()

@@ -37,7 +37,8 @@ def _sections(kind: type[Config]) -> dict[str, type[Section]]:
 
 
 _SECTIONS = _sections(Config)
-_KEY_VARIABLES = {"OPENAI_API_KEY", "ANTHROPIC_API_KEY", "CTXAGENT_MODEL_API_KEY", "GITHUB_TOKEN", "GH_TOKEN"}
+_KEY_VARIABLES = {"OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GITHUB_TOKEN", "GH_TOKEN"}
+_KEY_VARIABLES |= {"CTXAGENT_MODEL_API_KEY", "CTXAGENT_JUDGE_API_KEY"}
 
 
 def load_config(

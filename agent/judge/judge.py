@@ -1,0 +1,173 @@
+"""The judge. `docs/judge.md` describes it."""
+
+import asyncio
+import contextlib
+import hashlib
+import time
+from collections.abc import AsyncIterator, Sequence
+
+from ctxagent.agent.events import Listener
+from ctxagent.agent.judge import balance
+from ctxagent.agent.judge.connect import connect
+from ctxagent.agent.judge.location import fingerprint, in_judges_terms, is_scalar
+from ctxagent.agent.judge.passages import Text, joined, whole
+from ctxagent.agent.judge.question import Question, TooLong
+from ctxagent.agent.judge.readers import Reader
+from ctxagent.agent.judge.transcript import Candidate, run_text
+from ctxagent.agent.judge.verdicts import imitates_verdict, read_order, read_score
+from ctxagent.agent.policies.base import Policy, WindowExceeded
+from ctxagent.store.config import Config
+from ctxagent.store.errors import CtxagentError, ModelError
+from ctxagent.store.judge_cache import ReadingCache
+from ctxagent.store.judgement import Form, Judgement, Opinion, Reading
+from ctxagent.store.trajectory import Usage
+
+_SECONDS_BEFORE_RECONNECTING = 60
+_FAILURES_THAT_MEAN_DOWN = 8
+_CHARACTERS_KEPT = 8000
+
+
+@contextlib.asynccontextmanager
+async def open_judge(
+    config: Config, listener: Listener, policy: Policy | None = None, cache: ReadingCache | None = None
+) -> AsyncIterator["Judge"]:
+    """Nothing is loaded or reached before the first question. If `policy` is the model that judges, it is shared."""
+    async with contextlib.AsyncExitStack() as stack:
+        yield Judge(config, listener, policy, cache, stack)
+
+
+class Judge:
+    """Many tasks can share one. `form` is the one that it uses unless it is told another."""
+
+    def __init__(
+        self,
+        config: Config,
+        listener: Listener,
+        policy: Policy | None,
+        cache: ReadingCache | None,
+        stack: contextlib.AsyncExitStack,
+    ) -> None:
+        self.settings = settings = config.judge
+        self.form: Form = "scalar" if is_scalar(config) else "pointwise" if settings.mode == "auto" else settings.mode
+        self.model = settings.name or (policy.model if policy else config.model.name) or "the policy's model"
+        self._config, self._cache = config, cache
+        self._open = lambda: connect(config, listener, policy, stack)
+        self._reader: Reader | None = None
+        self._identity = ""
+        self._refusal: tuple[float, CtxagentError] | None = None
+        self._opening, self._slots = asyncio.Lock(), asyncio.Semaphore(settings.workers)
+        self._failures: list[str] = []
+
+    async def runs(self, issue: str, candidates: Sequence[Candidate], form: Form | None = None) -> Judgement:
+        """Never raises for the judge's sake: if it is down, misconfigured or rambling, the result says so."""
+        return await self.answers(whole(issue), [run_text(*candidate) for candidate in candidates], form)
+
+    async def answers(self, task: Text, answers: Sequence[Text], form: Form | None = None) -> Judgement:
+        form, count = form or self.form, len(answers)
+        form = "pointwise" if count == 1 and form != "scalar" else form
+        if form in ("pointwise", "scalar"):
+            orders = [[index] for index in range(count)]
+        else:
+            orders = balance.pairwise_orders(count) if form == "pairwise" else balance.ranking_orders(count)
+        asked = (self.opinion(Question(form, task, [answers[index] for index in shown]), shown) for shown in orders)
+        return _summed_up(list(await asyncio.gather(*asked)), self.model, form, count)
+
+    async def opinion(self, question: Question, shown: Sequence[int] = (0,), draw: int = 0) -> Opinion:
+        """`shown` are the indexes that the question's answers go by."""
+        try:
+            reading = await self.read(question, draw)
+        except CtxagentError as error:
+            return Opinion(shown=list(shown), outcome="failed", text=in_judges_terms(str(error), self.settings))
+        score, order, text = reading.value, None, "" if reading.cut_short else reading.text
+        alone = any(imitates_verdict(joined(each)) for each in (question.task, *question.answers))
+        if question.form == "pointwise":
+            score = read_score(text, alone=alone)
+        elif places := read_order(text, len(shown), alone=alone):
+            order = [shown[place] for place in places]
+        return Opinion(
+            shown=list(shown),
+            outcome="unparsed" if score is None and order is None else "parsed",
+            score=score,
+            order=order,
+            text=reading.text.rpartition("</think>")[2].strip()[-_CHARACTERS_KEPT:],
+            left_out=reading.left_out,
+            usage=reading.usage,
+        )
+
+    async def read(self, question: Question, draw: int = 0) -> Reading:
+        """The model's own words, or the error that kept it from answering."""
+
+        async def ask(texts: list[str]) -> Reading:
+            try:
+                return await reader.read(question, texts, draw)
+            except WindowExceeded:
+                raise TooLong from None
+
+        async with self._slots:
+            try:
+                reader = await self.ready()
+                key = hashlib.sha256(f"{self._identity} {question.digest()} {draw}".encode()).hexdigest()[:32]
+                if self._cache and key in self._cache.known:
+                    return self._cache.known[key]
+                reading, left_out = await question.within(reader.room, ask)
+            except CtxagentError as error:
+                self._failures.append(str(error))
+                raise
+        self._failures.clear()
+        reading = reading.model_copy(update={"left_out": left_out})
+        if self._cache:
+            self._cache.add(key, reading)
+        return reading
+
+    async def ready(self) -> Reader:
+        """Loads or reaches the model, or raises why that cannot be done."""
+        async with self._opening:
+            if self._refusal and time.monotonic() - self._refusal[0] < _SECONDS_BEFORE_RECONNECTING:
+                raise self._refusal[1].with_traceback(None)
+            if self._reader is None:
+                try:
+                    self._reader = await self._open()
+                except CtxagentError as error:
+                    self._refusal = (time.monotonic(), error)
+                    raise
+                self.model, self._identity = self._reader.model, fingerprint(self._reader.model, self._config)
+            return self._reader
+
+    def raise_if_down(self) -> None:
+        """For long jobs, which go on past a refused question, and stop when every question fails."""
+        if len(self._failures) >= _FAILURES_THAT_MEAN_DOWN:
+            raise ModelError(f"{self._failures[-1]} The work so far is kept: run the same command to resume.")
+
+
+def _summed_up(opinions: list[Opinion], model: str, form: Form, count: int) -> Judgement:
+    is_alone = form in ("pointwise", "scalar")
+    failed = [opinion.text for opinion in opinions if opinion.outcome == "failed"]
+    unparsed = sum(opinion.outcome == "unparsed" for opinion in opinions)
+    cut = sum(opinion.left_out > 0 for opinion in opinions)
+    asked = f"of {len(opinions)} question{'s' * (len(opinions) != 1)}"
+    problems = [
+        f"The judge failed on {len(failed)} {asked}: {failed[0]}" if failed else "",
+        f"The judge gave no readable verdict on {unparsed} {asked}." if unparsed else "",
+        f"The text was cut to fit the judge's window in {cut} {asked}." if cut else "",
+    ]
+    return Judgement(
+        model=model,
+        form=form,
+        scores=[opinion.score for opinion in opinions] if is_alone else balance.win_shares(count, opinions),
+        explanations=[_explanation(index, opinions) for index in range(count)],
+        opinions=opinions,
+        unparsed=unparsed,
+        failed=len(failed),
+        cut=cut,
+        problem=" ".join(filter(None, problems)),
+        usage=sum((opinion.usage for opinion in opinions), Usage()),
+    )
+
+
+def _explanation(index: int, opinions: list[Opinion]) -> str:
+    """Of several comparisons, the one in which it did best, with a key to the letters."""
+    own = [opinion for opinion in opinions if opinion.outcome == "parsed" and index in opinion.shown]
+    best = min(own, key=lambda opinion: (opinion.order or [index]).index(index), default=None)
+    if best is None or best.order is None:
+        return best.text if best else ""
+    return f"(This one is {'ABCD'[best.shown.index(index)]}.) {best.text}"
