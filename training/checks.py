@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ctxagent.agent.events import Listener, Notice
 from ctxagent.agent.policies import managed
+from ctxagent.agent.policies.adapters import unload_adapter
 from ctxagent.agent.policies.endpoint import Endpoint, Rejected
 from ctxagent.agent.policies.served import find_model
 from ctxagent.evals.attempt import Attempt, Job, open_worker
@@ -13,7 +14,6 @@ from ctxagent.store.errors import InputError, ModelError, SandboxError
 from ctxagent.store.leases import lease_temporary
 from ctxagent.store.task import Task
 from ctxagent.training.recipe import Recipe
-from ctxagent.training.served import unload_adapter
 
 _TASKS_TRIED = 3
 

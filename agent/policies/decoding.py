@@ -8,10 +8,13 @@ from typing import Any, NamedTuple, Protocol
 import torch
 import transformers
 
+from ctxagent.agent.policies.token_prompt import shared_length
+from ctxagent.agent.policies.vision import Sight, Stretch, image_arguments
+
 _ATTENTION = "ctxagent_packed"
 _GROWTH = 256  # Tokens. A cache grows in blocks, so that a step seldom copies it.
 # Every layer of these is plain causal attention, unless the configuration gives it a sliding window.
-_PACKABLE = ("llama", "mistral", "qwen2", "qwen3", "smollm3")
+_PACKABLE = ("llama", "mistral", "qwen2", "qwen3", "smollm3", "qwen2_vl_text", "qwen2_5_vl_text", "qwen3_vl_text")
 
 
 @dataclass(eq=False)
@@ -23,11 +26,12 @@ class Sequence:
 
 
 class Feed(NamedTuple):
-    """The logits after the last `wanted` of `ids` are returned."""
+    """The logits after the last `wanted` of `ids` are returned. With a `sight`, ids are its keys."""
 
     sequence: Sequence
     ids: list[int]
     wanted: int
+    sight: Sight | None = None
 
 
 class Decoder(Protocol):
@@ -38,14 +42,21 @@ class Decoder(Protocol):
 
 
 def decoder_for(model: Any) -> Decoder:
-    config = model.config
+    config = model.config.get_text_config()
     is_packable = config.model_type in _PACKABLE and not getattr(config, "sliding_window", None)
     return PackedDecoder(model) if is_packable else OneByOneDecoder(model)
 
 
-def shared_length(first: list[int], second: list[int]) -> int:
-    differing = (index for index, (ours, theirs) in enumerate(zip(first, second, strict=False)) if ours != theirs)
-    return next(differing, min(len(first), len(second)))
+def _arguments(feeds: list[Feed], device: torch.device) -> dict[str, Any]:
+    """The feeds in one row."""
+    ids, stretches = [], []
+    for sequence, keys, _, sight in feeds:
+        start, end = len(sequence.ids), len(sequence.ids) + len(keys)
+        stretches.append(sight.stretch(start, end) if sight else Stretch(keys, torch.arange(start, end), []))
+        ids += stretches[-1].ids + keys[len(stretches[-1].ids) :]
+    axes = max(stretch.positions.shape[:-1] for stretch in stretches)
+    positions = torch.cat([stretch.positions.expand(*axes, -1) for stretch in stretches], -1).unsqueeze(-2)
+    return {"input_ids": torch.tensor([ids], device=device), **image_arguments(stretches, positions, device)}
 
 
 class PackedDecoder:
@@ -65,16 +76,14 @@ class PackedDecoder:
         return Sequence(prompt[:length], cache)
 
     def extend(self, feeds: list[Feed]) -> list[torch.Tensor]:
-        ids = [token for feed in feeds for token in feed.ids]
-        positions = [len(feed.sequence.ids) + index for feed in feeds for index in range(len(feed.ids))]
         ends = itertools.accumulate(len(feed.ids) for feed in feeds)
         rows = [row for feed, end in zip(feeds, ends, strict=True) for row in range(end - feed.wanted, end)]
-        config, device = self._model.config, self._model.device
+        config, device = self._model.config.get_text_config(), self._model.device
+        arguments = _arguments(feeds, device)
         usual, config._attn_implementation = config._attn_implementation, _ATTENTION
         try:
             output = self._model(
-                input_ids=torch.tensor([ids], device=device),
-                position_ids=torch.tensor([positions], device=device),
+                **arguments,
                 logits_to_keep=torch.tensor(rows, dtype=torch.long, device=device),
                 use_cache=False,
                 feeds=feeds,
@@ -116,6 +125,8 @@ class OneByOneDecoder:
         # transformers renamed it within version 5.
         parameters = inspect.signature(getattr(model, "get_base_model", lambda: model)().forward).parameters
         self._cache_name = "cache" if "cache" in parameters else "past_key_values"
+        # Left to itself, such a model would shift positions by the images of whatever it read last.
+        self._needs_positions = "image_grid_thw" in parameters
 
     def branch(self, prompt: list[int], idle: list[Sequence], busy: list[Sequence]) -> Sequence:
         for known in idle:
@@ -126,9 +137,12 @@ class OneByOneDecoder:
 
     def extend(self, feeds: list[Feed]) -> list[torch.Tensor]:
         logits = []
-        for sequence, ids, wanted in feeds:
-            inputs = {"input_ids": torch.tensor([ids], device=self._model.device), self._cache_name: sequence.cache}
-            output = self._model(**inputs, use_cache=True, logits_to_keep=max(wanted, 1))
+        for feed in feeds:
+            sequence, ids, wanted, sight = feed
+            device, held = self._model.device, {self._cache_name: sequence.cache}
+            is_placed = sight or self._needs_positions
+            inputs = _arguments([feed], device) if is_placed else {"input_ids": torch.tensor([ids], device=device)}
+            output = self._model(**inputs, **held, use_cache=True, logits_to_keep=max(wanted, 1))
             sequence.cache = getattr(output, self._cache_name)
             sequence.ids += ids
             logits.append(output.logits[0, output.logits.size(1) - wanted :].float().cpu())

@@ -6,8 +6,11 @@ from typing import Any
 import torch
 import transformers
 
+from ctxagent.agent.policies.image_tokens import ImageTokens, vision_class
 from ctxagent.agent.policies.sampler import Sampler
 from ctxagent.agent.policies.token_policy import TokenPolicy
+from ctxagent.agent.policies.trained import read_adapter
+from ctxagent.agent.policies.vision import Vision
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.errors import ModelError
 from ctxagent.store.text import shortened
@@ -16,22 +19,40 @@ from ctxagent.store.text import shortened
 async def local_policy(source: str, config: ModelConfig) -> TokenPolicy:
     model, tokenizer = load_model(source)
     window = config.window or model.config.get_text_config().max_position_embeddings
-    return await TokenPolicy.create(config.model_copy(update={"window": window}), Sampler(model, tokenizer), tokenizer)
+    vision = load_vision(source, model, tokenizer, config)
+    sampler, image_ids = Sampler(model, tokenizer, vision), vision.tokens.ids if vision else None
+    return await TokenPolicy.create(config.model_copy(update={"window": window}), sampler, tokenizer, image_ids)
 
 
 def load_model(name: str) -> tuple[Any, Any]:
     """A model from the Hub or a folder, or a PEFT adapter on its base. On a CPU, fp32 is far faster than bf16."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    place = str(Path(name).expanduser()) if name.startswith("~") else name
     try:
-        model = transformers.AutoModelForCausalLM.from_pretrained(place, dtype=torch.float32)
-        adapter = next(iter(getattr(model, "peft_config", {}).values()), None)
-        has_own_tokenizer = adapter is None or Path(place, "tokenizer_config.json").exists()
-        source = place if has_own_tokenizer or adapter is None else adapter.base_model_name_or_path
+        place, base = _places(name)
+        can_see = vision_class(transformers.AutoConfig.from_pretrained(base))
+        model = (can_see or transformers.AutoModelForCausalLM).from_pretrained(place, dtype=torch.float32)
+        source = place if Path(place, "tokenizer_config.json").exists() else base
         return model.eval(), transformers.AutoTokenizer.from_pretrained(source)
     except (OSError, ValueError) as error:
         raise ModelError(
             f"Could not load the model `{name}` ({shortened(str(error).splitlines()[0], 200)}). "
             "Give a Hugging Face name or a folder; for a model on a server, pass --base-url too."
         ) from None
+
+
+def load_vision(name: str, model: Any, tokenizer: Any, config: ModelConfig) -> Vision | None:
+    """For what `load_model(name)` gave. None if it is a text model."""
+    if not vision_class(model.config):
+        return None
+    tokens = ImageTokens(_places(name), model.config, config.extra.get("mm_processor_kwargs", {}))
+    tokenizer.chat_template = tokens.processor.chat_template or tokenizer.chat_template
+    return Vision(model, tokens)
+
+
+def _places(name: str) -> tuple[str, str]:
+    """Its own, and that of its base model, which is the same unless it is an adapter."""
+    place = str(Path(name).expanduser()) if name.startswith("~") else name
+    file = transformers.utils.find_adapter_config_file(place)
+    adapter = read_adapter(str(Path(file).parent)) if file else None
+    return place, adapter.base if adapter else place

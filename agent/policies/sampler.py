@@ -1,6 +1,7 @@
 """Constrained sampling in this process. Requests join and leave one running batch."""
 
 import asyncio
+from collections import abc
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -10,9 +11,12 @@ import llguidance.hf
 import torch
 import transformers
 
-from ctxagent.agent.policies.decoding import Feed, Sequence, decoder_for, shared_length
+from ctxagent.agent.policies.decoding import Feed, Sequence, decoder_for
 from ctxagent.agent.policies.token_policy import Sample, Sampling
+from ctxagent.agent.policies.token_prompt import shared_length
+from ctxagent.agent.policies.vision import Sight, Vision
 from ctxagent.store.errors import ModelError
+from ctxagent.store.trajectory import Image
 
 _TOKENS_PER_STEP = 256  # Few enough to notice Ctrl-C, and new requests, between steps.
 _IDLE_BYTES_KEPT = 4 << 30
@@ -26,6 +30,7 @@ class _Request:
     matcher: llguidance.LLMatcher | None
     random: torch.Generator
     result: asyncio.Future[Sample]
+    sight: Sight | None
     sequence: Sequence | None = None
     reused: int = 0
     sampled: list[int] = field(default_factory=list)
@@ -46,7 +51,8 @@ def _cached_bytes_per_token(model: Any) -> int:
 
 
 class Sampler:
-    def __init__(self, model: Any, tokenizer: Any) -> None:
+    def __init__(self, model: Any, tokenizer: Any, vision: Vision | None = None) -> None:
+        self._vision = vision
         self._decoder = decoder_for(model)
         self._vocabulary = _vocabulary(tokenizer)
         self._idle_tokens_kept = _IDLE_BYTES_KEPT // _cached_bytes_per_token(model)
@@ -54,12 +60,14 @@ class Sampler:
         self._idle: list[Sequence] = []
         self._driver: asyncio.Task[None] | None = None
 
-    async def sample(self, prompt: list[int], sampling: Sampling) -> Sample:
+    async def sample(self, prompt: list[int], sampling: Sampling, images: abc.Sequence[Image] = ()) -> Sample:
+        sight = self._vision.sight(prompt, images) if self._vision else None
         grammar = sampling.pattern and llguidance.LLMatcher.grammar_from_regex(sampling.pattern)
         random = torch.Generator()
         random.manual_seed(random.seed() if sampling.seed is None else sampling.seed)
         matcher = llguidance.LLMatcher(self._vocabulary, grammar) if grammar else None
-        request = _Request(prompt, sampling, matcher, random, asyncio.get_running_loop().create_future())
+        result = asyncio.get_running_loop().create_future()
+        request = _Request(sight.keys if sight else prompt, sampling, matcher, random, result, sight)
         self._requests.append(request)
         if self._driver is None or self._driver.done():
             self._driver = asyncio.create_task(self._drive())
@@ -88,7 +96,7 @@ class Sampler:
                 ids = [*request.prompt, *request.sampled][len(sequence.ids) :]
                 unread = len(request.prompt) - len(sequence.ids)
                 ids = ids[:room] if unread > 0 else ids
-                fed[request] = Feed(sequence, ids, min(len(ids), max(0, len(ids) - unread + 1)))
+                fed[request] = Feed(sequence, ids, min(len(ids), max(0, len(ids) - unread + 1)), request.sight)
                 room -= len(ids) if unread > 0 else 0
         for (request, feed), logits in zip(fed.items(), self._decoder.extend(list(fed.values())), strict=True):
             if feed.wanted:
@@ -121,6 +129,8 @@ class Sampler:
 
     def _draw(self, logits: torch.Tensor, request: _Request) -> int:
         sampling, scores = request.sampling, logits
+        if self._vision:  # No features would be there to fill its place.
+            scores = logits = logits.index_fill(0, torch.tensor(self._vision.tokens.token), -torch.inf)
         if matcher := request.matcher:
             if matcher.is_error():
                 raise ModelError(f"Constrained decoding failed with this model's tokenizer: {matcher.get_error()}")

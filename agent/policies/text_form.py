@@ -8,9 +8,9 @@ import re
 from typing import Any
 
 from ctxagent.agent import prompts
-from ctxagent.agent.history import History
+from ctxagent.agent.history import History, image_left_out
 from ctxagent.agent.tools.specs import ToolSpec, tool_specs
-from ctxagent.store.trajectory import Step, ToolCall, Turn
+from ctxagent.store.trajectory import Image, Step, ToolCall, Turn
 
 _OPENING = re.compile(r"<action>\s*(?:```\w*\s*)?(?=\{)|</think>")
 _DECODER = json.JSONDecoder(strict=False)
@@ -77,19 +77,36 @@ def replies_text(step: Step) -> str:
     return "\n\n".join([*(reply.text for reply in step.replies), *filter(None, [step.note])])
 
 
-def turn_grammar(history: History) -> str:
+def replies_parts(step: Step, sees_images: bool) -> list[str | Image]:
+    """As `replies_text`, with each image after its reply. Text that stands together is one string."""
+    parts: list[str | Image] = []
+    texts: list[str] = []
+    for reply in step.replies:
+        texts.append(reply.text)
+        if reply.image and sees_images:
+            parts, texts = [*parts, "\n\n".join(texts), reply.image], [""]
+        elif reply.image:
+            texts.append(image_left_out(reply.id))
+    return [*parts, *filter(None, ["\n\n".join([*texts, *filter(None, [step.note])])])]
+
+
+def turn_grammar(history: History, sees_images: bool = False) -> str:
     """A small model must look before it may edit, and try an edit before it may submit."""
     used = {call.name for step in history.steps for call in step.turn.calls}
     changing = "edit" if any(tool.name == "edit" for tool in history.tools) else "bash"
     too_soon = {"edit": not used, "submit": changing not in used} if history.brief else {}
-    return grammar([tool for tool in history.tools if not too_soon.get(tool.name)], brief=history.brief)
+    tools = [tool for tool in history.tools if not too_soon.get(tool.name)]
+    return grammar(tools, brief=history.brief, regions=sees_images and history.has_images)
 
 
-def grammar(tools: list[ToolSpec], *, brief: bool) -> str:
+def grammar(tools: list[ToolSpec], *, brief: bool, regions: bool = False) -> str:
     """A regular expression for a whole turn. A small model's is bounded, because it may never stop by itself."""
     string = f'"{_CHARACTER}{"{0,200}" if brief else "*"}"'
     reply_id = '"o[1-9][0-9]{0,3}"'
     citation = rf'\{{"source": ("issue"|{reply_id}), "quote": {string}\}}'
+    if regions:
+        source, corners = rf'("issue(\.[1-9][0-9]?)?"|{reply_id})', ", ".join(["(0|[1-9][0-9]{0,3})"] * 4)
+        citation = rf'({citation}|\{{"source": {source}, "region": \[{corners}\]\}})'
     values = {
         "evidence": rf"\[{citation}\]" if brief else rf"\[({citation}(, {citation})*)?\]",
         "proof": reply_id,

@@ -1,15 +1,18 @@
 """A policy on any engine in this process that turns token ids into token ids."""
 
+import contextlib
 import zlib
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol, Self
 
 import jinja2
 
 from ctxagent.agent.history import History
 from ctxagent.agent.policies import text_form
-from ctxagent.agent.policies.token_prompt import Messages, PromptBuilder, reply_room
+from ctxagent.agent.policies.base import sampling_fields
+from ctxagent.agent.policies.token_prompt import ImageIds, Messages, PromptBuilder, reply_room
 from ctxagent.store.config import ModelConfig, Prices
-from ctxagent.store.trajectory import Turn, Usage
+from ctxagent.store.trajectory import Image, Turn, Usage
 
 DEFAULT_TEMPERATURE = 0.3
 
@@ -33,7 +36,8 @@ class Sample(NamedTuple):
 
 
 class Engine(Protocol):
-    async def sample(self, prompt: list[int], sampling: Sampling) -> Sample: ...
+    async def sample(self, prompt: list[int], sampling: Sampling, images: Sequence[Image] = ()) -> Sample:
+        """`prompt` holds the tokens of `images`, in their order."""
 
 
 class LocalTokenizer:
@@ -46,16 +50,19 @@ class LocalTokenizer:
         return list(zip(ids, self._tokenizer.convert_ids_to_tokens(ids), strict=True))
 
     async def render(self, messages: Messages) -> str | None:
+        """Some vision models' templates write nothing for a message unless it is a list of parts."""
+        in_parts = [{**message, "content": [{"type": "text", "text": message["content"]}]} for message in messages]
         template = self._tokenizer.apply_chat_template
-        try:
-            return str(template(messages, tokenize=False, add_generation_prompt=True, **self._options))
-        except (ValueError, jinja2.TemplateError):
-            return None
+        for form in (messages, in_parts):
+            with contextlib.suppress(ValueError, TypeError, jinja2.TemplateError):
+                text = str(template(form, tokenize=False, add_generation_prompt=True, **self._options))
+                if messages[-1]["content"] in text:
+                    return text
+        return None
 
 
 class TokenPolicy:
     kind = "local"
-    sees_images = False
 
     def __init__(self, config: ModelConfig, engine: Engine, tokenizer: Any, prompts: PromptBuilder) -> None:
         self._config = config
@@ -64,24 +71,27 @@ class TokenPolicy:
         self._prompts = prompts
         self.model = config.name or ""
         self.window = config.window
+        self.sees_images = prompts.sees_images
         self.prices: Prices | None = None
 
     @classmethod
-    async def create(cls, config: ModelConfig, engine: Engine, tokenizer: Any) -> Self:
-        prompts = await PromptBuilder.create(LocalTokenizer(tokenizer, config.extra.get("chat_template_kwargs", {})))
-        return cls(config, engine, tokenizer, prompts)
+    async def create(
+        cls, config: ModelConfig, engine: Engine, tokenizer: Any, image_ids: ImageIds | None = None
+    ) -> Self:
+        plain = LocalTokenizer(tokenizer, config.extra.get("chat_template_kwargs", {}))
+        return cls(config, engine, tokenizer, await PromptBuilder.create(plain, image_ids))
 
     async def act(self, history: History) -> Turn:
         config = self._config
         prompt = await self._prompts.build(history)
         sampling = Sampling(
             limit=reply_room(prompt, self.window, config.max_reply_tokens),
-            pattern=text_form.turn_grammar(history),
-            temperature=DEFAULT_TEMPERATURE if config.temperature is None else config.temperature,
+            pattern=text_form.turn_grammar(history, self.sees_images),
+            temperature=sampling_fields(config, history).get("temperature", DEFAULT_TEMPERATURE),
             top_p=config.top_p or 1,
             seed=None if config.seed is None else _turn_seed(config.seed, history),
         )
-        sampled, logprobs, reused = await self._engine.sample(prompt.ids, sampling)
+        sampled, logprobs, reused = await self._engine.sample(prompt.ids, sampling, prompt.images)
         text = str(self._tokenizer.decode(sampled, skip_special_tokens=True))
         return Turn(
             text=text,

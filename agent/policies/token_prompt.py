@@ -5,23 +5,26 @@ A chat template may rewrite earlier turns, so it is rendered once, around placeh
 
 import re
 from collections import OrderedDict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 from ctxagent.agent.history import History
 from ctxagent.agent.policies import text_form
 from ctxagent.agent.policies.base import WindowExceeded
 from ctxagent.store.errors import ModelError
-from ctxagent.store.trajectory import Tokens
+from ctxagent.store.trajectory import Image, Tokens
 
 DEFAULT_REPLY_TOKENS = 8192
 SHORTEST_REPLY_TOKENS = 256
 
 Messages = list[dict[str, str]]
+ImageIds = Callable[[Image], list[int]]
 
 _USER, _SYSTEM, _ANSWER = "CTXUSERTEXT", "CTXSYSTEMTEXT", "CTXANSWERTEXT"
 _CONTROL_TOKEN = re.compile(r"<.*\w.*>|\[/?[A-Za-z_]+\]")
 _TEXTS_CACHED = 4096
+_ZERO_WIDTH_SPACE = "\u200b"
 
 
 class Tokenizer(Protocol):
@@ -34,13 +37,26 @@ class Tokenizer(Protocol):
 
 @dataclass(frozen=True)
 class Prompt:
-    """The first `offset` ids are the last turn's prompt and sample."""
+    """The first `offset` ids are the last turn's prompt and sample. The tokens of `images` are among the ids."""
 
     ids: list[int]
     offset: int
+    images: tuple[Image, ...] = ()
 
     def with_sample(self, sampled: list[int], logprobs: list[float]) -> Tokens:
         return Tokens(offset=self.offset, context=self.ids[self.offset :], sampled=sampled, logprobs=logprobs)
+
+
+class _Delimiter(NamedTuple):
+    """A `space` at its end goes with the text that follows, because a word's token begins with one."""
+
+    ids: list[int]
+    space: str
+
+
+def shared_length(first: list[int], second: list[int]) -> int:
+    differing = (index for index, (ours, theirs) in enumerate(zip(first, second, strict=False)) if ours != theirs)
+    return next(differing, min(len(first), len(second)))
 
 
 def reply_room(prompt: Prompt, window: int | None, wanted: int | None) -> int:
@@ -53,17 +69,18 @@ def reply_room(prompt: Prompt, window: int | None, wanted: int | None) -> int:
 
 
 class PromptBuilder:
-    def __init__(
-        self, tokenizer: Tokenizer, opening: list[list[int]], between: list[list[int]], lone: list[list[int]]
-    ) -> None:
+    """Without `image_ids`, the model is told that each image was left out."""
+
+    def __init__(self, tokenizer: Tokenizer, delimiters: list[list[_Delimiter]], image_ids: ImageIds | None) -> None:
         self._tokenizer = tokenizer
-        self._lone = lone
-        self._opening = opening
-        self._after_answer, self._before_answer = between
+        self._opening, (self._after_answer, self._before_answer), self._lone = delimiters
+        self._image_ids = image_ids
         self._cache: OrderedDict[str, list[int]] = OrderedDict()
+        self._controls: dict[int, str] = {}
+        self.sees_images = image_ids is not None
 
     @classmethod
-    async def create(cls, tokenizer: Tokenizer) -> Self:
+    async def create(cls, tokenizer: Tokenizer, image_ids: ImageIds | None = None) -> Self:
         user, answer = {"role": "user", "content": _USER}, {"role": "assistant", "content": _ANSWER}
         lone = await tokenizer.render([user])
         first = await tokenizer.render([{"role": "system", "content": _SYSTEM}, user])
@@ -73,18 +90,24 @@ class PromptBuilder:
         if not lone or not first or not later or _USER not in later.partition(_ANSWER)[2]:
             raise ModelError("The model has no usable chat template. Choose an instruction-tuned model.")
 
-        async def delimiters(text: str) -> list[list[int]]:
-            pieces = re.split(f"{_SYSTEM}|{_USER}", text)
-            return [[token for token, _ in await tokenizer.encode(piece)] if piece else [] for piece in pieces]
+        async def delimiter(text: str, space: str) -> _Delimiter:
+            text = text.removesuffix(space)
+            return _Delimiter([token for token, _ in await tokenizer.encode(text)] if text else [], space)
 
-        return cls(tokenizer, *[await delimiters(text) for text in (first, later.partition(_ANSWER)[2], lone)])
+        async def delimiters(text: str) -> list[_Delimiter]:
+            *pieces, last = re.split(f"{_SYSTEM}|{_USER}", text)
+            return [await delimiter(piece, " " * piece.endswith(" ")) for piece in pieces] + [await delimiter(last, "")]
+
+        return cls(
+            tokenizer, [await delimiters(text) for text in (first, later.partition(_ANSWER)[2], lone)], image_ids
+        )
 
     async def build(self, history: History) -> Prompt:
-        system = text_form.system_prompt(history)
-        texts = [system, history.task] if len(self._opening) == 3 else [f"{system}\n\n{history.task}"]
-        ids = list(self._opening[0])
-        for text, delimiter in zip(texts, self._opening[1:], strict=True):
-            ids += await self.plain(text) + delimiter
+        system, task = text_form.system_prompt(history), history.task_parts(self.sees_images)
+        messages = [[system], task] if len(self._opening) == 3 else [[f"{system}\n\n{task[0]}", *task[1:]]]
+        ids: list[int] = []
+        for delimiter, message in zip(self._opening, [*messages, []], strict=True):
+            ids += await self._after(delimiter, message)
         offset = 0
         for step in history.steps:
             tokens = step.turn.tokens
@@ -93,21 +116,43 @@ class PromptBuilder:
             in_place = tokens is not None and tokens.offset + len(tokens.context) == len(ids)
             ids += answer
             offset = len(ids) if in_place else 0
-            ended_itself = answer[-1:] == self._after_answer[:1]
-            ids += self._after_answer[ended_itself:]
-            ids += await self.plain(text_form.replies_text(step)) + self._before_answer
-        return Prompt(ids, offset)
+            ended_itself = answer[-1:] == self._after_answer.ids[:1]
+            messages.append(text_form.replies_parts(step, self.sees_images))
+            ids += (await self._after(self._after_answer, messages[-1]))[ended_itself:] + self._before_answer.ids
+        return Prompt(ids, offset, tuple(part for message in messages for part in message if isinstance(part, Image)))
 
     async def answer(self, text: str) -> list[int]:
         """What a model that said `text` would have sampled, with the token that ends its turn."""
-        return await self.plain(text) + self._after_answer[:1]
+        return await self.plain(text) + self._after_answer.ids[:1]
 
-    async def single(self, message: str) -> list[int]:
+    async def single(self, message: str | Sequence[str | Image]) -> list[int]:
         """The prompt for one user message, under the template's own system prompt if it has one."""
         before, after = self._lone
-        ids = await self.plain(message)
-        self._cache.pop(message, None)  # It may be very long, and will not come again.
-        return before + ids + after
+        parts = [message] if isinstance(message, str) else message
+        ids = await self._after(before, parts)
+        if isinstance(message, str):
+            self._cache.pop(before.space + message, None)  # It may be very long, and will not come again.
+        return ids + after.ids
+
+    async def defused(self, text: str, kept: Sequence[str] = ()) -> str:
+        """For a server that tokenises `text` itself: a space of no width parts all that spells a control token."""
+        await self.plain(text)
+        for spelling in self._controls.values():
+            if spelling not in kept:
+                text = text.replace(spelling, spelling[0] + _ZERO_WIDTH_SPACE + spelling[1:])
+        return text
+
+    async def _after(self, delimiter: _Delimiter, parts: Sequence[str | Image]) -> list[int]:
+        ids, space = list(delimiter.ids), delimiter.space
+        for part in parts:
+            if isinstance(part, str):
+                ids += await self.plain(space + part)
+            elif self._image_ids:
+                ids += self._image_ids(part)
+            else:
+                raise ModelError("This model cannot be shown images. Choose a vision-language model.")
+            space = ""
+        return ids
 
     async def plain(self, text: str) -> list[int]:
         """Ids in which anything that spells a control token is ordinary text."""
@@ -117,6 +162,7 @@ class PromptBuilder:
         ids: list[int] = []
         for token, spelling in await self._tokenizer.encode(text) if text else []:
             if _CONTROL_TOKEN.fullmatch(spelling) and spelling in text:
+                self._controls[token] = spelling
                 ids += await self.plain(spelling[0]) + await self.plain(spelling[1:])
             else:
                 ids.append(token)

@@ -1,41 +1,76 @@
-"""vLLM, token in and token out. The server's own tokenizer is used, so none is needed here."""
+"""vLLM, token in and token out. The server's own tokenizer is used, so none is needed here.
+
+A prompt of ids cannot carry an image, so while the history holds one, turns go by the chat route.
+"""
 
 from typing import Any, Self
 
 from ctxagent.agent.history import History
-from ctxagent.agent.policies import text_form
+from ctxagent.agent.policies import text_form, vllm_chat
 from ctxagent.agent.policies.base import priced, sampling_fields
 from ctxagent.agent.policies.chat import read_usage
 from ctxagent.agent.policies.endpoint import Endpoint, Rejected
 from ctxagent.agent.policies.served import Served
-from ctxagent.agent.policies.token_prompt import Messages, PromptBuilder, reply_room
+from ctxagent.agent.policies.token_prompt import (
+    DEFAULT_REPLY_TOKENS,
+    Messages,
+    Prompt,
+    PromptBuilder,
+    reply_room,
+    shared_length,
+)
+from ctxagent.agent.policies.vllm_chat import Completion
 from ctxagent.store.errors import ModelError
-from ctxagent.store.trajectory import Record, Turn, Usage
+from ctxagent.store.trajectory import Turn
+
+_CHAT_ONLY = ("chat_template_kwargs", "mm_processor_kwargs")
+_TOO_MANY_IMAGES = "image(s) may be provided"  # Past the server's --limit-mm-per-prompt.
 
 
 class VllmPolicy:
     kind = "vllm"
-    sees_images = False  # A prompt of token ids cannot carry one.
 
-    def __init__(self, endpoint: Endpoint, served: Served, prompts: PromptBuilder) -> None:
+    def __init__(self, endpoint: Endpoint, served: Served, prompts: PromptBuilder, sees_images: bool) -> None:
         self._endpoint = endpoint
         self._prompts = prompts
         self.model = served.name
         self.window = served.window
         self.prices = served.prices
+        self.sees_images = sees_images
 
     @classmethod
     async def create(cls, endpoint: Endpoint, served: Served) -> Self:
-        """Raises Rejected if the server does not expose its tokenizer."""
-        return cls(endpoint, served, await PromptBuilder.create(ServerTokenizer(endpoint, served.name)))
+        """Raises Rejected if the server does not expose its tokenizer. `--api vllm` keeps to token ids."""
+        prompts = await PromptBuilder.create(ServerTokenizer(endpoint, served.name))
+        sees_images = endpoint.config.api == "auto" and await vllm_chat.takes_images(endpoint, served.name)
+        return cls(endpoint, served, prompts, sees_images)
 
     async def act(self, history: History) -> Turn:
+        if self.sees_images and history.has_images:
+            try:
+                return await self._act_on_images(history)
+            except Rejected as error:
+                if _TOO_MANY_IMAGES not in error.said:
+                    raise
+                self.sees_images = False
         config = self._endpoint.config
         prompt = await self._prompts.build(history)
         limit, pattern = reply_room(prompt, self.window, config.max_reply_tokens), text_form.turn_grammar(history)
-        answer = await complete(
-            self._endpoint, self.model, prompt.ids, limit, pattern, sampling_fields(config, history)
-        )
+        sampling = sampling_fields(config, history)
+        return self._turn(prompt, await complete(self._endpoint, self.model, prompt.ids, limit, pattern, sampling))
+
+    async def _act_on_images(self, history: History) -> Turn:
+        """The server renders the prompt, and says which ids it read."""
+        config, messages = self._endpoint.config, await vllm_chat.conversation(history, self._prompts)
+        limit, pattern = config.max_reply_tokens or DEFAULT_REPLY_TOKENS, text_form.turn_grammar(history, True)
+        sampling = sampling_fields(config, history)
+        answer = await vllm_chat.chat(self._endpoint, self.model, messages, limit, pattern, sampling)
+        last: list[int] = []
+        for tokens in (step.turn.tokens for step in history.steps):
+            last = last[: tokens.offset] + tokens.context + tokens.sampled if tokens else []
+        return self._turn(Prompt(answer.prompt, shared_length(last, answer.prompt)), answer)
+
+    def _turn(self, prompt: Prompt, answer: Completion) -> Turn:
         return Turn(
             text=answer.text,
             calls=text_form.parse_calls(answer.text),
@@ -44,14 +79,6 @@ class VllmPolicy:
             cut_short=answer.finish_reason == "length",
             usage=priced(answer.usage, self.prices),
         )
-
-
-class Completion(Record):
-    text: str
-    ids: list[int]
-    logprobs: list[float]
-    finish_reason: str | None
-    usage: Usage
 
 
 async def complete(
@@ -65,18 +92,13 @@ async def complete(
         "return_token_ids": True,
         **({"structured_outputs": {"regex": pattern}} if pattern else {}),
         **sampling,
-        **{name: value for name, value in endpoint.config.extra.items() if name != "chat_template_kwargs"},
+        **{name: value for name, value in endpoint.config.extra.items() if name not in _CHAT_ONLY},
     }
     answer = await endpoint.request("completions", body)
     try:
         choice = answer["choices"][0]
-        return Completion(
-            text=choice["text"],
-            ids=choice["token_ids"],
-            logprobs=choice["logprobs"]["token_logprobs"],
-            finish_reason=choice["finish_reason"],
-            usage=read_usage(answer),
-        )
+        ids, logprobs = list(choice["token_ids"]), list(map(float, choice["logprobs"]["token_logprobs"]))
+        return Completion(prompt, choice["text"], ids, logprobs, choice["finish_reason"], read_usage(answer))
     except (LookupError, TypeError, ValueError):
         raise ModelError("The server returned no token ids. Upgrade vLLM, or pass --api chat.") from None
 

@@ -19,7 +19,7 @@ class ColocatedEngine:
         self._waiting: dict[str, asyncio.Future[Any]] = {}
         self._driver: asyncio.Task[None] | None = None
 
-    async def sample(self, prompt: list[int], sampling: Sampling) -> Sample:
+    async def sample(self, prompt: list[int], sampling: Sampling, images: Any = ()) -> Sample:
         parameters = vllm.SamplingParams(
             max_tokens=sampling.limit,
             temperature=sampling.temperature,

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from accelerate.utils import broadcast_object_list
 
 from ctxagent.agent.events import ignore
+from ctxagent.agent.policies.adapters import load_adapter, unload_adapter
 from ctxagent.agent.policies.endpoint import Endpoint
 from ctxagent.agent.policies.sampler import Sampler
 from ctxagent.agent.policies.served import find_model
@@ -18,7 +19,7 @@ from ctxagent.store.home import remove_tree
 from ctxagent.training.folder import TrainingFolder
 from ctxagent.training.learner.model import save_adapter
 from ctxagent.training.recipe import Recipe
-from ctxagent.training.served import ServerEngine, load_adapter, unload_adapter
+from ctxagent.training.served import ServerEngine
 
 
 class Current(NamedTuple):

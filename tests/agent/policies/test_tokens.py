@@ -14,7 +14,7 @@ from ctxagent.store import load_config, read_trajectory
 from ctxagent.store.trajectory import Fold, Reply, Step, Turn
 from support.actions import ISSUE, WHOLE_FIX
 from support.models import TINY_MODEL, assert_token_exact, prompts_of
-from support.servers import JsonServer
+from support.servers import JsonServer, failure
 
 FORGETS_THINKING = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content.split('</think>')[-1] }}<|im_end|>\n{% endfor %}"
@@ -99,6 +99,8 @@ def test_vllm_is_spoken_to_in_token_ids(run, tokenizer):
         if request.path == "/detokenize":
             return {"prompt": tokenizer.decode(body["tokens"])}
         if request.path == "/tokenize":
+            if "image_url" in json.dumps(body):
+                return failure(400, "m is not a multimodal model")
             text = body.get("prompt") or tokenizer.apply_chat_template(
                 body["messages"], tokenize=False, add_generation_prompt=True
             )

@@ -1,0 +1,119 @@
+"""What an image becomes in a model's prompt. It takes the model's processor, and none of its weights."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import PIL.Image
+import transformers
+
+from ctxagent.store.errors import InputError, ModelError
+from ctxagent.store.images import picture_of
+from ctxagent.store.text import shortened
+from ctxagent.store.trajectory import Image
+
+_PER_TOKEN = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids")
+_BEFORE, _AFTER = "CTXBEFORE", "CTXAFTER"
+_SIZES_CACHED = 1024
+
+
+class Layout(NamedTuple):
+    """An image's `ids`, with the marks around it and between its tiles. `grid` is for models that number its rows."""
+
+    ids: list[int]
+    grid: Any
+
+
+def vision_class(config: Any) -> Any:
+    """None unless the model takes an image's features in place of tokens, and reads them causally like any other."""
+    classes = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    if type(config) not in classes or getattr(config, "image_token_id", None) is None:
+        return None
+    takes = inspect.signature(classes[type(config)].forward).parameters
+    both_ways = "token_type_ids" in takes or getattr(config.get_text_config(), "use_bidirectional_attention", None)
+    return classes[type(config)] if "mm_encoder_outputs" in takes and not both_ways else None
+
+
+class ImageTokens:
+    """`token` is the id whose places are filled with features. `options` are vLLM's `mm_processor_kwargs`."""
+
+    def __init__(self, sources: Sequence[str], config: Any, options: dict[str, Any]) -> None:
+        """Of `sources`, the first that has a processor is used, and else the last."""
+        source = next((each for each in sources if any(Path(each).glob("*processor_config.json"))), sources[-1])
+        self.processor = _load_processor(source, config, options)
+        self.token: int = config.image_token_id
+        self._marker = _marker(self.processor)
+        self.layout = lru_cache(_SIZES_CACHED)(self._layout)
+
+    def ids(self, image: Image) -> list[int]:
+        return self.layout(image.width, image.height).ids
+
+    def pixels(self, image: Image) -> dict[str, Any]:
+        """The arguments of the model's vision tower."""
+        return {name: value for name, value in self._process(picture_of(image)).items() if name not in _PER_TOKEN}
+
+    def spans(self, ids: list[int], images: Sequence[Image]) -> Iterator[range]:
+        """Where each of `images` stands in a prompt."""
+        end = 0
+        for image in images:
+            own = self.ids(image)
+            start = ids.index(self.token, end) - own.index(self.token) if self.token in ids[end:] else end
+            end = start + len(own)
+            if ids[start:end] != own:
+                raise ModelError(
+                    f"The sampler cut an image of {image.width} by {image.height} pixels into other tokens than this "
+                    "model's processor does. Give both the same model and the same `mm_processor_kwargs`."
+                )
+            yield range(start, end)
+
+    def collapsed(self, ids: list[int], images: Sequence[Image]) -> list[int]:
+        """With each image as the chat template writes it, for an engine that runs the processor itself."""
+        short, marker = list(ids), self.processor.tokenizer.encode(self._marker, add_special_tokens=False)
+        for span in reversed(list(self.spans(ids, images))):
+            short[span.start : span.stop] = marker
+        return short
+
+    def _layout(self, width: int, height: int) -> Layout:
+        """It follows from the size alone."""
+        processed = self._process(PIL.Image.new("RGB", (width, height), "white"))
+        return Layout(processed["input_ids"][0].tolist(), processed.get("image_grid_thw"))
+
+    def _process(self, picture: PIL.Image.Image) -> Any:
+        # The format is named, or a picture of three rows would be taken for one of three channels.
+        form = {"add_special_tokens": False, "return_tensors": "pt", "input_data_format": "channels_first"}
+        try:
+            return self.processor(text=[self._marker], images=[[picture]], **form)
+        except ValueError as error:
+            raise InputError(
+                f"The model cannot take an image of {picture.width} by {picture.height} pixels "
+                f"({shortened(str(error), 200)}). Crop it, or check `model.extra.mm_processor_kwargs`."
+            ) from None
+
+
+def _load_processor(source: str, config: Any, options: dict[str, Any]) -> Any:
+    kind = transformers.PROCESSOR_MAPPING[type(config)]
+    if not transformers.utils.is_torchvision_available():  # Only the video part needs it.
+        parts = [name for name in kind.get_attributes() if name != "video_processor"]
+        kind = type(kind.__name__, (kind,), {"get_attributes": classmethod(lambda _: parts)})
+    try:
+        processor = kind.from_pretrained(source, **options)
+    except (OSError, ValueError, TypeError, ImportError) as error:
+        said = shortened(" ".join(str(error).split()), 200)
+        raise ModelError(f"Could not load the image processor of `{source}` ({said}).") from None
+    known = {*inspect.signature(kind.__init__).parameters, *processor.image_processor.valid_kwargs.__annotations__}
+    if unknown := sorted(set(options) - known):
+        raise InputError(f"This model's processor has no `{unknown[0]}`. Check `model.extra.mm_processor_kwargs`.")
+    return processor
+
+
+def _marker(processor: Any) -> str:
+    """What the chat template writes for an image. Some templates move images to the front, and write the bare token."""
+    parts = [{"type": "text", "text": _BEFORE}, {"type": "image"}, {"type": "text", "text": _AFTER}]
+    template = processor.chat_template or processor.tokenizer.chat_template
+    text = processor.tokenizer.apply_chat_template(
+        [{"role": "user", "content": parts}], chat_template=template, tokenize=False
+    )
+    between = str(text).partition(_BEFORE)[2].partition(_AFTER)[0]
+    return between if processor.image_token in between else str(processor.image_token)
