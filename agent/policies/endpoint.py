@@ -5,7 +5,7 @@ import random
 import re
 import time
 from email.utils import parsedate_to_datetime
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import httpx
 
@@ -33,6 +33,13 @@ class Rejected(ModelError):
         super().__init__(message)
         self.status = status
         self.said = said
+
+
+class Form(NamedTuple):
+    """A multipart body. Each file is its name, its bytes and its media type."""
+
+    data: dict[str, str]
+    files: dict[str, tuple[str, bytes, str]]
 
 
 class Endpoint:
@@ -91,8 +98,9 @@ class Endpoint:
 
     async def _send(self, url: httpx.URL, body: object) -> httpx.Response:
         client = self._idle.pop() if self._idle else self._new_client()
+        content: dict[str, Any] = body._asdict() if isinstance(body, Form) else {"json": body}
         try:
-            return await client.request("GET" if body is None else "POST", url, json=body, headers=self.headers)
+            return await client.request("GET" if body is None else "POST", url, headers=self.headers, **content)
         finally:
             self._idle.append(client)
 
