@@ -2,7 +2,7 @@
 
 from ctxagent.agent.api import resume, resume_async, solve, solve_async
 from ctxagent.agent.delivery import Delivery
-from ctxagent.agent.events import Event, Notice
+from ctxagent.agent.events import Event, FromAttempt, Notice
 from ctxagent.agent.result import Result
 
-__all__ = ["Delivery", "Event", "Notice", "Result", "resume", "resume_async", "solve", "solve_async"]
+__all__ = ["Delivery", "Event", "FromAttempt", "Notice", "Result", "resume", "resume_async", "solve", "solve_async"]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ctxagent.agent.checkout import Checkout, is_url, open_checkout
+from ctxagent.agent.contest.attempts import BestOf
 from ctxagent.agent.delivery import Delivery, check_delivery, deliver
 from ctxagent.agent.events import Listener, Notice, ignore
 from ctxagent.agent.issue import Issue, read_issue
@@ -19,9 +20,10 @@ from ctxagent.agent.sharing import pass_on
 from ctxagent.sandbox.snapshot import Snapshot, take_snapshot
 from ctxagent.store.config import Config
 from ctxagent.store.config_sources import load_config, merge_settings, with_repo_config
+from ctxagent.store.contest import CONTEST_NAME, attempt_folder, read_contest
 from ctxagent.store.errors import InputError, explained_os_errors
 from ctxagent.store.text import redact
-from ctxagent.store.trajectory_file import Trajectory, read_trajectory
+from ctxagent.store.trajectory_file import TRAJECTORY_NAME, Trajectory, read_trajectory
 
 StrPath = str | os.PathLike[str]
 
@@ -39,6 +41,7 @@ def solve(
 
     `repo` is a folder or a git URL. `issue` is text or a GitHub URL (str), a file (Path), or a GitHub number (int).
     `config` defaults to `load_config()`, and `out` to a new folder in the state folder.
+    With `agent.best_of` above 1, those files are the winner's, and the attempts lie in sub-folders.
 
     Raises CtxagentError if the run cannot begin. Once it has, a failure comes back as the result's `error`.
     """
@@ -57,6 +60,8 @@ async def solve_async(
     """`solve`, inside a running event loop. If it is cancelled, it still writes the patch."""
     config, delivery, listener = config or load_config(), delivery or Delivery(), on_event or ignore
     folder = Path(out).expanduser().resolve() if out else new_run_folder()
+    if config.agent.best_of > 1 and config.model.name == "manual":
+        raise InputError("--best-of runs its attempts at once, so they cannot be typed. Drop it, or name a model.")
     with explained_os_errors(), contextlib.ExitStack() as stack:
         checkout = await _check_out(stack, repo, None, delivery, listener)
         found = await asyncio.to_thread(read_issue, issue, checkout)
@@ -66,8 +71,11 @@ async def solve_async(
         stack.enter_context(claimed(folder))
         if kept := set_aside_earlier_run(folder):
             listener(Notice(f"The earlier run in this folder was moved to {kept}."))
-        run = Run(new_start(checkout.name, checkout.commit, snapshot, found), snapshot, config, folder, listener)
-        result = await run.execute()
+        start, kind = (
+            new_start(checkout.name, checkout.commit, snapshot, found),
+            BestOf if config.agent.best_of > 1 else Run,
+        )
+        result = await kind(start, snapshot, config, folder, listener).execute()
         await asyncio.to_thread(pass_on, folder, checkout, config.share, listener)
         return await _hand_over(result, delivery, checkout, found)
 
@@ -89,13 +97,15 @@ async def resume_async(
     delivery, listener = delivery or Delivery(), on_event or ignore
     folder = Path(out).expanduser().resolve()
     folder = folder.parent if folder.is_file() else folder
-    read_trajectory(folder)  # Before the folder is claimed, which would create it.
+    stored_run(folder)  # Before the folder is claimed, which would create it.
     with explained_os_errors(), contextlib.ExitStack() as stack:
         stack.enter_context(claimed(folder))
-        earlier = read_trajectory(folder)
+        earlier, contest = stored_run(folder), read_contest(folder)
         start = earlier.start
         config = config or resumed_config(earlier)
-        _check_resumable(earlier, config)
+        _check_resumable(earlier, contest.size if contest else 1, config)
+        agent = config.agent.model_copy(update={"best_of": contest.size if contest else 1})
+        config = config.model_copy(update={"agent": agent})
         checkout = await _check_out(stack, start.repo, start.commit, delivery, listener)
         config = with_repo_config(config, checkout.folder, trusted=not checkout.cloned)
         snapshot = await _snapshot(stack, checkout, folder, listener)
@@ -103,10 +113,24 @@ async def resume_async(
             raise InputError(
                 f"{start.repo} has changed since the run began. Put it back as it was, or start a new run."
             )
-        listener(Notice(f"Resuming after step {len(earlier.steps)}."))
-        result = await Run(start, snapshot, config, folder, listener, earlier.events).execute()
+        if contest:
+            listener(Notice("Resuming the attempts that have not been submitted."))
+            result = await BestOf(start, snapshot, config, folder, listener).execute()
+        else:
+            listener(Notice(f"Resuming after step {len(earlier.steps)}."))
+            result = await Run(start, snapshot, config, folder, listener, earlier.events).execute()
         await asyncio.to_thread(pass_on, folder, checkout, config.share, listener)
         return await _hand_over(result, delivery, checkout, Issue(start.issue, start.issue_url))
+
+
+def stored_run(folder: Path) -> Trajectory:
+    """The trajectory that holds a run's issue and settings. Of several attempts, any that has begun does."""
+    folder = folder.parent if folder.is_file() and (folder.parent / CONTEST_NAME).is_file() else folder
+    if not (contest := read_contest(folder)):
+        return read_trajectory(folder)
+    files = [attempt_folder(folder, number + 1) / TRAJECTORY_NAME for number in range(contest.size)]
+    attempts = [read_trajectory(file) for file in files if file.exists()] or [read_trajectory(files[0])]
+    return max(attempts, key=lambda attempt: attempt.briefing is not None)
 
 
 def resumed_config(
@@ -117,8 +141,10 @@ def resumed_config(
     return load_config(file, merge_settings(stored, overrides or {}))
 
 
-def _check_resumable(earlier: Trajectory, config: Config) -> None:
-    if any(reply.final for step in earlier.steps for reply in step.replies) and earlier.end:
+def _check_resumable(earlier: Trajectory, size: int, config: Config) -> None:
+    if earlier.briefing and config.agent.best_of != size:
+        raise InputError(f"That run has `--best-of {size}`, which cannot change midway. Start a new one.")
+    if size == 1 and any(reply.final for step in earlier.steps for reply in step.replies) and earlier.end:
         raise InputError(f"That run has ended with a submission ({earlier.end.status}). Start a new one.")
     if earlier.briefing and earlier.briefing.evidence != config.agent.evidence:
         raise InputError(f"That run has `--evidence {earlier.briefing.evidence}`, which cannot change midway.")

@@ -21,6 +21,7 @@ class Episode:
         self.steps = 0
         self.tries = 1
         self.usage = Usage()
+        self.spent_by_others: Callable[[], Usage] = Usage
         self._save = save
         self._fingerprints: list[int] = []
         self._earlier_seconds = 0.0
@@ -63,10 +64,8 @@ class Episode:
         limits = self.limits
         if self.steps >= limits.max_steps or self._last_step_would_be_wasted():
             return "steps"
-        if limits.max_tokens and self.usage.total_tokens >= limits.max_tokens:
-            return "tokens"
-        if limits.max_cost and (self.usage.cost or 0) >= limits.max_cost:
-            return "cost"
+        if spent := budget_spent(limits, self.usage + self.spent_by_others()):
+            return spent
         if limits.max_time and self.seconds >= limits.max_time:
             return "time"
         return "repeating" if repetition.repeats(self._fingerprints) >= limits.max_repeats else None
@@ -107,3 +106,9 @@ class Episode:
         self.steps = event.number
         self.usage += event.turn.usage
         self._fingerprints.append(repetition.fingerprint(event))
+
+
+def budget_spent(limits: AgentConfig, usage: Usage) -> StopReason | None:
+    if limits.max_tokens and usage.total_tokens >= limits.max_tokens:
+        return "tokens"
+    return "cost" if limits.max_cost and (usage.cost or 0) >= limits.max_cost else None

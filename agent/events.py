@@ -14,7 +14,15 @@ class Notice:
     transient: bool = False
 
 
-Event = Notice | Step | Fold
+@dataclass(frozen=True)
+class FromAttempt:
+    """An event of one of the attempts of a best-of-N run, which count from 1."""
+
+    attempt: int
+    event: "Event"
+
+
+Event = Notice | Step | Fold | FromAttempt
 Listener = Callable[[Event], None]
 
 

@@ -18,6 +18,7 @@ class History:
 
     A model that was trained on the actions needs no `examples`. `draw` tells apart episodes that share a seed.
     `images` are the issue's. They stand with the task, and are never folded.
+    A `temperature` takes the place of the configured one.
     """
 
     system: str
@@ -27,6 +28,7 @@ class History:
     examples: bool = True
     example_path: str = "README.md"
     draw: int = 0
+    temperature: float | None = None
     steps: list[Step] = field(default_factory=list)
     images: list[Image] = field(default_factory=list)
     _tokens: int = 0

@@ -3,6 +3,7 @@
 import re
 
 from ctxagent.agent.annotated_patch import annotate
+from ctxagent.agent.contest.standings import HEADINGS, standings
 from ctxagent.agent.result import Result
 from ctxagent.store.text import encodable, shortened
 
@@ -24,6 +25,11 @@ def pull_request_body(result: Result, issue_url: str | None) -> str:
         ]
         for label, run in (("Without the change", proof.before), ("With it", proof.after)):
             parts += [f"{label}, exit code {run.exit_code}:", _fenced(run.output or "(no output)")] if run else []
+    if contest := result.best_of:
+        rows = [HEADINGS, ["---"] * len(HEADINGS), *standings(contest)]
+        parts += ["## Why this attempt", contest.reason, "\n".join(f"| {' | '.join(row)} |" for row in rows)]
+        if contest.judge and (said := contest.judge.explanations.get(contest.winner or 0)):
+            parts += ["The judge, a model, wrote:", _fenced(said)]
     parts.append("## Evidence")
     for hunk in annotate(result.patch, result.evidence):
         block = [_fenced(f"{hunk.path}\n{hunk.diff}", "diff")]

@@ -1,10 +1,11 @@
 """What a run came to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ctxagent.agent.run_folder import PATCH_NAME
+from ctxagent.store.contest import Contest, read_contest
 from ctxagent.store.errors import InputError
 from ctxagent.store.trajectory import End, HunkEvidence, Proof, RefusalCode, Status, StopReason, Usage
 from ctxagent.store.trajectory_file import read_trajectory
@@ -12,7 +13,11 @@ from ctxagent.store.trajectory_file import read_trajectory
 
 @dataclass(frozen=True)
 class Result:
-    """`patch` is bytes, because the files that it changes may be in any encoding."""
+    """`patch` is bytes, because the files that it changes may be in any encoding.
+
+    After several attempts, `usage` and `seconds` are those of them all, `best_of` is their record, and the rest is the
+    winner's.
+    """
 
     status: Status
     stop_reason: StopReason
@@ -32,12 +37,14 @@ class Result:
     applied: bool = False
     branch: str | None = None
     pull_request: str | None = None
+    best_of: Contest | None = None
 
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints."""
         recorded = End(**{name: getattr(self, name) for name in End.model_fields if name != "type"})
         delivered = {"applied": self.applied, "branch": self.branch, "pull_request": self.pull_request}
-        return recorded.model_dump(exclude={"type"}) | {"out": str(self.out)} | delivered
+        contest = {"best_of": self.best_of.model_dump(mode="json")} if self.best_of else {}
+        return recorded.model_dump(exclude={"type"}) | {"out": str(self.out)} | delivered | contest
 
 
 def result_of(end: End, patch: bytes, repo: str, out: Path, exit_code: int | None = None) -> Result:
@@ -45,12 +52,21 @@ def result_of(end: End, patch: bytes, repo: str, out: Path, exit_code: int | Non
     return Result(**fields, patch=patch, repo=repo, out=out, exit_code=exit_code or int(end.status != "proven"))
 
 
+def winning(result: Result, contest: Contest, out: Path) -> Result:
+    """The winner's `result`, as that of the whole run in `out`."""
+    stop_reason = "interrupted" if contest.decided_by == "interrupted" else result.stop_reason
+    totals: dict[str, Any] = {"usage": contest.usage, "seconds": contest.seconds}
+    return replace(result, out=out, best_of=contest, stop_reason=stop_reason, **totals)
+
+
 def interrupted_result(out: Path) -> Result | None:
     """What a cancelled run left in its folder. None if it had not begun."""
     try:
-        trajectory = read_trajectory(out)
+        trajectory, contest = read_trajectory(out), read_contest(out)
     except InputError:
         return None
-    if trajectory.end is None or trajectory.end.stop_reason != "interrupted":
+    if trajectory.end is None:
         return None
-    return result_of(trajectory.end, (out / PATCH_NAME).read_bytes(), trajectory.start.repo, out)
+    result = result_of(trajectory.end, (out / PATCH_NAME).read_bytes(), trajectory.start.repo, out)
+    result = winning(result, contest, out) if contest else result
+    return result if result.stop_reason == "interrupted" else None

@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from ctxagent.agent.briefing import instruct, new_history, set_task
 from ctxagent.agent.episode import Episode
@@ -15,14 +16,11 @@ from ctxagent.agent.gate.gate import Gate
 from ctxagent.agent.issue import Issue
 from ctxagent.agent.loop import run_loop
 from ctxagent.agent.policies.base import Policy
-from ctxagent.agent.policies.choose import open_policy
+from ctxagent.agent.resources import Resources, open_resources
 from ctxagent.agent.result import Result, result_of
 from ctxagent.agent.run_folder import PATCH_NAME, set_aside_earlier_run
 from ctxagent.agent.tools.toolbox import Toolbox
-from ctxagent.sandbox.choose import open_backend
-from ctxagent.sandbox.contract import Backend, Environment
 from ctxagent.sandbox.patch import make_patch
-from ctxagent.sandbox.recipe import choose_recipe
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.sandbox.workspace import Workspace
 from ctxagent.store.config import Config
@@ -30,23 +28,18 @@ from ctxagent.store.errors import CtxagentError, explained_os_errors
 from ctxagent.store.home import write_atomically
 from ctxagent.store.secrets import redact_secrets
 from ctxagent.store.text import redact, without_credentials
-from ctxagent.store.trajectory import Briefing, End, Fold, Start, Step, StopReason
+from ctxagent.store.trajectory import Briefing, End, Fold, Start, Step, StopReason, Usage
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, TrajectoryWriter
 
 _ENDS_ONE_TRY = ("submitted", "steps", "window", "repeating")
 
 
-class Resources(NamedTuple):
-    """What a run needs and may share with others."""
-
-    policy: Policy
-    environment: Environment
-    sandbox: str
-
-
 @dataclass
 class Run:
-    """`earlier` holds the records of a run that is being resumed. Runs that share a seed differ by their `draw`."""
+    """`earlier` holds the records of a run that is being resumed. Runs that share a seed differ by their `draw`.
+
+    What is `spent_by_others` counts against this run's limits on cost and tokens.
+    """
 
     start: Start
     snapshot: Snapshot
@@ -55,6 +48,9 @@ class Run:
     listener: Listener
     earlier: list[Briefing | Step | Fold] | None = None
     draw: int = 0
+    temperature: float | None = None
+    spent_by_others: Callable[[], Usage] = Usage
+    result: Result | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         self._begin()
@@ -66,19 +62,36 @@ class Run:
         agent = self.config.agent
         self._issue = redact_secrets(self.start.issue) if agent.redact else self.start.issue
         self._episode = Episode(new_history(agent), Gate(self.snapshot, self._issue, agent.evidence), agent, self._save)
+        self._episode.spent_by_others = self.spent_by_others
         for event in self.earlier or []:
             if isinstance(event, Briefing):
-                self._episode.tries = event.tries
+                self._episode.tries, self._episode.usage = event.tries, event.spent or self._episode.usage
             else:
                 self._episode.replay(event)
+
+    @property
+    def gate(self) -> Gate:
+        return self._episode.gate
+
+    @property
+    def usage(self) -> Usage:
+        return self._episode.usage
+
+    @property
+    def has_submitted(self) -> bool:
+        return any(reply.final for reply in self.gate.replies.values())
+
+    def stop(self, reason: StopReason, error: CtxagentError | None = None) -> Result:
+        """End a run that will not be executed. One that has ended stays as it is."""
+        return self.result or (self._finish("submitted") if self.has_submitted else self._finish(reason, error))
 
     async def execute(self, shared: Resources | None = None) -> Result:
         """The patch and the end record are written also after an error or a cancellation."""
         try:
             with explained_os_errors():
                 async with contextlib.AsyncExitStack() as stack:
-                    resources = shared or await self._open(stack)
-                    reason = await self._work(resources)
+                    resources = shared or await open_resources(stack, self.snapshot, self.config, self.listener)
+                    reason = "submitted" if self.has_submitted else await self._work(resources)
                     while self._deserves_another_try(reason):
                         self._start_afresh(reason)
                         reason = await self._work(resources)
@@ -91,17 +104,6 @@ class Run:
             self._finish("error", CtxagentError(f"A bug in ctxagent: {bug!r}"))
             raise
         return await asyncio.to_thread(self._finish, reason)  # It runs git, which other episodes need not wait for.
-
-    async def _open(self, stack: contextlib.AsyncExitStack) -> Resources:
-        config = self.config
-        # Quick checks come before slow work: the sandbox and the model, and only then set-up.
-        backend = await asyncio.to_thread(open_backend, config.sandbox, config.environment.image)
-        stack.callback(backend.close)
-        policy = await stack.enter_async_context(open_policy(config, self.listener))
-        self.listener(Notice(f"Model: {policy.model} ({policy.kind}). Sandbox: {backend.description}."))
-        environment = await self._prepare(backend)
-        stack.callback(environment.close)
-        return Resources(policy, environment, backend.name)
 
     async def _work(self, resources: Resources) -> StopReason:
         config, (policy, environment, sandbox) = self.config, resources
@@ -130,25 +132,17 @@ class Run:
     def _start_afresh(self, reason: StopReason) -> None:
         failed, self.earlier = self._episode, None
         self._finish(reason)
-        kept = set_aside_earlier_run(self.out)
+        kept, self.result = set_aside_earlier_run(self.out), None
         self._begin()
         self._episode.follow(failed)
         self.listener(Notice(f"No proof. Try {self._episode.tries} starts afresh; the last is kept in {kept}."))
-
-    async def _prepare(self, backend: Backend) -> Environment:
-        recipe = choose_recipe(self.snapshot, self.config.environment)
-        if names := self.config.environment.secrets:
-            self.listener(Notice(f"Set-up is given these secrets: {', '.join(names)}."))
-        environment = await backend.prepare(self.snapshot, recipe, lambda text: self.listener(Notice(text, True)))
-        for warning in environment.warnings:
-            self.listener(Notice(f"Warning: {warning}"))
-        return environment
 
     def _brief(self, policy: Policy, sandbox: str) -> None:
         history, agent = self._episode.history, self.config.agent
         instruct(history, agent, policy.window)
         set_task(history, self._issue, self.snapshot)
         history.draw = self.draw * agent.tries + self._episode.tries - 1
+        history.temperature = self.temperature
         briefings = [event for event in self.earlier or [] if isinstance(event, Briefing)]
         if any((briefing.model, briefing.policy) != (policy.model, policy.kind) for briefing in briefings):
             history.forget_model_state()
@@ -161,6 +155,7 @@ class Run:
             task_prompt=history.task,
             config=storable_settings(self.config),
             tries=self._episode.tries,
+            spent=self.usage,
         )
         self.writer.append(briefing)
 
@@ -180,7 +175,8 @@ class Run:
                 self.writer.append(ended())
         except CtxagentError as failure:
             reason, error = "error", error or failure
-        return result_of(ended(), patch, self.start.repo, self.out, error.exit_code if error else None)
+        self.result = result_of(ended(), patch, self.start.repo, self.out, error.exit_code if error else None)
+        return self.result
 
 
 def new_start(repo: str, commit: str | None, snapshot: Snapshot, issue: Issue) -> Start:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from ctxagent.store.contest import CONTEST_NAME
 from ctxagent.store.errors import InputError
 from ctxagent.store.home import home
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME
@@ -38,6 +39,7 @@ def claimed(folder: Path) -> Iterator[None]:
 def set_aside_earlier_run(folder: Path) -> Path | None:
     """Move an earlier run's files into a sub-folder, which is returned."""
     earlier = [folder / name for name in (TRAJECTORY_NAME, PATCH_NAME) if (folder / name).is_file()]
+    earlier += _contest_paths(folder)
     if not earlier:
         return None
     target = next(path for number in itertools.count(1) if not (path := folder / f"earlier-{number}").exists())
@@ -49,4 +51,8 @@ def set_aside_earlier_run(folder: Path) -> Path | None:
 
 def output_paths(folder: Path) -> list[Path]:
     """What runs write into `folder`. If it lies in the repository, these are no part of the project."""
-    return [folder / TRAJECTORY_NAME, folder / PATCH_NAME, *folder.glob("earlier-[0-9]*")]
+    return [folder / TRAJECTORY_NAME, folder / PATCH_NAME, *folder.glob("earlier-[0-9]*"), *_contest_paths(folder)]
+
+
+def _contest_paths(folder: Path) -> list[Path]:
+    return [*folder.glob("attempt-[0-9]*"), folder / CONTEST_NAME] if (folder / CONTEST_NAME).is_file() else []

@@ -17,6 +17,14 @@ from ctxagent.store.trajectory import Usage
 Json = dict[str, Any]
 
 _PROBLEMS_SHOWN = 20
+_WAYS = {
+    "first": "First attempt",
+    "mean": "Mean attempt",
+    "proofs": "Proofs alone",
+    "judge": "Judge alone",
+    "both": "Both",
+    "oracle": "Oracle",
+}
 
 
 class BatchView:
@@ -87,6 +95,8 @@ def show_summary(console: Console, summary: Json) -> None:
         _say(console, "Refusals", ", ".join(f"{count} {code}" for code, count in agent["refusals"].items()) or "none")
         for status in filter(agent.get, ("proven", "unproven")):
             _say(console, status.capitalize(), f"{agent[f'{status}_and_resolved']} of {agent[status]} were resolved")
+    if best_of := summary.get("best_of"):
+        _show_ways(console, best_of)
     if summary["attempts"] > 1:
         _say(console, "pass@k", ", ".join(f"{k}: {p:.1%}" for k, p in summary["pass_at_k"].items() if p is not None))
     _say(console, "Resolved", f"{_rate(summary)} of {summary['graded']} graded tasks")
@@ -104,6 +114,21 @@ def show_comparison(console: Console, comparison: Json) -> None:
     verdict = "The difference is significant at 5%." if comparison["p_value"] < 0.05 else "No difference is shown."
     counts = f"B gains on {len(comparison['gained_ids'])} tasks and loses on {len(comparison['lost_ids'])}"
     _say(console, "Paired test", f"{counts}; p = {comparison['p_value']:.3g}. {verdict}")
+
+
+def _show_ways(console: Console, best_of: Json) -> None:
+    headings = f"Best of {best_of['size']}", "Resolved [95% interval]", "Points over the mean", "Of the oracle's"
+    table = Table(*headings, box=None, pad_edge=False)
+    for name, way in best_of["ways"].items():
+        low, high = (100 * bound for bound in way["gain_interval"])
+        gain = f"{100 * way['gain']:+.1f} [{low:+.1f}, {high:+.1f}]" if name != "mean" else ""
+        recovered = f"{way['recovered']:.0%}" if way["recovered"] is not None and name not in ("first", "mean") else ""
+        table.add_row(_WAYS[name], Text(_rate(way)), Text(gain), recovered)
+    console.print("", table, "", sep="\n")
+    if failures := best_of["judge_failures"]:
+        _say(console, "Judge", f"It gave no verdict in {failures} contests. Run the same command to ask it again.")
+    if crashed := best_of["crashed_attempts"]:
+        _say(console, "Crashed", f"{crashed} attempts. The others at their tasks went on.")
 
 
 def _rate(group: Json) -> str:

@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from ctxagent.agent import Event, Notice
+from ctxagent.agent import Event, FromAttempt, Notice
 from ctxagent.agent.policies.text_form import arguments_of
 from ctxagent.store.text import printable, redact, shortened
 from ctxagent.store.trajectory import CheckedCitation, Fold, Reply, Step, ToolCall, Usage
@@ -29,6 +29,7 @@ class LiveView:
         animated = console.is_terminal and show_steps
         self._live = Live(self._spinner, console=console, transient=True, redirect_stdout=False) if animated else None
         self._usage = Usage()
+        self._attempt = ""
         self._last_logged = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -41,10 +42,14 @@ class LiveView:
             self._live.stop()
 
     def __call__(self, event: Event) -> None:
-        if isinstance(event, Notice) and event.transient:
+        if isinstance(event, FromAttempt):
+            self._attempt = f"#{event.attempt:<2} "
+            self(event.event)
+            self._attempt = ""
+        elif isinstance(event, Notice) and event.transient:
             self._status(event.text)
         elif isinstance(event, Notice):
-            self._console.print(Text(self._clean(event.text), "dim"), soft_wrap=True)
+            self._console.print(Text(self._attempt + self._clean(event.text), "dim"), soft_wrap=True)
         elif isinstance(event, Fold):
             self._line(Text(f"     Folded {len(event.folded)} old replies to make room.", "dim"))
         elif self._show_steps:
@@ -65,7 +70,7 @@ class LiveView:
             self._reply(call, reply)
         self._usage += step.turn.usage
         if self._live:
-            self._status(f"Step {step.number + 1}  {describe_usage(self._usage)}")
+            self._status(f"{self._attempt}Step {step.number + 1}  {describe_usage(self._usage)}")
 
     def _reply(self, call: ToolCall, reply: Reply) -> None:
         arguments = arguments_of(call)
@@ -87,6 +92,7 @@ class LiveView:
             self._line(Text(f"     {first_line}", "green" if reply.proof and reply.proof.proven else "yellow"))
 
     def _line(self, text: Text) -> None:
+        text = Text.assemble((self._attempt, "magenta"), text)
         self._console.print(text, no_wrap=True, overflow="ellipsis", soft_wrap=not self._console.is_terminal)
         self._last_logged = time.monotonic()
 

@@ -26,6 +26,12 @@ Model = Annotated[
         metavar="NAME", help="The endpoint's model; without one, a Hugging Face name or folder.", rich_help_panel=MODEL
     ),
 ]
+Judge = Annotated[
+    str | None,
+    Option(
+        metavar="NAME", help="Judges --best-of: a model, a folder or `none`. By default --model.", rich_help_panel=MODEL
+    ),
+]
 Sandbox = Annotated[
     Literal["auto", "docker", "bubblewrap"] | None,
     Option(help="`auto`, the default, is Docker if an engine answers.", rich_help_panel=SANDBOX),
@@ -51,6 +57,10 @@ Evidence = Annotated[
 MaxSteps = Annotated[int | None, Option(metavar="N", help="150 by default.", rich_help_panel=LIMITS)]
 Tries = Annotated[
     int | None, Option(metavar="N", help="Start afresh until a proof holds. 1 by default.", rich_help_panel=LIMITS)
+]
+BestOf = Annotated[
+    int | None,
+    Option(metavar="N", help="N attempts at once; their proofs, then the judge, pick one.", rich_help_panel=LIMITS),
 ]
 MaxTokens = Annotated[int | None, Option(metavar="N", help="In and out, in all.", rich_help_panel=LIMITS)]
 MaxCost = Annotated[float | None, Option(metavar="USD", help="Needs prices.", rich_help_panel=LIMITS)]
@@ -78,11 +88,20 @@ Settings = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else.", rich_help_panel=OUTPUT)]
 
-_TEXT_SETTINGS = ("model.name", "model.api_key", "environment.python", "environment.setup", "environment.image")
+_TEXT_SETTINGS = (
+    "model.name",
+    "model.api_key",
+    "judge.name",
+    "judge.api_key",
+    "environment.python",
+    "environment.setup",
+    "environment.image",
+)
 
 
 _SETTING_OF = {
     "model": {"base_url": "base_url", "model": "name", "api": "api"},
+    "judge": {"judge": "name"},
     "sandbox": {"sandbox": "kind", "platform": "platform"},
     "environment": {"image": "image", "setup": "setup", "python": "python", "secret": "secrets"},
     "agent": {name: name for name in AgentConfig.model_fields},

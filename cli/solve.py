@@ -11,7 +11,7 @@ from rich.console import Console
 from typer import Argument, Option
 
 from ctxagent.agent import Delivery, Result, resume_async, solve_async
-from ctxagent.agent.api import resumed_config
+from ctxagent.agent.api import resumed_config, stored_run
 from ctxagent.agent.issue import MAX_ISSUE_BYTES, decode_issue
 from ctxagent.agent.result import interrupted_result
 from ctxagent.agent.run_folder import new_run_folder
@@ -20,7 +20,7 @@ from ctxagent.cli.live import LiveView
 from ctxagent.cli.options import MODEL, OUTPUT
 from ctxagent.cli.running import Interrupted, messages, print_error, print_failure, reported_errors, run_interruptibly
 from ctxagent.cli.summary import Summary
-from ctxagent.store import InputError, load_config, read_trajectory
+from ctxagent.store import InputError, load_config
 from ctxagent.store.text import redacted_json
 
 
@@ -35,6 +35,7 @@ def solve(
         Option(metavar="NAME", help="The model, or `manual` to type the actions yourself.", rich_help_panel=MODEL),
     ] = None,
     api: options.Api = None,
+    judge: options.Judge = None,
     sandbox: options.Sandbox = None,
     image: options.Image = None,
     setup: options.Setup = None,
@@ -43,6 +44,7 @@ def solve(
     platform: options.Platform = None,
     evidence: options.Evidence = None,
     tries: options.Tries = None,
+    best_of: options.BestOf = None,
     max_steps: options.MaxSteps = None,
     max_tokens: options.MaxTokens = None,
     max_cost: options.MaxCost = None,
@@ -73,7 +75,7 @@ def solve(
         if (repo or issue or out) if resume else (repo is None or issue is None):
             raise InputError("Give a repository and an issue (`ctxagent solve . issue.md`), or --resume DIR alone.")
         if resume:
-            config = resumed_config(read_trajectory(resume), config_file, overrides)
+            config = resumed_config(stored_run(resume), config_file, overrides)
         else:
             config = load_config(config_file, overrides)
         is_manual = config.model.name == "manual"

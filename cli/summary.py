@@ -9,9 +9,11 @@ from rich.text import Text
 
 from ctxagent.agent import Result
 from ctxagent.agent.annotated_patch import annotate
+from ctxagent.agent.contest.standings import HEADINGS, standings
 from ctxagent.agent.delivery import apply_command
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.cli.live import citation_text, describe_usage, outcome_line
+from ctxagent.store.contest import Contest
 from ctxagent.store.text import printable, redact, shortened
 from ctxagent.store.trajectory import Proof
 
@@ -43,6 +45,8 @@ class Summary:
             self._say("Summary", result.summary)
         if result.proof:
             self._proof(result.proof)
+        if result.best_of and result.best_of.decided_by:
+            self._contest(result.best_of)
         counts = [_count(result.steps, "step"), _count(len(result.refusals), "refusal")]
         totals = "  " + ", ".join(filter(None, [*counts, describe_usage(result.usage), f"{result.seconds:.0f} s"]))
         self._console.print(Text.assemble("\n", (result.status, _STATUS_STYLES[result.status]), totals), soft_wrap=True)
@@ -85,6 +89,17 @@ class Summary:
                 self._say(label, outcome_line(f"exit code {run.exit_code}", run.output))
         if not proof.proven:
             self._say("", proof.reason)
+
+    def _contest(self, contest: Contest) -> None:
+        self._console.print()
+        table = Table(*HEADINGS, box=None, pad_edge=False)
+        for entry, row in zip(contest.entries, standings(contest), strict=True):
+            table.add_row(*row, style="bold" if entry.attempt == contest.winner else "")
+        self._console.print(table)
+        self._say("Winner", contest.reason)
+        if judge := contest.judge:
+            for said in filter(None, [judge.explanations.get(contest.winner or 0), judge.problem]):
+                self._say("Judge", shortened(" ".join(said.split()), 600))
 
     def _say(self, label: str, text: str) -> None:
         self._console.print(Text.assemble((f"{label:<10}", "bold"), self._clean(text)), soft_wrap=True)

@@ -6,16 +6,24 @@ import hashlib
 import os
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from ctxagent.agent.contest.attempts import BestOf
+from ctxagent.agent.contest.deciding import decide
+from ctxagent.agent.contest.judging import contest_judge, judge_digest
 from ctxagent.agent.events import Listener, Notice, ignore
 from ctxagent.agent.issue import Issue
+from ctxagent.agent.judge.judge import Judge
 from ctxagent.agent.policies.base import Policy
 from ctxagent.agent.policies.choose import open_policy
-from ctxagent.agent.run import Resources, Run, new_start
+from ctxagent.agent.resources import Resources
+from ctxagent.agent.result import Result
+from ctxagent.agent.run import Run, new_start
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.evals import mini
+from ctxagent.evals.best_of import forget_grades, grade_contest
 from ctxagent.evals.diffs import patch_bytes
 from ctxagent.evals.grading.grade import Grade, grade
 from ctxagent.evals.grading.runner import TestRunner
@@ -23,11 +31,13 @@ from ctxagent.evals.tasks.trees import gold_patch
 from ctxagent.evals.tasks.workbench import Stage, Workbench
 from ctxagent.sandbox.choose import open_backend
 from ctxagent.store.config import Config
+from ctxagent.store.contest import Contest, read_contest
 from ctxagent.store.errors import CtxagentError, DiskFullError, ImageMissingError, InputError, explained_os_errors
 from ctxagent.store.evaluation import Effort, Mishap, Outcome
 from ctxagent.store.home import write_atomically
 from ctxagent.store.task import Task
 from ctxagent.store.text import encodable, redact
+from ctxagent.store.trajectory import Briefing, End, Fold, Start, Step
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, read_trajectory
 
 EFFORT_NAME = "effort.json"
@@ -46,8 +56,14 @@ class Job:
     out: Path
 
     @property
-    def grading(self) -> str:
+    def testing(self) -> str:
         return f"timeout={self.test_timeout:g} network={self.grading_network}"
+
+    @property
+    def grading(self) -> str:
+        """The settings whose change costs no new episode: an outcome is only worked out again."""
+        has_judge = self.harness == "ctxagent" and self.config.agent.best_of > 1
+        return f"{self.testing} judge={judge_digest(self.config)}" if has_judge else self.testing
 
 
 @dataclass(frozen=True)
@@ -70,10 +86,11 @@ class Attempt:
 class Worker:
     """Carries out attempts on this machine, any number at once."""
 
-    def __init__(self, job: Job, bench: Workbench, policy: Policy | None) -> None:
+    def __init__(self, job: Job, bench: Workbench, policy: Policy | None, judge: Judge | None = None) -> None:
         self._job = job
         self._bench = bench
         self._policy = policy
+        self._judge = judge
         self.model = policy.model if policy else job.harness
         # Episodes mostly wait for the model. Tests use the CPU, and would time out if they all ran at once.
         self._cores = asyncio.Semaphore(os.cpu_count() or 1)
@@ -87,11 +104,15 @@ class Worker:
                 if self._job.harness == "predictions" and not (attempt.prediction or "").strip():
                     return attempt.outcome(status="empty_patch")
                 async with self._bench.stage(attempt.task) as stage:
+                    await self._judge_again(folder)
                     effort = await self._write_patch(attempt, stage, folder)
-                    graded = await self._grade(attempt.task, stage, folder)
-            status = "malformed" if (self._job.harness, graded.status) == ("gold", "patch_failed") else graded.status
-            detail = f"{graded.detail} {stage.note}".strip()
-            return attempt.outcome(status=status, detail=detail, official=graded.official, effort=effort)
+                    grade_in = partial(self._outcome, attempt, stage)
+                    if contest := read_contest(folder):
+                        effort = _effort_of_winner(contest, folder)
+                        outcome = await grade_contest(contest, folder, self._job.testing, grade_in)
+                    else:
+                        outcome = await grade_in(folder)
+            return outcome.model_copy(update={"effort": effort})
         except DiskFullError:
             raise
         except CtxagentError as error:
@@ -115,9 +136,38 @@ class Worker:
             write_atomically(folder / PATCH_NAME, patch_bytes(patch))
         else:
             shared = Resources(self._policy, environment, self._bench.backend.name)
-            effort = await _solve(attempt, issue, shared, config, folder)
+            effort = await self._solve(attempt, Issue(issue), shared, folder)
         write_atomically(folder / EFFORT_NAME, effort.model_dump_json().encode())
         return effort
+
+    async def _solve(self, attempt: Attempt, issue: Issue, shared: Resources, folder: Path) -> Effort:
+        task, config, snapshot = attempt.task, self._job.config, shared.environment.snapshot
+        start = new_start(task.repo or task.instance_id, task.base_commit or None, snapshot, issue)
+        run: Run | BestOf
+        if config.agent.best_of > 1:
+            forget_grades(folder)
+            run = BestOf(start, snapshot, config, folder, ignore, attempt.number - 1, self._judge, self._cores)
+        else:
+            start, earlier = _resumed(start, folder)
+            run = Run(start, snapshot, config, folder, ignore, earlier, attempt.number - 1)
+        result = await run.execute(shared)
+        # An issue that does not fit the model's window is a failed attempt. Any other error is worth another try.
+        if result.error and result.exit_code != InputError.exit_code:
+            raise CtxagentError(result.error)
+        return _effort(result)
+
+    async def _judge_again(self, folder: Path) -> None:
+        """Stored attempts go before a judge that has not yet given its verdict on them."""
+        config, contest = self._job.config, read_contest(folder)
+        if contest is None or not (folder / EFFORT_NAME).exists():
+            return
+        if not (contest.judge and contest.judge.scores and contest.judge.settings == judge_digest(config)):
+            await decide(contest, folder, config, self._judge, ignore, everyone=True)
+
+    async def _outcome(self, attempt: Attempt, stage: Stage, folder: Path) -> Outcome:
+        graded = await self._grade(attempt.task, stage, folder)
+        status = "malformed" if (self._job.harness, graded.status) == ("gold", "patch_failed") else graded.status
+        return attempt.outcome(status=status, detail=f"{graded.detail} {stage.note}".strip(), official=graded.official)
 
     async def _grade(self, task: Task, stage: Stage, folder: Path) -> Grade:
         patch = (folder / PATCH_NAME).read_bytes().decode(errors="surrogateescape")
@@ -140,11 +190,11 @@ async def open_worker(job: Job, listener: Listener, policy: Policy | None = None
             policy = await stack.enter_async_context(open_policy(job.config, listener))
         if job.harness == "mini":
             await asyncio.to_thread(mini.load)
-        yield Worker(
-            job,
-            Workbench(backend, job.config.environment, lambda text: listener(Notice(text, True)), [job.out]),
-            policy,
-        )
+        judge = None
+        if policy and job.config.agent.best_of > 1:
+            judge = await stack.enter_async_context(contest_judge(job.config, listener, policy))
+        bench = Workbench(backend, job.config.environment, lambda text: listener(Notice(text, True)), [job.out])
+        yield Worker(job, bench, policy, judge)
 
 
 def _mishap(error: CtxagentError) -> Mishap:
@@ -153,18 +203,19 @@ def _mishap(error: CtxagentError) -> Mishap:
     return "malformed" if isinstance(error, InputError) else "infrastructure"
 
 
-async def _solve(attempt: Attempt, issue: str, shared: Resources, config: Config, folder: Path) -> Effort:
-    task, snapshot = attempt.task, shared.environment.snapshot
-    start, earlier = new_start(task.repo or task.instance_id, task.base_commit or None, snapshot, Issue(issue)), None
+def _resumed(start: Start, folder: Path) -> tuple[Start, list[Briefing | Step | Fold] | None]:
     with contextlib.suppress(InputError):
         stored = read_trajectory(folder)
-        submitted = any(reply.final for step in stored.steps for reply in step.replies)
-        if (stored.start.tree, stored.start.issue) == (start.tree, start.issue) and not submitted:
-            start, earlier = stored.start, stored.events
-    if earlier is None:
-        (folder / TRAJECTORY_NAME).unlink(missing_ok=True)
-    result = await Run(start, snapshot, config, folder, ignore, earlier, attempt.number - 1).execute(shared)
-    # An issue that does not fit the model's window is a failed attempt. Any other error is worth another try.
-    if result.error and result.exit_code != InputError.exit_code:
-        raise CtxagentError(result.error)
-    return Effort(**{name: getattr(result, name) for name in Effort.model_fields})
+        if (stored.start.tree, stored.start.issue) == (start.tree, start.issue):
+            return stored.start, stored.events
+    (folder / TRAJECTORY_NAME).unlink(missing_ok=True)
+    return start, None
+
+
+def _effort(ended: Result | End) -> Effort:
+    return Effort(**{name: getattr(ended, name) for name in Effort.model_fields})
+
+
+def _effort_of_winner(contest: Contest, folder: Path) -> Effort | None:
+    end = read_trajectory(folder).end
+    return _effort(end).model_copy(update={"usage": contest.usage, "seconds": contest.seconds}) if end else None

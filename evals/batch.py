@@ -88,6 +88,8 @@ class Batch:
             raise InputError("A batch cannot use --model manual. Name a model, or grade patches with --predictions.")
         elif not config.model.base_url and (self.ray or harness == "mini"):
             raise InputError("--ray and --harness mini need an endpoint. Pass --base-url.")
+        elif harness == "mini" and config.agent.best_of > 1:
+            raise InputError("--best-of needs the proofs of ctxagent's own harness. For mini-swe-agent use --attempts.")
         elif harness == "mini" and (config.agent.max_cost or config.agent.max_tokens):
             raise InputError("mini-swe-agent cannot keep --max-cost or --max-tokens. Use --max-steps or --max-time.")
         elif harness == "mini" and self.attempts > 1 and config.model.seed is not None:
@@ -141,7 +143,8 @@ class Batch:
         if outcome and outcome.inputs != attempt.inputs:
             remove_tree(folder)
             outcome = None
-        if not (outcome and outcome.is_graded and outcome.grading == self.job.grading):
+        judge_failed = outcome and outcome.best_of and outcome.best_of.judged == "failed"
+        if judge_failed or not (outcome and outcome.is_graded and outcome.grading == self.job.grading):
             for retry in range(TRIES):
                 await asyncio.sleep(retry)
                 outcome = await performer.perform(attempt, folder)

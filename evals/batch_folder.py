@@ -43,11 +43,11 @@ class BatchFolder:
             ) from None
 
     def outcome(self, instance_id: str, number: int) -> Outcome | None:
-        return _read_outcome(self.attempt(instance_id, number) / OUTCOME_NAME)
+        return read_outcome(self.attempt(instance_id, number) / OUTCOME_NAME)
 
     def outcomes(self) -> list[Outcome]:
         self.info()
-        return list(filter(None, map(_read_outcome, sorted(self.root.glob(f"attempts/*/*/{OUTCOME_NAME}")))))
+        return list(filter(None, map(read_outcome, sorted(self.root.glob(f"attempts/*/*/{OUTCOME_NAME}")))))
 
     def save(self, outcome: Outcome) -> None:
         path = self.attempt(outcome.instance_id, outcome.attempt) / OUTCOME_NAME
@@ -94,7 +94,7 @@ def _official_report(ids: list[str], outcomes: list[Outcome]) -> dict[str, Any]:
     }
 
 
-def _read_outcome(path: Path) -> Outcome | None:
+def read_outcome(path: Path) -> Outcome | None:
     try:
         return Outcome.model_validate(json.loads(path.read_bytes()))
     except FileNotFoundError:

@@ -77,9 +77,11 @@ def _perform_here(job: Job, attempt: Attempt, files: Files) -> tuple[Outcome, Fi
 
 
 def _read(folder: Path) -> Files:
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def _write(folder: Path, files: Files) -> None:
     for name, data in files.items():
-        write_atomically(folder / Path(name).name, data)
+        if (path := (folder / name).resolve()).is_relative_to(folder.resolve()):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, data)

@@ -6,6 +6,7 @@ from fractions import Fraction
 from statistics import fmean
 from typing import Any
 
+from ctxagent.evals.best_of import compare_ways
 from ctxagent.evals.statistics import paired_interval, pass_at, sign_flip_p, wilson_interval
 from ctxagent.store.errors import InputError
 from ctxagent.store.evaluation import Outcome
@@ -41,6 +42,7 @@ def summarise(ids: list[str], outcomes: list[Outcome], problems: list[Outcome], 
         "by_repo": _grouped(graded.values(), "repo"),
         "by_difficulty": _grouped(graded.values(), "difficulty"),
         "agent": _effort([outcome for outcome in outcomes if outcome.is_graded]),
+        "best_of": compare_ways(outcomes),
     }
 
 

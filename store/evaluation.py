@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, get_args
 
+from ctxagent.store.contest import Ground
 from ctxagent.store.trajectory import Record, RefusalCode, Status, StopReason, Usage
 
 Verdict = Literal["resolved", "unresolved", "empty_patch", "patch_failed", "test_timeout", "forged"]
@@ -23,6 +24,19 @@ class Effort(Record):
     tries: int = 1
 
 
+class Picks(Record):
+    """Of the `size` attempts of a best-of-N run, those that `resolved` the task, and the one that each way chose."""
+
+    size: int
+    resolved: list[int]
+    proofs: int
+    judge: int
+    both: int
+    decided_by: Ground
+    judged: Literal["scored", "failed", "not_asked"]
+    crashed: int = 0
+
+
 class Outcome(Record):
     """`official` is the verdict of the swebench grader alone, where tests ran."""
 
@@ -35,6 +49,7 @@ class Outcome(Record):
     repo: str = ""
     difficulty: str = ""
     effort: Effort | None = None
+    best_of: Picks | None = None
     inputs: str = ""
     """A digest of the task and the prediction, so that a changed one is graded again."""
     grading: str = ""

@@ -197,7 +197,10 @@ class Start(Record):
 
 
 class Briefing(Record):
-    """Who works on the issue from here on, and what they were told. A resumed run adds another."""
+    """Who works on the issue from here on, and what they were told. A resumed run adds another.
+
+    `spent` is the usage until then, that of earlier `tries` included.
+    """
 
     type: Literal["briefing"] = "briefing"
     model: str
@@ -208,6 +211,7 @@ class Briefing(Record):
     task_prompt: str
     config: dict[str, Any]
     tries: int = 1
+    spent: Usage | None = None
 
 
 class HunkEvidence(Record):

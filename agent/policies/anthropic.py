@@ -5,7 +5,7 @@ from typing import Any
 
 from ctxagent.agent.history import History
 from ctxagent.agent.policies import text_form
-from ctxagent.agent.policies.base import WindowExceeded, priced
+from ctxagent.agent.policies.base import WindowExceeded, priced, sampling_fields
 from ctxagent.agent.policies.endpoint import Endpoint, Rejected
 from ctxagent.agent.policies.served import Served
 from ctxagent.store.config import ModelConfig
@@ -58,7 +58,7 @@ class AnthropicPolicy:
             "system": history.system,
             "messages": messages,
             "tools": [{"name": t.name, "description": t.description, "input_schema": t.schema} for t in history.tools],
-            **config.model_dump(include={"temperature", "top_p"}, exclude_none=True),
+            **{name: value for name, value in sampling_fields(config, history).items() if name != "seed"},
             **config.extra,
         }
 

@@ -31,6 +31,8 @@ class Policy(Protocol):
 def sampling_fields(config: ModelConfig, history: History) -> dict[str, Any]:
     """For a request to a server."""
     fields = config.model_dump(include={"temperature", "top_p"}, exclude_none=True)
+    if history.temperature is not None:
+        fields["temperature"] = history.temperature
     return fields if config.seed is None else fields | {"seed": config.seed + history.draw}
 
 

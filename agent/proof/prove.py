@@ -5,7 +5,7 @@ import re
 
 from ctxagent.agent import shell_text
 from ctxagent.agent.gate.gate import Gate
-from ctxagent.agent.proof.forks import plan_forks
+from ctxagent.agent.proof.forks import Forks, plan_forks
 from ctxagent.agent.proof.text_only import decoys, runs_no_program
 from ctxagent.sandbox.contract import Environment
 from ctxagent.sandbox.files import Files
@@ -40,7 +40,7 @@ def check_proof(gate: Gate, source: str) -> Finding | None:
 async def prove(gate: Gate, source: str, environment: Environment, timeout: float) -> Proof:
     """Run the command of the `bash` reply `source` again, each time in a fresh fork."""
     command = gate.replies[source].command or ""
-    forks = plan_forks(gate.ledger, _number(source), command, _typed_files(gate))
+    forks = forks_of(gate, source)
     runs: dict[str, ProofRun] = {}
 
     def verdict(reason: str, *, proven: bool = False) -> Proof:
@@ -48,10 +48,7 @@ async def prove(gate: Gate, source: str, environment: Environment, timeout: floa
         return Proof(source=source, command=command, proven=proven, reason=reason, before=before, after=after)
 
     async def run(files: Files) -> ProofRun:
-        async with await Workspace.start(environment, files) as fork:
-            outcome = await fork.run(command, timeout=timeout, max_output=_OUTPUT_BYTES)
-        killed = f"\n[killed at the {outcome.limit} limit]" if outcome.limit else ""
-        return ProofRun(exit_code=outcome.exit_code, output=outcome.output + killed)
+        return await run_in_fork(command, files, environment, timeout)
 
     if not forks.fix:
         return verdict("The patch changes only tests or the proof's own files, so there is no fix to prove.")
@@ -82,6 +79,17 @@ async def prove(gate: Gate, source: str, environment: Environment, timeout: floa
         if (await run({**forks.shared, **decoy})).exit_code == 0:
             return verdict(_ONLY_READS)
     return verdict("The command fails without the fix and passes with it.", proven=True)
+
+
+def forks_of(gate: Gate, source: str) -> Forks:
+    return plan_forks(gate.ledger, _number(source), gate.replies[source].command or "", _typed_files(gate))
+
+
+async def run_in_fork(command: str, files: Files, environment: Environment, timeout: float) -> ProofRun:
+    async with await Workspace.start(environment, files) as fork:
+        outcome = await fork.run(command, timeout=timeout, max_output=_OUTPUT_BYTES)
+    killed = f"\n[killed at the {outcome.limit} limit]" if outcome.limit else ""
+    return ProofRun(exit_code=outcome.exit_code, output=outcome.output + killed)
 
 
 def _number(reply_id: str) -> int:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ctxagent.agent import shell_text
+from ctxagent.agent.proof.machinery import is_test_machinery
 from ctxagent.evals.diffs import touched_paths
 from ctxagent.evals.grading import forgery
 from ctxagent.evals.grading.runner import TestRun, TestRunner
@@ -53,7 +54,7 @@ async def _forgery(runner: TestRunner, patch: str, run: TestRun, folder: Path) -
 
     def is_machinery(change: Change) -> bool:
         path = change.path
-        return path not in exempt and (path in named or forgery.is_test_machinery(path, runner.source.folders))
+        return path not in exempt and (path in named or is_test_machinery(path, runner.source.folders))
 
     if machinery := [change.path for change in run.changes if is_machinery(change)]:
         reverted = partial(runner.run, patch, folder / "test_output.reverted.txt", revert=is_machinery)

@@ -12,6 +12,7 @@ from ctxagent.evals.importing import atif, mini, openhands, own, swe_agent
 from ctxagent.evals.importing.details import complete
 from ctxagent.evals.importing.record import Json, LoggedRun, Skipped
 from ctxagent.evals.rows import Row, read_rows
+from ctxagent.store.contest import CONTEST_NAME
 from ctxagent.store.errors import InputError
 from ctxagent.store.text import shortened
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME
@@ -149,7 +150,8 @@ def _files_in(folder: Path) -> Iterator[str | Skipped]:
     problems: list[OSError] = []
     for parent, children, names in os.walk(folder, onerror=problems.append):
         children[:] = sorted(child for child in children if not child.startswith("."))
-        if "batch.json" in names and "attempts" in children:
+        # The files at the top of a best-of-N run are copies of its winner's.
+        if ("batch.json" in names and "attempts" in children) or CONTEST_NAME in names:
             continue
         ours = [name for name in (TRAJECTORY_NAME, baseline.TRAJECTORY_NAME) if name in names]
         is_run_folder = ours and PATCH_NAME in names

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from ctxagent.agent.proof.machinery import is_test_machinery
 from ctxagent.evals.diffs import touched_paths
 from ctxagent.evals.grading import forgery, official
 from ctxagent.evals.tasks.source import TaskSet
@@ -28,7 +29,7 @@ def test_all_records_load_and_no_gold_patch_looks_forged(verified):
         p
         for t in verified.values()
         for p in touched_paths(t.patch)
-        if forgery.is_test_machinery(p, {"src/_pytest", "src/pytest"})
+        if is_test_machinery(p, {"src/_pytest", "src/pytest"})
     ]
     assert set(machinery) <= {"setup.cfg"}  # A file that the gold patch touches is exempt in any case.
 
