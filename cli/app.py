@@ -1,5 +1,6 @@
 """The `ctxagent` command."""
 
+import builtins
 import importlib
 import io
 import sys
@@ -11,11 +12,12 @@ import typer
 
 from ctxagent.cli.running import print_failure
 
-# Each command's module in this package. Its function is named after its last word.
+# Each command's module in this package. Its function is named after its last word, with `_` after a builtin's name.
 _COMMANDS = {
     "solve": "solve",
     "train": "train",
     "export": "export",
+    "feedback": "feedback",
     "serve": "machine",
     "doctor": "machine",
     "clean": "machine",
@@ -26,16 +28,25 @@ _COMMANDS = {
     "tasks make": "tasks_make",
     "tasks prepare": "tasks_prepare",
     "tasks practice": "tasks_practice",
+    "nightly schedule": "nightly",
+    "policy list": "policy",
+    "policy show": "policy",
+    "policy promote": "policy",
+    "policy rollback": "policy",
+    "policy export": "policy",
+    "policy sync": "policy",
     "pairs mine": "pairs",
     "pairs review": "pairs",
     "pairs audit": "pairs",
     "pairs neighbours": "pairs_neighbours",
     "pairs probe-set": "pairs_neighbours",
 }
+# A group that is not listed here is a command too.
 _GROUPS = {
     "eval": "Score a model on tasks, selection and grounding, and compare scores.",
     "tasks": "Make tasks from a repository, and build environments ahead.",
     "pairs": "Make contrastive pairs from runs and repositories, and check them.",
+    "policy": "See, promote and roll back the policies that `nightly` has stored.",
 }
 
 
@@ -51,13 +62,17 @@ def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
     app.callback()(_options)
     groups = {"": app}
     named = [name for name in _COMMANDS if name.split() == list(arguments[: len(name.split())])]
-    for name in named or _COMMANDS:
+    in_group = [name for name in _COMMANDS if name.split()[:1] == list(arguments[:1])]
+    for name in named or in_group or _COMMANDS:
         group, _, word = name.rpartition(" ")
-        if group not in groups:
-            groups[group] = typer.Typer(help=_GROUPS[group], no_args_is_help=True)
-            app.add_typer(groups[group], name=group)
         module = importlib.import_module(f"ctxagent.cli.{_COMMANDS[name]}")
-        groups[group].command(word)(getattr(module, word.replace("-", "_")))
+        if group not in groups:
+            groups[group] = typer.Typer(help=_GROUPS.get(group), no_args_is_help=group in _GROUPS)
+            if group not in _GROUPS:
+                groups[group].callback(invoke_without_command=True)(getattr(module, group))
+            app.add_typer(groups[group], name=group)
+        function = word.replace("-", "_")
+        groups[group].command(word)(getattr(module, function + "_" * hasattr(builtins, function)))
     return app
 
 

@@ -1,7 +1,6 @@
 """Intervals and tests. The task is the unit throughout, since attempts at one task are not independent."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -35,12 +34,12 @@ def sign_flip_p(differences: Sequence[Fraction]) -> float:
     """The exact two-sided p-value. With one attempt a task, this is McNemar's exact test."""
     scale = math.lcm(*(difference.denominator for difference in differences))
     steps = [int(difference * scale) for difference in differences if difference]
-    chances = {0: 1.0}
-    for size, count in Counter(map(abs, steps)).items():
-        moves = [(size * (2 * up - count), math.comb(count, up) / 2**count) for up in range(count + 1)]
-        after: dict[int, float] = {}
-        for total, chance in chances.items():
-            for move, weight in moves:
-                after[total + move] = after.get(total + move, 0) + chance * weight
-        chances = after
-    return min(1.0, sum(chance for total, chance in chances.items() if abs(total) >= abs(sum(steps))))
+    if not sum(steps):
+        return 1.0
+    # The product of (1 + x^size), with its coefficients packed into one integer, counts the ways to each sum.
+    width, ways = len(steps) + 1, 1
+    for step in steps:
+        ways += ways << (abs(step) * width)
+    observed = max(sum(step for step in steps if step > 0), -sum(step for step in steps if step < 0))
+    at_least = (ways >> (observed * width)) % ((1 << width) - 1)
+    return min(1.0, at_least / (1 << (len(steps) - 1)))

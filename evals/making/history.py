@@ -10,7 +10,7 @@ from ctxagent.evals.making.commits import Commit, changes_of, functions_changed
 from ctxagent.evals.making.functions import Module
 from ctxagent.evals.making.issues import Failure, describe
 from ctxagent.evals.making.runner import Pytest, Report, junit_name, run_with, without_parameters
-from ctxagent.evals.making.splits import most_held_out, split_of
+from ctxagent.evals.making.splits import SPLITS, most_held_out, split_of
 from ctxagent.sandbox.contract import Environment
 from ctxagent.sandbox.files import Change
 from ctxagent.sandbox.git import GitError
@@ -37,6 +37,7 @@ class Historian:
     runner: Pytest | str
     copied: Container[str]
     timeout: float
+    splits: Container[str] = SPLITS
 
     async def visit(self, commit: Commit) -> list[Verdict]:
         try:
@@ -45,9 +46,10 @@ class Historian:
             result = "the change is not UTF-8"
         except GitError:
             result = "git cannot read the commit"
-        return [Rejection(commit.instance_id, result) if isinstance(result, str) else result]
+        return [Rejection(commit.instance_id, result) if isinstance(result, str) else result] if result else []
 
-    async def _task(self, commit: Commit) -> Verdict | str:
+    async def _task(self, commit: Commit) -> Verdict | str | None:
+        """None for a commit of another split, which is no reason to pass it over in a later run."""
         if any(path in self.copied for path in commit.code):
             return "the environment holds a copy of the fix"
         changes = await asyncio.to_thread(changes_of, self.bench.source, commit)
@@ -56,6 +58,8 @@ class Historian:
         functions = [name for change in fix if change.path in commit.code for name in functions_changed(change)]
         if not functions or not (command := self._command(tests)):
             return "no test changed with the code"
+        if split_of(function := most_held_out(functions)) not in self.splits:
+            return None
         patch, test_patch = await patch_text(fix), await patch_text(tests)
         async with snapshot_at(self.bench.source, commit.parent) as snapshot:
             if any(snapshot.read(change.path) != change.before for change in changes):
@@ -73,7 +77,6 @@ class Historian:
             return checked
         if not (told := describe(self._failures(checked, tests), patch)):
             return "the failure gives the fix away"
-        function = most_held_out(functions)
         return self.bench.task(
             instance_id=commit.instance_id,
             base_commit=commit.parent,

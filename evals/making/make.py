@@ -6,7 +6,7 @@ import hashlib
 import os
 import time
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,7 @@ from ctxagent.evals.making.pinning import Inventory, pinned, take_inventory
 from ctxagent.evals.making.procedural import Breaker, bugs_in, covered_functions, in_visiting_order
 from ctxagent.evals.making.runner import as_pytest, run_tests
 from ctxagent.evals.making.source import Source, open_source
-from ctxagent.evals.making.splits import SPLITS
+from ctxagent.evals.making.splits import SPLITS, Split, split_of
 from ctxagent.evals.making.survey import check_suite, take_survey
 from ctxagent.evals.making.tally import Tally
 from ctxagent.evals.making.task_file import TaskFile, open_task_file
@@ -57,6 +57,7 @@ class Wanted:
     jobs: int = min(os.cpu_count() or 1, 8)
     model_writes_issues: bool = False
     per_function: int = 4
+    splits: Collection[Split] = SPLITS
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,7 @@ async def _fill(file: TaskFile, source: Source, wanted: Wanted, config: Config, 
 async def _search(bench: Bench, environment: Environment, commits: list[Commit], wanted: Wanted, tally: Tally) -> None:
     inventory = await take_inventory(environment)
     pytest = as_pytest(wanted.test_cmd, environment.snapshot, inventory.pins)
-    historian = Historian(bench, pytest or wanted.test_cmd or "", inventory.copies, wanted.test_timeout)
+    historian = Historian(bench, pytest or wanted.test_cmd or "", inventory.copies, wanted.test_timeout, wanted.splits)
 
     async def replay(some: list[Commit]) -> None:
         await _visit_all((partial(historian.visit, c) for c in some if tally.is_new(c.instance_id)), wanted.jobs, tally)
@@ -151,6 +152,7 @@ async def _search(bench: Bench, environment: Environment, commits: list[Commit],
 async def _break_all(breaker: Breaker, functions: list[Function], wanted: Wanted, tally: Tally) -> None:
     """Round after round, each function in turn gets a few more bugs."""
     made = Counter(origin.function for origin in tally.file.origins(tally.repo))
+    functions = [function for function in functions if split_of(function.address) in wanted.splits]
     functions = in_visiting_order(functions, made, wanted.seed, wanted.per_function)
 
     def visits() -> Iterable[Visit]:

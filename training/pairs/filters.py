@@ -4,7 +4,7 @@ A run passes a "same" filter if a run of another task shares that thing. Runs ar
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from ctxagent.training.pairs.funnel import Filter, Funnel
@@ -25,6 +25,7 @@ SAME_COMMIT = Filter("same commit", "runs", "Drop --strict, or give --tasks if t
 SAME_FILE = Filter("same file", "runs", _MORE_RUNS)
 SAME_FUNCTION = Filter("same function or class", "runs", _MORE_RUNS)
 DIFFERENT_ISSUES = Filter("different issues", "couples", _MORE_RUNS)
+HAS_NEW_RUN = Filter("holds a new run", "couples", _MORE_RUNS)
 RELATED_ISSUES = Filter("related issues", "couples", "Lower --min-relatedness.")
 DIFFERENT_FIXES = Filter("different patches", "couples", "The runs all make the same change. " + _MORE_RUNS)
 SAME_SPLIT = Filter(
@@ -43,7 +44,9 @@ class Couple(NamedTuple):
     function: str
 
 
-def choose_couples(entries: list[Entry], settings: Settings, funnel: Funnel) -> list[Couple]:
+def choose_couples(
+    entries: list[Entry], settings: Settings, funnel: Funnel, new: Container[Entry] | None = None
+) -> list[Couple]:
     """The best first."""
 
     def tree(entry: Entry) -> Hashable:
@@ -62,6 +65,8 @@ def choose_couples(entries: list[Entry], settings: Settings, funnel: Funnel) -> 
     entries = _sharing(SAME_FUNCTION, entries, funnel, lambda e: [(tree(e), name) for name in e.functions])
 
     couples = funnel.keep(DIFFERENT_ISSUES, _neighbours(entries, tree), _have_different_issues)
+    if new is not None:
+        couples = funnel.keep(HAS_NEW_RUN, couples, lambda c: c.first in new or c.second in new)
     couples = funnel.keep(RELATED_ISSUES, couples, lambda c: c.first.relatedness(c.second) >= settings.min_relatedness)
     couples = funnel.keep(DIFFERENT_FIXES, couples, lambda c: c.first.fix != c.second.fix)
     couples = funnel.keep(SAME_SPLIT, couples, lambda c: c.first.split == c.second.split)

@@ -1,7 +1,7 @@
 """Mining: read every run once, choose couples from an index, and read again only the runs that were chosen."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ctxagent.evals.importing.record import LoggedRun, Skipped
@@ -37,9 +37,13 @@ class Miner:
 
     def couples(self) -> Iterator[list[Pair]]:
         """Two mirrored pairs at a time, the best first."""
+        token_counter(self.settings.tokenizer)  # A wrong name is refused before the long read.
+        yield from self.couples_of(list(self.index()))
+
+    def couples_of(self, entries: list[Entry], new: Container[Entry] | None = None) -> Iterator[list[Pair]]:
+        """With `new`, only couples that hold one of those."""
         count = token_counter(self.settings.tokenizer)
-        facts = read_task_facts(self.settings.tasks) if self.settings.tasks else {}
-        couples = choose_couples(list(self._index(facts)), self.settings, self.funnel)
+        couples = choose_couples(entries, self.settings, self.funnel, new)
         splits = assign_splits(couples)
         wanted, made = min(self.settings.count // 2, len(couples)), 0
         self.funnel.add(WITHIN_COUNT, dropped=len(couples))
@@ -57,7 +61,8 @@ class Miner:
                     self.progress("Masking and shortening", made, wanted)
                     yield pairs
 
-    def _index(self, facts: dict[str, TaskFacts]) -> Iterator[Entry]:
+    def index(self) -> Iterator[Entry]:
+        facts = read_task_facts(self.settings.tasks) if self.settings.tasks else {}
         sources = find_sources(self.paths)
         self.funnel.add(READ)
         for done, source in enumerate(sources):

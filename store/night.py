@@ -1,0 +1,91 @@
+"""The nightly ledger: one record for each night. `docs/nightly.md` describes it."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from ctxagent.store.home import home
+from ctxagent.store.policy import Measure, Promotion, Score
+from ctxagent.store.records import read_record, write_record
+from ctxagent.store.trajectory import Record
+
+Decision = Literal["promoted", "rejected", "skipped"]
+Stage = Literal["collect", "tasks", "rollouts", "mine", "train", "evaluate", "decide"]
+
+
+class Comparison(Record):
+    """`difference` is the candidate's score less the incumbent's. The p-values are one-sided."""
+
+    incumbent: Score
+    candidate: Score
+    difference: float
+    interval: tuple[float, float]
+    p_better: float
+    p_worse: float
+    is_worse: bool
+
+
+class Change(Record):
+    """A held-out task, and the share of attempts at it that each side resolved."""
+
+    task: str
+    incumbent: float
+    candidate: float
+
+
+class FunnelRow(Record):
+    filter: str
+    unit: str
+    kept: int
+    dropped: int
+
+
+class Night(Record):
+    """It is saved after each stage, and has a `decision` once the gate has spoken and an `ended_at` once it is over.
+
+    `incumbent`, `parent` and `carry` name versions. None stands for the model in `start`, or for `carry`, the served
+    one. `carry` is what the next night trains from, and `setbacks` counts the worse candidates in a row before it.
+    """
+
+    version: Literal[1] = 1
+    number: int
+    started_at: datetime
+    ended_at: datetime | None = None
+    settings: dict[str, Any]
+    repos: list[str]
+    start: str
+    on_vllm: bool = False
+    stages: dict[Stage, float] = {}
+    failures: list[str] = []
+    notes: list[str] = []
+    counts: dict[str, int] = {}
+    funnel: list[FunnelRow] = []
+
+    served_before: Promotion | None = None
+    incumbent: str | None = None
+    parent: str | None = None
+    candidate_files: dict[str, str] = {}
+    comparisons: dict[Measure, Comparison] = {}
+    changes: list[Change] = []
+    threshold: float | None = None
+    detectable_gain: float | None = None
+
+    decision: Decision | None = None
+    reason: str = ""
+    candidate: str | None = None
+    served_after: Promotion | None = None
+    carry: str | None = None
+    setbacks: int = 0
+
+
+def nightly_root() -> Path:
+    return home() / "nightly"
+
+
+def read_ledger() -> list[Night]:
+    paths = sorted(nightly_root().glob("ledger/[0-9]*.json"))
+    return sorted(filter(None, (read_record(Night, path) for path in paths)), key=lambda night: night.number)
+
+
+def save_night(night: Night) -> None:
+    write_record(nightly_root() / "ledger" / f"{night.number:05}.json", night)

@@ -1,0 +1,1 @@
+"""The nightly job. Start at `night.py`; the rule for promotion is in `gate.py`."""

@@ -1,0 +1,135 @@
+"""Every setting of a night, and the presets. `docs/nightly.md` describes them."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt, SecretStr
+
+from ctxagent.agent.briefing import prompt_style
+from ctxagent.agent.checkout import is_url, open_checkout
+from ctxagent.agent.policies import managed
+from ctxagent.agent.policies.trained import STARTER
+from ctxagent.store.config import Section
+from ctxagent.store.config_sources import merge_settings, with_policy_config
+from ctxagent.store.errors import InputError
+from ctxagent.store.text import without_credentials
+from ctxagent.training.recipe import Recipe, Share, check_recipe, layered
+
+WEBHOOK_VARIABLE = "CTXAGENT_NIGHTLY_WEBHOOK"
+PRESETS = ("smoke", "cpu", "gpu")
+
+_INCIDENTAL = {"hours", "webhook", "gpus", "gpu_share", "keep_work", "keep_data", "keep_policies"}
+
+
+class NightlyConfig(Section):
+    repos: list[str] = []
+    hours: Annotated[float, Field(gt=0, le=1000)] = 8
+    tasks: PositiveInt = 100
+    per_function: Annotated[int, Field(ge=1, le=10)] = 4
+    test_cmd: str | None = None
+    attempts: Annotated[int, Field(ge=2, le=64)] = 4
+    replay: Annotated[float, Field(ge=0, le=1)] = 0.25
+    pair_tokens: Annotated[int, Field(ge=256)] = 16_000
+    judge: bool = False
+    gpus: list[NonNegativeInt] = []
+    gpu_share: Share | None = None
+    webhook: SecretStr | None = None
+    keep_work: PositiveInt = 3
+    keep_data: PositiveInt = 30
+    keep_policies: PositiveInt = 10
+
+
+class GateConfig(Section):
+    alpha: Annotated[float, Field(gt=0, le=0.5)] = 0.05
+    nights: PositiveInt = 30
+    tolerance: Annotated[float, Field(ge=0, le=1)] = 0.05
+    splits: Annotated[list[Literal["dev", "test"]], Field(min_length=1)] = ["dev"]
+    tasks: PositiveInt = 200
+    attempts: Annotated[int, Field(ge=1, le=64)] = 4
+    general: str = "practice"
+    general_tasks: PositiveInt = 60
+    probe_pairs: PositiveInt = 200
+
+    @property
+    def threshold(self) -> float:
+        """Each night's share of `alpha`. Bonferroni's bound holds however the nights depend on each other."""
+        return self.alpha / self.nights
+
+
+class Settings(Recipe):
+    """Those of training, and the night's own. `model.name` is the policy before any promotion."""
+
+    nightly: NightlyConfig = NightlyConfig()
+    gate: GateConfig = GateConfig()
+
+    def recipe(self, **sections: Mapping[str, Any]) -> Recipe:
+        """For the trainer, with some keys changed."""
+        own = {name: getattr(self, name) for name in Recipe.model_fields}
+        return Recipe(**own | {name: own[name].model_copy(update=keys) for name, keys in sections.items()})
+
+    def decisive_settings(self) -> dict[str, Any]:
+        nightly = self.nightly.model_dump(mode="json", exclude=_INCIDENTAL) | {"repos": self.shown_repos}
+        return self.recipe().decisive_settings() | {"nightly": nightly, "gate": self.gate.model_dump(mode="json")}
+
+    @property
+    def shown_repos(self) -> list[str]:
+        return [without_credentials(repo) for repo in self.nightly.repos]
+
+
+def load_settings(preset: str | None, file: Path | None, overrides: Mapping[str, Any]) -> Settings:
+    """The preset, then `file`, then `overrides`. The preset is `gpu` by default if there is one."""
+    preset = preset or ("gpu" if managed.gpus() else "cpu")
+    if preset not in PRESETS:
+        raise InputError(f"Give --preset one of {', '.join(PRESETS)}.")
+    files = [Path(__file__).with_name("presets") / f"{preset}.toml", *([file.expanduser()] if file else [])]
+    webhook = {"nightly": {"webhook": os.environ.get(WEBHOOK_VARIABLE) or None}}
+    settings = layered(Settings, files, merge_settings(webhook, overrides))
+    _check(settings)
+    name = str(STARTER) if settings.model.name == "starter" else settings.model.name or ""
+    name = str(folder.resolve()) if (folder := Path(name).expanduser()).is_dir() else name
+    agent = with_policy_config(settings, folder).agent
+    # With `auto`, training and the gate could see different prompts, since their windows differ.
+    fixed = {"prompt": prompt_style(agent, settings.train.max_tokens), "tries": 1, "best_of": 1, "redact": True}
+    repos = list(dict.fromkeys(map(_located, settings.nightly.repos)))
+    return settings.model_copy(
+        update={
+            "model": settings.model.model_copy(update={"name": name}),
+            "agent": agent.model_copy(update=fixed),
+            "nightly": settings.nightly.model_copy(update={"repos": repos}),
+        }
+    )
+
+
+def _located(repo: str) -> str:
+    if is_url(repo):
+        return repo
+    with open_checkout(repo) as checkout:
+        return checkout.name
+
+
+def _check(settings: Settings) -> None:
+    nightly, serve, data = settings.nightly, settings.serve, settings.data
+    webhook = nightly.webhook.get_secret_value() if nightly.webhook else "https://"
+    shares_cards = not (nightly.gpus and serve.gpus) or set(nightly.gpus) & set(serve.gpus)
+    problems = {
+        "Name a repository, as in `ctxagent nightly --repo .`": not nightly.repos,
+        "A night trains an adapter, since only that can be swapped into a running server. Set `lora.rank`.": not (
+            settings.lora.rank
+        ),
+        "A night trains on rollouts. Choose a `train.method` other than `sft`.": not settings.uses_tasks,
+        "A night makes its own data. Drop the `data` settings, or use `ctxagent train`.": data.tasks
+        or data.pairs
+        or data.runs,
+        "A night samples from the server that it promotes to. Set `rollouts.sampler` to `server` or `local`.": (
+            settings.rollouts.sampler == "colocate"
+        ),
+        "A night trains on one machine. Drop `launch.machines`.": settings.launch.machines > 1,
+        "The webhook must be an http:// or https:// URL.": not webhook.startswith(("http://", "https://")),
+        "`serve.gpu_share` and `nightly.gpu_share` add up to more than a card. Lower one, or give each its own "
+        "`gpus`.": shares_cards and (serve.gpu_share or 0) + (nightly.gpu_share or 0) > 1,
+    }
+    if problem := next((message for message, applies in problems.items() if applies), None):
+        raise InputError(problem)
+    check_recipe(settings.recipe(model={"base_url": "found later"}, rollouts={"sampler": "server"}))

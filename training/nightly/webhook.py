@@ -1,0 +1,46 @@
+"""Telling a monitor how the night ended. `text` is what Slack and its likes show."""
+
+import asyncio
+from typing import Any
+
+import httpx
+
+from ctxagent.agent.events import Listener, Notice
+from ctxagent.store.errors import CtxagentError
+from ctxagent.store.night import Night
+from ctxagent.store.secrets import redact_secrets
+from ctxagent.store.text import encodable, redact, shortened
+from ctxagent.training.nightly.settings import Settings
+
+_TRIES = 3
+
+
+async def report_night(settings: Settings, night: Night, listener: Listener) -> None:
+    fields = night.model_dump(mode="json", include={"number", "decision", "candidate", "comparisons"})
+    await _post(settings, f"ctxagent night {night.number}: {night.decision}. {night.reason}", fields, listener)
+
+
+async def report_failure(settings: Settings, error: CtxagentError, listener: Listener) -> None:
+    fields = {"decision": None, "exit_code": error.exit_code}
+    await _post(settings, f"ctxagent nightly failed. {error}", fields, listener)
+
+
+async def _post(settings: Settings, text: str, fields: dict[str, Any], listener: Listener) -> None:
+    """It never fails the night. The URL is a secret, so no message holds it."""
+    if not settings.nightly.webhook:
+        return
+    text = shortened(redact_secrets(redact(encodable(text), settings.model.secrets)), 1500)
+    # In chat, `<!channel>` from a test's output would call everyone.
+    body = {"version": 1, "text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"), **fields}
+    async with httpx.AsyncClient(timeout=10) as client:
+        for attempt in range(_TRIES):
+            await asyncio.sleep(attempt)
+            try:
+                response = await client.post(settings.nightly.webhook.get_secret_value(), json=body)
+            except (httpx.HTTPError, httpx.InvalidURL) as error:
+                problem = f"could not be reached ({type(error).__name__})"
+                continue
+            if response.is_success:
+                return
+            problem = f"answered {response.status_code}"
+    listener(Notice(f"Warning: the webhook {problem}. Check its URL."))

@@ -1,0 +1,39 @@
+"""The morning report: one page for each night."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from ctxagent.store.home import write_atomically
+from ctxagent.store.night import Night, nightly_root
+from ctxagent.store.policy import Measure
+from ctxagent.viewer.pages import render
+
+MEASURES: dict[Measure, str] = {
+    "held_out": "Held-out tasks",
+    "general": "General tasks",
+    "grounding": "Grounding",
+    "probe": "Selection probe",
+}
+NIGHTS_IN_TREND = 30
+
+
+def headline(night: Night) -> str:
+    if night.decision == "promoted":
+        return f"{night.candidate} is now served."
+    return f"{night.served_after.policy} is still served." if night.served_after else "The served policy is unchanged."
+
+
+def night_page(night: Night, ledger: Sequence[Night]) -> bytes:
+    nights = [each for each in ledger if each.ended_at and each.number <= night.number][-NIGHTS_IN_TREND:]
+    return render("night", night=night, nights=nights, headline=headline(night), measures=MEASURES)
+
+
+def write_reports(ledger: Sequence[Night]) -> Path:
+    """Writes those that are missing, and `latest.html`. Returns the last night's."""
+    folder = nightly_root() / "reports"
+    folder.mkdir(exist_ok=True)
+    for night in (each for each in ledger if each.ended_at):
+        if not (path := folder / f"night-{night.number}.html").exists():
+            write_atomically(path, night_page(night, ledger))
+    write_atomically(folder / "latest.html", path.read_bytes())
+    return path
