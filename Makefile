@@ -10,7 +10,7 @@ install: .venv/.installed
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet torch==2.13.0
-	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --editable ".[train,ray,baseline,dev]"
+	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --editable ".[train,images,browser,ray,baseline,dev]"
 	touch $@
 
 sandbox:

@@ -40,12 +40,16 @@ _COMMANDS = {
     "pairs audit": "pairs",
     "pairs neighbours": "pairs_neighbours",
     "pairs probe-set": "pairs_neighbours",
+    "pairs render": "pairs_images",
+    "pairs retrieve": "pairs_images",
+    "pairs edit": "pairs_images",
+    "pairs sheet": "pairs_images",
 }
 # A group that is not listed here is a command too.
 _GROUPS = {
     "eval": "Score a model on tasks, selection and grounding, and compare scores.",
     "tasks": "Make tasks from a repository, and build environments ahead.",
-    "pairs": "Make contrastive pairs from runs and repositories, and check them.",
+    "pairs": "Make contrastive pairs from runs, repositories and images, and check them.",
     "policy": "See, promote and roll back the policies that `nightly` has stored.",
 }
 

@@ -23,7 +23,8 @@ _TOO_LONG = re.compile(
     r"|exceeds the maximum number of tokens|maximum (prompt|model) length|reduce the length",
     re.IGNORECASE,
 )
-_OUT_OF_CREDIT = re.compile(r"insufficient_quota|credit balance", re.IGNORECASE)
+# An empty account, and an image for a model without vision, which some servers answer with a 500.
+_LASTING = re.compile(r"insufficient_quota|credit balance|image input", re.IGNORECASE)
 
 
 class Rejected(ModelError):
@@ -123,7 +124,7 @@ class Endpoint:
         # A vLLM that has just restarted lacks the promoted adapter for a few seconds.
         is_reloading = status == 404 and "does not exist" in said and SERVED_NAME.search(said)
         passing = response.is_success or status in (408, 409, 425, 429) or status >= 500 or is_reloading
-        if not passing or _OUT_OF_CREDIT.search(response.text):
+        if not passing or _LASTING.search(response.text):
             raise Rejected(f"The model server at {self.name} refused the request ({status}: {said}).", status, said)
         return f"answered {status}: {said}"
 

@@ -34,7 +34,7 @@ async def probe_both(tonight: Tonight, models: dict[str, str], runs: Path, tasks
     kept = AnswerFile(out / "answers.jsonl")
     for side, model in models.items():
         async with tonight.host.sampling(model, settings.model) as config:
-            results.append(await probe._results(Contender(side, config, "logits"), kept))
+            results.append(await probe.results(Contender(side, config, "logits"), kept))
     # The two pairs of a couple mirror each other, so they count as one.
     return [
         Paired(first.item.id.rpartition("-")[0], first.accuracy, second.accuracy)
