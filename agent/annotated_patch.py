@@ -28,6 +28,11 @@ def annotate(patch: bytes, evidence: list[HunkEvidence]) -> Iterator[AnnotatedHu
             yield AnnotatedHunk(path, hunk.decode(errors="replace").rstrip("\r\n"), list(citations))
 
 
+def describe_region(citation: CheckedCitation) -> str:
+    """In the pixels of the user's own file."""
+    return "region [{:g}, {:g}, {:g}, {:g}]".format(*region) if (region := citation.in_file or citation.region) else ""
+
+
 def _path(first_line: bytes) -> str:
     """From `diff --git a/PATH b/PATH`, where both are the same and may be quoted as in C."""
     names = first_line.removeprefix(b"diff --git ")

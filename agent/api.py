@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from ctxagent.agent.contest.attempts import BestOf
 from ctxagent.agent.delivery import Delivery, check_delivery, deliver
 from ctxagent.agent.events import Listener, Notice, ignore
 from ctxagent.agent.issue import Issue, read_issue
+from ctxagent.agent.issue_images import read_attachments, with_images
 from ctxagent.agent.policies.choose import with_trained_settings
 from ctxagent.agent.result import Result
 from ctxagent.agent.run import Run, new_start
@@ -32,6 +34,7 @@ def solve(
     repo: StrPath,
     issue: str | Path | int,
     *,
+    attach: Sequence[StrPath] = (),
     config: Config | None = None,
     out: StrPath | None = None,
     delivery: Delivery | None = None,
@@ -40,18 +43,22 @@ def solve(
     """Fix `issue` in a sandbox, and write `patch.diff` and `trajectory.jsonl` into `out`.
 
     `repo` is a folder or a git URL. `issue` is text or a GitHub URL (str), a file (Path), or a GitHub number (int).
+    `attach` names image files, which the model is shown with the issue.
     `config` defaults to `load_config()`, and `out` to a new folder in the state folder.
     With `agent.best_of` above 1, those files are the winner's, and the attempts lie in sub-folders.
 
     Raises CtxagentError if the run cannot begin. Once it has, a failure comes back as the result's `error`.
     """
-    return asyncio.run(solve_async(repo, issue, config=config, out=out, delivery=delivery, on_event=on_event))
+    return asyncio.run(
+        solve_async(repo, issue, attach=attach, config=config, out=out, delivery=delivery, on_event=on_event)
+    )
 
 
 async def solve_async(
     repo: StrPath,
     issue: str | Path | int,
     *,
+    attach: Sequence[StrPath] = (),
     config: Config | None = None,
     out: StrPath | None = None,
     delivery: Delivery | None = None,
@@ -62,10 +69,13 @@ async def solve_async(
     folder = Path(out).expanduser().resolve() if out else new_run_folder()
     if config.agent.best_of > 1 and config.model.name == "manual":
         raise InputError("--best-of runs its attempts at once, so they cannot be typed. Drop it, or name a model.")
+    paths = [attach] if isinstance(attach, str | os.PathLike) else attach
+    attached = await asyncio.to_thread(read_attachments, list(map(Path, paths)))
     with explained_os_errors(), contextlib.ExitStack() as stack:
         checkout = await _check_out(stack, repo, None, delivery, listener)
         found = await asyncio.to_thread(read_issue, issue, checkout)
-        found = Issue(redact(found.text, config.model.secrets), found.url)
+        found = await with_images(found, attached, found.image_host.fetch, listener)
+        found = replace(found, text=redact(found.text, config.model.secrets))
         config = with_trained_settings(with_repo_config(config, checkout.folder, trusted=not checkout.cloned))
         snapshot = await _snapshot(stack, checkout, folder, listener)
         stack.enter_context(claimed(folder))

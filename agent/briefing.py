@@ -1,5 +1,7 @@
 """What a model is told before its first turn. Training rebuilds runs with the same words."""
 
+from collections.abc import Sequence
+
 from ctxagent.agent import prompts, shell_text
 from ctxagent.agent.history import History
 from ctxagent.agent.tools.specs import tool_specs
@@ -27,12 +29,14 @@ def instruct(history: History, agent: AgentConfig, window: int | None) -> None:
     history.system = prompts.render(template, evidence=agent.evidence != "off", timeout=agent.command_timeout)
 
 
-def set_task(history: History, issue: str, snapshot: Snapshot) -> None:
+def set_task(history: History, issue: str, snapshot: Snapshot, missing_images: Sequence[str] = ()) -> None:
     """Names every file of a small repository, and the top level of a large one."""
     entries = snapshot.paths
     if len(entries) > _ENTRIES_NAMED:
         entries = sorted({"".join(path.partition("/")[:2]) for path in entries if not path.startswith(".")})
     more = len(entries) > _ENTRIES_NAMED
-    history.task = encodable(prompts.render("task", issue=issue, entries=entries[:_ENTRIES_NAMED], more=more))
+    history.task = encodable(
+        prompts.render("task", issue=issue, entries=entries[:_ENTRIES_NAMED], more=more, missing=missing_images)
+    )
     named = sorted(path for word in shell_text.words(issue) if (path := word.rstrip(".")) in snapshot)
     history.example_path = encodable((named or [min(snapshot.paths, key=len)])[0])

@@ -10,15 +10,20 @@ from urllib.parse import urlsplit
 
 import httpx
 
+from ctxagent.agent.image_links import links_in
 from ctxagent.store.errors import InputError
 
 _COMMENTS_PER_PAGE = 100
 _COMMENT_PAGES = 10
 
 
-def host() -> str:
+def server() -> str:
     """The one host that the token is for. GitHub Enterprise sets the same variables that its runners do."""
-    return urlsplit(os.environ.get("GITHUB_SERVER_URL") or "https://github.com").hostname or ""
+    return os.environ.get("GITHUB_SERVER_URL") or "https://github.com"
+
+
+def host() -> str:
+    return urlsplit(server()).hostname or ""
 
 
 def token() -> str | None:
@@ -41,18 +46,21 @@ class GitHubRepo:
         found = re.fullmatch(pattern, url or "")
         return cls(found[1]) if found else None
 
-    def issue(self, number: int) -> tuple[str, str]:
-        """The issue's text with its comments, and its URL."""
+    def issue(self, number: int) -> tuple[str, str, list[str]]:
+        """The issue's text with its comments, its URL, and the links of the images in them."""
         issue = self._request(f"/issues/{number}")
         parts = [f"{issue['title']}\n\n{issue.get('body') or ''}".strip()]
+        posts = [issue]
         for page in range(1, _COMMENT_PAGES + 1):
             comments = self._request(f"/issues/{number}/comments?per_page={_COMMENTS_PER_PAGE}&page={page}")
+            posts += comments
             for comment in comments:
                 author = (comment.get("user") or {}).get("login", "a deleted user")
                 parts.append(f"Comment by {author}:\n{comment.get('body') or ''}".strip())
             if len(comments) < _COMMENTS_PER_PAGE:
                 break
-        return "\n\n".join(parts), issue["html_url"]
+        links = [link for post in posts for link in links_in(post.get("body") or "", post.get("body_html"))]
+        return "\n\n".join(parts), issue["html_url"], links
 
     def default_branch(self) -> str:
         return str(self._request("")["default_branch"])
@@ -64,7 +72,8 @@ class GitHubRepo:
     def _request(self, path: str, body: object = None) -> Any:
         default_api = "https://api.github.com" if host() == "github.com" else f"https://{host()}/api/v3"
         url = f"{(os.environ.get('GITHUB_API_URL') or default_api).rstrip('/')}/repos/{self.slug}{path}"
-        headers = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
+        form = ".full" if path.startswith("/issues") else ""  # It adds each body as HTML.
+        headers = {"Accept": f"application/vnd.github{form}+json", "X-GitHub-Api-Version": "2022-11-28"}
         if secret := token():
             headers["Authorization"] = f"Bearer {secret}"
         method = "GET" if body is None else "POST"

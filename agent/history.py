@@ -44,7 +44,8 @@ class History:
             return ["\n\n".join([self.task, *(image_left_out(source) for source, _ in labelled)])]
         parts: list[str | Image] = [self.task]
         for source, image in labelled:
-            parts += [f"\n\nThe image of [{source}], {image.width} by {image.height} pixels:", image]
+            name = f"{image.name}, " if image.name else ""
+            parts += [f"\n\nThe image of [{source}], {name}{image.width} by {image.height} pixels:", image]
         return parts
 
     def add(self, step: Step) -> None:

@@ -1,13 +1,15 @@
 """Getting an issue's text, from wherever the user has it."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ctxagent.agent import github
 from ctxagent.agent.checkout import Checkout
+from ctxagent.agent.image_links import ImageHost
 from ctxagent.store.errors import InputError
 from ctxagent.store.text import decode_saved_text, encodable
+from ctxagent.store.trajectory import Image
 
 MAX_ISSUE_CHARS = 200_000
 MAX_ISSUE_BYTES = 4 * MAX_ISSUE_CHARS
@@ -17,8 +19,14 @@ _ISSUE_URL = re.compile(r"https?://(?:www\.)?([^/]+)/([\w.-]+/[\w.-]+)/(?:issues
 
 @dataclass(frozen=True)
 class Issue:
+    """`image_links` are on `image_host`. Once they are fetched, each is in `images` or named in `missing_images`."""
+
     text: str
     url: str | None = None
+    image_links: tuple[str, ...] = ()
+    image_host: ImageHost = field(default_factory=ImageHost)
+    images: tuple[Image, ...] = ()
+    missing_images: tuple[str, ...] = ()
 
     @property
     def title(self) -> str:
@@ -27,7 +35,8 @@ class Issue:
 
 def read_issue(source: str | Path | int, checkout: Checkout) -> Issue:
     """A Path is a file, an int is a number on GitHub, and a str is a GitHub URL or the text itself."""
-    url = None
+    url, repo = None, None
+    links: list[str] = []
     if isinstance(source, Path):
         text = _read_file(source)
     elif isinstance(source, int):
@@ -36,7 +45,7 @@ def read_issue(source: str | Path | int, checkout: Checkout) -> Issue:
             raise InputError(
                 f"Cannot look up issue {source}: `origin` is not on {github.host()}. Give its URL or text."
             )
-        text, url = repo.issue(source)
+        text, url, links = repo.issue(source)
     elif re.fullmatch(r"https?://\S+", source.strip()):
         found = _ISSUE_URL.fullmatch(source.strip())
         if not found or found[1].partition(":")[0] != github.host():
@@ -44,7 +53,8 @@ def read_issue(source: str | Path | int, checkout: Checkout) -> Issue:
                 f"Only issues on {github.host()} can be fetched, as https://{github.host()}/OWNER/NAME/issues/N. "
                 "For GitHub Enterprise set GITHUB_SERVER_URL. Otherwise save the text in a file."
             )
-        text, url = github.GitHubRepo(found[2]).issue(int(found[3]))
+        repo = github.GitHubRepo(found[2])
+        text, url, links = repo.issue(int(found[3]))
     else:
         text = source
     text = encodable(text).removeprefix("\ufeff").replace("\r\n", "\n").strip()
@@ -52,6 +62,8 @@ def read_issue(source: str | Path | int, checkout: Checkout) -> Issue:
         raise InputError("The issue is empty. Describe the bug, or give a file or a GitHub issue that does.")
     if len(text) > MAX_ISSUE_CHARS:
         raise _too_long()
+    if repo and links:
+        return Issue(text, url, tuple(links), ImageHost(github.server(), repo.slug, github.token()))
     return Issue(text, url)
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from ctxagent.agent.annotated_patch import annotate
+from ctxagent.agent.annotated_patch import annotate, describe_region
 from ctxagent.agent.contest.standings import HEADINGS, standings
 from ctxagent.agent.result import Result
 from ctxagent.store.text import encodable, shortened
@@ -34,7 +34,7 @@ def pull_request_body(result: Result, issue_url: str | None) -> str:
     for hunk in annotate(result.patch, result.evidence):
         block = [_fenced(f"{hunk.path}\n{hunk.diff}", "diff")]
         for cited in hunk.citations:
-            said = cited.quote or f"region {list(cited.region or ())}"
+            said = cited.quote or describe_region(cited)
             block.append(_fenced(f"Cited from {cited.source} ({cited.verdict}):\n{said}"))
         if sum(map(len, parts + block)) > MAX_BODY_CHARS:
             parts.append("The evidence for the remaining hunks is in the run's trajectory.")

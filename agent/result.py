@@ -1,6 +1,6 @@
 """What a run came to."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,7 @@ class Result:
     out: Path
     exit_code: int
     tries: int = 1
+    images_left_out: list[str] = field(default_factory=list)
     applied: bool = False
     branch: str | None = None
     pull_request: str | None = None

@@ -61,7 +61,9 @@ class Run:
             self.writer.append(self.start)
         agent = self.config.agent
         self._issue = redact_secrets(self.start.issue) if agent.redact else self.start.issue
-        self._episode = Episode(new_history(agent), Gate(self.snapshot, self._issue, agent.evidence), agent, self._save)
+        gate = Gate(self.snapshot, self._issue, agent.evidence, self.start.images)
+        self._episode = Episode(new_history(agent), gate, agent, self._save)
+        self._episode.history.images = self.start.images
         self._episode.spent_by_others = self.spent_by_others
         for event in self.earlier or []:
             if isinstance(event, Briefing):
@@ -110,6 +112,10 @@ class Run:
         files = {path: version.file for path, version in self._episode.gate.ledger.files().items()}
         async with await Workspace.start(environment, files) as workspace:
             self._brief(policy, sandbox)
+            self.gate.sees_images = lambda: policy.sees_images
+            if self.start.images and not policy.sees_images:
+                names = ", ".join(image.name for image in self.start.images)
+                self.listener(Notice(f"Warning: {policy.model} cannot be shown images. Left out: {names}."))
             self._episode.start_clock()
             toolbox = Toolbox(
                 workspace,
@@ -119,7 +125,6 @@ class Run:
                 # At about three characters a token, one reply takes at most a sixth of the window.
                 max_output=min(config.agent.max_output_chars, (policy.window or 1 << 30) // 2),
                 secrets=config.model.secrets,
-                sees_images=lambda: policy.sees_images,
                 hides_credentials=config.agent.redact,
             )
             self.listener(Notice("Working", transient=True))
@@ -140,7 +145,7 @@ class Run:
     def _brief(self, policy: Policy, sandbox: str) -> None:
         history, agent = self._episode.history, self.config.agent
         instruct(history, agent, policy.window)
-        set_task(history, self._issue, self.snapshot)
+        set_task(history, self._issue, self.snapshot, self.start.missing_images)
         history.draw = self.draw * agent.tries + self._episode.tries - 1
         history.temperature = self.temperature
         briefings = [event for event in self.earlier or [] if isinstance(event, Briefing)]
@@ -165,7 +170,10 @@ class Run:
 
     def _finish(self, reason: StopReason, error: CtxagentError | None = None) -> Result:
         def ended() -> End:
-            return self._episode.end(reason, redact(str(error), self.config.model.secrets) if error else None)
+            end = self._episode.end(reason, redact(str(error), self.config.model.secrets) if error else None)
+            return end.model_copy(
+                update={"images_left_out": [*self.start.missing_images, *self.gate.images_left_out()]}
+            )
 
         patch = b""
         try:
@@ -188,6 +196,8 @@ def new_start(repo: str, commit: str | None, snapshot: Snapshot, issue: Issue) -
         tree=snapshot.digest,
         issue=issue.text,
         issue_url=issue.url,
+        images=list(issue.images),
+        missing_images=list(issue.missing_images),
     )
 
 

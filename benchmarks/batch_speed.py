@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,19 +24,23 @@ CHECK = "python -S -c 'import calc; assert calc.add(2, 3) == 5'"
 TEST = "import calc\ndef test_add(): assert calc.add(2, 3) == 5\n"
 RUN_TEST = "python -S -c 'import test_calc; test_calc.test_add()' && echo PASSED test_calc.py::test_add"
 
+Script = list[tuple[str, dict[str, Any]]]
 
-def script(steps: int) -> list[tuple[str, dict[str, Any]]]:
+
+def script(steps: int, fixed: str = "a + b", check: str = CHECK) -> Script:
     evidence = [{"source": "o1", "quote": "return a - b"}]
     return [
         ("view", {"path": "calc.py"}),
         *(("bash", {"command": f"grep -n add calc.py # {number}"}) for number in range(steps - 4)),
-        ("edit", {"path": "calc.py", "old": "a - b", "new": "a + b", "evidence": evidence}),
-        ("bash", {"command": CHECK}),
+        ("edit", {"path": "calc.py", "old": "a - b", "new": fixed, "evidence": evidence}),
+        ("bash", {"command": check}),
         ("submit", {"summary": "Fixed.", "proof": f"o{steps - 1}"}),
     ]
 
 
-async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, steps: int) -> None:
+async def answer(
+    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, script_for: Callable[[bytes], Script]
+) -> None:
     while not reader.at_eof():
         try:
             head = (await reader.readuntil(b"\r\n\r\n")).lower()
@@ -45,7 +50,7 @@ async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, ste
         if head.startswith(b"post"):
             body = await reader.readexactly(int(head.split(b"content-length: ")[1].split(b"\r")[0]))
             await asyncio.sleep(DELAY_SECONDS)
-            name, arguments = script(steps)[body.count(b'"assistant"')]
+            name, arguments = script_for(body)[body.count(b'"assistant"')]
             call = {"id": "call", "function": {"name": name, "arguments": json.dumps(arguments)}}
             reply = {"choices": [{"message": {"role": "assistant", "tool_calls": [call]}}]}
         data = json.dumps(reply).encode()
@@ -76,7 +81,9 @@ async def measure(folder: Path, tasks: int, steps: int) -> None:
     program, common = Path(sys.executable).with_name("ctxagent"), ["--tasks", "tasks.jsonl", "--sandbox", "bubblewrap"]
     subprocess.run([program, "tasks", "prepare", *common, "--limit", "1"], cwd=folder, check=True, capture_output=True)
 
-    server = await asyncio.start_server(lambda *streams: answer(*streams, steps), "127.0.0.1", backlog=1024)
+    server = await asyncio.start_server(
+        lambda *streams: answer(*streams, lambda _: script(steps)), "127.0.0.1", backlog=1024
+    )
     url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
     options = [*common, "--base-url", url, "--workers", str(WORKERS), "--out", "out"]
     began, peak = time.monotonic(), 0.0

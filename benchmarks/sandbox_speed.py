@@ -60,7 +60,7 @@ async def our_step(environment: Environment, folder: Path) -> float:
     writer = TrajectoryWriter(folder / f"{time.time_ns()}.jsonl", [])
     episode = Episode(History("", "", []), gate, AgentConfig(max_steps=len(COMMANDS)), writer.append)
     async with await Workspace.start(environment) as workspace:
-        await run_loop(episode, policy, Toolbox(workspace, gate, ["bash"], 60, 16_000, [], lambda: False))
+        await run_loop(episode, policy, Toolbox(workspace, gate, ["bash"], 60, 16_000, []))
     assert all(reply.exit_code == 0 for reply in gate.replies.values())
     return statistics.median(later - earlier for earlier, later in pairwise(policy.times))
 

@@ -93,6 +93,8 @@ def show_summary(console: Console, summary: Json) -> None:
             console, "Effort", f"{agent['mean_steps']:.1f} steps an episode. {describe_usage(Usage(**agent['usage']))}"
         )
         _say(console, "Refusals", ", ".join(f"{count} {code}" for code, count in agent["refusals"].items()) or "none")
+        if ids := agent["lacked_images_ids"]:
+            _say(console, "Images", f"The model was not shown all those of {len(ids)} tasks, first {ids[0]}.")
         for status in filter(agent.get, ("proven", "unproven")):
             _say(console, status.capitalize(), f"{agent[f'{status}_and_resolved']} of {agent[status]} were resolved")
     if best_of := summary.get("best_of"):

@@ -10,6 +10,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from ctxagent.agent import Event, FromAttempt, Notice
+from ctxagent.agent.annotated_patch import describe_region
 from ctxagent.agent.policies.text_form import arguments_of
 from ctxagent.store.text import printable, redact, shortened
 from ctxagent.store.trajectory import CheckedCitation, Fold, Reply, Step, ToolCall, Usage
@@ -88,7 +89,7 @@ class LiveView:
         if reply.exit_code and not reply.undone:
             outcome = outcome_line(first_line, reply.shown_output.partition("\n")[2])
             self._line(Text(f"     {self._one_line(outcome)}", "yellow"))
-        elif reply.tool == "submit" or first_line.startswith("Error:"):
+        elif reply.tool == "submit" or reply.image_left_out or first_line.startswith("Error:"):
             self._line(Text(f"     {first_line}", "green" if reply.proof and reply.proof.proven else "yellow"))
 
     def _line(self, text: Text) -> None:
@@ -105,7 +106,7 @@ class LiveView:
 
 def citation_text(citation: CheckedCitation, quote: str) -> Text:
     mark = ("✓ ", "green") if citation.verdict == "valid" else (f"✗ {citation.verdict} ", "red")
-    said = quote or f"region {list(citation.region or ())}"
+    said = quote or describe_region(citation)
     return Text.assemble(mark, (f"{printable(citation.source)} ", "cyan"), said)
 
 

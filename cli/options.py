@@ -70,7 +70,7 @@ Tasks = Annotated[
     str,
     Option(
         metavar="FILE|DATASET",
-        help="JSONL, JSON or Parquet; verified, lite, swe-gym or swe-smith; or OWNER/NAME:SPLIT on the Hub.",
+        help="JSONL, JSON or Parquet; verified, lite, multimodal, swe-gym, swe-smith; or OWNER/NAME:SPLIT on the Hub.",
         rich_help_panel=TASKS,
     ),
 ]

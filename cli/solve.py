@@ -29,6 +29,9 @@ def solve(
     issue: Annotated[
         str | None, Argument(metavar="ISSUE", help="Text, a file, `-` for standard input, or a GitHub URL or number.")
     ] = None,
+    attach: Annotated[
+        list[Path] | None, Option(metavar="IMAGE", help="A screenshot or other image of the issue. Repeatable.")
+    ] = None,
     base_url: options.BaseUrl = None,
     model: Annotated[
         str | None,
@@ -72,7 +75,7 @@ def solve(
     """
     with reported_errors(as_json=as_json):
         overrides = options.run_overrides(locals())
-        if (repo or issue or out) if resume else (repo is None or issue is None):
+        if (repo or issue or out or attach) if resume else (repo is None or issue is None):
             raise InputError("Give a repository and an issue (`ctxagent solve . issue.md`), or --resume DIR alone.")
         if resume:
             config = resumed_config(stored_run(resume), config_file, overrides)
@@ -88,7 +91,9 @@ def solve(
             work = resume_async(resume, config=config, delivery=delivery, on_event=view)
         else:
             source = _issue_source(issue or "")
-            work = solve_async(repo or "", source, config=config, out=folder, delivery=delivery, on_event=view)
+            work = solve_async(
+                repo or "", source, attach=attach or (), config=config, out=folder, delivery=delivery, on_event=view
+            )
         try:
             with view:
                 result = run_interruptibly(work)

@@ -52,6 +52,8 @@ class Summary:
         self._console.print(Text.assemble("\n", (result.status, _STATUS_STYLES[result.status]), totals), soft_wrap=True)
         if stop := _STOPS.get(result.stop_reason):
             self._say("Stopped", f"{stop[0]} To go on: ctxagent solve --resume {shlex.quote(str(result.out))}{stop[1]}")
+        if result.images_left_out:
+            self._say("Left out", f"The model was not shown these images: {', '.join(result.images_left_out)}")
         self._say("Run", str(result.out))
         if result.applied:
             self._say("Applied", "The patch is in your checkout.")

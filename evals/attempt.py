@@ -14,6 +14,7 @@ from ctxagent.agent.contest.attempts import BestOf
 from ctxagent.agent.contest.deciding import decide
 from ctxagent.agent.contest.judging import contest_judge, judge_digest
 from ctxagent.agent.events import Listener, Notice, ignore
+from ctxagent.agent.image_links import link_name
 from ctxagent.agent.issue import Issue
 from ctxagent.agent.judge.judge import Judge
 from ctxagent.agent.policies.base import Policy
@@ -27,6 +28,7 @@ from ctxagent.evals.best_of import forget_grades, grade_contest
 from ctxagent.evals.diffs import patch_bytes
 from ctxagent.evals.grading.grade import Grade, grade
 from ctxagent.evals.grading.runner import TestRunner
+from ctxagent.evals.tasks.assets import files_for_tests, issue_of
 from ctxagent.evals.tasks.trees import gold_patch
 from ctxagent.evals.tasks.workbench import Stage, Workbench
 from ctxagent.sandbox.choose import open_backend
@@ -133,10 +135,12 @@ class Worker:
         environment = await self._bench.for_agent(task, stage)
         if self._job.harness == "mini":
             patch, effort = await mini.run_mini(issue, environment, config, self._policy.model, folder)
+            unseen = [link_name(asset.url) for asset in task.image_assets.problem_statement]
+            effort = effort.model_copy(update={"images_left_out": unseen})
             write_atomically(folder / PATCH_NAME, patch_bytes(patch))
         else:
             shared = Resources(self._policy, environment, self._bench.backend.name)
-            effort = await self._solve(attempt, Issue(issue), shared, folder)
+            effort = await self._solve(attempt, await issue_of(task, issue), shared, folder)
         write_atomically(folder / EFFORT_NAME, effort.model_dump_json().encode())
         return effort
 
@@ -174,7 +178,7 @@ class Worker:
         if not patch.strip():
             return Grade("empty_patch")
         environment = await self._bench.for_grading(task, stage, network=self._job.grading_network)
-        options = (stage.image is not None, self._job.test_timeout, self._cores)
+        options = (stage.image is not None, self._job.test_timeout, self._cores, await files_for_tests(task))
         return await grade(
             await asyncio.to_thread(TestRunner, task, stage.source, environment, *options), patch, folder
         )

@@ -109,6 +109,7 @@ def _effort(outcomes: list[Outcome]) -> Json | None:
         "usage": sum((effort.usage for effort, _ in efforts), Usage()).model_dump(),
         "refusals": dict(Counter(code for effort, _ in efforts for code in effort.refusals)),
         "stop_reasons": dict(Counter(effort.stop_reason for effort, _ in efforts if effort.stop_reason)),
+        "lacked_images_ids": sorted({o.instance_id for o in outcomes if o.effort and o.effort.images_left_out}),
         "proven": len(proven),
         "proven_and_resolved": sum(proven),
         "unproven": len(unproven),

@@ -22,6 +22,7 @@ class Effort(Record):
     usage: Usage
     seconds: float
     tries: int = 1
+    images_left_out: list[str] = []
 
 
 class Picks(Record):

@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from ctxagent.store.trajectory import Record
 
@@ -18,6 +18,31 @@ def _list(value: Any) -> Any:
 
 Names = Annotated[list[str], BeforeValidator(_list)]
 Label = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, int | float) else value)]
+
+
+def _inside_tree(path: str) -> str:
+    if path.startswith("/") or ".." in path.split("/"):
+        raise ValueError("it must lie inside the repository")
+    return path
+
+
+class Asset(Record):
+    """`url` may also name a file, relative to the task file. `path` is the asset's place in the tree."""
+
+    url: str = ""
+    path: Annotated[str, AfterValidator(_inside_tree)] | None = None
+
+
+Assets = Annotated[
+    list[Annotated[Asset, BeforeValidator(lambda value: {"url": value} if isinstance(value, str) else value)]],
+    BeforeValidator(lambda value: value or []),
+]
+
+
+class ImageAssets(Record):
+    problem_statement: Assets = []
+    patch: Assets = []
+    test_patch: Assets = []
 
 
 class Origin(Record):
@@ -49,6 +74,7 @@ class Task(Record):
     version: Label = ""
     base_commit: str = ""
     difficulty: str = ""
+    image_assets: Annotated[ImageAssets, BeforeValidator(lambda value: _list(value or {}))] = ImageAssets()
 
     image: str | None = None
     eval_script: str | None = None

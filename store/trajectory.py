@@ -151,6 +151,7 @@ class Reply(Record):
     path: str | None = None
     exit_code: int | None = None
     image: Image | None = None
+    image_left_out: bool = False
     citations: list[CheckedCitation] = []
     findings: list[Finding] = []
     changes: list[FileChange] = []
@@ -194,6 +195,7 @@ class Start(Record):
     issue: str
     issue_url: str | None = None
     images: list[Image] = []
+    missing_images: list[str] = []
 
 
 class Briefing(Record):
@@ -224,7 +226,10 @@ class HunkEvidence(Record):
 
 
 class End(Record):
-    """`usage` and `seconds` include the earlier `tries`, whose trajectories lie in sub-folders."""
+    """`usage` and `seconds` include the earlier `tries`, whose trajectories lie in sub-folders.
+
+    `images_left_out` names those that could not be fetched, or that the model could not be shown.
+    """
 
     type: Literal["end"] = "end"
     status: Status
@@ -238,6 +243,7 @@ class End(Record):
     seconds: float
     error: str | None = None
     tries: int = 1
+    images_left_out: list[str] = []
 
 
 Line = Annotated[Start | Briefing | Step | Fold | End, Field(discriminator="type")]

@@ -7,7 +7,7 @@ from ctxagent.agent.gate.shown import read_output
 from ctxagent.agent.gate.source import Source
 from ctxagent.agent.line_diff import nearest_text
 from ctxagent.store.text import shortened
-from ctxagent.store.trajectory import Citation, Finding
+from ctxagent.store.trajectory import Citation, Finding, Region
 
 _MATCHES_TRIED = 50
 
@@ -18,16 +18,19 @@ class CitationChecker:
         self._sources = sources
         self._own_words = own_words
 
-    def check(self, citation: Citation) -> Finding | None:
+    def check(self, citation: Citation, sees_images: bool) -> Finding | None:
         source = self._sources.get(citation.source)
         if source is None:
-            latest = [name for name in self._sources if name != "issue"][-1:]
-            known = f"`issue`, or a reply from o1 to {latest[0]}" if latest else "`issue`, or run `view` first"
+            latest = [name for name, shown in self._sources.items() if shown.number][-1:]
+            issue = ", ".join(f"`{name}`" for name, shown in self._sources.items() if not shown.number)
+            known = f"{issue}, or a reply from o1 to {latest[0]}" if latest else f"{issue}, or run `view` first"
             name = shortened(citation.source, 40)
             return Finding(code="unknown_source", message=f"You have been shown nothing called `{name}`. Cite {known}.")
         if source.folded:
             return _not_found(f"{source.id} was folded away and can no longer be cited. Look again, and cite that.")
-        if citation.region and (finding := _check_region(citation.region, source)):
+        if citation.region and not sees_images:
+            return _not_found("You cannot be shown images, so you cannot cite a region. Cite a `quote`.")
+        if citation.region and (finding := _check_region(citation.region, source) or self._check_image_age(source)):
             return finding
         if citation.region and not citation.quote:
             return None
@@ -40,7 +43,16 @@ class CitationChecker:
             findings.append(finding)
             if len(findings) == _MATCHES_TRIED:
                 break
+        if not findings and source.image and sees_images and (citation.region or not source.output):
+            return _not_found(f"What the image of {source.id} shows is cited by a `region` alone, with no `quote`.")
         return findings[0] if findings else self._explain_absence(quote, source)
+
+    def _check_image_age(self, source: Source) -> Finding | None:
+        """A plot that a script has drawn again still shows what went wrong, as a failure's output does."""
+        ledger, path = self._ledger, source.path
+        if path and path in ledger.snapshot and ledger.after(path, source.number).file != ledger.current(path).file:
+            return Finding(code="stale", message=f"{path} has changed since {source.id} showed it. `view` it again.")
+        return None
 
     def _check_match(self, match: Match, source: Source) -> Finding | None:
         if source.id == "issue":
@@ -101,7 +113,7 @@ class CitationChecker:
         return _not_found(message + _offer(f"The nearest text in {source.id} is", nearest))
 
 
-def _check_region(region: tuple[float, float, float, float], source: Source) -> Finding | None:
+def _check_region(region: Region, source: Source) -> Finding | None:
     if source.image is None:
         return _not_found(f"{source.id} showed no image, so it has no regions. Cite a `quote` from it.")
     x0, y0, x1, y1 = region

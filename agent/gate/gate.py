@@ -1,5 +1,6 @@
 """The gate judges what a call did to the tree, whichever tool did it."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ctxagent.agent.gate.citations import CitationChecker
@@ -8,10 +9,12 @@ from ctxagent.agent.gate.own_words import OwnWords
 from ctxagent.agent.gate.roles import Proposal, assign_roles, renames
 from ctxagent.agent.gate.source import Source
 from ctxagent.agent.gate.targets import is_own_work, unseen_lines
+from ctxagent.agent.history import image_ids
 from ctxagent.sandbox.files import Change, Files
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.config import EvidenceMode
-from ctxagent.store.trajectory import CheckedCitation, FileRole, Finding, Reply
+from ctxagent.store.images import crop, unscaled
+from ctxagent.store.trajectory import CheckedCitation, Citation, FileRole, Finding, Image, Reply
 
 _PROPOSED = Origin("", ())
 
@@ -27,11 +30,14 @@ class Review:
 
 
 class Gate:
-    def __init__(self, snapshot: Snapshot, issue: str, mode: EvidenceMode) -> None:
+    def __init__(self, snapshot: Snapshot, issue: str, mode: EvidenceMode, images: Sequence[Image] = ()) -> None:
         self.mode = mode
         self.ledger = Ledger(snapshot)
         self.replies: dict[str, Reply] = {}
         self._shown = {"issue": Source("issue", 0, issue, issue)}
+        for name, image in zip(image_ids(len(images)), images, strict=True):
+            self._shown.setdefault(name, Source(name, 0, "", "")).image = image
+        self.sees_images: Callable[[], bool] = lambda: True
         self._not_yet_shown: list[Source] = []
         self._own_words: dict[int, OwnWords] = {}
         self._checker = CitationChecker(self.ledger, self._shown, self._own_words)
@@ -46,8 +52,8 @@ class Gate:
         if self.mode == "off":
             return Review(changes, roles, [], [])
 
-        checked = [(citation, self._checker.check(citation)) for citation in proposal.citations]
-        citations = [CheckedCitation(**dict(c), verdict=found.code if found else "valid") for c, found in checked]
+        checked = [(citation, self._checker.check(citation, self.sees_images())) for citation in proposal.citations]
+        citations = [self._checked(citation, found) for citation, found in checked]
         answerable = [c for c in changes if roles[c.path] == "patch" and self._needs_evidence(c, proposal)]
         if not answerable:
             return Review(changes, roles, citations, [])
@@ -61,7 +67,8 @@ class Gate:
         """Take in a reply, and the `files` that its call left changed."""
         self.replies[reply.id] = reply
         number = len(self.replies)
-        origin = Origin(reply.id, tuple(reply.citations))
+        # A crop is kept once, in its reply, and not with every hunk that it stands behind.
+        origin = Origin(reply.id, tuple(c.model_copy(update={"crop": None}) for c in reply.citations))
         for change in [] if reply.undone else reply.changes:
             self.ledger.record(number, change.path, files[change.path], change.role, origin)
         self._own_words[number] = OwnWords(own_words)
@@ -77,6 +84,19 @@ class Gate:
     def fold(self, ids: list[str]) -> None:
         for reply_id in ids:
             self._shown[reply_id].folded = True
+
+    def images_left_out(self) -> list[str]:
+        unseen = [] if self.sees_images() else [source.image.name for source in self._shown.values() if source.image]
+        return list(dict.fromkeys([*unseen, *(r.path or "" for r in self.replies.values() if r.image_left_out)]))
+
+    def _checked(self, citation: Citation, finding: Finding | None) -> CheckedCitation:
+        if finding:
+            return CheckedCitation(**dict(citation), verdict=finding.code)
+        image, region = self._shown[citation.source].image, citation.region
+        if not (image and region):
+            return CheckedCitation(**dict(citation), verdict="valid")
+        in_file = unscaled(image, region) if image.scaled_from else None
+        return CheckedCitation(**dict(citation), verdict="valid", crop=crop(image, region), in_file=in_file)
 
     def _role(self, path: str) -> FileRole:
         return self.ledger.current(path).role
@@ -99,7 +119,7 @@ class Gate:
     def _check_targets(self, change: Change) -> Finding | None:
         seen: set[Line] = set()
         for source in self._shown.values():
-            if source.id != "issue":
+            if source.number:
                 seen.update(*source.file_lines(change.path, self.ledger).values())
         lines, hunks = self.ledger.next_lines(change.path, change.after, _PROPOSED)
         unseen = unseen_lines(hunks, self.ledger.current(change.path).lines, lines, seen)

@@ -10,7 +10,7 @@ from ctxagent.agent.policies.endpoint import Endpoint, Rejected
 from ctxagent.agent.policies.served import Served
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.errors import ModelError
-from ctxagent.store.trajectory import Reply, Step, ToolCall, Turn, Usage
+from ctxagent.store.trajectory import Image, Reply, Step, ToolCall, Turn, Usage
 
 Json = dict[str, Any]
 
@@ -46,7 +46,7 @@ class AnthropicPolicy:
 
     def _request(self, history: History) -> Json:
         config = self._endpoint.config
-        messages: list[Json] = [{"role": "user", "content": [_text(history.task)]}]
+        messages: list[Json] = [{"role": "user", "content": list(map(_block, history.task_parts(self.sees_images)))}]
         for step in history.steps:
             messages += _exchange(step)
         # The first mark survives a fold; the last one extends the cache by this step.
@@ -84,20 +84,20 @@ class AnthropicPolicy:
 def _exchange(step: Step) -> list[Json]:
     turn = step.turn
     if turn.native and "content_blocks" in turn.native:
-        said = turn.native["content_blocks"] or [_text("(nothing)")]
-        heard = [_result(reply) for reply in step.replies] or [_text(step.note or "")]
+        said = turn.native["content_blocks"] or [_block("(nothing)")]
+        heard = [_result(reply) for reply in step.replies] or [_block(step.note or "")]
     else:  # From another policy, before the run was resumed.
-        said, heard = [_text(text_form.turn_text(turn) or "(nothing)")], [_text(text_form.replies_text(step))]
+        said, heard = [_block(text_form.turn_text(turn) or "(nothing)")], [_block(text_form.replies_text(step))]
+        heard += [_block(reply.image) for reply in step.replies if reply.image]
     return [{"role": "assistant", "content": said}, {"role": "user", "content": heard}]
 
 
 def _result(reply: Reply) -> Json:
-    content = [_text(reply.text)]
-    if reply.image:
-        source = {"type": "base64", "media_type": reply.image.media_type, "data": reply.image.base64}
-        content.append({"type": "image", "source": source})
+    content = [_block(reply.text), *([_block(reply.image)] if reply.image else [])]
     return {"type": "tool_result", "tool_use_id": reply.call_id, "content": content}
 
 
-def _text(text: str) -> Json:
-    return {"type": "text", "text": text}
+def _block(content: str | Image) -> Json:
+    if isinstance(content, str):
+        return {"type": "text", "text": content}
+    return {"type": "image", "source": {"type": "base64", "media_type": content.media_type, "data": content.base64}}

@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from ctxagent.agent.events import Listener, Notice
-from ctxagent.agent.history import History
+from ctxagent.agent.history import History, image_left_out
 from ctxagent.agent.policies import text_form
 from ctxagent.agent.policies.base import priced, sampling_fields
 from ctxagent.agent.policies.endpoint import Endpoint, Rejected
 from ctxagent.agent.policies.served import Served
 from ctxagent.store.errors import ModelError
+from ctxagent.store.images import data_url
 from ctxagent.store.text import encodable
-from ctxagent.store.trajectory import Step, ToolCall, Turn, Usage
+from ctxagent.store.trajectory import Image, Step, ToolCall, Turn, Usage
 
 Json = dict[str, Any]
 
@@ -46,13 +47,13 @@ class ChatPolicy:
         """Tools and images are assumed to work until the server refuses them."""
         while True:
             had_tools = self._uses_tools
-            had_images = self.sees_images and any(reply.image for step in history.steps for reply in step.replies)
+            had_images = self.sees_images and history.has_images
             try:
                 answer = await self._endpoint.request("chat/completions", self._request(history))
             except Rejected as error:
                 if had_images and _NO_IMAGES.search(error.said):
                     self.sees_images = False
-                    self._listener(Notice("The model takes no images, so they are left out."))
+                    self._listener(Notice(f"Warning: the model takes no images, so they are left out ({error.said})"))
                 elif had_tools and self._config.actions == "auto" and _NO_TOOLS.search(error.said):
                     self._uses_tools = False
                     self._listener(Notice(f"The server takes no tool calls, so actions go as text ({error.said})"))
@@ -70,7 +71,9 @@ class ChatPolicy:
 
     def _request(self, history: History) -> Json:
         system = history.system if self._uses_tools else text_form.system_prompt(history)
-        messages: list[Json] = [{"role": "system", "content": system}, {"role": "user", "content": history.task}]
+        parts = history.task_parts(self.sees_images)
+        task = list(map(_part, parts)) if len(parts) > 1 else parts[0]
+        messages: list[Json] = [{"role": "system", "content": system}, {"role": "user", "content": task}]
         for step in history.steps:
             messages += self._messages(step)
         if "claude" in self.model.lower():  # Through a gateway, Claude caches only up to a marked message.
@@ -102,12 +105,11 @@ class ChatPolicy:
         parts: list[Json] = []
         for reply in step.replies:
             if reply.image and self.sees_images:
-                url = f"data:{reply.image.media_type};base64,{reply.image.base64}"
-                parts += [_text_part(f"The image of {reply.id}:"), {"type": "image_url", "image_url": {"url": url}}]
+                parts += [_part(f"The image of {reply.id}:"), _part(reply.image)]
             elif reply.image:
-                text = f"{text}\n\nThe image of {reply.id} was left out: this model cannot be shown images.".strip()
+                text = f"{text}\n\n{image_left_out(reply.id)}".strip()
         if parts or text:
-            yield {"role": "user", "content": [_text_part(text)] * bool(text) + parts if parts else text}
+            yield {"role": "user", "content": [_part(text)] * bool(text) + parts if parts else text}
 
     def _turn(self, answer: Json, had_tools: bool, history: History) -> Turn:
         choice = answer["choices"][0]
@@ -161,11 +163,13 @@ def _assistant_message(turn: Turn, native: Json) -> Json:
     return message
 
 
-def _text_part(text: str) -> Json:
-    return {"type": "text", "text": text}
+def _part(content: str | Image) -> Json:
+    if isinstance(content, str):
+        return {"type": "text", "text": content}
+    return {"type": "image_url", "image_url": {"url": data_url(content)}}
 
 
 def _marked_for_cache(message: Json) -> Json:
     content = message["content"]
-    *earlier, last = [_text_part(content)] if isinstance(content, str) else content
+    *earlier, last = [_part(content)] if isinstance(content, str) else content
     return message | {"content": [*earlier, last | _CACHE_MARK]}

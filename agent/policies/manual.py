@@ -26,7 +26,9 @@ class ManualPolicy:
 
     async def act(self, history: History) -> Turn:
         if not self._greeted:
-            _say("\n\n".join([history.system, prompts.render("manual"), history.task]))
+            _say(
+                "\n\n".join([history.system, prompts.render("manual"), *map(str, history.task_parts(self.sees_images))])
+            )
             self._greeted = True
         if history.steps:
             _say(text_form.replies_text(history.steps[-1]))

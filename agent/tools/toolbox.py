@@ -1,8 +1,8 @@
 """Carrying out tool calls in a workspace, behind the gate."""
 
+import asyncio
 import posixpath
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,8 @@ from ctxagent.agent.tools.submitting import submit
 from ctxagent.sandbox.files import EXECUTABLE, REGULAR, Change, File, relative
 from ctxagent.sandbox.shell import FileOperationError
 from ctxagent.sandbox.workspace import MAX_PROJECT_FILE_BYTES, Opened, Outcome, Workspace
+from ctxagent.store.errors import InputError
+from ctxagent.store.images import is_image, load_image
 from ctxagent.store.secrets import redact_secrets
 from ctxagent.store.text import encodable, redact
 from ctxagent.store.trajectory import Reply, ToolCall
@@ -44,7 +46,6 @@ class Toolbox:
     timeout: float
     max_output: int
     secrets: list[str]
-    sees_images: Callable[[], bool]
     hides_credentials: bool = False
 
     async def call(self, call: ToolCall) -> Reply:
@@ -115,13 +116,21 @@ class Toolbox:
             listing = opened.data.decode(errors="replace")
             cut = ["The list is cut short. Use `bash` to search it."] if len(listing) > self.max_output else []
             return _Result(f"{opened.path} is a folder:\n", listing[: self.max_output].rstrip(), cut)
-        if viewing.is_image(opened.data):
-            if not self.sees_images():
-                return _Result(f"{path} is an image. It was left out, because this model cannot be shown images.")
-            image = viewing.load_image(opened.data)
-            return _Result(f"{path}, {image.width} by {image.height} pixels", fields={"path": path, "image": image})
+        if is_image(opened.data):
+            return await self._view_image(path, opened.data)
         heading, lines = viewing.numbered_lines(opened.data, action.start, action.end, self.max_output)
         return _Result(f"{path}, {heading}\n", lines, fields={"path": path})
+
+    async def _view_image(self, path: str, data: bytes) -> _Result:
+        if not self.gate.sees_images():
+            said = f"{path} is an image. It was left out, because this model cannot be shown images."
+            return _Result(said, fields={"path": path, "image_left_out": True})
+        try:
+            image = await asyncio.to_thread(load_image, data, encodable(path))
+        except InputError as error:
+            raise ToolError(str(error)) from None
+        scaled = " (scaled down from {} by {})".format(*image.scaled_from) if image.scaled_from else ""
+        return _Result(f"{path}, {image.width} by {image.height} pixels{scaled}", fields={"path": path, "image": image})
 
     async def _edit(self, action: Edit) -> _Result:
         opened = await self._open(action.path)

@@ -45,7 +45,10 @@ class TestRun:
 
 @dataclass
 class TestRunner:
-    """`source` is the tree without the bug. `untouched` says that `environment` holds that tree."""
+    """`source` is the tree without the bug. `untouched` says that `environment` holds that tree.
+
+    `assets` go into the tree just before the tests run.
+    """
 
     task: Task
     source: Snapshot
@@ -53,6 +56,7 @@ class TestRunner:
     untouched: bool
     timeout: float
     cores: asyncio.Semaphore
+    assets: Files = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         # A doctest's file may be the very one with the bug, and putting that back would fix it.
@@ -76,7 +80,7 @@ class TestRunner:
                 log.write_text(run.problem)
                 return run
             await workspace.undo(filter(revert, run.changes) if revert else [])
-            staged = {f"{_FOLDER}/files/{path}": file for path, file in (replace or {}).items()}
+            staged = {f"{_FOLDER}/files/{path}": file for path, file in {**self.assets, **(replace or {})}.items()}
             script = official.eval_script(task, f"cp -r {_FOLDER}/files/. {ROOT}/" if staged else ":")
             tests = {} if task.eval_script else self._restored
             await workspace.write({**tests, **staged, f"{_FOLDER}/eval.sh": File(patch_bytes(script))})

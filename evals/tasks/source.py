@@ -1,6 +1,7 @@
 """The tasks of a file or data set. They are read twice, to check and then to run them, and never all held."""
 
 import fnmatch
+import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +11,7 @@ from pydantic import ValidationError
 from ctxagent.evals.rows import Row, read_rows
 from ctxagent.evals.tasks.conventions import complete
 from ctxagent.store.evaluation import Outcome
-from ctxagent.store.task import Task
+from ctxagent.store.task import Asset, ImageAssets, Task
 
 
 @dataclass(frozen=True)
@@ -89,14 +90,21 @@ class TaskSet:
         if self.parsers is not None and task.log_parser not in self.parsers:
             return f"`log_parser`: swebench has no parser `{task.log_parser}`"
         task = task.model_copy(update={name: self._locate(getattr(task, name)) for name in ("path", "sdist")})
+        task = task.model_copy(update={"image_assets": self._locate_assets(task.image_assets)})
         file = Path(self.source).expanduser().resolve()
         if task.path and file.is_relative_to(task.path):  # It holds the answers.
             return task.model_copy(update={"hidden_files": [*task.hidden_files, str(file.relative_to(task.path))]})
         return task
+
+    def _locate_assets(self, assets: ImageAssets) -> ImageAssets:
+        def located(asset: Asset) -> Asset:
+            return asset if "://" in asset.url else asset.model_copy(update={"url": self._locate(asset.url)})
+
+        return ImageAssets(**{name: list(map(located, group)) for name, group in assets})
 
     def _locate(self, place: str | None) -> str | None:
         """A relative path starts from the task file's folder, or failing that from the current one."""
         if place is None:
             return None
         candidates = [Path(self.source).expanduser().parent / Path(place).expanduser(), Path(place)]
-        return next((str(path.resolve()) for path in candidates if path.exists()), place)
+        return next((str(path.resolve()) for path in candidates if os.path.exists(path)), place)

@@ -89,7 +89,7 @@ def test_a_server_without_tool_calls_gets_the_text_form(run):
 def test_an_image_is_shown_as_an_image_until_the_server_refuses(run, picture):
     solved = run(picture, bash("ls"), failure(400, "scripted is not a multimodal model"), picture)
     shown, _, without, last = (json.dumps(request) for request in solved.server.completions[1:5])
-    assert "data:image/png;base64," in shown and "1568 by 784 pixels" in shown
+    assert "data:image/png;base64," in shown and "1516 by 758 pixels" in shown
     assert "image_url" not in without + last
     assert "The image of o1 was left out" in without and "left out" in solved.replies["o3"].text
 
