@@ -12,7 +12,7 @@ from ctxagent.store.trajectory import Record
 INFO_NAME = "training.json"
 METRICS_NAME = "metrics.jsonl"
 
-Stage = Literal["sft", "letters", "rl"]
+Stage = Literal["sft", "letters", "rl", "logo", "scalar"]
 
 
 class TrainingInfo(Record):

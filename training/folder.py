@@ -2,6 +2,7 @@
 
 import contextlib
 from pathlib import Path
+from typing import Any, get_args
 
 from ctxagent.store.config_sources import validated
 from ctxagent.store.errors import InputError
@@ -25,15 +26,24 @@ class TrainingFolder:
         return self.root / "checkpoints" / stage
 
     def latest_checkpoint(self) -> Path | None:
-        return self.last_checkpoint("rl") or self.last_checkpoint("letters") or self.last_checkpoint("sft")
+        return next(filter(None, map(self.last_checkpoint, reversed(get_args(Stage)))), None)
+
+    def way_back(self) -> str:
+        """What a user who was stopped needs to know."""
+        if checkpoint := self.latest_checkpoint():
+            return (
+                f"The last good checkpoint is {checkpoint}. The same command, with --out {self.root}, goes on from it. "
+                "To change what is learnt or `train.max_tokens`, give it as --model to a new run."
+            )
+        return "There is no checkpoint yet."
 
     def last_checkpoint(self, stage: Stage) -> Path | None:
         """One that a kill cut short has no mark."""
         whole = [mark.parent for mark in self.checkpoints(stage).glob(f"checkpoint-*/{COMPLETE_NAME}")]
         return max(whole, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
 
-    def check(self, info: TrainingInfo) -> TrainingInfo | None:
-        """The run that is already here, if `info` is that same run."""
+    def check(self, info: TrainingInfo, kind: type[Any] = Recipe) -> TrainingInfo | None:
+        """The run that is already here, if `info` is that same run. `kind` is the class of its recipe."""
         earlier = read_info(self.root)
         if earlier is None:
             if any((self.root / name).exists() for name in ("config.json", "adapter_config.json", "README.md")):
@@ -43,7 +53,7 @@ class TrainingFolder:
             return None  # It has nothing to lose.
         cure = "Pass the same options to resume it, or choose another --out."
         # Read as a recipe, so that a setting which came later has its default.
-        stored = validated(Recipe, earlier.recipe, str(self.root / INFO_NAME)).decisive_settings()
+        stored = validated(kind, earlier.recipe, str(self.root / INFO_NAME)).decisive_settings()
         if difference := first_difference(stored, info.recipe):
             raise InputError(f"{self.root} holds a run with another `{difference[0]}` ({difference[1]}). {cure}")
         if earlier.data != info.data:

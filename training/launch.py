@@ -8,14 +8,17 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
 
 from ctxagent.agent.events import Listener, Notice
 from ctxagent.agent.kept_process import kept_process
+from ctxagent.agent.run_folder import claimed
+from ctxagent.store.config import ModelConfig
 from ctxagent.store.errors import CtxagentError
-from ctxagent.store.training import METRICS_NAME, StepMetrics, read_metrics
-from ctxagent.training.folder import TrainingFolder
-from ctxagent.training.recipe import Recipe
+from ctxagent.store.training import METRICS_NAME, StepMetrics, TrainingInfo, read_metrics
+from ctxagent.training.folder import COMPLETE_NAME, TrainingFolder
+from ctxagent.training.recipe import LaunchConfig, Recipe
 
 OUT_OF_MEMORY = (
     "Memory ran out. Lower `train.max_tokens`, `train.micro_batch` or `rollouts.gpu_share`, turn on "
@@ -36,17 +39,51 @@ _VARIABLES = {
 }
 
 
+class Launchable(Protocol):
+    """A recipe, for the policy or for a judge."""
+
+    @property
+    def model(self) -> ModelConfig: ...
+
+    @property
+    def launch(self) -> LaunchConfig: ...
+
+    def model_dump(self, *, mode: str) -> dict[str, Any]: ...
+
+
+@contextlib.contextmanager
+def looking_after(folder: TrainingFolder, info: TrainingInfo, config: LaunchConfig) -> Iterator[bool]:
+    """Around `launch` and what follows it. Several machines share the folder, and only the first is given True."""
+    is_first = config.machine_rank == 0
+    folder.root.mkdir(parents=True, exist_ok=True)
+    with claimed(folder.root) if is_first else contextlib.nullcontext():
+        if is_first:
+            folder.save(info)
+        try:
+            yield is_first
+        except CtxagentError as error:
+            raise CtxagentError(f"{error}\n{folder.way_back()} The log is {folder.log}.") from None
+        if is_first:
+            folder.save(info.model_copy(update={"finished": True}))
+            folder.forget("status")
+            (folder.root / COMPLETE_NAME).unlink()
+
+
 async def launch(
-    recipe: Recipe, folder: TrainingFolder, listener: Listener, on_step: Callable[[StepMetrics], None]
+    recipe: Launchable,
+    folder: TrainingFolder,
+    listener: Listener,
+    on_step: Callable[[StepMetrics], None],
+    module: str = "ctxagent.training.learner",
 ) -> None:
-    """Raises CtxagentError with the cause if they fail."""
+    """Each process runs `module`. Raises CtxagentError with the cause if they fail."""
     folder.forget("status", "failure")
     settings = recipe.model_dump(mode="json")
     settings["model"]["api_key"] = "".join(recipe.model.secrets) or None
     env = {**_VARIABLES, **os.environ, _RECIPE_VARIABLE: json.dumps(settings)}
     if recipe.launch.processes == 1:  # A lone process that saw several cards would spread over them, which TRL refuses.
         env["CUDA_VISIBLE_DEVICES"] = env.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
-    async with kept_process(_command(recipe, folder), folder.log, env) as process:
+    async with kept_process(_command(recipe.launch, module, folder), folder.log, env) as process:
         size, status = _metrics_size(folder), ""
         while process.returncode is None:
             await asyncio.sleep(0.25)
@@ -59,13 +96,13 @@ async def launch(
         raise CtxagentError(folder.hear("failure") or _sudden_death(process.returncode, folder))
 
 
-def received_recipe() -> Recipe:
+def received_recipe(kind: type[Any] = Recipe) -> Any:
     """It may hold the key, so no program that the trainer starts inherits it."""
-    return Recipe.model_validate_json(os.environ.pop(_RECIPE_VARIABLE))
+    return kind.model_validate_json(os.environ.pop(_RECIPE_VARIABLE))
 
 
-def _command(recipe: Recipe, folder: TrainingFolder) -> list[str]:
-    config, learner = recipe.launch, ["-m", "ctxagent.training.learner", str(folder.root)]
+def _command(config: LaunchConfig, module: str, folder: TrainingFolder) -> list[str]:
+    learner = ["-m", module, str(folder.root)]
     if config.world_size == 1:
         return [sys.executable, *learner]
     host, _, port = (config.address or "").rpartition(":")

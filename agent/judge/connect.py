@@ -38,8 +38,8 @@ async def connect(
     room, reply = readers.limits(settings, policy.window)
     if policy.kind == "local":
         options = NO_THINKING | model.extra.get("chat_template_kwargs", {})
-        encoder = await Encoder.create(LocalTokenizer(parts._tokenizer, options))
-        sample = readers.sample_in_process(parts._engine, parts._tokenizer)
+        encoder = await Encoder.create(LocalTokenizer(parts.tokenizer, options))
+        sample = readers.sample_in_process(parts.engine, parts.tokenizer)
         return readers.TokenReader(policy.model, room, reply, encoder, settings, sample)
     if policy.kind not in ("chat", "anthropic", "vllm"):
         raise InputError(f"The policy is no model, so it cannot judge. {_NAME_ONE}")

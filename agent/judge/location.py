@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -10,8 +11,24 @@ from pydantic import SecretStr
 
 from ctxagent.store.config import Config, JudgeConfig, ModelConfig
 from ctxagent.store.config_sources import ANTHROPIC_HOST
+from ctxagent.store.errors import InputError
 
 LOCAL = "local"
+
+_SPEC = re.compile(r"(.*?)(?:@(local|https?://[^#]*)(?:#(.*))?)?", re.DOTALL)
+
+
+def with_judge(config: Config, spec: str) -> Config:
+    """`spec` is NAME, on the judge's endpoint if there is one; NAME@local; or NAME@URL[#KEY_VARIABLE]."""
+    name, url, variable = found.groups() if (found := _SPEC.fullmatch(spec.strip())) else (None, None, None)
+    if variable is not None and not os.environ.get(variable):  # It is left unsaid, in case it is the key itself.
+        raise InputError("What follows `#` in a model's name must name a variable that holds the key. Set it.")
+    update: dict[str, object] = {"name": name or None}
+    if url and not _same_place(url, config.judge.base_url):
+        update |= {"base_url": url, "api_key": None, "api": "auto", "extra": {}, "prices": None}
+    if variable:
+        update["api_key"] = SecretStr(os.environ[variable])
+    return config.model_copy(update={"judge": config.judge.model_copy(update=update)})
 
 
 def own_model(config: Config) -> ModelConfig | None:

@@ -1,5 +1,6 @@
 """Long text in pieces, and making it fit."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -64,3 +65,15 @@ def _within(text: Text, room: int) -> str:
 
 def _gap(missing: int) -> str:
     return f"\n(... {missing} characters were cut here to fit ...)\n" if missing else ""
+
+
+def spans_of(text: Text) -> list[tuple[int, int]]:
+    """Where the critical passages lie in the joined text."""
+    ends = itertools.accumulate(len(passage.text) for passage in text)
+    return [(end - len(passage.text), end) for passage, end in zip(text, ends, strict=True) if passage.critical]
+
+
+def from_spans(text: str, spans: Sequence[tuple[int, int]]) -> Text:
+    edges = [0, *(edge for span in spans for edge in span), len(text)]
+    pieces = (Passage(text[start:end], index % 2 == 1) for index, (start, end) in enumerate(itertools.pairwise(edges)))
+    return [passage for passage in pieces if passage.text]
