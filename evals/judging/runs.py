@@ -36,11 +36,13 @@ class JudgedRun:
 
 
 def read_judged_runs(paths: Sequence[str], listener: Listener) -> list[JudgedRun]:
-    runs, skipped = {}, []
+    """Of copies of one run, a graded one is kept."""
+    runs: dict[str, JudgedRun] = {}
+    skipped = []
     for run in read_runs(paths):
         if isinstance(run, Skipped):
             skipped.append(run)
-        elif (digest := run.digest) not in runs:
+        elif (digest := run.digest) not in runs or runs[digest].log.resolved is None:
             runs[digest] = JudgedRun(run, logged_text(run))
             run.steps = []
     first = f"{skipped[0].place}: {skipped[0].reason}" if skipped else ""
