@@ -25,6 +25,13 @@ _COMMANDS = {
     "eval compare": "evaluate",
     "eval probe": "probe",
     "eval grounding": "grounding",
+    "eval judge": "judge_eval",
+    "judge score": "judge",
+    "judge build": "judge",
+    "judge teach": "judge_train",
+    "judge vote": "judge_train",
+    "judge train": "judge_train",
+    "judge distil": "judge_train",
     "tasks make": "tasks_make",
     "tasks prepare": "tasks_prepare",
     "tasks practice": "tasks_practice",
@@ -50,6 +57,7 @@ _GROUPS = {
     "eval": "Score a model on tasks, selection and grounding, and compare scores.",
     "tasks": "Make tasks from a repository, and build environments ahead.",
     "pairs": "Make contrastive pairs from runs, repositories and images, and check them.",
+    "judge": "Judge whole runs, train a judge, and learn from what it chooses.",
     "policy": "See, promote and roll back the policies that `nightly` has stored.",
 }
 
