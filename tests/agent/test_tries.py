@@ -53,7 +53,8 @@ def test_a_policys_folder_sets_its_prompt_but_never_the_gate_or_the_endpoint(tmp
 
 def test_vllm_is_given_an_adapter_on_its_base(tmp_path):
     (tmp_path / "adapter_config.json").write_text('{"base_model_name_or_path": "some/base", "r": 24}')
-    arguments = managed._arguments(Config(), str(tmp_path), 1)
+    server = managed.Server(base_url="", model=str(tmp_path), api_key="", base="some/base")
+    arguments = managed._arguments(Config(), server, 1)
     assert arguments[1] == "some/base" and arguments[arguments.index("--max-lora-rank") + 1] == "32"
 
 

@@ -1,9 +1,14 @@
-"""Which real runs tonight imitates. They have no hidden tests, so a user's verdict stands in."""
+"""Which real runs tonight imitates. They have no hidden tests, so a user's verdict or the judge's stands in."""
 
 import random
+from collections import defaultdict
 from pathlib import Path
 
+from ctxagent.agent.events import Event, Notice
 from ctxagent.store.chosen import Chosen
+from ctxagent.store.config import Config
+from ctxagent.store.trajectory_file import read_trajectory
+from ctxagent.training.judging.distil import choose_runs
 from ctxagent.training.nightly.curriculum import with_replay
 from ctxagent.training.nightly.real_runs import kept_runs, verdicts
 from ctxagent.training.nightly.tonight import Tonight
@@ -20,4 +25,24 @@ async def runs_to_imitate(tonight: Tonight) -> list[Chosen]:
     old = [chosen for chosen in accepted if chosen not in new]
     folder.note(imitated=[Path(chosen.run).name for chosen in new])
     replayed = with_replay([], old, round(len(new) * replay), replay, random.Random(tonight.seed))
-    return new + replayed
+    unlabelled = [run for run in kept_runs([folder]) if run.name not in said]
+    return (
+        new + replayed + (await _judged(tonight, unlabelled) if tonight.settings.nightly.judge and unlabelled else [])
+    )
+
+
+async def _judged(tonight: Tonight, runs: list[Path]) -> list[Chosen]:
+    """The best run on each issue, if it is good enough. By default the served policy judges."""
+    settings, issues = tonight.settings, defaultdict(list)
+    for run in runs:
+        start = read_trajectory(run).start
+        issues[start.tree, start.issue].append(run)
+
+    def show(event: Event) -> None:
+        if isinstance(event, Notice):
+            (tonight.status if event.transient else tonight.note)(event.text)
+
+    async with tonight.host.sampling(tonight.model(tonight.record.incumbent), settings.model) as model:
+        chosen = await choose_runs(list(issues.values()), Config(model=model, judge=settings.judge), show)
+    tonight.count(runs_chosen_by_the_judge=len(chosen))
+    return chosen

@@ -35,6 +35,8 @@ def collect_runs(tonight: Tonight) -> None:
             left_out["runs_of_other_repos"] += 1
         elif _touches_held_out(run.patch):
             left_out["runs_in_held_out_functions"] += 1
+        elif _cites_an_image(run):
+            left_out["runs_that_cite_images"] += 1
         elif not _keep(run, folder.runs / repo / name):
             tonight.note(f"The shared run {name} cannot be read, and is left out.")
     folder.note(seen=sorted(seen))
@@ -115,6 +117,11 @@ def _touches_held_out(patch: str) -> bool:
     names = Fix.of(patch).functions
     innermost = [name for name in names if not any(other.startswith(f"{name}.") for other in names)]
     return any(split_of(name) != "train" for name in innermost)
+
+
+def _cites_an_image(run: SharedRun) -> bool:
+    """Images are not passed on, and a model must not learn to cite what it cannot see."""
+    return '"region": [' in json.dumps(run.records)
 
 
 def _places(tonight: Tonight, *, local: bool) -> list[Place]:

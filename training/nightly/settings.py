@@ -12,7 +12,7 @@ from ctxagent.agent.checkout import is_url, open_checkout
 from ctxagent.agent.policies import managed
 from ctxagent.agent.policies.trained import STARTER
 from ctxagent.store.config import Section
-from ctxagent.store.config_sources import merge_settings, with_policy_config
+from ctxagent.store.config_sources import load_config, merge_settings, with_policy_config
 from ctxagent.store.errors import InputError
 from ctxagent.store.text import without_credentials
 from ctxagent.training.recipe import Recipe, Share, check_recipe, layered
@@ -97,6 +97,7 @@ def load_settings(preset: str | None, file: Path | None, overrides: Mapping[str,
         update={
             "model": settings.model.model_copy(update={"name": name}),
             "agent": agent.model_copy(update=fixed),
+            "judge": settings.judge if settings.judge.model_fields_set else load_config().judge,
             "nightly": settings.nightly.model_copy(update={"repos": repos}),
         }
     )

@@ -1,0 +1,78 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ctxagent.store import InputError
+from ctxagent.store.registry import DamagedPolicyError, OvertakenError, Registry
+from support.nights import damage, store, write_adapter
+
+WEIGHTS = "adapter_model.safetensors"
+
+
+@pytest.fixture
+def registry(tmp_path, monkeypatch):
+    """A start, and three versions of which none is promoted."""
+    monkeypatch.setenv("CTXAGENT_HOME", str(tmp_path / "home"))
+    for number in range(4):
+        store(write_adapter(tmp_path / str(number), number), "trained" if number else "start")
+    return Registry()
+
+
+def promote(registry, *policies):
+    for policy in policies:
+        registry.promote(policy, "promote", registry.promotions().current)
+
+
+def test_a_version_is_a_copy_and_is_added_once(registry, tmp_path):
+    assert store(tmp_path / "2") == "v2"
+    before = (tmp_path / "2" / WEIGHTS).read_bytes()
+    assert store(write_adapter(tmp_path / "2", 9)) == "v4"
+    assert (registry.mended("v2") / WEIGHTS).read_bytes() == before
+
+
+def test_rollbacks_walk_back_to_the_start_under_ever_later_names(registry):
+    promote(registry, "v1", "v3")
+    assert [registry.roll_back().policy for _ in range(2)] == ["v1", "v0"]
+    with pytest.raises(InputError, match="no promotion to roll back"):
+        registry.roll_back()
+    times = [each.served_name.rpartition("-")[2] for each in registry.promotions().history]
+    assert times == sorted(set(times))
+
+
+def test_of_promotions_over_one_incumbent_only_one_holds(registry):
+    def wins(policy):
+        try:
+            return bool(registry.promote(policy, "night", None))
+        except OvertakenError:
+            return False
+
+    assert sum(ThreadPoolExecutor().map(wins, ["v1", "v2", "v3"])) == len(registry.promotions().history) == 1
+
+
+def test_damage_is_mended_from_the_spare_or_else_rolled_back(registry, tmp_path):
+    promote(registry, "v1", "v2")
+    damage(registry.folder("v2") / WEIGHTS, registry.folder("v2") / "lineage.json")
+    assert registry.served().policy == "v2"
+    assert (registry.folder("v2") / WEIGHTS).read_bytes() == (tmp_path / "2" / WEIGHTS).read_bytes()
+    damage(registry.folder("v2") / WEIGHTS, registry.root / "spare/v2" / WEIGHTS)
+    assert (registry.served().policy, registry.served().cause) == ("v1", "damage")
+    with pytest.raises(DamagedPolicyError):
+        promote(registry, "v2")
+
+
+def test_pruning_spares_the_served_policy_its_predecessor_and_what_runs_may_use(registry, tmp_path):
+    store(write_adapter(tmp_path / "4", 4))
+    store(write_adapter(tmp_path / "5", 5))
+    promote(registry, "v1", "v2", "v3")
+    assert registry.prune(1, {"v4"}, retire_after=3600) == []
+    assert registry.prune(1, set(), retire_after=-60) == ["v1", "v4"]
+    assert [each.id for each in registry.versions()] == ["v0", "v1", "v2", "v3", "v4", "v5"]
+    assert registry.roll_back().policy == "v2"
+    with pytest.raises(DamagedPolicyError, match="pruned"):
+        promote(registry, "v4")
+
+
+@pytest.mark.parametrize("name", ["v9", "", "../v1", "spare"])
+def test_an_unknown_policy_is_refused(registry, name):
+    with pytest.raises(InputError, match="policy list"):
+        registry.lineage(name)

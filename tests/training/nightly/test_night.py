@@ -1,0 +1,154 @@
+"""Whole nights. Tasks, sandboxes, grading and the gate are real; a scripted server plays policies of known worth."""
+
+import asyncio
+import itertools
+import json
+import re
+import signal
+import subprocess
+
+import pytest
+
+from ctxagent.agent.events import ignore
+from ctxagent.store import CtxagentError
+from ctxagent.store.night import read_ledger
+from ctxagent.store.registry import Registry
+from ctxagent.training.nightly import night as nights
+from ctxagent.training.nightly.night import run_night
+from ctxagent.training.nightly.settings import load_settings
+from ctxagent.viewer.night_report import night_page
+from support.actions import bash, cite, edit, view
+from support.command import CTXAGENT, ctxagent, wait_until
+from support.models import random_model
+from support.nights import FUNCTIONS, AdapterServer, damage, repo_of, value_of, write_adapter
+from support.repos import make_repo
+from support.servers import Http, JsonServer
+from support.tasks import FILES, save_rows, task
+
+
+@pytest.fixture
+def options(tmp_path):
+    """With two held-out functions, only a loose gate can promote."""
+    general = save_rows(tmp_path / "general.jsonl", [task(make_repo(tmp_path / "calc", FILES))])
+    gate = {"alpha": 0.3, "nights": 1, "tasks": 2, "general": str(general)}
+    return {"nightly": {"repos": [str(repo_of(tmp_path / "shop", FUNCTIONS))]}, "gate": gate}
+
+
+@pytest.fixture
+def server():
+    """A policy fixes every bug if its adapter's weight is positive, and else none."""
+
+    def answer(request):
+        if request.get("logprobs"):
+            top = [{"token": "A", "logprob": -0.1}, {"token": "B", "logprob": -2}]
+            return Http(200, {"choices": [{"logprobs": {"content": [{"top_logprobs": top}]}}]})
+        name = re.search(r"test_(twice|below)", json.dumps(request["messages"][:2]))
+        if not name or request["model"] == "base" or value_of(server.adapters[request["model"]]) <= 0:
+            return bash("true")
+        if not (shown := re.search(r"return .*", request["messages"][-1]["content"] * (len(request["messages"]) > 2))):
+            return view(f"{name[1]}.py")
+        return edit(f"{name[1]}.py", shown[0], f"return {FUNCTIONS[name[1]]}", cite("o1", shown[0]))
+
+    with AdapterServer(itertools.repeat(answer)) as server:
+        yield server
+
+
+def night(options, given=None, **sections):
+    return asyncio.run(run_night(load_settings("smoke", None, options | sections), ignore, given))
+
+
+def test_a_better_policy_is_promoted_once_and_a_damaged_one_is_rejected(options, server, tmp_path, monkeypatch):
+    options["model"] = {"name": "base", "base_url": server.url}
+    good = write_adapter(tmp_path / "good", 1)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # Between the promotion and its record.
+        save = nights.save_night
+        patch.setattr(nights, "save_night", lambda n: signal.raise_signal(signal.SIGINT) if n.decision else save(n))
+        patch.setattr(asyncio, "run", lambda work: asyncio.new_event_loop().run_until_complete(work))
+        night(options, good)
+    asked = len(server.completions)
+    with JsonServer(lambda request: {}) as monitor:
+        monkeypatch.setenv("CTXAGENT_NIGHTLY_WEBHOOK", f"{monitor.root}/secret-path")
+        first = night(options, good)
+    assert (first.number, first.decision, len(server.completions)) == (1, "promoted", asked)
+    assert [change.candidate for change in first.changes] == [1, 1]
+    assert list(server.adapters) == [promotion.served_name for promotion in Registry().promotions().history]
+    assert monitor.requests[0].body["decision"] == "promoted" and "secret-path" not in first.model_dump_json()
+    assert value_of(Registry().folder("v0")) == 0 and Registry().lineage("v1").scores["held_out"].value == 1
+
+    monkeypatch.delenv("CTXAGENT_NIGHTLY_WEBHOOK")
+    second = night(options, write_adapter(tmp_path / "damaged", -1))
+    assert (second.decision, second.incumbent, second.served_after.policy) == ("rejected", "v1", "v1")
+    assert second.comparisons["held_out"].is_worse and second.comparisons["grounding"].is_worse
+    page = night_page(second.model_copy(update={"notes": ["<script>"]}), read_ledger()).decode()
+    assert "v1 is still served" in page and page.count(">lost<") == 2 and "<script>" not in page
+
+
+def test_a_night_out_of_time_ends_cleanly_and_promotes_nothing(options, server, tmp_path):
+    options["nightly"]["hours"] = 1e-7
+    done = night(options, write_adapter(tmp_path / "good"), model={"name": "base", "base_url": server.url})
+    assert done.decision == "rejected" and "time budget" in done.reason and not server.adapters
+
+
+def test_a_night_that_keeps_failing_is_given_up(options, server, tmp_path):
+    server.refuses = True
+    for _ in range(nights.MOST_FAILURES):
+        assert not any(each.ended_at for each in read_ledger())
+        with pytest.raises(CtxagentError, match="LoRA rank"):
+            night(options, write_adapter(tmp_path / "good"), model={"name": "base", "base_url": server.url})
+    (given_up,) = read_ledger()
+    assert given_up.decision == "skipped" and "LoRA rank" in given_up.reason
+
+
+def test_a_repository_without_tests_is_skipped_with_the_reason(tmp_path):
+    repo = make_repo(tmp_path / "prose", {"README.md": "Words.\n"})
+    done = ctxagent("nightly", "--repo", repo, "--preset", "smoke", "--json")
+    result = json.loads(done.stdout)
+    assert (done.returncode, result["decision"]) == (0, "skipped") and "not a Python project" in result["reason"]
+    with nights._only_night():
+        assert ctxagent("nightly", "--repo", repo, "--preset", "smoke").returncode == 4
+
+
+@pytest.mark.parametrize(
+    ("setting", "said"),
+    [
+        ("lora.rank=0", "trains an adapter"),
+        ("gate.task=3", "`gate.tasks`"),
+        ("nightly.webhook=hooks", "http://"),
+        ("nightly.repos=['/no/such']", "does not exist"),
+    ],
+)
+def test_bad_settings_are_refused_before_a_night_begins(tmp_path, setting, said):
+    repo = ["--repo", tmp_path] * ("repos" not in setting)
+    done = ctxagent("nightly", *repo, "--preset", "smoke", "--set", setting)
+    assert done.returncode == 2 and said in done.stderr and not read_ledger()
+
+
+@pytest.mark.full
+def test_a_night_is_finished_after_a_kill_in_every_stage_and_the_next_trains_on(options, tmp_path, home):
+    command = [CTXAGENT, "nightly", "--preset", "smoke", "--model", random_model(tmp_path / "model"), "--json"]
+    command += ["--repo", *options["nightly"]["repos"], "--set", f"gate.general={options['gate']['general']}"]
+    command += ["--set", "model.max_reply_tokens=12", "--set", "nightly.tasks=2", "--set", "gate.tolerance=1"]
+    folder = home / "nightly/nights/00001"
+    signs = [
+        "ledger/00001.json",
+        "tasks/train.jsonl",
+        "nights/00001/data/rollouts/attempts/*/*/trajectory.jsonl",
+        "nights/00001/data/index.json",
+        "nights/00001/work/training/checkpoints/rl/checkpoint-1/complete",
+        "nights/00001/work/evaluation/held-out-candidate/attempts",
+        "nights/00001/work/start",
+    ]
+    for sign in signs:
+        with subprocess.Popen(command) as running:
+            wait_until(lambda: any((home / "nightly").glob(sign)) or running.poll() is not None, 900)  # noqa: B023
+            running.kill()
+        assert running.returncode == -signal.SIGKILL
+        if "checkpoint" in sign:
+            damage(folder / "work/training/checkpoints/rl/checkpoint-1/adapter_model.safetensors")
+        if "evaluation" in sign:
+            damage(*(folder / "work" / name / "adapter_model.safetensors" for name in ("candidate", "training")))
+    first, second = (json.loads(ctxagent(*command[1:]).stdout) for _ in range(2))
+    assert (first["number"], first["decision"], first["carry"], first["failures"]) == (1, "rejected", "v1", [])
+    assert sum("damaged" in note for note in first["notes"]) >= 2 and first["counts"]["rollouts"] == 4
+    assert (second["parent"], second["candidate"], Registry().lineage("v2").parent) == ("v1", "v2", "v1")
+    assert Registry().lineage("v2").files != Registry().lineage("v1").files
