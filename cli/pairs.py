@@ -12,29 +12,32 @@ from rich.console import Console
 from rich.prompt import Prompt
 from typer import Argument, Option
 
-from ctxagent.agent.events import Event, Notice
 from ctxagent.cli import options
 from ctxagent.cli import pairs_view as view
-from ctxagent.cli.options import OUTPUT
 from ctxagent.cli.running import messages, reported_errors, stray_output_to_stderr
 from ctxagent.evals.selection.pair_file import read_pairs
 from ctxagent.store import InputError, load_config
 from ctxagent.store.config import ModelConfig
 from ctxagent.training.pairs import review as reviews
+from ctxagent.training.pairs.adviser import open_adviser
 from ctxagent.training.pairs.audit import audit_pairs
 from ctxagent.training.pairs.mine import Miner
-from ctxagent.training.pairs.saving import Saved, save_pairs
+from ctxagent.training.pairs.saving import Saved, Source, save_pairs
 from ctxagent.training.pairs.settings import Settings
-from ctxagent.training.pairs.verifier import open_verifier
 
 FILTERS, TEXT, VERIFIER = "Filters", "Text", "Verifier"
+
+VerifierUrl = Annotated[
+    str | None, Option(metavar="URL", help="An endpoint whose model checks each pair.", rich_help_panel=VERIFIER)
+]
+VerifierModel = Annotated[str | None, Option(metavar="NAME", help="That model.", rich_help_panel=VERIFIER)]
 
 
 def mine(
     paths: Annotated[
         list[str], Argument(metavar="PATH...", help="Trajectory files, folders, or OWNER/NAME:SPLIT on the Hub.")
     ],
-    out: Annotated[Path, Option(metavar="FILE", help="JSON Lines. It is replaced.", rich_help_panel=OUTPUT)],
+    out: view.Out,
     tasks: Annotated[
         str | None, Option(metavar="FILE|DATASET", help="The runs' tasks, for their repositories, commits and splits.")
     ] = None,
@@ -62,10 +65,8 @@ def mine(
     prose: Annotated[
         bool, Option(help="Keep what the model said before its first edit.", rich_help_panel=TEXT)
     ] = Settings.prose,
-    base_url: Annotated[
-        str | None, Option(metavar="URL", help="An endpoint whose model checks each pair.", rich_help_panel=VERIFIER)
-    ] = None,
-    model: Annotated[str | None, Option(metavar="NAME", help="That model.", rich_help_panel=VERIFIER)] = None,
+    base_url: VerifierUrl = None,
+    model: VerifierModel = None,
     as_json: options.Json = False,
     config_file: options.ConfigFile = None,
     settings: options.Settings = None,
@@ -80,26 +81,13 @@ def mine(
         config = load_config(config_file, options.overrides(settings, model={"base_url": base_url, "name": model}))
         with stray_output_to_stderr(), view.shown_progress() as progress:
             miner = Miner(paths, wanted, progress)
-            saved = asyncio.run(_mine(miner, out, config.model if base_url or model else None))
-    view.show_problems(miner.skipped, miner.warnings)
-    why = "" if saved.pairs else f"No pairs. {miner.funnel.why_empty()}"
-    if as_json:
-        result = {"status": "mined" if saved.pairs else "no_pairs", "out": str(out), **vars(saved)}
-        result |= {"funnel": miner.funnel.rows(), "explanation": why}
-        result |= {name: [each._asdict() for each in getattr(miner, name)] for name in ("skipped", "warnings")}
-        print(json.dumps(result))
-    else:
-        console = Console(highlight=False)
-        view.show_funnel(console, miner.funnel)
-        wrote = f"Wrote {saved.pairs:,} pairs to {out}, two for each couple."
-        view.say(why or f"{wrote} {view.describe_splits(saved.splits, saved.evaluation)}", console)
-        if saved.uncertain:
-            view.say(f"{saved.uncertain:,} uncertain pairs wait for `ctxagent pairs review {out}`.", console)
-    raise typer.Exit(0 if saved.pairs else 1)
+            saved = asyncio.run(save_verified(miner, out, config.model if base_url or model else None))
+    view.show_saved(saved, miner.funnel, out, "mined", {"skipped": miner.skipped, "warnings": miner.warnings}, as_json)
 
 
 def review(
-    file: Annotated[Path, Argument(metavar="FILE", help="The --out of `pairs mine`.")], as_json: options.Json = False
+    file: Annotated[Path, Argument(metavar="FILE", help="The --out that the pairs were written to.")],
+    as_json: options.Json = False,
 ) -> None:
     """Accept or reject the pairs that the verifier was unsure of. Accepted ones join FILE."""
     with reported_errors(as_json=as_json):
@@ -124,7 +112,9 @@ def audit(
 ) -> None:
     """Report how well length, position and leaked text predict the label, beside word overlap.
 
-    Exits 1 if a shortcut is right on over 60% of pairs, or if pairs repeat or splits share a task.
+    Of images it measures file size, pixels, brightness and sharpness.
+
+    Exits 1 if a shortcut is right on over 60% of pairs, or if pairs repeat or splits share a task or an image.
     """
     with reported_errors(as_json=as_json), view.stopped_by_signals("Nothing was changed.", as_json=as_json):
         with stray_output_to_stderr(), view.shown_progress() as progress:
@@ -138,11 +128,6 @@ def audit(
     raise typer.Exit(0 if result.passed else 1)
 
 
-async def _mine(miner: Miner, out: Path, model: ModelConfig | None) -> Saved:
-    async with open_verifier(model, _show_notice) if model else contextlib.nullcontext() as verifier:
-        return await save_pairs(miner, out, verifier)
-
-
-def _show_notice(event: Event) -> None:
-    if isinstance(event, Notice):
-        view.say(event.text)
+async def save_verified(source: Source, out: Path, model: ModelConfig | None) -> Saved:
+    async with open_adviser(model, view.show_notice) if model else contextlib.nullcontext() as verifier:
+        return await save_pairs(source, out, verifier)

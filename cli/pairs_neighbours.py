@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 from ctxagent.cli import options
 from ctxagent.cli import pairs_view as view
-from ctxagent.cli.options import OUTPUT
+from ctxagent.cli.pairs_view import Out
 from ctxagent.cli.running import reported_errors, stray_output_to_stderr
 from ctxagent.store.errors import InputError
 from ctxagent.store.pair import Split
@@ -22,7 +22,6 @@ from ctxagent.training.pairs.mine import Progress
 _RUNS_HELP = "Trajectory files, folders or a Hub data set, as for `pairs mine`. Repeatable."
 _REPOS_HELP = "Folders or git URLs. Their code is read, and never run."
 
-Out = Annotated[Path, Option(metavar="FILE", help="JSON Lines. It is replaced.", rich_help_panel=OUTPUT)]
 Tasks = Annotated[str | None, Option(metavar="FILE|DATASET", help="The runs' tasks, for their splits.")]
 MaxTokens = Annotated[int, Option(min=100, max=10**7, metavar="N", help="For the whole question.")]
 Tokenizer = Annotated[str | None, Option(metavar="NAME", help="A model to count tokens with. Else estimated.")]

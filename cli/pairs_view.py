@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
+import json
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, NoReturn
 
 import typer
 from rich.console import Console
@@ -13,22 +16,28 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
+from ctxagent.agent.events import Event, Notice
+from ctxagent.cli.options import OUTPUT
 from ctxagent.cli.running import messages, print_failure
 from ctxagent.evals.importing.record import Skipped
-from ctxagent.store.pair import Pair
+from ctxagent.store.home import state_dir, write_atomically
+from ctxagent.store.pair import ImagePair, Pair
 from ctxagent.store.text import printable
 from ctxagent.training.pairs.audit import LIMIT, Audit
 from ctxagent.training.pairs.funnel import Funnel
+from ctxagent.training.pairs.saving import Saved
 
 _SECONDS_BETWEEN_LINES = 15
 
+Out = Annotated[Path, typer.Option(metavar="FILE", help="JSON Lines. It is replaced.", rich_help_panel=OUTPUT)]
+
 
 @contextlib.contextmanager
-def shown_progress() -> Iterator[Callable[[str, int, int | None], None]]:
+def shown_progress(first: str = "Looking for runs") -> Iterator[Callable[[str, int, int | None], None]]:
     """A bar on a terminal, and now and then a line in a log."""
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     progress = Progress(*columns, console=messages, transient=True, redirect_stdout=False)
-    bar, last_line = progress.add_task("Looking for runs", total=None), time.monotonic()
+    bar, last_line = progress.add_task(first, total=None), time.monotonic()
 
     def show(stage: str, done: int, total: int | None) -> None:
         nonlocal last_line
@@ -72,6 +81,31 @@ def say(text: str, console: Console = messages) -> None:
     console.print(Text(printable(text)), soft_wrap=True)
 
 
+def show_notice(event: Event) -> None:
+    if isinstance(event, Notice):
+        say(event.text)
+
+
+def show_saved(
+    saved: Saved, funnel: Funnel, out: Path, status: str, problems: dict[str, list[Skipped]], as_json: bool
+) -> NoReturn:
+    """`problems` holds `skipped` and `warnings`."""
+    show_problems(**problems)
+    why = "" if saved.pairs else f"No pairs. {funnel.why_empty()}"
+    if as_json:
+        result = {"status": status if saved.pairs else "no_pairs", "out": str(out), **vars(saved)}
+        result |= {"funnel": funnel.rows(), "explanation": why}
+        print(json.dumps(result | {name: [each._asdict() for each in own] for name, own in problems.items()}))
+    else:
+        console = Console(highlight=False)
+        show_funnel(console, funnel)
+        wrote = f"Wrote {saved.pairs:,} pairs to {out}, two for each couple."
+        say(why or f"{wrote} {describe_splits(saved.splits, saved.evaluation)}", console)
+        if saved.uncertain:
+            say(f"{saved.uncertain:,} uncertain pairs wait for `ctxagent pairs review {out}`.", console)
+    raise typer.Exit(0 if saved.pairs else 1)
+
+
 def show_problems(skipped: Sequence[Skipped], warnings: Sequence[Skipped]) -> None:
     for label, problems in (("Skipped", skipped), ("Warning for", warnings)):
         for place, reason in problems:
@@ -101,7 +135,8 @@ def show_audit(console: Console, audit: Audit) -> None:
     if audit.duplicates:
         say(f"{audit.duplicates:,} pairs repeat earlier ones. Remove them.", console)
     if shared := audit.in_several_splits:
-        say(f"{len(shared):,} tasks or runs, such as {shared[0]}, are in several splits. Mine them in one go.", console)
+        things = f"{len(shared):,} tasks, runs or images, such as {shared[0]},"
+        say(f"{things} are in several splits. Make their pairs in one go.", console)
 
 
 def describe_splits(splits: dict[str, int], evaluation: int) -> str:
@@ -112,9 +147,15 @@ def describe_splits(splits: dict[str, int], evaluation: int) -> str:
 def show_couple(console: Console, couple: Sequence[Pair]) -> None:
     """Each context once, after the issue and the patch that it should support."""
     for number, pair in enumerate(couple, 1):
-        parts = {"Issue": pair.query, "Patch": pair.answer, "Run": pair.supporting}
+        titles = ("Question", "Answer", "Image") if isinstance(pair, ImagePair) else ("Issue", "Patch", "Run")
+        parts = dict(zip(titles, (pair.query, pair.answer, pair.supporting), strict=True))
         parts |= {"Near miss": pair.near_miss} if len(couple) == 1 else {}
         for title, text in parts.items():
             console.print(Panel(Text(printable(text)), title=f"{title} {number}", title_align="left"))
     for number, pair in enumerate(couple, 1):
         say(f"Pair {number}: {pair.verdict}", console)
+    if images := [pair for pair in couple if isinstance(pair, ImagePair)]:
+        from ctxagent.viewer.contact_sheet import contact_sheet  # Late, since text pairs need no Pillow.
+
+        write_atomically(sheet := state_dir("reviews") / "couple.png", contact_sheet([images]))
+        say(f"Both images, side by side: {sheet}", console)

@@ -106,4 +106,7 @@ def _hub_rows(name: str) -> Iterator[Row]:
     split = split or ("test" if "test" in splits else next(iter(splits)))
     if split not in splits:
         raise InputError(f"{repository} has no split `{split}`. It has: {', '.join(splits)}.")
-    yield from (Row(f"{name}, row {number}", row) for number, row in enumerate(splits[split], 1))
+    rows = splits[split]
+    if "Image(" in repr(rows.features):  # As stored: `datasets` would decode each image, whatever its size.
+        rows = (row for batch in rows.with_format("arrow").iter(32) for row in batch.to_pylist())
+    yield from (Row(f"{name}, row {number}", row) for number, row in enumerate(rows, 1))

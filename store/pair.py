@@ -1,7 +1,8 @@
 """A contrastive pair, one to a line of a pairs file. `docs/pairs.md` and `docs/image-pairs.md` describe it."""
 
-from collections.abc import Callable
-from typing import Literal, Self
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from typing import Literal, Self, TypeVar
 
 from ctxagent.store.trajectory import Record
 
@@ -55,3 +56,11 @@ class ImagePair(Pair):
 
     def with_paths(self, change: Callable[[str], object]) -> Self:
         return self.model_copy(update={side: str(change(getattr(self, side))) for side in ("supporting", "near_miss")})
+
+
+P = TypeVar("P", bound=Pair)
+
+
+def couples_of(pairs: Iterable[P]) -> Iterator[list[P]]:
+    """Neighbours in a file that have the same two contexts."""
+    return (list(couple) for _, couple in groupby(pairs, lambda pair: {pair.supporting, pair.near_miss}))

@@ -19,7 +19,7 @@ class Answer(Record):
 
 
 class KeptAnswer(Answer):
-    """`model` is a digest of the model and its settings, and `question` of the text that it was asked."""
+    """`model` is a digest of the model and its settings, and `question` of what it was asked."""
 
     version: Literal[1] = 1
     model: str

@@ -15,6 +15,7 @@ from ctxagent.agent.policies.endpoint import Endpoint, Rejected
 from ctxagent.agent.policies.served import Served, find_model
 from ctxagent.evals.extras import optional
 from ctxagent.evals.selection.items import digest
+from ctxagent.evals.selection.question import Message
 from ctxagent.evals.selection.served_readers import AnthropicReader, ChatLogitsReader, ChatReader, VllmReader
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.config_sources import ANTHROPIC_HOST, merge_settings
@@ -32,7 +33,7 @@ _BESIDE_THE_POINT = {"api_key", "actions", "prices", "retries", "request_timeout
 class Reader(Protocol):
     method: Method
 
-    async def answer(self, question: str) -> Answer:
+    async def answer(self, question: Message) -> Answer:
         """Raises WindowExceeded, or ModelError once retries are spent."""
 
 
@@ -54,15 +55,19 @@ class Contender:
         return digest(ascii((self.config.model_dump(exclude=_BESIDE_THE_POINT), self.wanted, stamps)))
 
 
+def model_of(spec: str, configure: Callable[[dict[str, Any]], ModelConfig]) -> ModelConfig:
+    """`spec` is NAME, NAME@local or NAME@URL[#KEY_VARIABLE]. `configure` adds its settings to the user's."""
+    parts = found.groupdict() if (found := _SPEC.fullmatch(spec.strip())) else {}
+    config = configure({"name": parts["name"] or None, "base_url": parts["url"], "api_key": _key(parts["key"])})
+    return config.model_copy(update={"base_url": None}) if parts["local"] else config
+
+
 def read_contenders(
     specs: Sequence[str], configure: Callable[[dict[str, Any]], ModelConfig], wanted: Wanted
 ) -> list[Contender]:
-    """Each of `specs` is NAME, NAME@local or NAME@URL[#KEY_VARIABLE]. `configure` adds its settings to the user's."""
     contenders = []
     for spec in dict.fromkeys(specs or [""]):
-        parts = found.groupdict() if (found := _SPEC.fullmatch(spec.strip())) else {}
-        config = configure({"name": parts["name"] or None, "base_url": parts["url"], "api_key": _key(parts["key"])})
-        config = config.model_copy(update={"base_url": None}) if parts["local"] else config
+        config = model_of(spec, configure)
         if not config.base_url and not config.name:
             raise InputError("Name a model with --model: a Hugging Face name, a folder, or NAME@URL for a server.")
         if not config.base_url and wanted == "generate":
@@ -137,5 +142,5 @@ def _without_thinking(config: ModelConfig) -> ModelConfig:
 def _key(variable: str | None) -> str | None:
     """The name is left out of the message, in case it is the key itself."""
     if variable is not None and not os.environ.get(variable):
-        raise InputError("What follows `#` in --model must name an environment variable that holds the key. Set it.")
+        raise InputError("What follows `#` after a URL must name an environment variable that holds the key. Set it.")
     return variable and os.environ[variable]

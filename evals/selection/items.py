@@ -3,10 +3,12 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from ctxagent.evals.selection.pair_file import read_pairs
-from ctxagent.evals.selection.question import LETTERS, Question, ask
+from ctxagent.evals.selection.question import LETTERS, Message, Question, ask, parts_of
 from ctxagent.store.errors import InputError
+from ctxagent.store.image_files import file_digest
 from ctxagent.store.pair import Pair
 from ctxagent.store.text import encodable
 
@@ -28,12 +30,18 @@ class Item:
         return estimated_tokens(self.questions[0].text)
 
 
-def estimated_tokens(text: str) -> int:
-    return round(len(text) / CHARACTERS_PER_TOKEN)
+def estimated_tokens(message: Message) -> int:
+    """Of the text alone: what an image takes differs tenfold between models."""
+    return round(sum(len(part) for part in parts_of(message) if isinstance(part, str)) / CHARACTERS_PER_TOKEN)
 
 
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:24]
+
+
+def message_digest(message: Message) -> str:
+    """An image counts by its bytes, so answers outlive a move of the folder, and not a change of the file."""
+    return digest("\0".join(file_digest(part) if isinstance(part, Path) else part for part in parts_of(message)))
 
 
 def read_items(sources: Sequence[str], split: str | None, limit: int | None) -> list[Item]:
@@ -44,7 +52,7 @@ def read_items(sources: Sequence[str], split: str | None, limit: int | None) -> 
         splits.add(own := row.split if isinstance(row, Pair) else "no split")
         if split in (None, own):
             item = _item(row)
-            items.setdefault(digest(item.questions[0].text), item)
+            items.setdefault(message_digest(item.questions[0].message), item)
         if len(items) == limit:
             break
     if not items and splits:
@@ -56,7 +64,13 @@ def read_items(sources: Sequence[str], split: str | None, limit: int | None) -> 
 
 def _item(row: Pair | Question) -> Item:
     asked = [ask(row, letter) for letter in LETTERS] if isinstance(row, Pair) else [row]
-    questions = tuple(Question(encodable(text), correct) for text, correct in asked)
+    questions = tuple(Question(_encodable(message), correct) for message, correct in asked)
     if isinstance(row, Pair):
         return Item(encodable(row.id), encodable(row.kind), questions)
-    return Item(digest(row.text), RELEASED, questions)
+    return Item(message_digest(row.message), RELEASED, questions)
+
+
+def _encodable(message: Message) -> Message:
+    if isinstance(message, str):
+        return encodable(message)
+    return tuple(encodable(part) if isinstance(part, str) else part for part in message)

@@ -7,10 +7,12 @@ import torch
 
 from ctxagent.agent.policies.base import WindowExceeded
 from ctxagent.agent.policies.decoding import Feed, Sequence, decoder_for
-from ctxagent.agent.policies.local import load_model
+from ctxagent.agent.policies.local import load_model, load_vision
 from ctxagent.agent.policies.token_policy import LocalTokenizer
 from ctxagent.agent.policies.token_prompt import PromptBuilder
-from ctxagent.evals.selection.question import LETTERS, Letter, letter_tokens
+from ctxagent.agent.policies.vision import Vision
+from ctxagent.evals.selection.content import loaded_parts
+from ctxagent.evals.selection.question import LETTERS, Letter, Message, letter_tokens
 from ctxagent.evals.selection.replies import answer_from_logits
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.errors import ModelError
@@ -25,29 +27,41 @@ class LocalReader:
     method: Method = "logits"
 
     def __init__(
-        self, model: Any, prompts: PromptBuilder, letters: dict[Letter, list[int]], window: int | None
+        self,
+        model: Any,
+        prompts: PromptBuilder,
+        letters: dict[Letter, list[int]],
+        window: int | None,
+        vision: Vision | None,
     ) -> None:
         self._decoder = decoder_for(model.to("cuda") if torch.cuda.is_available() else model)
         self._prompts = prompts
         self._letters = letters
+        self._vision = vision
         self._window = window or getattr(model.config.get_text_config(), "max_position_embeddings", None)
         self._last: list[Sequence] = []
 
     @classmethod
     async def create(cls, config: ModelConfig) -> Self:
         model, loaded = load_model(config.name or "")
+        vision = load_vision(config.name or "", model, loaded, config)
         tokenizer = LocalTokenizer(loaded, config.extra["chat_template_kwargs"])
-        return cls(model, await PromptBuilder.create(tokenizer), await letter_tokens(tokenizer), config.window)
+        prompts = await PromptBuilder.create(tokenizer, vision.tokens.ids if vision else None)
+        return cls(model, prompts, await letter_tokens(tokenizer), config.window, vision)
 
-    async def answer(self, question: str) -> Answer:
-        ids = await self._prompts.single(question)
+    async def answer(self, question: Message) -> Answer:
+        parts = loaded_parts(question)
+        ids = await self._prompts.single(question if isinstance(question, str) else parts)
         if self._window and len(ids) >= self._window:
             raise WindowExceeded
+        images = [part for part in parts if not isinstance(part, str)]
+        sight = self._vision.sight(ids, images) if self._vision else None
+        ids = sight.keys if sight else ids
         # The two orders of a pair begin alike, and that part is read once.
         sequence = self._decoder.branch(ids, self._last, [])
         self._last = [sequence]
         while unread := ids[len(sequence.ids) :]:
-            logits = await asyncio.to_thread(self._read, Feed(sequence, unread[:_TOKENS_AT_ONCE], 1))
+            logits = await asyncio.to_thread(self._read, Feed(sequence, unread[:_TOKENS_AT_ONCE], 1, sight))
         a, b = (float(logits[self._letters[letter]].max()) for letter in LETTERS)
         return answer_from_logits(a, b, len(ids))
 

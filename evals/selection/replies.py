@@ -5,7 +5,7 @@ import re
 
 from ctxagent.store.probe import Answer, Choice
 
-_NAME = r"(?:(?i:context|option)\s+)?\(?([AB])\)?"
+_NAME = r"(?:(?i:context|image|option)\s+)?\(?([AB])\)?"
 _STATED = re.compile(
     rf"(?i:\b(?:answer|choice|letter)(?: is:?|\s*:))\s*{_NAME}"
     r"(?=[.,;!]|[ \t]*(?:\n|$)|\s+(?:because|since)\b)(?!, ?[AB]\b)"

@@ -63,7 +63,7 @@ def score_model(label: str, results: Sequence[Result], first: Sequence[Result] |
         mean_margin=fmean(known) if known else None,
         versus_first=_difference(first, results) if first else None,
         by_kind=_grouped(sorted(results, key=lambda result: result.item.kind), lambda item: item.kind),
-        by_length=_grouped(sorted(results, key=lambda result: result.item.tokens), _length),
+        by_length=_grouped(sorted(results, key=_by_length), _length),
     )
 
 
@@ -91,7 +91,13 @@ def _grouped(results: Sequence[Result], name_of: Callable[[Item], str]) -> dict[
     return {name: _group(members) for name, members in groups.items()}
 
 
+def _by_length(result: Result) -> tuple[bool, int]:
+    return bool(result.item.questions[0].images), result.item.tokens
+
+
 def _length(item: Item) -> str:
+    if item.questions[0].images:
+        return "images"
     return next((name for name, most in LENGTHS.items() if item.tokens <= most), ">128k")
 
 

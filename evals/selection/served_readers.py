@@ -1,6 +1,7 @@
 """Asking a model on a server: vLLM by token ids, any chat endpoint, and Anthropic's Messages API."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -11,8 +12,9 @@ from ctxagent.agent.policies.endpoint import Endpoint, Rejected
 from ctxagent.agent.policies.served import Served
 from ctxagent.agent.policies.token_prompt import PromptBuilder
 from ctxagent.agent.policies.vllm import ServerTokenizer
+from ctxagent.evals.selection.content import anthropic_content, chat_content
 from ctxagent.evals.selection.items import estimated_tokens
-from ctxagent.evals.selection.question import LETTERS, Letter, ask, letter_tokens
+from ctxagent.evals.selection.question import LETTERS, Letter, Message, ask, letter_tokens
 from ctxagent.evals.selection.replies import answer_from_logits, chosen_letter
 from ctxagent.store.errors import ModelError
 from ctxagent.store.pair import Pair
@@ -24,6 +26,7 @@ Json = dict[str, Any]
 _MOST_TOP_LOGPROBS = 20
 _UNKNOWN_LOGPROB = -9999  # What OpenAI and vLLM give in place of minus infinity.
 _REPLY_KEPT = 400
+_ABOUT_IMAGES = re.compile(r"image|vision|multi-?modal", re.IGNORECASE)
 _TRIAL = Pair(query="What is x?", answer="1", supporting="x = 1", near_miss="x = 2")
 
 
@@ -37,6 +40,12 @@ class VllmReader:
         self._served = served
         self._prompts = prompts
         self._letters = letters
+        self._options = {
+            "max_tokens": 1,
+            "temperature": 0,
+            "logprob_token_ids": [*letters["A"], *letters["B"]],
+            "return_tokens_as_token_ids": True,
+        }
 
     @classmethod
     async def create(cls, endpoint: Endpoint, served: Served) -> Self:
@@ -44,26 +53,30 @@ class VllmReader:
         tokenizer = ServerTokenizer(endpoint, served.name)
         return cls(endpoint, served, await PromptBuilder.create(tokenizer), await letter_tokens(tokenizer))
 
-    async def answer(self, question: str) -> Answer:
-        ids = await self._prompts.single(question)
-        if self._served.window and len(ids) >= self._served.window:
-            raise WindowExceeded
-        body = {
-            "model": self._served.name,
-            "prompt": ids,
-            "max_tokens": 1,
-            "temperature": 0,
-            "logprobs": 0,
-            "logprob_token_ids": [*self._letters["A"], *self._letters["B"]],
-            "return_tokens_as_token_ids": True,
-        }
-        reply = await self._endpoint.request("completions", body)
+    async def answer(self, question: Message) -> Answer:
+        read = self._by_ids(question) if isinstance(question, str) else self._by_chat(question)
         try:
-            top = reply["choices"][0]["logprobs"]["top_logprobs"][0]
+            top, prompt_tokens = await read
             a, b = (max(float(top[f"token_id:{token}"]) for token in self._letters[letter]) for letter in LETTERS)
         except (LookupError, TypeError, ValueError):
             raise ModelError("The server ignored `logprob_token_ids`. Upgrade vLLM, or pass --api chat.") from None
-        return answer_from_logits(a, b, len(ids))
+        return answer_from_logits(a, b, prompt_tokens)
+
+    async def _by_ids(self, question: str) -> tuple[Json, int]:
+        ids = await self._prompts.single(question)
+        if self._served.window and len(ids) >= self._served.window:
+            raise WindowExceeded
+        body = {"model": self._served.name, "prompt": ids, "logprobs": 0, **self._options}
+        reply = await self._endpoint.request("completions", body)
+        return reply["choices"][0]["logprobs"]["top_logprobs"][0], len(ids)
+
+    async def _by_chat(self, question: Message) -> tuple[Json, int]:
+        """A prompt of token ids cannot carry an image."""
+        parts = [await self._prompts.defused(part) if isinstance(part, str) else part for part in question]
+        options = {"logprobs": True, **self._options}
+        reply = await _send(self._endpoint, self._served, "chat/completions", tuple(parts), options)
+        top = reply["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
+        return {entry["token"]: entry["logprob"] for entry in top}, read_usage(reply).prompt_tokens
 
 
 class ChatLogitsReader:
@@ -76,11 +89,11 @@ class ChatLogitsReader:
     async def works(self) -> bool:
         """Settled once, on a trial question, so that one score is never a blend of two methods."""
         try:
-            return (await self.answer(ask(_TRIAL, "A").text)).choice != "unparsed"
+            return (await self.answer(ask(_TRIAL, "A").message)).choice != "unparsed"
         except Rejected:  # If that was for another reason, the first real question says so.
             return False
 
-    async def answer(self, question: str) -> Answer:
+    async def answer(self, question: Message) -> Answer:
         options = {"logprobs": True, "top_logprobs": _MOST_TOP_LOGPROBS, _limit_name(self._endpoint): 1}
         reply = await _send(self._endpoint, self._served, "chat/completions", question, options)
         with _readable(self._endpoint):
@@ -100,7 +113,7 @@ class ChatReader:
         self._endpoint = endpoint
         self._served = served
 
-    async def answer(self, question: str) -> Answer:
+    async def answer(self, question: Message) -> Answer:
         config = self._endpoint.config
         options = config.model_dump(include={"temperature", "top_p", "seed"}, exclude_none=True)
         if config.max_reply_tokens:
@@ -121,7 +134,7 @@ class AnthropicReader:
         self._endpoint = endpoint
         self._served = served
 
-    async def answer(self, question: str) -> Answer:
+    async def answer(self, question: Message) -> Answer:
         config = self._endpoint.config
         options = config.model_dump(include={"temperature", "top_p"}, exclude_none=True)
         options["max_tokens"] = config.max_reply_tokens or DEFAULT_REPLY_TOKENS
@@ -133,14 +146,17 @@ class AnthropicReader:
             return _written(self._endpoint, reply["content"], cut_short, reply["usage"]["input_tokens"])
 
 
-async def _send(endpoint: Endpoint, served: Served, route: str, question: str, options: Json) -> Json:
+async def _send(endpoint: Endpoint, served: Served, route: str, question: Message, options: Json) -> Json:
     # Some servers cut a long prompt in silence, so a window that the user has set is kept here.
     if endpoint.config.window and estimated_tokens(question) >= endpoint.config.window:
         raise WindowExceeded
-    body = {"model": served.name, "messages": [{"role": "user", "content": question}], **options}
+    content = anthropic_content(question) if route == "messages" else chat_content(question)
+    body = {"model": served.name, "messages": [{"role": "user", "content": content}], **options}
     try:
         return await endpoint.request(route, body | endpoint.config.extra)
     except Rejected as error:
+        if not isinstance(question, str) and _ABOUT_IMAGES.search(error.said):
+            raise ModelError(f"{error} Image pairs need a model that takes two images in one message.") from None
         raise served.unknown_model(endpoint.name) if error.status == 404 else error from None
 
 

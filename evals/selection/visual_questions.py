@@ -46,7 +46,7 @@ def _questions(row: Row, folder: Path, left_out: Counter[str]) -> Iterator[Visua
         shared = pair.model_dump(include={"id", "kind", "answer", "split", "evaluation"})
         yield VisualQuestion(image=pair.supporting, question=pair.query, **shared)
         return
-    if isinstance(version := fields.get("version"), int) and version > 1 and "also" in fields:
+    if isinstance(version := fields.get("version"), int) and version > 1 and "question" in fields:
         raise InputError(f"{row.place} has a newer format than this release reads. Upgrade ctxagent.")
     if len(visual.images) != 1:
         if not visual.is_selection:

@@ -1,6 +1,6 @@
 """Charts that are drawn twice, with one value or label changed. Axes are fixed, so that nothing else moves.
 
-The `large` kinds can be read by a tiny model. In the others, the answer's text does not tell the versions apart.
+The `large` kinds can be read by a tiny model. In the others, finding the answer's text does not find the image.
 """
 
 import io
@@ -144,11 +144,11 @@ def _with(values: list[T], index: int, value: T) -> list[T]:
 
 
 def _drawn(paint: Callable[[Axes, int], None], frame: tuple[float, float, float, float]) -> Draw:
-    def draw(version: int) -> bytes:
+    def png(version: int) -> bytes:
         with matplotlib.style.context("default"):  # Not the user's matplotlibrc: a seed gives the same charts.
-            figure, png = Figure((_PIXELS / _DPI, _PIXELS / _DPI), _DPI), io.BytesIO()
+            figure, file = Figure((_PIXELS / _DPI, _PIXELS / _DPI), _DPI), io.BytesIO()
             paint(figure.add_axes(frame), version)
-            figure.savefig(png, format="png", metadata={"Software": None})
-        return png.getvalue()
+            figure.savefig(file, format="png", metadata={"Software": None})
+        return file.getvalue()
 
-    return draw
+    return lambda: (png(0), png(1))

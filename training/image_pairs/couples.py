@@ -1,12 +1,32 @@
 """From two images, each with its own question and answer, to pairs."""
 
 import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ctxagent.evals.importing.record import Skipped
 from ctxagent.evals.selection.question import LETTERS
 from ctxagent.store.image_files import file_digest
 from ctxagent.store.pair import ImagePair, Pair, Provenance
+from ctxagent.training.pairs.funnel import Funnel
+from ctxagent.training.pairs.mine import Progress
+
+
+@dataclass
+class Found:
+    """What a route has made, before any verifier."""
+
+    made: list[list[Pair]] = field(default_factory=list)
+    funnel: Funnel = field(default_factory=Funnel)
+    skipped: list[Skipped] = field(default_factory=list)
+    progress: Progress = lambda stage, done, total: None
+
+    def couples(self) -> Iterator[list[Pair]]:
+        for done, couple in enumerate(self.made):
+            self.progress("Checking and writing", done, len(self.made))
+            yield couple
 
 
 class Side(NamedTuple):

@@ -1,56 +1,118 @@
 """Re-rendering: each scene is drawn twice, which gives the exact answers and region."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from itertools import count, cycle
+import contextlib
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
 from pathlib import Path
 from random import Random
 
+from ctxagent.evals.extras import optional
 from ctxagent.evals.making.splits import split_of
+from ctxagent.store.errors import InputError
 from ctxagent.store.image_files import keep_image
-from ctxagent.store.pair import Pair, Split
-from ctxagent.training.image_pairs.couples import Side, mirrored
-from ctxagent.training.image_pairs.difference import exact_region
+from ctxagent.store.images import open_picture
+from ctxagent.store.pair import Split
+from ctxagent.training.image_pairs import pages
+from ctxagent.training.image_pairs.browser import Browser
+from ctxagent.training.image_pairs.couples import Found, Side, mirrored
+from ctxagent.training.image_pairs.difference import LOCAL, MOST_CHANGED, VISIBLE, exact_region, share_of
 from ctxagent.training.image_pairs.scenes import Scene
-from ctxagent.training.pairs.funnel import Filter, Funnel
+from ctxagent.training.pairs.funnel import Filter
 from ctxagent.training.pairs.mine import Progress
 
-VISIBLE = Filter("the change shows", "couples", "The two versions were drawn alike. Check that a font is installed.")
+CHARTS = ("large-number", "large-title", "large-bars", "bars", "lines", "heatmap", "pie")
+GROUPS = {"charts": CHARTS, "pages": pages.KINDS}
+
+SCENES = Filter(
+    "has something to change",
+    "couples",
+    "No page shows a table with headings, a labelled field, a description list or a main heading on its first screen, "
+    "or none is in the --split.",
+)
 NEW = Filter("not drawn before", "couples", "Choose more kinds.")
 
 _FAILURES_IN_A_ROW = 50
 
 
-@dataclass
-class Renderer:
-    """The kinds take turns. A scene depends on the seed, its kind and its number, and its split on nothing else."""
+@dataclass(frozen=True)
+class Drawing:
+    """`kinds` may name groups. With `pages`, those files are changed, and no page is made up."""
 
-    kinds: Mapping[str, Callable[[Random], Scene]]
-    pairs: int
-    seed: int
-    split: Split | None
-    scratch: Path
-    progress: Progress
+    kinds: Sequence[str] = ()
+    pages: Sequence[Path] = ()
+    count: int = 200
+    seed: int = 0
+    split: Split | None = None
     evaluation: bool = False
-    funnel: Funnel = field(default_factory=Funnel)
+    chromium: str | None = None
 
-    def couples(self) -> Iterator[list[Pair]]:
-        seen: set[Path] = set()
-        turns, made, failures = cycle([self._scenes(kind) for kind in self.kinds]), 0, 0
-        while made < self.pairs // 2 and failures < _FAILURES_IN_A_ROW:
-            kind, name, scene = next(next(turns))
-            pngs = [scene.draw(version) for version in (0, 1)]
-            region, images = exact_region(*pngs), [keep_image(png, self.scratch) for png in pngs]
-            failures += 1
-            if self.funnel.passes(VISIBLE, bool(region)) and self.funnel.passes(NEW, seen.isdisjoint(images)):
-                seen.update(images)
-                made, failures = made + 1, 0
-                self.progress("Drawing", made, self.pairs // 2)
-                sides = [Side(images[own], scene.question, scene.answers[own], name, name) for own in (0, 1)]
-                yield mirrored(*sides, kind=kind, region=region, split=split_of(name), evaluation=self.evaluation)
 
-    def _scenes(self, kind: str) -> Iterator[tuple[str, str, Scene]]:
-        for number in count():
-            name = f"{kind} {number} of seed {self.seed}"
-            if self.split in (None, split_of(name)):
-                yield kind, name, self.kinds[kind](Random(name))
+def render(drawing: Drawing, scratch: Path, progress: Progress) -> Found:
+    """The kinds take turns, until there are enough pairs or the kinds run dry."""
+    found, wanted, failures = Found(), drawing.count // 2, 0
+    sources: dict[Path, str] = {}
+    found.funnel.add(SCENES)
+    with _streams(drawing) as streams:
+        turns = deque(streams.items())
+        while turns and len(found.made) < wanted and failures < _FAILURES_IN_A_ROW:
+            kind, stream = turns.popleft()
+            if scene := next(stream, None):
+                turns.append((kind, stream))
+                found.funnel.add(SCENES, kept=1)
+                failures = 0 if _add(scene, kind, drawing, scratch, sources, found) else failures + 1
+                progress("Drawing", len(found.made), wanted)
+    return found
+
+
+def _add(scene: Scene, kind: str, drawing: Drawing, scratch: Path, sources: dict[Path, str], found: Found) -> bool:
+    pngs = scene.draw()
+    first, second = (open_picture(png, scene.source) for png in pngs)
+    region, passes = exact_region(first, second), found.funnel.passes
+    if not passes(VISIBLE, bool(region)) or not region or not passes(LOCAL, share_of(region, first) <= MOST_CHANGED):
+        return False
+    images = [keep_image(png, scratch) for png in pngs]
+    # A page as it stands is in each of its couples. An image of another source could be in another split.
+    if not passes(NEW, images[1] not in sources and sources.get(images[0], scene.source) == scene.source):
+        return False
+    sources |= dict.fromkeys(images, scene.source)
+    sides = [Side(images[own], scene.question, scene.answers[own], scene.source, scene.source) for own in (0, 1)]
+    shared = {"kind": kind, "region": region, "split": split_of(scene.source), "evaluation": drawing.evaluation}
+    found.made.append(mirrored(*sides, **shared))
+    return True
+
+
+@contextlib.contextmanager
+def _streams(drawing: Drawing) -> Iterator[dict[str, Iterator[Scene]]]:
+    kinds, files = _kinds(drawing), pages.html_files(drawing.pages)
+    with contextlib.ExitStack() as stack:
+        streams = {}
+        for kind in (kind for kind in kinds if kind in CHARTS):
+            charts = optional("ctxagent.training.image_pairs.charts", "plots")
+            streams[kind] = _seeded(kind, getattr(charts, kind.replace("-", "_")), drawing)
+        if page_kinds := [kind for kind in kinds if kind in pages.KINDS]:
+            browser = stack.enter_context(Browser(drawing.chromium))
+            for kind in page_kinds:
+                own = pages.scenes_of_files(browser, kind, files, drawing.seed, drawing.split)
+                streams[kind] = own if files else _seeded(kind, partial(pages.made_up, browser, kind), drawing)
+        yield streams
+
+
+def _kinds(drawing: Drawing) -> list[str]:
+    names = drawing.kinds or ["pages" if drawing.pages else "charts"]
+    kinds = list(dict.fromkeys(kind for name in names for kind in GROUPS.get(name, [name])))
+    known = [*CHARTS, *pages.KINDS]
+    if unknown := [kind for kind in kinds if kind not in known]:
+        raise InputError(f"There is no kind `{unknown[0]}`. Choose among {', '.join([*GROUPS, *known])}.")
+    if drawing.pages and not set(kinds) & set(pages.KINDS):
+        raise InputError("Those kinds are charts, which use no page. Add `--kind pages`, or leave the pages out.")
+    return kinds
+
+
+def _seeded(kind: str, make: Callable[[Random], Scene], drawing: Drawing) -> Iterator[Scene]:
+    """A scene and its split depend on the seed, the kind and its number alone."""
+    for source in (f"{kind} {number} of seed {drawing.seed}" for number in count()):
+        if drawing.split in (None, split_of(source)):
+            yield make(Random(source))._replace(source=source)

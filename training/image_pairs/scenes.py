@@ -4,14 +4,17 @@ from collections.abc import Callable
 from random import Random
 from typing import NamedTuple
 
-Draw = Callable[[int], bytes]
-"""Version 0 or 1 of a scene, as a PNG."""
+Draw = Callable[[], tuple[bytes, bytes]]
+"""Both versions, as PNGs."""
 
 
 class Scene(NamedTuple):
+    """`source` names the chart or page, and decides the split."""
+
     question: str
     answers: tuple[str, str]
     draw: Draw
+    source: str = ""
 
 
 class Topic(NamedTuple):
@@ -36,7 +39,7 @@ TOPICS = [
 COLOURS = ["#4e79a7", "#f28e2b", "#e15759", "#59a14f", "#b07aa1", "#76b7b2", "#edc948", "#9c755f", "#ff9da7"]
 
 
-def two(chance: Random, options: range | list[int]) -> tuple[int, int]:
+def two(chance: Random, options: range) -> tuple[int, int]:
     first, second = chance.sample(options, 2)
     return first, second
 

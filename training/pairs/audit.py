@@ -8,10 +8,13 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from ctxagent.evals.selection.question import Question
 from ctxagent.evals.statistics import wilson_interval
-from ctxagent.store.pair import Pair
+from ctxagent.store.image_files import file_digest
+from ctxagent.store.pair import ImagePair, Pair
+from ctxagent.training.pairs.image_traits import traits_of
 from ctxagent.training.pairs.masking import MASKS
 
 LIMIT = 0.6
@@ -68,19 +71,29 @@ def audit_pairs(items: Iterable[Pair | Question], progress: Callable[[int], None
             contents.add(hash(item))
             couples.add(hash(item))
             continue
-        for name, measure in (SHORTCUTS | DIFFICULTY).items():
-            right, wrong = measure(item, item.supporting), measure(item, item.near_miss)
+        sides, measures = _measured(item)
+        for name, (right, wrong) in measures.items():
             votes.setdefault(name, Counter())[(right > wrong) - (right < wrong)] += 1
-        contents.add(hash((item.query, item.answer, item.supporting, item.near_miss)))
-        couples.add(hash(frozenset((item.supporting, item.near_miss))))
+        contents.add(hash((item.query, item.answer, *sides)))
+        couples.add(hash(frozenset(sides)))
         splits[item.split] += 1
         evaluation += item.evaluation
-        for side in (item.supporting_from, item.near_miss_from):
-            for name in filter(None, (side.task, side.run)):
-                splits_of.setdefault(name, set()).add(item.split)
+        names = [name for side in (item.supporting_from, item.near_miss_from) for name in (side.task, side.run)]
+        for name in filter(None, names + (sides if isinstance(item, ImagePair) else [])):
+            splits_of.setdefault(name, set()).add(item.split)
     predictors = [_predictor(name, counts, len(couples)) for name, counts in votes.items()]
     shared = sorted(name for name, among in splits_of.items() if len(among) > 1)
     return Audit(pairs, len(couples), predictors, dict(splits), evaluation, pairs - len(contents), shared)
+
+
+def _measured(pair: Pair) -> tuple[list[str], dict[str, tuple[float, float]]]:
+    """What each side holds, and each measure of the two. An image is known by its bytes, whatever its name."""
+    sides = [pair.supporting, pair.near_miss]
+    if not isinstance(pair, ImagePair):
+        measures = (SHORTCUTS | DIFFICULTY).items()
+        return sides, {name: (measure(pair, sides[0]), measure(pair, sides[1])) for name, measure in measures}
+    right, wrong = (traits_of(Path(side)) for side in sides)
+    return [file_digest(Path(side)) for side in sides], {name: (right[name], wrong[name]) for name in right}
 
 
 def _predictor(name: str, votes: Counter[int], couples: int) -> Predictor:

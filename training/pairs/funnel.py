@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeVar
 
 T = TypeVar("T")
-Unit = Literal["runs", "couples"]
+Unit = Literal["runs", "images", "couples"]
 
 
 class Filter(NamedTuple):

@@ -3,14 +3,13 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
-from itertools import groupby
 from pathlib import Path
 
 from ctxagent.evals.selection.pair_file import read_pairs
 from ctxagent.store.errors import InputError
 from ctxagent.store.home import replacing, state_dir, write_atomically
 from ctxagent.store.image_files import kept_beside
-from ctxagent.store.pair import ImagePair, Pair
+from ctxagent.store.pair import ImagePair, Pair, couples_of
 
 ACCEPTED = "accepted in review"
 
@@ -22,12 +21,13 @@ def waiting_file(pairs_file: Path) -> Path:
 def waiting_couples(pairs_file: Path) -> Iterator[list[Pair]]:
     """Mirrored pairs are decided together, or the contexts alone would begin to predict the label."""
     if not pairs_file.is_file():
-        raise InputError(f"There is no file {pairs_file}. Give the --out of `ctxagent pairs mine`.")
+        raise InputError(f"There is no file {pairs_file}. Give the --out of a `ctxagent pairs` command.")
     if pairs_file.name.endswith(".uncertain.jsonl"):
-        raise InputError(f"{pairs_file} holds the waiting pairs. Give the --out of `ctxagent pairs mine`, beside it.")
+        raise InputError(
+            f"{pairs_file} holds the waiting pairs. Give the --out of a `ctxagent pairs` command, beside it."
+        )
     if waiting_file(pairs_file).exists():
-        for _, couple in groupby(_read(waiting_file(pairs_file)), lambda pair: {pair.supporting, pair.near_miss}):
-            yield list(couple)
+        yield from couples_of(_read(waiting_file(pairs_file)))
 
 
 def decide(couple: list[Pair], *, accept: bool) -> None:
@@ -78,7 +78,7 @@ def lines(pairs: Iterable[Pair], pairs_file: Path | None = None) -> Iterator[str
 def _read(file: Path) -> Iterator[Pair]:
     for pair in read_pairs(str(file)):
         if not isinstance(pair, Pair):
-            raise InputError(f"{file} holds finished questions. Give the --out of `ctxagent pairs mine`.")
+            raise InputError(f"{file} holds finished questions. Give the --out of a `ctxagent pairs` command.")
         yield pair
 
 

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Protocol
 
 from ctxagent.evals.pool import run_pool
-from ctxagent.evals.selection.pair_file import read_pairs
+from ctxagent.evals.rows import read_rows
 from ctxagent.store.errors import InputError
 from ctxagent.store.home import replacing
 from ctxagent.store.pair import Pair
 from ctxagent.training.pairs import review
+from ctxagent.training.pairs.adviser import Adviser
 from ctxagent.training.pairs.funnel import Filter, Funnel
-from ctxagent.training.pairs.verifier import FROM_BEST, Label, Verifier
+from ctxagent.training.pairs.verifier import FROM_BEST, Label, judge
 
 NOT_INVALID = Filter("not invalid (model-labelled)", "couples", "The verifier, or a review, rejected every pair.")
 CERTAIN = Filter("not uncertain (model-labelled)", "couples", "Decide on them with `ctxagent pairs review`.")
@@ -44,7 +45,7 @@ class _NothingToSave(Exception):
     pass
 
 
-async def save_pairs(source: Source, out: Path, verifier: Verifier | None = None) -> Saved:
+async def save_pairs(source: Source, out: Path, verifier: Adviser | None = None) -> Saved:
     """If there are no pairs at all, an earlier file is left as it is."""
     check_out(out)
     saved, waiting_file = Saved(), review.waiting_file(out)
@@ -83,13 +84,12 @@ def check_out(out: Path) -> None:
     if out.is_dir():
         raise InputError(f"--out {out} is a folder. Give a file, as in `--out pairs.jsonl`.")
     if out.exists() and out.stat().st_size:
-        try:
-            next(read_pairs(str(out)), None)
-        except InputError:
-            raise InputError(f"--out {out} holds something other than pairs. Choose another file.") from None
+        first = next(read_rows(str(out.absolute())), None)
+        if first and not {"query", "answer", "supporting", "near_miss"} <= set(first.fields):
+            raise InputError(f"--out {out} holds something other than pairs. Choose another file.")
 
 
-async def _verify(batch: list[list[Pair]], verifier: Verifier) -> list[Label]:
+async def _verify(batch: list[list[Pair]], verifier: Adviser) -> list[Label]:
     """A couple takes the worse of its two labels. Each pair in `batch` is replaced by one with its verdict."""
     labels: list[Label] = ["valid"] * len(batch)
 
@@ -99,7 +99,7 @@ async def _verify(batch: list[list[Pair]], verifier: Verifier) -> list[Label]:
             labels[index] = "valid" if accepted else "invalid"
             batch[index] = [review.with_verdict(pair, review.ACCEPTED) for pair in couple]
             return
-        verdicts = [await verifier.judge(pair) for pair in couple]
+        verdicts = [await judge(pair, verifier) for pair in couple]
         labels[index] = max((verdict.label for verdict in verdicts), key=FROM_BEST.index)
         batch[index] = [
             review.with_verdict(pair, f"{label} (model-labelled by {verifier.model}): {reason}")
