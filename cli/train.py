@@ -31,7 +31,10 @@ def train(
         str | None, Option(metavar="URL", help="Sample rollouts from this running vLLM.", rich_help_panel=MODEL)
     ] = None,
     tasks: Annotated[
-        list[str] | None, Option(metavar="FILE|DATASET", help="For rollouts. Repeatable.", rich_help_panel=DATA)
+        list[str] | None,
+        Option(
+            metavar="FILE|DATASET", help="For rollouts: tasks, or visual questions. Repeatable.", rich_help_panel=DATA
+        ),
     ] = None,
     pairs: Annotated[
         list[str] | None, Option(metavar="FILE|DATASET", help="For selection. Repeatable.", rich_help_panel=DATA)

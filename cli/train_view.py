@@ -13,6 +13,7 @@ from ctxagent.training.train import Trained
 
 _SHOWN = {
     "reward": "reward",
+    "rollouts/accuracy": "right answers",
     "rollouts/crashed": "crashed",
     "rollouts/too_long": "too long",
     "selection/accuracy": "selection",

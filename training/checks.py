@@ -2,18 +2,26 @@
 
 import importlib.util
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ctxagent.agent.events import Listener, Notice
 from ctxagent.agent.policies import managed
 from ctxagent.agent.policies.adapters import unload_adapter
 from ctxagent.agent.policies.endpoint import Endpoint, Rejected
 from ctxagent.agent.policies.served import find_model
+from ctxagent.agent.policies.token_policy import Sampling
 from ctxagent.evals.attempt import Attempt, Job, open_worker
 from ctxagent.evals.cluster import open_cluster
+from ctxagent.evals.extras import optional
 from ctxagent.store.errors import InputError, ModelError, SandboxError
+from ctxagent.store.images import to_record
 from ctxagent.store.leases import lease_temporary
 from ctxagent.store.task import Task
 from ctxagent.training.recipe import Recipe
+from ctxagent.training.served import ServerEngine
+
+if TYPE_CHECKING:
+    from ctxagent.agent.policies.image_tokens import ImageTokens
 
 _TASKS_TRIED = 3
 
@@ -31,6 +39,8 @@ def check_hardware(recipe: Recipe) -> None:
             f"This recipe needs a GPU for each of its processes ({recipe.launch.processes}), and this machine has "
             f"{cards}. {'Lower `launch.processes`, or choose a smaller preset.' if cards else 'Use --preset cpu.'}"
         )
+    if recipe.is_visual and not importlib.util.find_spec("math_verify"):
+        optional("math_verify", "train")
     if "wandb" in recipe.train.report_to and not importlib.util.find_spec("wandb"):
         raise InputError("`train.report_to` names wandb, which is not installed. Run `pip install wandb`.")
 
@@ -55,7 +65,7 @@ async def check_sandbox(recipe: Recipe, tasks: list[Task], listener: Listener) -
     )
 
 
-async def check_server(recipe: Recipe, base: str, listener: Listener) -> str:
+async def check_server(recipe: Recipe, base: str, listener: Listener, images: "ImageTokens | None" = None) -> str:
     async with Endpoint(recipe.model.model_copy(update={"name": None}), listener) as endpoint:
         served = await find_model(endpoint)
         if not served.is_vllm:
@@ -63,12 +73,22 @@ async def check_server(recipe: Recipe, base: str, listener: Listener) -> str:
         if served.window and served.window < recipe.train.max_tokens:
             raise InputError(f"The server reads at most {served.window} tokens. Lower `train.max_tokens` to that.")
         await (_check_adapter_routes if recipe.lora.rank else _check_weight_routes)(endpoint)
+        if images:
+            await _check_image_route(ServerEngine(endpoint, served.name, images), images)
         # A folder can have any name, so a difference is only a suspicion.
         if Path(served.root).name != Path(base).name:
             listener(
                 Notice(f"Warning: the server has {served.root}, and training is on {base}. They must be one model.")
             )
         return f"vLLM at {endpoint.name} serves {served.name}"
+
+
+async def _check_image_route(engine: ServerEngine, tokens: "ImageTokens") -> None:
+    """The image is large, so that a server with other limits on size cuts it into other tokens."""
+    import PIL.Image
+
+    image = to_record(PIL.Image.new("RGB", (1200, 950), "white"))
+    await engine.sample(tokens.ids(image), Sampling(1), [image])
 
 
 async def _check_weight_routes(endpoint: Endpoint) -> None:

@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ctxagent.agent.policies.token_policy import LocalTokenizer
 from ctxagent.agent.policies.token_prompt import PromptBuilder
@@ -14,14 +14,20 @@ from ctxagent.evals.selection.pair_file import read_pairs
 from ctxagent.evals.selection.question import LETTERS, Question, ask, letter_tokens
 from ctxagent.evals.tasks.source import TaskSet
 from ctxagent.store.errors import InputError
-from ctxagent.store.pair import Pair
+from ctxagent.store.image_files import file_digest
+from ctxagent.store.pair import ImagePair, Pair
 from ctxagent.store.task import Task
 from ctxagent.training.examples import Example, to_example, worthy_runs
 from ctxagent.training.pairs.fix import Fix
 from ctxagent.training.pairs.shortening import landmarks, shorten
 from ctxagent.training.pairs.transcript import Passage
-from ctxagent.training.questions import Asked, Questions, compact
+from ctxagent.training.questions import Asked, AskedOfImages, Questions, compact
 from ctxagent.training.recipe import Recipe
+from ctxagent.training.visual.prompts import Outlines
+from ctxagent.training.visual.tasks import VisualTask, read_visual_tasks
+
+if TYPE_CHECKING:
+    from ctxagent.agent.policies.image_tokens import ImageTokens
 
 _SHORTEST_CONTEXT_TOKENS = 64
 _SLACK_TOKENS = 4  # Text may take more tokens where it is joined.
@@ -37,27 +43,45 @@ class TrainingData:
     """`left_out` counts, by reason, what was read and will not be used."""
 
     tasks: list[Task] = field(default_factory=list)
+    visual: list[VisualTask] = field(default_factory=list)
     questions: Questions = field(default_factory=lambda: Questions([], {}))
     examples: list[Example] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)
 
     @property
     def counts(self) -> dict[str, int]:
-        return {"tasks": len(self.tasks), "pairs": len(self.questions.pairs), "runs": len(self.examples)}
+        tasks = len(self.tasks) + len(self.visual)
+        return {"tasks": tasks, "pairs": len(self.questions.pairs), "runs": len(self.examples)}
+
+    @property
+    def image_files(self) -> list[Path]:
+        shown = [*(task.files for task in self.visual), *(orders[0].files for orders in self.questions.pairs)]
+        return list(dict.fromkeys(file for files in shown for file in files))
 
     def digest(self) -> str:
         digest = hashlib.sha256()
         for task in self.tasks:
             digest.update(ascii((task.instance_id, task.problem_statement, task.patch, task.FAIL_TO_PASS)).encode())
-        for item in (*self.questions.pairs, *self.examples):
-            digest.update(ascii(item).encode())
+        # An image counts by its content, so that the data can move.
+        contents = {file: file_digest(file) for file in self.image_files}
+        for question in self.visual:
+            digest.update(ascii((question.ids, question.answers, *map(contents.get, question.files))).encode())
+        for orders in self.questions.pairs:
+            named = [(asked.ids, asked.correct, *map(contents.get, asked.files)) for asked in orders if asked.files]
+            digest.update(ascii(named or orders).encode())
+        for example in self.examples:
+            digest.update(ascii(example).encode())
         return digest.hexdigest()[:16]
 
 
-async def load_data(recipe: Recipe, tokenizer: Any) -> TrainingData:
+async def load_data(recipe: Recipe, tokenizer: Any, images: "ImageTokens | None" = None) -> TrainingData:
     data = TrainingData()
-    tasks = _read_tasks(recipe, data.left_out)
-    if recipe.uses_tasks:
+    tasks = {} if recipe.is_visual else _read_tasks(recipe, data.left_out)
+    if recipe.is_visual:
+        data.visual = await read_visual_tasks(recipe, tokenizer, images, data.left_out)
+        _check_evaluation([task.name for task in data.visual if task.evaluation], "question", recipe)
+        _require(data.visual, "questions", "Pass --tasks a file of visual questions or of image pairs.", data)
+    elif recipe.uses_tasks:
         data.tasks = [task for task in tasks.values() if not _is_held_out(task)]
         data.left_out["tasks of a held-out split"] += len(tasks) - len(data.tasks)
         _check_evaluation([task.instance_id for task in data.tasks if _is_evaluation(task)], "task", recipe)
@@ -67,8 +91,9 @@ async def load_data(recipe: Recipe, tokenizer: Any) -> TrainingData:
         _require(data.examples, "runs", "Pass --runs the --out folder of an `eval swebench` that resolved some.", data)
     if recipe.uses_pairs:
         held_out = {name for name, task in tasks.items() if _is_held_out(task)}
-        data.questions = await _read_questions(recipe, tokenizer, held_out, data.left_out)
-        cure = "Pass --pairs a file from `ctxagent pairs mine`, or train with `--method grpo`."
+        data.questions = await _read_questions(recipe, tokenizer, images, held_out, data.left_out)
+        maker = "render" if recipe.is_visual else "mine"
+        cure = f"Pass --pairs a file from `ctxagent pairs {maker}`, or train with `--method grpo`."
         _require(data.questions.pairs, "pairs", cure, data)
     return data
 
@@ -109,14 +134,22 @@ async def _read_examples(
     return examples
 
 
-async def _read_questions(recipe: Recipe, tokenizer: Any, held_out: set[str], left_out: Counter[str]) -> Questions:
+async def _read_questions(
+    recipe: Recipe, tokenizer: Any, images: "ImageTokens | None", held_out: set[str], left_out: Counter[str]
+) -> Questions:
     plain = LocalTokenizer(tokenizer, {"enable_thinking": False})
     letters, prompts = await letter_tokens(plain), await PromptBuilder.create(plain)
     prefill, limit = await prompts.plain(recipe.selection.prefill), recipe.train.max_tokens - 2
 
-    async def encoded(item: Pair | Question) -> tuple[Asked, ...]:
+    outlines = await Outlines.create(tokenizer, {"enable_thinking": False}, images)
+
+    async def asked_as(question: Question) -> Asked | AskedOfImages:
+        ids, files = compact(await outlines.of(question.message) + prefill), tuple(question.images)
+        return AskedOfImages(ids, question.correct, files) if files else Asked(ids, question.correct)
+
+    async def encoded(item: Pair | Question) -> tuple[Asked | AskedOfImages, ...]:
         orders = [item] if isinstance(item, Question) else [ask(item, letter) for letter in LETTERS]
-        return tuple([Asked(compact(await prompts.single(text) + prefill), correct) for text, correct in orders])
+        return tuple([await asked_as(question) for question in orders])
 
     pairs = []
     for item in (item for source in recipe.data.pairs for item in read_pairs(source)):
@@ -127,9 +160,10 @@ async def _read_questions(recipe: Recipe, tokenizer: Any, held_out: set[str], le
             continue
         _check_evaluation([item.id] if isinstance(item, Pair) and item.evaluation else [], "pair", recipe)
         orders = await encoded(item)
-        if isinstance(item, Pair) and (excess := max(len(asked.ids) for asked in orders) - limit) > 0:
+        excess = max(len(asked.ids) for asked in orders) - limit
+        if excess > 0 and isinstance(item, Pair) and not isinstance(item, ImagePair):
             orders = await encoded(_shortened(item, excess, tokenizer) or item)
-        if max(len(asked.ids) for asked in orders) > limit:
+        if not all(outlines.fits(asked.ids, asked.files, limit) for asked in orders):
             left_out["pairs over `train.max_tokens`"] += 1
         else:
             pairs.append(orders)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from ctxagent.agent.policies.tower import language_parameters
 from ctxagent.training.learner.model import adapted_modules, architecture
 from ctxagent.training.recipe import Recipe
 from ctxagent.training.start import StartingModel
@@ -41,8 +42,9 @@ def estimate_memory(recipe: Recipe, start: StartingModel) -> Memory:
         trained = sum(rank * (m.in_features + m.out_features) for m in adapted_modules(model, recipe.lora).values())
         weights = parameters * width + trained * _FP32
     else:
-        trained = parameters
-        weights = parameters * _FP32 * (2 if recipe.loss.kl else 1)
+        trained = sum(each.numel() for each in language_parameters(model)) if start.images else parameters
+        own_tower = (parameters - trained) * width * shards * recipe.launch.fsdp
+        weights = parameters * _FP32 * (2 if recipe.loss.kl else 1) + own_tower
     optimiser = trained * _FP32 * 2
     gradients = trained * _FP32 * (2 if recipe.train.method == "contextrl" else 1)  # It holds one term's aside.
 

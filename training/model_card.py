@@ -1,6 +1,7 @@
 """The files that make a trained folder usable: its model card, and the settings that `solve` takes from it."""
 
 import json
+import shlex
 from pathlib import Path
 
 from jinja2 import StrictUndefined, Template
@@ -18,14 +19,19 @@ def write_model_files(folder: Path, recipe: Recipe, start: StartingModel, info: 
     rank = servable_rank(start.adapter.rank if start.adapter else recipe.lora.rank)
     source = Path(__file__).with_name("model_card.jinja").read_text()
     template = Template(source, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
-    write_atomically(
-        folder / "README.md", template.render(recipe=recipe, base=start.base, rank=rank, info=info).encode()
-    )
+    options = start.images and start.images.options
+    flag = f" --mm-processor-kwargs {shlex.quote(json.dumps(options))}" if options else ""
+    card = template.render(recipe=recipe, base=start.base, rank=rank, info=info, image_options=flag)
+    write_atomically(folder / "README.md", card.encode())
+    if start.images:
+        start.images.processor.save_pretrained(folder)
     write_atomically(folder / POLICY_CONFIG, _policy_settings(recipe).encode())
 
 
 def _policy_settings(recipe: Recipe) -> str:
     """`auto` goes by the window, which is longer when the model is served than in training."""
+    if recipe.is_visual:  # It was not trained as an agent.
+        return "version = 1\n"
     agent = recipe.agent.model_copy(update={"prompt": prompt_style(recipe.agent, recipe.train.max_tokens)})
     recipe, lines = recipe.model_copy(update={"agent": agent}), ["version = 1"]
     for section, keys in POLICY_SETTINGS.items():

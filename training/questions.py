@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 from typing import NamedTuple
 
 from ctxagent.evals.selection.question import Letter
@@ -14,15 +15,27 @@ class Asked(NamedTuple):
     ids: Sequence[int]
     correct: Letter
 
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return ()
+
+
+class AskedOfImages(NamedTuple):
+    """`ids` are an outline, with a place for each of `files`."""
+
+    ids: Sequence[int]
+    correct: Letter
+    files: tuple[Path, ...]
+
 
 @dataclass(frozen=True)
 class Questions:
     """Each pair in both orders, or in one if it came as a finished question. `letters` are each letter's spellings."""
 
-    pairs: list[tuple[Asked, ...]]
+    pairs: list[tuple[Asked | AskedOfImages, ...]]
     letters: dict[Letter, list[int]]
 
-    def at(self, position: int, seed: int, *, both_orders: bool) -> Asked:
+    def at(self, position: int, seed: int, *, both_orders: bool) -> Asked | AskedOfImages:
         """The stream is a function of the position, so the step number is all that a checkpoint needs of it.
 
         Each epoch shuffles the pairs and draws their orders anew. With `both_orders`, each comes twice in a row.

@@ -12,6 +12,7 @@ from ctxagent.store.config_sources import Settings, load_config, merge_settings,
 from ctxagent.store.errors import InputError
 
 Method = Literal["contextrl", "grpo", "da-sft", "da-rl", "sft"]
+ReplyForm = Literal["reasoned", "short"]
 Weight = Annotated[float, Field(ge=0, lt=1e9)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 
@@ -22,7 +23,7 @@ _INCIDENTAL: dict[str, Any] = {
     "rollouts": {"workers", "ray", "gpu_share", "keep"},
     "launch": {"machine_rank", "address"},
     "model": {"api_key", "base_url", "retries", "request_timeout"},
-    **dict.fromkeys(("data", "sandbox", "serve", "share", "version"), True),
+    **dict.fromkeys(("data", "judge", "sandbox", "serve", "share", "version"), True),
 }
 
 
@@ -58,6 +59,7 @@ class LoraConfig(Section):
 
 
 class RolloutConfig(Section):
+    kind: Literal["agent", "visual"] = "agent"
     sampler: Literal["local", "colocate", "server"] = "local"
     tasks: Annotated[int, Field(ge=1, le=4096)] = 8
     group: Annotated[int, Field(ge=2, le=1024)] = 8
@@ -68,6 +70,11 @@ class RolloutConfig(Section):
     grounding_weight: Weight = 0
     gpu_share: Share = 0.45
     keep: NonNegativeInt = 20
+
+
+class VisualConfig(Section):
+    reply: ReplyForm = "reasoned"
+    prefill: str = ""
 
 
 class LossConfig(Section):
@@ -115,6 +122,7 @@ class Recipe(Config):
     data: DataConfig = DataConfig()
     lora: LoraConfig = LoraConfig()
     rollouts: RolloutConfig = RolloutConfig()
+    visual: VisualConfig = VisualConfig()
     loss: LossConfig = LossConfig()
     selection: SelectionConfig = SelectionConfig()
     sft: SftConfig = SftConfig()
@@ -123,6 +131,10 @@ class Recipe(Config):
     @property
     def uses_tasks(self) -> bool:
         return self.train.method != "sft"
+
+    @property
+    def is_visual(self) -> bool:
+        return self.rollouts.kind == "visual"
 
     @property
     def uses_pairs(self) -> bool:
@@ -184,8 +196,13 @@ def check_recipe(recipe: Recipe) -> None:
         "Name the model to start from, with --model.": not model.name,
         "Rollouts must be sampled at temperature 1 and top-p 1, or they would not come from the policy that is "
         "trained. Drop `model.temperature` and `model.top_p`.": rl and {model.temperature, model.top_p} - {None, 1},
-        "`model.extra` may hold only `chat_template_kwargs` in training, since others change what is sampled.": rl
-        and set(model.extra) - {"chat_template_kwargs"},
+        "`model.extra` may hold only `chat_template_kwargs` and `mm_processor_kwargs` in training, since others "
+        "change what is sampled.": rl and set(model.extra) - {"chat_template_kwargs", "mm_processor_kwargs"},
+        "Visual questions have no reasoning to imitate, so `sft` on them needs `visual.reply=short`.": not rl
+        and recipe.is_visual
+        and recipe.visual.reply != "short",
+        "Visual questions need no sandbox and take no runs. Drop --ray and --runs.": recipe.is_visual
+        and (rollouts.ray or recipe.data.runs),
         f"`rollouts.tasks` times `rollouts.group` must be a multiple of `rollouts.steps` times {shared}.": rl
         and (rollouts.tasks * rollouts.group) % (rollouts.steps * at_once),
         f"`train.steps` must be a multiple of {rollouts.steps} (`rollouts.steps`).": rl

@@ -7,7 +7,7 @@ from ctxagent.evals.grounding import fix_of, score_against
 from ctxagent.store.errors import CtxagentError
 from ctxagent.store.evaluation import Outcome
 from ctxagent.store.task import Task
-from ctxagent.store.trajectory import Tokens
+from ctxagent.store.trajectory import Image, Tokens
 from ctxagent.store.trajectory_file import Trajectory
 
 Fault = Literal["crashed", "too_long"]
@@ -29,9 +29,10 @@ class Rollout:
     fault: Fault | None = None
     detail: str = ""
     scores: dict[str, float] = field(default_factory=dict)
+    images: tuple[Image, ...] = ()
 
 
-def joined(turns: list[Tokens], reward: float, scores: dict[str, float]) -> Rollout:
+def joined(turns: list[Tokens], reward: float, scores: dict[str, float], images: tuple[Image, ...] = ()) -> Rollout:
     """The ids are those that the sampler saw and drew. Nothing is tokenised again."""
     ids: list[int] = []
     sampled: list[bool] = []
@@ -42,7 +43,7 @@ def joined(turns: list[Tokens], reward: float, scores: dict[str, float]) -> Roll
         ids += turn.context + turn.sampled
         sampled += [False] * len(turn.context) + [True] * len(turn.sampled)
         logprobs += [0.0] * len(turn.context) + turn.logprobs
-    return Rollout(ids, sampled, logprobs, reward, scores=scores)
+    return Rollout(ids, sampled, logprobs, reward, scores=scores, images=images)
 
 
 def from_attempt(task: Task, outcome: Outcome, trajectory: Trajectory | None, grounding_weight: float) -> Rollout:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ctxagent.agent.policies.trained import Adapter, read_adapter
 from ctxagent.evals.extras import optional
@@ -10,15 +10,19 @@ from ctxagent.store.errors import InputError
 from ctxagent.store.text import shortened
 from ctxagent.training.recipe import Recipe
 
+if TYPE_CHECKING:
+    from ctxagent.agent.policies.image_tokens import ImageTokens
+
 
 @dataclass(frozen=True)
 class StartingModel:
-    """With an `adapter`, `name` is its folder, and training goes on with it."""
+    """With an `adapter`, `name` is its folder, and training goes on with it. `images` are for visual questions."""
 
     name: str
     adapter: Adapter | None
     config: Any
     tokenizer: Any
+    images: "ImageTokens | None" = None
 
     @property
     def base(self) -> str:
@@ -43,4 +47,13 @@ def starting_model(recipe: Recipe) -> StartingModel:
         raise InputError(f"{base} reads at most {window} tokens. Pass --set train.max_tokens={window}, or less.")
     if adapter and not recipe.lora.rank:
         raise InputError(f"{name} is an adapter, and this is a full fine-tune. Start from {base}, or set `lora.rank`.")
-    return StartingModel(name, adapter, config, tokenizer)
+    if not recipe.is_visual:
+        return StartingModel(name, adapter, config, tokenizer)
+    vision = optional("ctxagent.agent.policies.image_tokens", "train")
+    if not vision.vision_class(config):
+        raise InputError(
+            f"Visual questions need a vision-language model of the type {', '.join(vision.SEEING)}. "
+            f"{base} is of the type {config.model_type}."
+        )
+    images = vision.ImageTokens([name, base], config, recipe.model.extra.get("mm_processor_kwargs", {}))
+    return StartingModel(name, adapter, config, images.processor.tokenizer, images)

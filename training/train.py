@@ -22,6 +22,7 @@ from ctxagent.training.model_card import write_model_files
 from ctxagent.training.practice.build import with_practice_data
 from ctxagent.training.recipe import Recipe
 from ctxagent.training.start import StartingModel, starting_model
+from ctxagent.training.visual.tasks import check_images
 
 if TYPE_CHECKING:
     from ctxagent.training.memory import Memory
@@ -52,17 +53,19 @@ async def train(
         start = starting_model(recipe)
         checks = {}
         if recipe.uses_tasks and recipe.rollouts.sampler == "server":
-            checks["server"] = await check_server(recipe, start.base, listener)
+            checks["server"] = await check_server(recipe, start.base, listener, start.images)
         recipe = await with_practice_data(recipe, listener)
         listener(Notice("Reading the data", transient=True))
-        data = await load_data(recipe, start.tokenizer)
+        data = await load_data(recipe, start.tokenizer, start.images)
         info = _info(recipe, data)
         earlier = folder.check(info)
         result = Trained("trained", folder.root, data.counts, dict(+data.left_out), checks)
         if earlier and earlier.finished and not dry_run:
             listener(Notice(f"The run in {folder.root} has already finished."))
             return result
-        if recipe.uses_tasks:
+        if start.images:
+            checks["images"] = await check_images(data.image_files, start.images, listener)
+        elif recipe.uses_tasks:
             listener(Notice("Trying a reference fix in the sandbox", transient=True))
             checks["sandbox"] = await check_sandbox(recipe, data.tasks, listener)
         if dry_run:

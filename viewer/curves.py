@@ -12,6 +12,7 @@ from ctxagent.store.training import StepMetrics
 
 _PANELS = {
     "Reward": {"reward": "reward", "rollouts/resolved": "resolved", "rollouts/right_letter": "right letter"},
+    "Answers": {"rollouts/accuracy": "right", "rollouts/format": "in form"},
     "Evidence": {"rollouts/valid_citations": "valid citations", "rollouts/grounding": "grounding"},
     "Selection": {"selection/accuracy": "accuracy", "selection/loss": "loss"},
     "Selection margin": {"selection/margin": "margin"},

@@ -1,11 +1,13 @@
 """What an image becomes in a model's prompt. It takes the model's processor, and none of its weights."""
 
 import inspect
+import json
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jinja2
 import PIL.Image
 import transformers
 
@@ -13,6 +15,9 @@ from ctxagent.store.errors import InputError, ModelError
 from ctxagent.store.images import picture_of
 from ctxagent.store.text import shortened
 from ctxagent.store.trajectory import Image
+
+# These take an image's features in place of its tokens, in any number of pieces, and read them causally.
+SEEING = ("idefics3", "qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe", "qwen3_5", "qwen3_5_moe")
 
 _PER_TOKEN = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids")
 _BEFORE, _AFTER = "CTXBEFORE", "CTXAFTER"
@@ -27,13 +32,8 @@ class Layout(NamedTuple):
 
 
 def vision_class(config: Any) -> Any:
-    """None unless the model takes an image's features in place of tokens, and reads them causally like any other."""
-    classes = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-    if type(config) not in classes or getattr(config, "image_token_id", None) is None:
-        return None
-    takes = inspect.signature(classes[type(config)].forward).parameters
-    both_ways = "token_type_ids" in takes or getattr(config.get_text_config(), "use_bidirectional_attention", None)
-    return classes[type(config)] if "mm_encoder_outputs" in takes and not both_ways else None
+    """None for a model that is read here as a text model."""
+    return transformers.AutoModelForImageTextToText if config.model_type in SEEING else None
 
 
 class ImageTokens:
@@ -44,6 +44,9 @@ class ImageTokens:
         source = next((each for each in sources if any(Path(each).glob("*processor_config.json"))), sources[-1])
         self.processor = _load_processor(source, config, options)
         self.token: int = config.image_token_id
+        self.options = options
+        # As vLLM's `logit_bias`. No features would be there to fill the place of an image token that a model drew.
+        self.never_sampled = {self.token: -100.0}
         self._marker = _marker(self.processor)
         self.layout = lru_cache(_SIZES_CACHED)(self._layout)
 
@@ -59,13 +62,8 @@ class ImageTokens:
         end = 0
         for image in images:
             own = self.ids(image)
-            start = ids.index(self.token, end) - own.index(self.token) if self.token in ids[end:] else end
+            start = ids.index(self.token, end) - own.index(self.token)
             end = start + len(own)
-            if ids[start:end] != own:
-                raise ModelError(
-                    f"The sampler cut an image of {image.width} by {image.height} pixels into other tokens than this "
-                    "model's processor does. Give both the same model and the same `mm_processor_kwargs`."
-                )
             yield range(start, end)
 
     def collapsed(self, ids: list[int], images: Sequence[Image]) -> list[int]:
@@ -74,6 +72,14 @@ class ImageTokens:
         for span in reversed(list(self.spans(ids, images))):
             short[span.start : span.stop] = marker
         return short
+
+    def check_read(self, read: list[int], ids: list[int]) -> None:
+        """`read` is what such an engine made of the collapsed `ids`."""
+        if read != ids:
+            raise ModelError(
+                f"vLLM made {len(read)} tokens of a prompt with images, and this model's processor makes {len(ids)}, "
+                f"or others. Give vLLM the same model, and --mm-processor-kwargs '{json.dumps(self.options)}'."
+            )
 
     def _layout(self, width: int, height: int) -> Layout:
         """It follows from the size alone."""
@@ -105,15 +111,17 @@ def _load_processor(source: str, config: Any, options: dict[str, Any]) -> Any:
     known = {*inspect.signature(kind.__init__).parameters, *processor.image_processor.valid_kwargs.__annotations__}
     if unknown := sorted(set(options) - known):
         raise InputError(f"This model's processor has no `{unknown[0]}`. Check `model.extra.mm_processor_kwargs`.")
+    processor.tokenizer.chat_template = processor.chat_template or processor.tokenizer.chat_template
     return processor
 
 
 def _marker(processor: Any) -> str:
-    """What the chat template writes for an image. Some templates move images to the front, and write the bare token."""
+    """What the chat template writes for an image."""
     parts = [{"type": "text", "text": _BEFORE}, {"type": "image"}, {"type": "text", "text": _AFTER}]
-    template = processor.chat_template or processor.tokenizer.chat_template
-    text = processor.tokenizer.apply_chat_template(
-        [{"role": "user", "content": parts}], chat_template=template, tokenize=False
-    )
-    between = str(text).partition(_BEFORE)[2].partition(_AFTER)[0]
-    return between if processor.image_token in between else str(processor.image_token)
+    try:
+        text = str(processor.tokenizer.apply_chat_template([{"role": "user", "content": parts}], tokenize=False))
+    except (ValueError, TypeError, jinja2.TemplateError):
+        text = ""
+    if processor.image_token not in (between := text.partition(_BEFORE)[2].partition(_AFTER)[0]):
+        raise ModelError("The model's chat template has no place for an image. Choose an instruction-tuned model.")
+    return between

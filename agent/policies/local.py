@@ -46,7 +46,7 @@ def load_vision(name: str, model: Any, tokenizer: Any, config: ModelConfig) -> V
     if not vision_class(model.config):
         return None
     tokens = ImageTokens(_places(name), model.config, config.extra.get("mm_processor_kwargs", {}))
-    tokenizer.chat_template = tokens.processor.chat_template or tokenizer.chat_template
+    tokenizer.chat_template = tokens.processor.tokenizer.chat_template
     return Vision(model, tokens)
 
 

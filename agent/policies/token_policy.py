@@ -66,8 +66,8 @@ class TokenPolicy:
 
     def __init__(self, config: ModelConfig, engine: Engine, tokenizer: Any, prompts: PromptBuilder) -> None:
         self._config = config
-        self._engine = engine
-        self._tokenizer = tokenizer
+        self.engine = engine
+        self.tokenizer = tokenizer
         self._prompts = prompts
         self.model = config.name or ""
         self.window = config.window
@@ -91,8 +91,8 @@ class TokenPolicy:
             top_p=config.top_p or 1,
             seed=None if config.seed is None else _turn_seed(config.seed, history),
         )
-        sampled, logprobs, reused = await self._engine.sample(prompt.ids, sampling, prompt.images)
-        text = str(self._tokenizer.decode(sampled, skip_special_tokens=True))
+        sampled, logprobs, reused = await self.engine.sample(prompt.ids, sampling, prompt.images)
+        text = str(self.tokenizer.decode(sampled, skip_special_tokens=True))
         return Turn(
             text=text,
             calls=text_form.parse_calls(text),

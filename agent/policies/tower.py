@@ -11,7 +11,6 @@ from typing import Any
 import safetensors
 import safetensors.torch
 import torch
-from transformers.modeling_outputs import BaseModelOutputWithPooling
 
 from ctxagent.agent.policies.image_tokens import ImageTokens
 from ctxagent.store.errors import ModelError
@@ -102,8 +101,12 @@ def _trim(cache: Path) -> None:
                 path.unlink()
 
 
-def encoder_outputs(features: torch.Tensor) -> dict[str, Any]:
-    """As a model takes them in place of pixels."""
-    output: Any = BaseModelOutputWithPooling(pooler_output=[features[0]])  # type: ignore[arg-type]
-    output.deepstack_features = [[stream] for stream in features[1:]]
-    return {"image": output}
+class TowerOutput:
+    """What a model takes in place of pixels. DDP and FSDP would rebuild transformers' own class as a plain mapping."""
+
+    def __init__(self, features: torch.Tensor) -> None:
+        self.pooler_output = [features[0]]
+        self.deepstack_features = [[stream] for stream in features[1:]]
+
+    def to_tuple(self) -> tuple[list[torch.Tensor]]:
+        return (self.pooler_output,)

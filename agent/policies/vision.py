@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ctxagent.agent.policies.image_tokens import ImageTokens
-from ctxagent.agent.policies.tower import Tower, content_digest, encoder_outputs
+from ctxagent.agent.policies.tower import Tower, TowerOutput, content_digest
 from ctxagent.store.trajectory import Image
 
 
@@ -74,5 +74,5 @@ class Sight:
 
 def image_arguments(stretches: list[Stretch], positions: torch.Tensor, device: torch.device) -> dict[str, Any]:
     features = [part for stretch in stretches for part in stretch.features]
-    shown = {"mm_encoder_outputs": encoder_outputs(torch.cat(features, 1).to(device))} if features else {}
+    shown = {"mm_encoder_outputs": {"image": TowerOutput(torch.cat(features, 1).to(device))}} if features else {}
     return {"position_ids": positions.to(device), **shown}

@@ -29,7 +29,7 @@ def main() -> None:
             from ctxagent.training.learner.stages import learn
 
             start = starting_model(recipe)
-            learn(recipe, start, asyncio.run(load_data(recipe, start.tokenizer)), folder)
+            learn(recipe, start, asyncio.run(load_data(recipe, start.tokenizer, start.images)), folder)
     except KeyboardInterrupt:
         os._exit(130)  # An orderly exit would wait for the other processes.
     except Exception as error:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -9,7 +10,10 @@ import datasets
 import torch
 import trl
 from accelerate.utils import gather_object
+from torch.nn.functional import pad
 
+from ctxagent.agent.policies.vision import Vision
+from ctxagent.store.trajectory import Image
 from ctxagent.training.folder import TrainingFolder
 from ctxagent.training.learner.gradients import gradient_norm
 from ctxagent.training.learner.selection import SelectionTerm
@@ -22,7 +26,7 @@ Collect = Callable[[Any, range], list[Rollout]]
 
 
 class ContextRLTrainer(trl.GRPOTrainer):  # type: ignore[misc]
-    """Without a `selection` term it is plain GRPO."""
+    """Without a `selection` term it is plain GRPO. With `vision`, rollouts may hold images."""
 
     def __init__(
         self,
@@ -32,7 +36,13 @@ class ContextRLTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         folder: TrainingFolder,
         collect: Collect,
         selection: SelectionTerm | None,
+        vision: Vision | None = None,
     ) -> None:
+        self.vision = vision
+        self.sampling_tokenizer = tokenizer
+        self._images: list[
+            tuple[Image, ...]
+        ] = []  # For each row of the batch, or the micro-batch, that is being scored.
         self._recipe = recipe
         self._collect = collect
         self._selection = selection
@@ -43,7 +53,7 @@ class ContextRLTrainer(trl.GRPOTrainer):  # type: ignore[misc]
             reward_funcs=_reward,
             args=_arguments(recipe, folder),
             train_dataset=datasets.Dataset.from_dict({"prompt": [""] * groups}),
-            processing_class=tokenizer,
+            processing_class=vision.tokens.processor if vision else tokenizer,
             callbacks=[Watch(folder, "rl")],
             rollout_func=self._roll_out,
         )
@@ -59,11 +69,37 @@ class ContextRLTrainer(trl.GRPOTrainer):  # type: ignore[misc]
 
     def _compute_loss(self, model: Any, inputs: Any) -> Any:
         """TRL applies importance weights only when it believes that it sampled with vLLM. Every sampler needs them."""
-        self.use_vllm = True
+        self.use_vllm, self._images = True, inputs["shown"]
         try:
             return super()._compute_loss(model, inputs)
         finally:
             self.use_vllm = self.args.use_vllm
+
+    def _generate_and_score_completions(self, inputs: Any) -> Any:
+        """TRL takes no images from a rollout function. As a column of the batch, they are shuffled with their rows."""
+        batch = super()._generate_and_score_completions(inputs)
+        return batch | {"shown": self._images}
+
+    def _get_per_token_logps_and_entropies(
+        self,
+        model: Any,
+        ids: torch.Tensor,
+        mask: torch.Tensor,
+        kept: int,
+        batch_size: int | None = None,
+        **options: Any,
+    ) -> Any:
+        """Each part of the batch is scored with its images' features, and without the padding of longer parts."""
+        score, size, parts = super()._get_per_token_logps_and_entropies, batch_size or len(ids), []
+        for rows in (slice(start, start + size) for start in range(0, len(ids), size)):
+            length = int(mask[rows].sum(1).max())
+            padding, own = ids.size(1) - length, ids[rows, :length]
+            seeing = partial(model, **self.vision.arguments(own, self._images[rows])) if self.vision else model
+            parts.append(score(seeing, own, mask[rows, :length], kept - padding, **options))
+        if len(parts) == 1 and not padding:
+            return parts[0]
+        # Only the passes without a gradient come here, and they need log-probabilities alone.
+        return torch.cat([pad(logprobs, (0, kept - logprobs.size(1))) for logprobs, _, _ in parts]), None, None
 
     def _roll_out(self, prompts: list[str], _: Any) -> dict[str, Any]:
         config = self._recipe.rollouts
@@ -81,6 +117,7 @@ class ContextRLTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         # All but the first token count as completion. A micro-batch is then trimmed to its own length, unpadded.
         blank = Rollout([self.eos_token_ids[0]] * 2, [False] * 2, [0.0] * 2)
         rows = [rollout if is_trained(place) else blank for place, rollout in enumerate(rollouts, mine)]
+        self._images = [row.images for row in rows]
         return {
             "prompt_ids": [row.ids[:1] for row in rows],
             "completion_ids": [row.ids[1:] for row in rows],

@@ -1,5 +1,7 @@
 """Loading the model that is trained, and saving it."""
 
+import copy
+import os
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +9,8 @@ import peft
 import torch
 import transformers
 
+from ctxagent.agent.policies.tower import language_parameters
+from ctxagent.agent.policies.vision import Vision
 from ctxagent.training.folder import COMPLETE_NAME
 from ctxagent.training.recipe import LoraConfig, Recipe
 from ctxagent.training.start import StartingModel
@@ -17,6 +21,9 @@ def load_trainable(start: StartingModel, recipe: Recipe) -> Any:
     transformers.set_seed(recipe.train.seed)
     dtype = torch.bfloat16 if recipe.lora.rank and torch.cuda.is_available() else torch.float32
     model = architecture(start.config).from_pretrained(start.base, dtype=dtype)
+    if start.images:
+        for parameter in set(model.parameters()) - language_parameters(model):
+            parameter.requires_grad = False
     if start.adapter:
         return peft.PeftModel.from_pretrained(model, start.name, is_trainable=True)
     if not recipe.lora.rank:
@@ -25,6 +32,15 @@ def load_trainable(start: StartingModel, recipe: Recipe) -> Any:
     return peft.get_peft_model(
         model, peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets, task_type="CAUSAL_LM")
     )
+
+
+def vision_of(model: Any, start: StartingModel, recipe: Recipe) -> Vision | None:
+    """Sharded weights can only be used by all processes in step, so under FSDP each gets a tower of its own."""
+    if start.images and recipe.launch.fsdp:
+        model = copy.deepcopy(model.base_model, {id(model.get_decoder()): None})
+        if torch.cuda.is_available():
+            model.to(f"cuda:{os.environ.get('LOCAL_RANK', 0)}", torch.bfloat16)
+    return Vision(model, start.images) if start.images else None
 
 
 def architecture(config: Any) -> Any:

@@ -38,7 +38,7 @@ async def current_weights(trainer: Any, recipe: Recipe, folder: TrainingFolder) 
         return
     config = recipe.for_rollouts(f"step {trainer.state.global_step}")
     with _colocated(trainer) if recipe.rollouts.sampler == "colocate" else _local(trainer) as engine:
-        yield Current(config, engine, await TokenPolicy.create(config.model, engine, trainer.processing_class))
+        yield Current(config, engine, await TokenPolicy.create(config.model, engine, trainer.sampling_tokenizer))
 
 
 @contextlib.contextmanager
@@ -46,7 +46,7 @@ def _local(trainer: Any) -> Iterator[Engine]:
     """A new sampler each time, so that nothing cached outlives the weights."""
     trainer.model.eval()
     try:
-        yield Sampler(trainer.model, trainer.processing_class)
+        yield Sampler(trainer.model, trainer.sampling_tokenizer, trainer.vision)
     finally:
         trainer.model.train()
 
@@ -59,7 +59,7 @@ def _colocated(trainer: Any) -> Iterator[Engine]:
     generation = trainer.vllm_generation
     if generation.enable_sleep_mode:
         generation.llm.wake_up(tags=["kv_cache"])
-    yield ColocatedEngine(generation.llm)
+    yield ColocatedEngine(generation.llm, trainer.vision and trainer.vision.tokens)
     if generation.enable_sleep_mode:
         generation.llm.sleep(level=2)
 
@@ -79,7 +79,7 @@ async def _served(trainer: Any, recipe: Recipe, folder: TrainingFolder) -> Async
             trainer.accelerator.wait_for_everyone()
         else:
             name = (await find_model(endpoint)).name
-        yield Current(recipe.for_rollouts(name), ServerEngine(endpoint, name))
+        yield Current(recipe.for_rollouts(name), ServerEngine(endpoint, name, trainer.vision and trainer.vision.tokens))
         trainer.accelerator.wait_for_everyone()
 
 

@@ -4,24 +4,35 @@ from typing import Any
 
 import torch
 
+from ctxagent.agent.policies.vision import Vision
 from ctxagent.evals.selection.question import Letter
 from ctxagent.training.learner.gradients import gradient_norm
 from ctxagent.training.losses import selection_loss
-from ctxagent.training.questions import Asked, Questions
+from ctxagent.training.questions import Asked, AskedOfImages, Questions
 from ctxagent.training.recipe import SelectionConfig
+from ctxagent.training.visual.prompts import opened
 
 
-def margin_of(model: Any, asked: Asked, letters: dict[Letter, list[int]], device: torch.device) -> torch.Tensor:
+def margin_of(
+    model: Any,
+    asked: Asked | AskedOfImages,
+    letters: dict[Letter, list[int]],
+    device: torch.device,
+    vision: Vision | None = None,
+) -> torch.Tensor:
     """The LM head runs on the last position alone. A letter's score is that of its likelier spelling."""
-    ids = torch.tensor([asked.ids], device=device)
-    logits = model(input_ids=ids, logits_to_keep=1, use_cache=False).logits[0, -1].float()
+    prompt = opened(asked.ids, asked.files, vision.tokens if vision else None)
+    ids = torch.tensor([prompt.ids], device=device)
+    shown = vision.arguments(ids, [prompt.images]) if vision else {}
+    logits = model(input_ids=ids, **shown, logits_to_keep=1, use_cache=False).logits[0, -1].float()
     scores = {letter: logits[spellings].max() for letter, spellings in letters.items()}
     margin: torch.Tensor = scores["A"] - scores["B"]
     return margin if asked.correct == "A" else -margin
 
 
 class SelectionTerm:
-    def __init__(self, questions: Questions, config: SelectionConfig, seed: int) -> None:
+    def __init__(self, questions: Questions, config: SelectionConfig, seed: int, vision: Vision | None = None) -> None:
+        self._vision = vision
         self._questions = questions
         self._config = config
         self._seed = seed
@@ -60,7 +71,7 @@ class SelectionTerm:
             index = first + accelerator.process_index
             counts = index < config.pairs
             asked = self._questions.at(step * config.pairs + index, self._seed, both_orders=config.both_orders)
-            margin = margin_of(model, asked, self._questions.letters, accelerator.device)
+            margin = margin_of(model, asked, self._questions.letters, accelerator.device, self._vision)
             # Gradients are averaged over the processes, and this term is a mean over pairs.
             scale = counts * config.weight * processes / config.pairs
             (scale * selection_loss(margin[None], config.clip)).backward()

@@ -9,7 +9,7 @@ from ctxagent.training.data import TrainingData
 from ctxagent.training.folder import COMPLETE_NAME, TrainingFolder
 from ctxagent.training.learner.collecting import Collector
 from ctxagent.training.learner.grpo import ContextRLTrainer
-from ctxagent.training.learner.model import load_trainable, save_model
+from ctxagent.training.learner.model import load_trainable, save_model, vision_of
 from ctxagent.training.learner.selection import SelectionTerm
 from ctxagent.training.learner.supervised import letter_trainer, run_trainer
 from ctxagent.training.recipe import Recipe
@@ -18,23 +18,24 @@ from ctxagent.training.start import StartingModel, starting_model
 
 def learn(recipe: Recipe, start: StartingModel, data: TrainingData, folder: TrainingFolder) -> None:
     method, tokenizer = recipe.train.method, start.tokenizer
-    if method == "sft":
-        trainer = run_trainer(load_trainable(start, recipe), tokenizer, data.examples, recipe, folder)
-        return _fit(trainer, "sft", folder, folder.root)
     if method == "da-sft":
         start = _after_letters(recipe, start, data, folder)
-    selection = SelectionTerm(data.questions, recipe.selection, recipe.train.seed) if method == "contextrl" else None
+    model = load_trainable(start, recipe)
+    vision = vision_of(model, start, recipe)
+    if method == "sft":
+        return _fit(run_trainer(model, tokenizer, vision, data, recipe, folder), "sft", folder, folder.root)
+    term = SelectionTerm(data.questions, recipe.selection, recipe.train.seed, vision) if method == "contextrl" else None
     collector = Collector(recipe, data, folder)  # For `da-rl`, its schedule holds questions too.
-    trainer = ContextRLTrainer(load_trainable(start, recipe), tokenizer, recipe, folder, collector, selection)
-    return _fit(trainer, "rl", folder, folder.root)
+    return _fit(ContextRLTrainer(model, tokenizer, recipe, folder, collector, term, vision), "rl", folder, folder.root)
 
 
 def _after_letters(recipe: Recipe, start: StartingModel, data: TrainingData, folder: TrainingFolder) -> StartingModel:
     if not (folder.letters_model / COMPLETE_NAME).exists():
-        trainer = letter_trainer(load_trainable(start, recipe), start.tokenizer, data.questions, recipe, folder)
+        learner = load_trainable(start, recipe)
+        trainer = letter_trainer(learner, start.tokenizer, vision_of(learner, start, recipe), data, recipe, folder)
         _fit(trainer, "letters", folder, folder.letters_model)
         trainer.accelerator.free_memory()
-        del trainer
+        del trainer, learner
         gc.collect()
     model = recipe.model.model_copy(update={"name": str(folder.letters_model)})
     return starting_model(recipe.model_copy(update={"model": model}))

@@ -10,6 +10,7 @@ from ctxagent.evals.tasks.source import TaskSet
 from ctxagent.store.config import Config
 from ctxagent.store.home import state_dir, write_atomically
 from ctxagent.store.trajectory import Record
+from ctxagent.training.practice.charts import practice_charts
 from ctxagent.training.practice.demonstrations import demonstrate
 from ctxagent.training.practice.pairs import practice_pairs
 from ctxagent.training.practice.tasks import practice_tasks
@@ -57,6 +58,9 @@ async def with_practice_data(recipe: Recipe, listener: Listener) -> Recipe:
     data = recipe.data
     if not data.practice or data.tasks or data.pairs or data.runs:
         return recipe
+    if recipe.is_visual:
+        charts = [str(await practice_charts(data.practice, "train", listener))]
+        return recipe.model_copy(update={"data": data.model_copy(update={"tasks": charts, "pairs": charts})})
     practice = Practice(data.practice, recipe, listener)
     found = {"tasks": [str(await practice.tasks("train"))]}
     if recipe.uses_pairs:

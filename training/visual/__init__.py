@@ -1,0 +1,1 @@
+"""Visual questions as the task of reinforcement learning."""
