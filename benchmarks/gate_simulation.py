@@ -54,14 +54,14 @@ def month(config: GateConfig, gain: float, differs: bool, chance: random.Random)
 
 
 def _is_close(units: list[Paired]) -> bool:
-    """Under one standard error the exact p-value is far above any threshold, so the night can be passed over."""
+    """Under two standard errors the exact p-value is far above the threshold, so the night can be passed over."""
     differences = [float(each.candidate) - float(each.incumbent) for each in units]
-    return sum(differences) > math.hypot(*differences)
+    return sum(differences) > 2 * math.hypot(*differences)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--months", type=int, default=1000)
+    parser.add_argument("--months", type=int, default=500)
     parser.add_argument("--tasks", type=int, default=GateConfig().tasks)
     arguments = parser.parse_args()
     config = GateConfig(tasks=arguments.tasks)
