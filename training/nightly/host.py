@@ -1,6 +1,8 @@
 """Where a night's policies are sampled: on the vLLM that serves the team, or in this process."""
 
 import contextlib
+import ctypes
+import gc
 import hashlib
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -40,11 +42,20 @@ class Host:
                 model = await stack.enter_async_context(on_trial(self.endpoint, Path(model)))
             elif self.endpoint:
                 model = (await find_model(self.endpoint)).name
+            else:
+                stack.callback(_release_memory)
             yield self.reaching(config).model_copy(update={"name": model})
 
     async def check(self) -> None:
         if self.endpoint:
             await loaded_adapters(self.endpoint)
+
+
+def _release_memory() -> None:
+    """glibc would keep the gigabytes of a model's cache, which the training process needs next."""
+    gc.collect()
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 @contextlib.asynccontextmanager

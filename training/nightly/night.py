@@ -97,8 +97,9 @@ async def _run_stages(tonight: Tonight) -> None:
         except CtxagentError as error:
             said = redact(str(error), tonight.host.reaching(tonight.settings.model).secrets)
             tonight.record = before.model_copy(update={"failures": [*before.failures, f"{name}: {said}"]})
-            if len(tonight.record.failures) >= MOST_FAILURES and name != "decide":
-                reason = f"It failed {MOST_FAILURES} times, and was given up. The last failure: {said}"
+            here = sum(failure.startswith(name) for failure in tonight.record.failures)
+            if here >= MOST_FAILURES and name != "decide":
+                reason = f"Its stage `{name}` failed {MOST_FAILURES} times, and was given up. The last failure: {said}"
                 served = before.served_before
                 tonight.update(decision="skipped", reason=reason, served_after=served, ended_at=datetime.now(UTC))
             with contextlib.suppress(OSError):

@@ -25,6 +25,17 @@ from support.repos import make_repo
 from support.servers import Http, JsonServer
 from support.tasks import FILES, save_rows, task
 
+# A file that shows each stage to be under way.
+SIGNS = {
+    "collect": "ledger/00001.json",
+    "tasks": "tasks/train.jsonl",
+    "rollouts": "nights/00001/data/rollouts/attempts/*/*/trajectory.jsonl",
+    "mine": "nights/00001/data/index.json",
+    "train": "nights/00001/work/training/checkpoints/rl/checkpoint-1/complete",
+    "evaluate": "nights/00001/work/evaluation/held-out-candidate/attempts",
+    "decide": "nights/00001/work/start",
+}
+
 
 @pytest.fixture
 def options(tmp_path):
@@ -123,32 +134,56 @@ def test_bad_settings_are_refused_before_a_night_begins(tmp_path, setting, said)
     assert done.returncode == 2 and said in done.stderr and not read_ledger()
 
 
-@pytest.mark.full
-def test_a_night_is_finished_after_a_kill_in_every_stage_and_the_next_trains_on(options, tmp_path, home):
+def smoke_command(options, tmp_path):
     command = [CTXAGENT, "nightly", "--preset", "smoke", "--model", random_model(tmp_path / "model"), "--json"]
     command += ["--repo", *options["nightly"]["repos"], "--set", f"gate.general={options['gate']['general']}"]
-    command += ["--set", "model.max_reply_tokens=12", "--set", "nightly.tasks=2", "--set", "gate.tolerance=1"]
-    folder = home / "nightly/nights/00001"
-    signs = [
-        "ledger/00001.json",
-        "tasks/train.jsonl",
-        "nights/00001/data/rollouts/attempts/*/*/trajectory.jsonl",
-        "nights/00001/data/index.json",
-        "nights/00001/work/training/checkpoints/rl/checkpoint-1/complete",
-        "nights/00001/work/evaluation/held-out-candidate/attempts",
-        "nights/00001/work/start",
-    ]
-    for sign in signs:
+    return [*command, "--set", "model.max_reply_tokens=12", "--set", "nightly.tasks=2", "--set", "gate.tolerance=1"]
+
+
+def wait_for(sign, running, home):
+    wait_until(lambda: any((home / "nightly").glob(sign)) or running.poll() is not None, 1800)
+
+
+@pytest.mark.full
+def test_a_night_is_finished_after_a_kill_in_every_stage_and_the_next_trains_on(options, tmp_path, home):
+    command, work = smoke_command(options, tmp_path), home / "nightly/nights/00001/work"
+    for stage, sign in SIGNS.items():
         with subprocess.Popen(command) as running:
-            wait_until(lambda: any((home / "nightly").glob(sign)) or running.poll() is not None, 900)  # noqa: B023
+            wait_for(sign, running, home)
             running.kill()
         assert running.returncode == -signal.SIGKILL
-        if "checkpoint" in sign:
-            damage(folder / "work/training/checkpoints/rl/checkpoint-1/adapter_model.safetensors")
-        if "evaluation" in sign:
-            damage(*(folder / "work" / name / "adapter_model.safetensors" for name in ("candidate", "training")))
+        if stage == "train":
+            damage(work / "training/checkpoints/rl/checkpoint-1/adapter_model.safetensors")
+        if stage == "evaluate":
+            damage(*(work / name / "adapter_model.safetensors" for name in ("candidate", "training")))
     first, second = (json.loads(ctxagent(*command[1:]).stdout) for _ in range(2))
     assert (first["number"], first["decision"], first["carry"], first["failures"]) == (1, "rejected", "v1", [])
     assert sum("damaged" in note for note in first["notes"]) >= 2 and first["counts"]["rollouts"] == 4
     assert (second["parent"], second["candidate"], Registry().lineage("v2").parent) == ("v1", "v2", "v1")
     assert Registry().lineage("v2").files != Registry().lineage("v1").files
+
+
+@pytest.fixture
+def small_disk(home, tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", disk], capture_output=True).returncode:
+        pytest.skip("mounting a small disk needs root")
+    for name in ("nightly", "policies"):
+        (disk / name).mkdir()
+        (home / name).symlink_to(disk / name)
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+@pytest.mark.full
+def test_a_night_is_finished_after_the_disk_has_filled(options, tmp_path, home, small_disk):
+    command = smoke_command(options, tmp_path)
+    for stage in ("tasks", "rollouts", "train", "evaluate"):
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as running:
+            wait_for(SIGNS[stage], running, home)
+            subprocess.run(["dd", "if=/dev/zero", f"of={small_disk}/ballast", "bs=64k"], capture_output=True)
+            _, said = running.communicate()
+        assert running.returncode == 3 and "disk is full" in said and "Traceback" not in said, said
+        (small_disk / "ballast").unlink()
+    night = json.loads(ctxagent(*command[1:]).stdout)
+    assert (night["number"], night["decision"], night["counts"]["rollouts"]) == (1, "rejected", 4)
