@@ -14,6 +14,7 @@ from ctxagent.store.text import decode_saved_text, shortened
 DATA_SETS = {
     "verified": "SWE-bench/SWE-bench_Verified:test",
     "lite": "SWE-bench/SWE-bench_Lite:test",
+    "multimodal": "SWE-bench/SWE-bench_Multimodal:test",
     "swe-gym": "SWE-Gym/SWE-Gym:train",
     "swe-smith": "SWE-bench/SWE-smith:train",
 }

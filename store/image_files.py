@@ -9,9 +9,12 @@ _SUFFIXES = {b"\x89PNG": ".png", b"\xff\xd8": ".jpg", b"RIFF": ".webp", b"GIF8":
 _DIGITS = 24
 
 
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGITS]
+def file_digest(path: Path | str) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb", buffering=0) as file:  # hashlib's own reader sets up a large buffer for each file.
+        while block := file.read(1 << 16):
+            digest.update(block)
+    return digest.hexdigest()[:_DIGITS]
 
 
 def keep_image(data: bytes, folder: Path) -> Path:

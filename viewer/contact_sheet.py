@@ -13,6 +13,7 @@ from ctxagent.store.text import printable
 
 _SIDE, _GAP, _CAPTION, _LETTERS = 480, 12, 76, 62
 _COLUMNS = 2
+_CLEAR = 6  # The outline must not cover what it marks.
 
 
 def contact_sheet(couples: Sequence[Sequence[ImagePair]]) -> bytes:
@@ -43,6 +44,6 @@ def _outlined(image: Path, pair: ImagePair) -> Image.Image:
     small = picture.resize((max(1, round(picture.width * scale)), max(1, round(picture.height * scale))))
     if pair.region:
         left, top, right, bottom = (edge * scale for edge in pair.region)
-        corners = left - 3, top - 3, max(left, right) + 2, max(top, bottom) + 2
+        corners = left - _CLEAR, top - _CLEAR, max(left, right) + _CLEAR, max(top, bottom) + _CLEAR
         ImageDraw.Draw(small).rectangle(corners, outline="red")
     return small

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from ctxagent.evals.rows import Row, read_rows
@@ -37,7 +38,7 @@ def read_visual_questions(source: str, left_out: Counter[str] | None = None) -> 
             raise InputError(f"{row.place} is not a question: {row.problem}. Mend or remove it.")
         for question in _questions(row, folder, left_out):
             marks = {"split": question.split or named, "evaluation": question.evaluation or is_benchmark}
-            yield question.model_copy(update=marks)
+            yield question.model_copy(update=marks) if named or is_benchmark else question
 
 
 def _questions(row: Row, folder: Path, left_out: Counter[str]) -> Iterator[VisualQuestion]:
@@ -71,5 +72,6 @@ def _questions(row: Row, folder: Path, left_out: Counter[str]) -> Iterator[Visua
         )
 
 
+@lru_cache
 def _split_in(name: str) -> Split | None:
     return next((_SPLITS[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLITS), None)

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
@@ -26,6 +27,7 @@ _ANSWERS = ("answer", "multiple_choice_answer", "answers", "label", "ground_trut
 _CHOICES = ("choices", "options")
 
 _PLACEHOLDER = re.compile(r"<image(?: \d)?>")
+_TAGGED = re.compile(r"<answer>(.*?)</answer>", re.DOTALL)
 _RELEASED_CLOSING = "\nOutput A or B directly."  # The paper's loader adds it to each selection row.
 
 
@@ -47,8 +49,9 @@ def image_file(value: Any, folder: Path, place: str) -> Path:
     if not isinstance(value, str) or "://" in value:
         raise InputError(f"{place} has an image that is neither a file nor bytes. Download it, and give its path.")
     # The second spelling is for a file that was saved on Windows.
-    if found := next(filter(os.path.isfile, (folder / value, folder / value.replace("\\", "/"))), None):
-        return found
+    for spelling in (value, value.replace("\\", "/")):
+        if os.path.isfile(path := folder / spelling):
+            return path
     raise InputError(
         f"{place} names the image {shortened(value, 200)}, which is not in {folder}. Keep the images with their file."
     )
@@ -59,7 +62,7 @@ class VisualRow:
     row: Row
     folder: Path
 
-    @property
+    @cached_property
     def images(self) -> list[Any]:
         found = self._first(_IMAGES) or [self.row.fields.get(f"image_{number}") for number in range(1, 8)]
         return [image for image in found if image] if isinstance(found, list) else [found]
@@ -96,7 +99,10 @@ class VisualRow:
                 yield _with_choices(text, answers, _choices(self._first(_CHOICES)), isinstance(answer, int))
 
     def _first(self, names: tuple[str, ...]) -> Any:
-        return next((value for name in names if (value := self.row.fields.get(name)) not in (None, "", [])), None)
+        for name in names:
+            if (value := self.row.fields.get(name)) or value == 0:
+                return value
+        return None
 
 
 def _without_system(turns: list[Any]) -> list[Any]:
@@ -117,7 +123,7 @@ def _answers(value: Any) -> list[str]:
     if isinstance(value, list):
         return [answer for answer, _ in Counter(each for item in value for each in _answers(item)).most_common()]
     text = "" if value is None else str(value)
-    tagged = re.search(r"<answer>(.*?)</answer>", text, re.DOTALL)
+    tagged = _TAGGED.search(text)
     return list(filter(None, [(tagged[1] if tagged else text).strip()]))
 
 
@@ -131,6 +137,8 @@ def _choices(value: Any) -> list[str]:
 
 
 def _with_choices(question: str, answers: list[str], choices: list[str], is_index: bool) -> tuple[str, list[str]]:
+    if not choices:
+        return question, answers
     letters, numbers = list(ascii_uppercase[: len(choices)]), list(map(str, range(len(choices))))
     for spellings in [numbers] if is_index else [letters, choices, numbers]:
         if answers[0] in spellings:

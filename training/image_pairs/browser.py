@@ -19,6 +19,8 @@ _NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable
 _HOST = "page.invalid"
 # Requests are stopped one by one. This stops what is no request, such as a connection opened ahead of one.
 _NO_HOSTS = "--host-resolver-rules=MAP * ~NOTFOUND"
+# A part that is repainted alone gets slightly other edges, which would widen the changed region.
+_WHOLE_TILES = "--disable-partial-raster"
 _SCREEN = {"width": 1024, "height": 768}
 _SECONDS_TO_CLOSE = 10
 
@@ -85,7 +87,7 @@ class Browser:
                 f"Web pages need Chromium, and there is none {place}. Run `playwright install chromium`, "
                 "install your system's package, or give its path with --chromium."
             )
-        options = {"executable_path": path, "args": [_NO_HOSTS], "handle_sigint": False}
+        options = {"executable_path": path, "args": [_NO_HOSTS, _WHOLE_TILES], "handle_sigint": False}
         try:
             browser = await chromium.launch(**options, chromium_sandbox=os.geteuid() != 0)
         except self._playwright.Error:  # Its sandbox needs user namespaces, which containers often forbid.

@@ -49,13 +49,14 @@ def read_pool(sources: Sequence[str], found: Found, progress: Progress) -> list[
     for source in sources:
         left_out: Counter[str] = Counter()
         for question in read_visual_questions(source, left_out):
-            digest = file_digest(Path(question.image))
+            digest = file_digest(question.image)
             if digest in entries:
                 entries[digest].questions.append(question)
                 continue
             entries[digest] = Entry(digest, source, [question])
             found.funnel.add(READ, kept=1)
-            progress("Reading", len(entries), None)
+            if len(entries) % 100 == 0:
+                progress("Reading", len(entries), None)
         found.skipped += [Skipped(f"rows of {source}", f"{count:,} {reason}") for reason, count in left_out.items()]
     return list(entries.values())
 

@@ -58,7 +58,10 @@ def retrieve(sources: Sequence[str], search: Search, progress: Progress) -> Foun
 
 
 def _choose(entries: list[Entry], nearest: "Nearest", search: Search, funnel: Funnel) -> Iterator[list[Pair]]:
-    """The most similar first. An image joins one couple at most, and so one split."""
+    """Couples with one question come first, since their near miss has all that it names. Then the most similar.
+
+    An image joins one couple at most, and so one split.
+    """
     couples, similarities = nearest.couples()
     similar, best = int((similarities >= search.min_similarity).sum()), similarities.max(initial=0)
     funnel.add(NEAR, kept=len(couples))
@@ -73,24 +76,26 @@ def _choose(entries: list[Entry], nearest: "Nearest", search: Search, funnel: Fu
         rivals = [other, *taken.intersection(close)]
         return any(_are_copies(entries[own].image, entries[rival].image) for rival in rivals)
 
-    for couple, similarity in zip(couples[:similar], similarities, strict=False):
+    asked = [{each.question for each in entry.questions} for entry in entries]
+    firsts, seconds = couples[:similar].T.tolist()
+    for place in sorted(range(similar), key=lambda place: asked[firsts[place]].isdisjoint(asked[seconds[place]])):
         if len(taken) + 2 > search.count:
             break
         funnel.add(WITHIN_COUNT, kept=1, dropped=-1)
-        a, b = couple.tolist()
+        a, b = firsts[place], seconds[place]
         first, second = entries[a], entries[b]
         if (
             funnel.passes(FREE, a not in taken and b not in taken)
             and funnel.passes(SAME_SPLIT, first.split == second.split)
-            and (asked := _best_questions(first, second, search.min_relatedness, funnel))
+            and (best_two := _best_questions(first, second, search.min_relatedness, funnel))
             and funnel.passes(NO_COPY, not has_copy(a, b) and not has_copy(b, a))
         ):
             taken |= {a, b}
             yield mirrored(
-                first.side(asked[0]),
-                second.side(asked[1]),
+                first.side(best_two[0]),
+                second.side(best_two[1]),
                 kind="retrieved",
-                similarity=min(1, round(float(similarity), 3)),
+                similarity=min(1, round(float(similarities[place]), 3)),
                 split=first.split or split_of(min(first.digest, second.digest)),
                 evaluation=first.evaluation or second.evaluation,
             )

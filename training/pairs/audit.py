@@ -93,7 +93,7 @@ def _measured(pair: Pair) -> tuple[list[str], dict[str, tuple[float, float]]]:
         measures = (SHORTCUTS | DIFFICULTY).items()
         return sides, {name: (measure(pair, sides[0]), measure(pair, sides[1])) for name, measure in measures}
     right, wrong = (traits_of(Path(side)) for side in sides)
-    return [file_digest(Path(side)) for side in sides], {name: (right[name], wrong[name]) for name in right}
+    return [file_digest(side) for side in sides], {name: (right[name], wrong[name]) for name in right}
 
 
 def _predictor(name: str, votes: Counter[int], couples: int) -> Predictor:

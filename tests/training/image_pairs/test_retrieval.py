@@ -112,3 +112,8 @@ def test_a_large_pool_is_searched_in_cells_and_finds_its_twins(monkeypatch):
 def test_an_image_that_is_in_two_splits_counts_as_held_out(retrieved):
     rows = row("red", split="train"), row("red", split="test"), row("blue", split="train"), row("green", split="test")
     assert [(pair.answer, pair.split) for pair in retrieved(*rows).made[0]] == [("red", "test"), ("green", "test")]
+
+
+def test_an_image_with_the_same_question_wins_over_a_more_similar_one(retrieved):
+    rows = row("red"), row("blue", question="What colour is the toy?"), row("green", "navy")
+    assert [pair.answer for pair in retrieved(*rows).made[0]] == ["red", "green"]
