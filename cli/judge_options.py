@@ -28,7 +28,7 @@ def judge_config(arguments: dict[str, Any]) -> Config:
     config = load_config(file, options.overrides(settings, judge=judge, model={"base_url": url}))
     if not url or url == config.judge.base_url:
         return config
-    elsewhere = {"api_key": None, "name": judge["name"], "extra": {}} if config.judge.base_url else {}
+    elsewhere: dict[str, Any] = {"api_key": None, "name": judge["name"], "extra": {}} if config.judge.base_url else {}
     return config.model_copy(update={"judge": config.judge.model_copy(update={"base_url": url, **elsewhere})})
 
 

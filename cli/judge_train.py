@@ -97,8 +97,9 @@ def train(
     folder = TrainingFolder(out.expanduser().resolve())
     with reported_errors(as_json=as_json):
         sources = {"sources": data, "short": short, "allow_evaluation": allow_evaluation or None}
-        flags = {"train": {"method": method, "steps": steps, "seed": seed}, "model": {"name": model}, "data": sources}
-        recipe = load_judge_recipe(preset, config_file, options.overrides(settings, **flags))
+        run = {"method": method, "steps": steps, "seed": seed}
+        flags = options.overrides(settings, train=run, model={"name": model}, data=sources)
+        recipe = load_judge_recipe(preset, config_file, flags)
         try:
             with TrainView(messages, [], folder.root) as view:
                 found = run_interruptibly(train_judge(recipe, folder, view, view.step, dry_run=dry_run))

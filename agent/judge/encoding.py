@@ -4,7 +4,7 @@ import re
 from typing import Self
 
 from ctxagent.agent.judge.question import TooLong
-from ctxagent.agent.policies.token_prompt import PromptBuilder, Tokenizer
+from ctxagent.agent.policies.token_prompt import ImageIds, PromptBuilder, Tokenizer
 
 # As in the paper. A trained judge must meet the template that it was trained on.
 NO_THINKING = {"enable_thinking": False}
@@ -16,8 +16,8 @@ class Encoder(PromptBuilder):
     _closing: list[int]
 
     @classmethod
-    async def create(cls, tokenizer: Tokenizer) -> Self:
-        encoder = await super().create(tokenizer)
+    async def create(cls, tokenizer: Tokenizer, image_ids: ImageIds | None = None) -> Self:
+        encoder = await super().create(tokenizer, image_ids)
         user = {"role": "user", "content": "?"}
         rendered = await tokenizer.render([user, {"role": "assistant", "content": _ANSWER}, user]) or ""
         closing = re.match(r"\s*<[^>]*>\s*", rendered.partition(_ANSWER)[2])

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import hashlib
 import time
 from collections.abc import AsyncIterator, Sequence
@@ -51,7 +52,7 @@ class Judge:
         self.form: Form = "scalar" if is_scalar(config) else "pointwise" if settings.mode == "auto" else settings.mode
         self.model = settings.name or (policy.model if policy else config.model.name) or "the policy's model"
         self._config, self._cache = config, cache
-        self._open = lambda: connect(config, listener, policy, stack)
+        self._open = functools.partial(connect, config, listener, policy, stack)
         self._reader: Reader | None = None
         self._identity = ""
         self._refusal: tuple[float, CtxagentError] | None = None

@@ -100,7 +100,9 @@ class Synthesis:
             raise InputError(f"{self.out} holds the items themselves. Choose another --out.")
         cases = {}
         for key, row, task, answer, grade in self._cases(self.left_out):
-            cases[key] = Case(key, Row.model_construct(gold=row.gold), critical(task), critical(answer), grade)
+            cases[key] = Case(
+                key, Row.model_construct(prompt_template=[], gold=row.gold), critical(task), critical(answer), grade
+            )
         if not cases:
             raise InputError(
                 f"{', '.join(self.sources)} holds no item of the train split. Build some with --split train."
