@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import time
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,6 +16,8 @@ from ctxagent.store.errors import InputError
 
 _COMMENTS_PER_PAGE = 100
 _COMMENT_PAGES = 10
+_SECONDS_BEFORE_RETRIES = (1, 4)
+_LONGEST_WAIT = 65
 
 
 def server() -> str:
@@ -24,6 +27,13 @@ def server() -> str:
 
 def host() -> str:
     return urlsplit(server()).hostname or ""
+
+
+def api_root() -> str:
+    """Enterprise Cloud's own domains have the API on a sub-domain, as github.com does. Enterprise Server has a path."""
+    on_subdomain = host() == "github.com" or host().endswith(".ghe.com")
+    default = f"https://api.{host()}" if on_subdomain else f"{server().rstrip('/')}/api/v3"
+    return (os.environ.get("GITHUB_API_URL") or default).rstrip("/")
 
 
 def token() -> str | None:
@@ -67,26 +77,75 @@ class GitHubRepo:
 
     def open_pull_request(self, *, title: str, body: str, head: str, base: str, draft: bool) -> str:
         request = {"title": title, "body": body, "head": head, "base": base, "draft": draft}
-        return str(self._request("/pulls", request)["html_url"])
+        try:
+            return str(self._request("/pulls", request)["html_url"])
+        except InputError as error:
+            if not draft or "Draft pull requests are not supported" not in str(error):
+                raise
+        # Not every plan has drafts, so the title must warn in their place.
+        return self.open_pull_request(title=f"[Unproven] {title}", body=body, head=head, base=base, draft=False)
 
     def _request(self, path: str, body: object = None) -> Any:
-        default_api = "https://api.github.com" if host() == "github.com" else f"https://{host()}/api/v3"
-        url = f"{(os.environ.get('GITHUB_API_URL') or default_api).rstrip('/')}/repos/{self.slug}{path}"
+        url, method = f"{api_root()}/repos/{self.slug}{path}", "GET" if body is None else "POST"
         form = ".full" if path.startswith("/issues") else ""  # It adds each body as HTML.
         headers = {"Accept": f"application/vnd.github{form}+json", "X-GitHub-Api-Version": "2022-11-28"}
+        headers["User-Agent"] = "ctxagent"
         if secret := token():
             headers["Authorization"] = f"Bearer {secret}"
-        method = "GET" if body is None else "POST"
-        try:
-            response = httpx.request(method, url, json=body, headers=headers, timeout=30, follow_redirects=True)
-            answer = response.json()
-        except (httpx.RequestError, ValueError) as error:
-            raise InputError(f"GitHub did not answer at {url} ({type(error).__name__}). Check the network.") from None
-        if response.is_success:
-            return answer
-        details = [problem.get("message", "") for problem in answer.get("errors", []) if isinstance(problem, dict)]
-        said = " ".join([answer.get("message", ""), *details]).strip()
-        raise InputError(
-            f"GitHub answered {response.status_code} ({said}) for {self.slug}{path.partition('?')[0]}. "
-            "Check that it exists, and that GITHUB_TOKEN holds a token with access to it."
+        for pause in (*_SECONDS_BEFORE_RETRIES, None):
+            try:
+                response = httpx.request(method, url, json=body, headers=headers, timeout=30, follow_redirects=True)
+                if response.is_success:
+                    return response.json()
+            except (httpx.RequestError, httpx.InvalidURL, ValueError) as error:
+                said = type(error).__name__
+                raise InputError(f"GitHub did not answer at {url} ({said}). Check the network.") from None
+            wait = _rate_limit_wait(response)
+            # A POST that failed on the server may still have taken effect.
+            wait = pause if wait is None and response.is_server_error and method == "GET" else wait
+            if pause is None or wait is None or wait > _LONGEST_WAIT:
+                break
+            time.sleep(wait)
+        where = f"{self.slug}{path.partition('?')[0]}"
+        raise InputError(f"GitHub answered {response.status_code} ({_said(response)}) for {where}. {_cure(response)}")
+
+
+def _rate_limit_wait(response: httpx.Response) -> float | None:
+    """The seconds that GitHub asks for. None if no rate limit was reached."""
+    headers = response.headers
+    if response.status_code not in (403, 429):
+        return None
+    if headers.get("retry-after", "").isdecimal():
+        return int(headers["retry-after"])
+    if headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdecimal():
+        return max(0, int(headers["x-ratelimit-reset"]) - time.time() + 1)
+    return 60 if response.status_code == 429 or "rate limit" in response.text else None
+
+
+def _said(response: httpx.Response) -> str:
+    """An item of `errors` is a string, or has a `message`, or has only a `field` and a `code`."""
+    try:
+        answer = response.json()
+        details = [
+            item if isinstance(item, str) else item.get("message") or f"`{item.get('field')}` is {item.get('code')}"
+            for item in answer.get("errors") or []
+        ]
+        return ": ".join([answer["message"], *details])
+    except (ValueError, AttributeError, LookupError, TypeError):
+        return response.reason_phrase
+
+
+def _cure(response: httpx.Response) -> str:
+    if (wait := _rate_limit_wait(response)) is not None:
+        return f"Try again in {wait / 60 + 1:.0f} min" + (
+            "." if token() else ", or set GITHUB_TOKEN for a higher limit."
         )
+    if response.is_server_error:
+        return "Try again later."
+    if "not permitted to create or approve pull requests" in response.text:
+        return "Allow that in the repository's settings, under Actions, General, Workflow permissions."
+    if response.status_code == 403 and (needed := response.headers.get("x-accepted-github-permissions")):
+        return f"The token needs these permissions: {needed}."
+    if response.status_code == 422:
+        return "Put that right, or open the pull request yourself from the branch."
+    return "Check that it exists, and that GITHUB_TOKEN holds a token with access to it."
