@@ -67,8 +67,7 @@ async def solve_async(
     """`solve`, inside a running event loop. If it is cancelled, it still writes the patch."""
     config, delivery, listener = config or load_config(), delivery or Delivery(), on_event or ignore
     folder = Path(out).expanduser().resolve() if out else new_run_folder()
-    if config.agent.best_of > 1 and config.model.name == "manual":
-        raise InputError("--best-of runs its attempts at once, so they cannot be typed. Drop it, or name a model.")
+    _check_best_of(config)
     paths = [attach] if isinstance(attach, str | os.PathLike) else attach
     attached = await asyncio.to_thread(read_attachments, list(map(Path, paths)))
     with explained_os_errors(), contextlib.ExitStack() as stack:
@@ -116,6 +115,7 @@ async def resume_async(
         _check_resumable(earlier, contest.size if contest else 1, config)
         agent = config.agent.model_copy(update={"best_of": contest.size if contest else 1})
         config = config.model_copy(update={"agent": agent})
+        _check_best_of(config)
         checkout = await _check_out(stack, start.repo, start.commit, delivery, listener)
         config = with_repo_config(config, checkout.folder, trusted=not checkout.cloned)
         snapshot = await _snapshot(stack, checkout, folder, listener)
@@ -148,7 +148,13 @@ def resumed_config(
 ) -> Config:
     """The run's own settings stand between the environment's and `overrides`."""
     stored = earlier.briefing.config if earlier.briefing else {}
+    stored = merge_settings({"agent": {"best_of": 1}}, stored)  # Defaults are not stored.
     return load_config(file, merge_settings(stored, overrides or {}))
+
+
+def _check_best_of(config: Config) -> None:
+    if config.agent.best_of > 1 and config.model.name == "manual":
+        raise InputError("--best-of runs its attempts at once, so they cannot be typed. Drop it, or name a model.")
 
 
 def _check_resumable(earlier: Trajectory, size: int, config: Config) -> None:

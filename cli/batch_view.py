@@ -129,6 +129,8 @@ def _show_ways(console: Console, best_of: Json) -> None:
     console.print("", table, "", sep="\n")
     if failures := best_of["judge_failures"]:
         _say(console, "Judge", f"It gave no verdict in {failures} contests. Run the same command to ask it again.")
+    if problem := best_of["judge_problem"]:
+        _say(console, "Judge", f"For example: {problem}")
     if crashed := best_of["crashed_attempts"]:
         _say(console, "Crashed", f"{crashed} attempts. The others at their tasks went on.")
 

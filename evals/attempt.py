@@ -24,7 +24,7 @@ from ctxagent.agent.result import Result
 from ctxagent.agent.run import Run, new_start
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.evals import mini
-from ctxagent.evals.best_of import forget_grades, grade_contest
+from ctxagent.evals.best_of import grade_contest
 from ctxagent.evals.diffs import patch_bytes
 from ctxagent.evals.grading.grade import Grade, grade
 from ctxagent.evals.grading.runner import TestRunner
@@ -149,7 +149,6 @@ class Worker:
         start = new_start(task.repo or task.instance_id, task.base_commit or None, snapshot, issue)
         run: Run | BestOf
         if config.agent.best_of > 1:
-            forget_grades(folder)
             run = BestOf(start, snapshot, config, folder, ignore, attempt.number - 1, self._judge, self._cores)
         else:
             start, earlier = _resumed(start, folder)

@@ -44,12 +44,6 @@ async def grade_contest(
     return outcome.model_copy(update={"best_of": _picks(contest, resolved)})
 
 
-def forget_grades(folder: Path) -> None:
-    """For attempts that are about to go on."""
-    for stale in folder.glob(f"attempt-*/{OUTCOME_NAME}"):
-        stale.unlink()
-
-
 def compare_ways(outcomes: list[Outcome]) -> dict[str, Any] | None:
     """Each way of choosing, with its gain over the mean attempt, and the share of the oracle's gain that this is."""
     tasks: dict[str, list[Picks]] = defaultdict(list)
@@ -83,6 +77,7 @@ def compare_ways(outcomes: list[Outcome]) -> dict[str, Any] | None:
         "ways": ways,
         "judged": judged,
         "judge_failures": sum(picks.judged == "failed" for picks in everything),
+        "judge_problem": next(filter(None, (picks.judge_problem for picks in everything)), None),
         "crashed_attempts": sum(picks.crashed for picks in everything),
         "decided_by": dict(Counter(picks.decided_by for picks in everything)),
     }
@@ -98,6 +93,7 @@ def _picks(contest: Contest, resolved: list[int]) -> Picks:
         both=contest.winner or 1,
         decided_by=contest.decided_by or "order",
         judged="not_asked" if judge is None else "scored" if judge.scores else "failed",
+        judge_problem=judge.problem if judge else None,
         crashed=sum(entry.status == "error" for entry in entries),
     )
 

@@ -35,6 +35,7 @@ class Picks(Record):
     both: int
     decided_by: Ground
     judged: Literal["scored", "failed", "not_asked"]
+    judge_problem: str | None = None
     crashed: int = 0
 
 

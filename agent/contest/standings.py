@@ -9,11 +9,13 @@ HEADINGS = ["Attempt", "Status", "Steps", "Fix", "Proofs passed", "Judge"]
 
 def standings(contest: Contest) -> Iterator[list[str]]:
     scores = contest.judge.scores if contest.judge else {}
+    mark = " leads" if contest.decided_by == "interrupted" else " won"
     for entry in contest.entries:
         faced = len(entry.passes + entry.fails + entry.not_run)
         failed = f" (not {', '.join(map(str, entry.fails))})" if entry.fails else ""
+        failed += f" ({len(entry.not_run)} not run)" if entry.not_run else ""
         yield [
-            f"{entry.attempt}{' won' * (entry.attempt == contest.winner and entry.fix is not None)}",
+            f"{entry.attempt}{mark * (entry.attempt == contest.winner and entry.fix is not None)}",
             entry.status,
             str(entry.steps),
             "" if entry.fix is None else "own" if entry.fix == entry.attempt else f"as {entry.fix}",
