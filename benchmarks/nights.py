@@ -18,7 +18,7 @@ SMALLER = {
     "gate.attempts": 2,
     "gate.general_tasks": 6,
     "gate.probe_pairs": 4,
-    "train.steps": 8,
+    "train.steps": 4,
 }
 
 

@@ -15,6 +15,7 @@ from ctxagent.cli.running import print_failure
 # Each command's module in this package. Its function is named after its last word, with `_` after a builtin's name.
 _COMMANDS = {
     "solve": "solve",
+    "verify": "verify",
     "train": "train",
     "export": "export",
     "feedback": "feedback",
