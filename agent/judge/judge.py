@@ -17,6 +17,7 @@ from ctxagent.agent.judge.readers import Reader
 from ctxagent.agent.judge.transcript import Candidate, run_text
 from ctxagent.agent.judge.verdicts import imitates_verdict, read_order, read_score
 from ctxagent.agent.policies.base import Policy, WindowExceeded
+from ctxagent.agent.policies.endpoint import Rejected
 from ctxagent.store.config import Config
 from ctxagent.store.errors import CtxagentError, ModelError
 from ctxagent.store.judge_cache import ReadingCache
@@ -112,7 +113,8 @@ class Judge:
                     return self._cache.known[key]
                 reading, left_out = await question.within(reader.room, ask)
             except CtxagentError as error:
-                self._failures.append(str(error))
+                if not (isinstance(error, Rejected) and error.status in (400, 422)):  # Those are this question's own.
+                    self._failures.append(str(error))
                 raise
         self._failures.clear()
         reading = reading.model_copy(update={"left_out": left_out})

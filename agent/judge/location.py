@@ -61,7 +61,8 @@ def fingerprint(model: str, config: Config) -> str:
     files = sorted(filter(Path.is_file, folder.iterdir())) if folder else []
     stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     settings = judge.model_dump(include={"api", "window", "max_reply_tokens", "temperature", "constrain", "extra"})
-    return ascii((model, (own_model(config) or config.model).base_url, settings, stamps))
+    place = (own_model(config) or config.model).model_dump(include={"base_url", "window", "extra"})
+    return ascii((model, place, settings, stamps))
 
 
 def in_judges_terms(message: str, judge: JudgeConfig) -> str:

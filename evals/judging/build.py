@@ -1,5 +1,6 @@
 """What `ctxagent judge build` does. `docs/judge.md` describes it."""
 
+import asyncio
 import contextlib
 import itertools
 import json
@@ -71,7 +72,7 @@ class Build:
             for config in weaker if seats else []:
                 await self._answer_weakly(seats, config, cache)
             of_runs = (itertools.islice(pairs.rows(name, ruler, self.left_out), self.limit) for name in self.lengths)
-            return self._write(itertools.chain(*of_runs, self._rows(seats, ruler)))
+            return await self._write(itertools.chain(*of_runs, self._rows(seats, ruler)))
 
     def _read_runs(self) -> tuple[list[JudgedRun], Callable[[JudgedRun], Split]]:
         """A task from `tasks make` keeps its split. Any other gets one by its name."""
@@ -88,7 +89,7 @@ class Build:
         """What an earlier build wrote is replaced, so nothing else may lie there under such a name."""
         for path in self._files():
             with path.open("rb") as file:
-                if b'"critical":' not in file.readline():
+                if b'"ways":' not in file.readline():
                     raise InputError(f"{path} was not written by `ctxagent judge build`. Choose another --out.")
 
     def _files(self) -> list[Path]:
@@ -121,7 +122,7 @@ class Build:
             yield from (rows := list(seat.rows(ruler)))
             self.left_out["documents whose answers were all about as good"] += not rows
 
-    def _write(self, rows: Iterable[Row]) -> dict[str, dict[str, int]]:
+    async def _write(self, rows: Iterable[Row]) -> dict[str, dict[str, int]]:
         counts: dict[str, Counter[str]] = {name: Counter() for name in ("task", "length", "form", "split", "way")}
         with contextlib.ExitStack() as stack:
             files: dict[str, TextIO] = {}
@@ -133,6 +134,7 @@ class Build:
                 for counter, name in zip(counts.values(), names, strict=True):
                     counter[name] += 1
                 self.listener(Notice(f"Written: {counts['task'].total()} items", transient=True))
+                await asyncio.sleep(0)  # For Ctrl-C.
         if not files:
             reasons = "; ".join(f"{count} {reason}" for reason, count in (+self.left_out).items()) or "nothing"
             raise InputError(

@@ -36,8 +36,7 @@ class Sitting:
     def spoiled_tasks(self) -> dict[str, Text]:
         *context, question = self.task
         chance, asked = random.Random(self.seed), _vocabulary(question.text)
-        weighed = chance.sample(self.others, min(len(self.others), _DISTRACTORS_WEIGHED))
-        alike = sorted(set(weighed) - set(context), key=lambda each: (-len(asked & _vocabulary(each.text)), each))
+        alike = sorted(set(self.others) - set(context), key=lambda each: (-len(asked & _vocabulary(each.text)), each))
         contexts = {
             "clues removed": [passage for passage in context if not passage.critical],
             "cut short": context[: len(context) // 3],
@@ -98,7 +97,8 @@ def sittings(
             chance = random.Random(name)
             task = ruler.padded(ruler.thinned(task, length, chance), [], length, others, chance)
         if task:
-            yield Sitting(problem, length, task, others, name)
+            weighed = random.Random(name).sample(others, min(len(others), _DISTRACTORS_WEIGHED))
+            yield Sitting(problem, length, task, weighed, name)
         else:
             left_out[f"documents whose clues are too long for {length}, or with too little to pad them"] += 1
 

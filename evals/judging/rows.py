@@ -17,7 +17,8 @@ from ctxagent.store.text import shortened
 Model = TypeVar("Model", bound=BaseModel)
 
 OFFICIAL = "LCM-Lab/LongRewardBench"
-TASKS = ("LongQA", "Summ", "Safety", "ICL", "Cite", "Code", "Math")
+
+_OFFICIAL_COLUMNS = ("prompt_template", "tasktype", "subtype", "ctx_length_for_length")
 
 
 class Answer(NamedTuple):
@@ -85,6 +86,9 @@ def make_row(task: Text, answers: Sequence[Answer], *, ranking: bool, length: st
 def _as_official(fields: dict[str, Any]) -> dict[str, Any]:
     """Other preference sets have a `prompt`, or whole conversations in `chosen` and `rejected`."""
     fields = {name: value for name, value in fields.items() if value is not None}
+    if "ctx_length_for_length" in fields and "version" not in fields:  # Its other columns may share names with ours.
+        answers = ("candidates",) if fields.get("tasktype") == "BestOfN" else ("chosen", "rejected")
+        fields = {name: fields[name] for name in (*_OFFICIAL_COLUMNS, *answers) if name in fields}
     prompt = fields.get("prompt_template", fields.get("prompt"))
     for side in ("chosen", "rejected"):
         if isinstance(turns := fields.get(side), list) and turns and isinstance(turns[-1], dict):
@@ -102,4 +106,4 @@ def _download() -> Path:
     except Exception as error:  # It raises a dozen unrelated kinds.
         said = shortened(" ".join(str(error).split()), 200)
         raise InputError(f"Could not download {OFFICIAL} ({said}). Give a folder that holds its files.") from None
-    return next((file.parent for file in sorted(folder.rglob(f"{TASKS[0]}.jsonl"))), folder)
+    return next((file.parent for file in sorted(folder.rglob("LongQA.jsonl"))), folder)

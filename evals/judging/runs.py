@@ -44,13 +44,19 @@ def read_judged_runs(paths: Sequence[str], listener: Listener) -> list[JudgedRun
             skipped.append(run)
         elif (digest := run.digest) not in runs or runs[digest].log.resolved is None:
             runs[digest] = JudgedRun(run, logged_text(run))
-            run.steps = []
+            run.steps, run.task = [], run.task or _task_above(Path(run.place))
     first = f"{skipped[0].place}: {skipped[0].reason}" if skipped else ""
     if not runs:
         raise InputError(f"There is no run in {', '.join(paths)}. {first or 'Give the folders of runs or batches'}.")
     if skipped:
         listener(Notice(f"Skipped {len(skipped)} files or rows. The first is {first}."))
     return list(runs.values())
+
+
+def _task_above(file: Path) -> str:
+    """In a batch, earlier tries and the attempts of best-of-N lie deeper than their task's verdict."""
+    inside = (each for each in file.resolve().parents if each.parent.name == "attempts")
+    return next((each.name for each in inside if (each.parent.parent / "batch.json").is_file()), "")
 
 
 def by_issue(runs: Sequence[JudgedRun]) -> list[list[JudgedRun]]:

@@ -28,7 +28,7 @@ EXAMPLES = {
 
 def load(folder, method):
     if method == "scalar":
-        return transformers.AutoModelForSequenceClassification.from_pretrained(folder, num_labels=1)
+        return transformers.AutoModelForSequenceClassification.from_pretrained(folder, pad_token_id=0)
     return transformers.AutoModelForCausalLM.from_pretrained(folder / "base")
 
 

@@ -1,5 +1,6 @@
 """Lessons and items as token ids, in the very prompts that the judge is later asked with."""
 
+import asyncio
 import hashlib
 import itertools
 import random
@@ -97,6 +98,7 @@ class _Maker:
         self._was_cut = False
 
     async def add(self, source: Lesson | Row) -> None:
+        await asyncio.sleep(0)  # For Ctrl-C.
         found, self._was_cut = self._found, False
         if isinstance(source, Lesson) and self._train.method == "logo" and not source.losers:
             found.left_out["lessons that were not voted on"] += 1

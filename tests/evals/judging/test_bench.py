@@ -25,7 +25,10 @@ from support.tasks import save_rows
 def official(tmp_path):
     (folder := tmp_path / "official").mkdir()
     ranks = [official_row(*qualities, ranking=True) for qualities in ((9, 2), (9, 5, 2), (9, 6, 4, 2))]
-    save_rows(folder / "LongQA.jsonl", [official_row(8, 3), official_row(7, 1, length="128k", subtype="diff"), *ranks])
+    save_rows(
+        folder / "LongQA.jsonl",
+        [official_row(8, 3, subset=[], split="all"), official_row(7, 1, length="128k", subtype="diff"), *ranks],
+    )
     save_rows(folder / "Code.jsonl", [official_row(2, 6, length="16k")])  # Here the judge is wrong.
     return folder
 
@@ -83,7 +86,7 @@ def test_a_refused_item_is_counted_apart(official):
         ("{", "not valid JSON"),
         (json.dumps(official_row(1, 2, rejected=None)), "`chosen` and `rejected`"),
         (json.dumps(official_row(1, 2, version=2)), "later release"),
-        (json.dumps(official_row(1, 2, critical=[[[0, 999]], [], []])), "spans"),
+        (json.dumps(official_row(1, 2, version=1, critical=[[[0, 999]], [], []])), "spans"),
     ],
 )
 def test_a_bad_row_is_named_before_anything_is_asked(official, line, said):

@@ -105,11 +105,13 @@ def test_evaluation_data_is_refused(tmp_path):
 
 
 def test_the_judges_winners_become_the_policys_data(run, tmp_path):
-    folders = {}
+    folders, attempt = {}, tmp_path / "attempts/acme-1/1"
+    attempt.mkdir(parents=True)
+    (tmp_path / "batch.json").touch()
     for quality in (3, 8, 9):
         fix = edit("calc.py", "return a - b", f"return a + b  # quality {quality}", BUG if quality < 9 else ())
         solved = run(view(), fix, bash(CHECK), submit("o3"), agent={"evidence": "warn"})
-        folders[quality] = shutil.move(solved.result.out, tmp_path / f"run-{quality}")
+        folders[quality] = shutil.move(solved.result.out, attempt / f"earlier-{quality}")
     groups, notices = [list(folders.values()), [folders[3]], [folders[8]], [tmp_path / "missing"]], []
 
     def chosen(server, **judge):
@@ -121,6 +123,10 @@ def test_the_judges_winners_become_the_policys_data(run, tmp_path):
         assert chosen(server, threshold=9) == []
         command("judge", "distil", *folders.values(), "--base-url", server.url, "--out", tmp_path / "chosen")
     ((winner, _),) = worthy_runs(tmp_path / "chosen", Counter())
-    assert (winner.run, winner.by) == (str(folders[8]), "scripted") and "quality 8" in winner.reason
+    assert (winner.run, winner.by, winner.task) == (
+        str(folders[8]),
+        "scripted",
+        "acme-1",
+    ) and "quality 8" in winner.reason
     with judge_server(lambda text: failure(500, "Down") if "quality 8" in text else by_quality(text)) as server:
         assert chosen(server) == [] and any("Down" in notice.text for notice in notices)

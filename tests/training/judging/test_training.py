@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import subprocess
 import sys
 
@@ -16,10 +17,11 @@ from ctxagent.store.training import read_metrics
 from ctxagent.training.folder import TrainingFolder
 from ctxagent.training.judging.examples import load_examples
 from ctxagent.training.judging.forward import collate, mean_logprobs
+from ctxagent.training.judging.learn import learn
 from ctxagent.training.judging.recipe import load_judge_recipe, preset_names
 from ctxagent.training.judging.train import check_model
 from ctxagent.training.judging.trainers import arguments, make_trainer
-from ctxagent.training.start import StartingModel
+from ctxagent.training.start import StartingModel, starting_model
 from support import context_parallel
 from support.context_parallel import EXAMPLES, gradient, load, loss_of
 from support.judging import command, judged, official_row, random_scalar_model
@@ -65,6 +67,18 @@ def test_the_trainers_gradient_is_the_formulas(scalar, method, tmp_path):
     trainer.add_callback(Keep())
     trainer.train()
     assert_close(*gradients, plain_gradient(load(scalar, method), method))
+
+
+def test_a_resumed_scalar_run_ends_with_the_same_weights(scalar, tmp_path):
+    train = {"method": "scalar", "steps": 4, "batch": 1, "save_steps": 2}
+    recipe = load_judge_recipe("cpu", None, {"train": train, "model": {"name": str(scalar / "base")}})
+    folder, weights = TrainingFolder(tmp_path), []
+    for _ in range(2):
+        learn(recipe, starting_model(recipe.shared()), [EXAMPLES["scalar"]] * 4, folder)
+        weights.append(torch.cat([each.detach().flatten() for each in load(tmp_path, "scalar").parameters()]))
+        shutil.rmtree(folder.latest_checkpoint())
+    assert_close(*weights)
+    assert (tmp_path / "metrics.jsonl").read_text().count("\n") == 4 + 2
 
 
 def test_the_lm_head_never_sees_the_context(scalar):
@@ -127,7 +141,7 @@ def test_sft_has_the_judges_own_prompt_and_short_pairs_mixed_in(scalar, tmp_path
     [
         ("sft", LESSON | {"evaluation": True}, "evaluation set"),
         ("scalar", official_row(9, 1), "evaluation set"),
-        ("scalar", official_row(9, 1, split="test"), "held-out split"),
+        ("scalar", official_row(9, 1, version=1, split="test"), "held-out split"),
         ("logo", LESSON | {"losers": []}, "judge vote"),
         ("sft", official_row(9, 1), "judge teach"),
     ],
@@ -146,7 +160,7 @@ def test_each_method_writes_a_model_that_judges(scalar, tmp_path):
 
     train("sft", [LESSON] * 2, scalar / "base")
     train("logo", [LESSON] * 2, tmp_path / "sft")
-    train("scalar", [official_row(9, 1, split="train")] * 2, scalar / "base")
+    train("scalar", [official_row(9, 1, version=1, split="train")] * 2, scalar / "base")
     for method in EXAMPLES:
         first, *_, last = read_metrics(tmp_path / method)
         assert last.values["loss"] < first.values["loss"]
