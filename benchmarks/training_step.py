@@ -21,7 +21,7 @@ from ctxagent.store.training import read_metrics
 from ctxagent.training.folder import TrainingFolder
 from ctxagent.training.learner.grpo import ContextRLTrainer
 from ctxagent.training.learner.model import load_trainable
-from ctxagent.training.learner.selection import SelectionTerm, margin_of
+from ctxagent.training.learner.selection import SelectionTerm, margins_of
 from ctxagent.training.losses import selection_loss
 from ctxagent.training.questions import Asked, Questions
 from ctxagent.training.recipe import load_recipe
@@ -103,7 +103,7 @@ def main(preset: str, tokens: int, rounds: int) -> None:
     spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
     print(f"ContextRL less its pair's tokens, over GRPO: {statistics.median(ratios):.3f} ({spread})")
     letters, device = questions.letters, model.device
-    last = measured(lambda: selection_loss(margin_of(model, asked, letters, device)[None]).backward())
+    last = measured(lambda: selection_loss(margins_of(model, [asked], letters, device)).backward())
     full = measured(lambda: pair_alone(0))
     print(f"Selection on the last position: {tokens / last[0]:.0f} tokens a second, {last[1]:.2f} GB")
     print(f"On full logits: {full[0] / last[0]:.2f} times the time, and {full[1]:.2f} GB")

@@ -16,6 +16,7 @@ from ctxagent.cli.train_view import TrainView, draw_curves, summary
 from ctxagent.store.home import home
 from ctxagent.store.text import printable
 from ctxagent.training import train as training
+from ctxagent.training.folder import TrainingFolder
 from ctxagent.training.recipe import Method, load_recipe, preset_names
 
 DATA = "Data"
@@ -81,7 +82,7 @@ def train(
             with TrainView(messages, recipe.model.secrets, folder.expanduser()) as view:
                 trained = run_interruptibly(training.train(recipe, folder, view, view.step, dry_run=dry_run))
         except Interrupted as interruption:
-            print_failure(f"Interrupted. {training.way_back(folder)}", as_json=as_json)
+            print_failure(f"Interrupted. {TrainingFolder(folder.expanduser()).way_back()}", as_json=as_json)
             raise typer.Exit(interruption.exit_code) from None
         if not dry_run:
             draw_curves(trained.out)

@@ -21,6 +21,7 @@ _PRESETS = Path(__file__).with_name("presets")
 _INCIDENTAL: dict[str, Any] = {
     "train": {"save_steps", "keep_checkpoints", "report_to", "recompute", "micro_batch"},
     "rollouts": {"workers", "ray", "gpu_share", "keep"},
+    "selection": {"micro_batch"},
     "launch": {"machine_rank", "address"},
     "model": {"api_key", "base_url", "retries", "request_timeout"},
     **dict.fromkeys(("data", "judge", "sandbox", "serve", "share", "version"), True),
@@ -91,6 +92,7 @@ class SelectionConfig(Section):
     weight: Weight = 0.005
     clip: Amount = 5
     pairs: Annotated[int, Field(ge=1, le=4096)] = 8
+    micro_batch: PositiveInt = 1
     both_orders: bool = False
     prefill: str = ""
     rl_share: Share = 0.125

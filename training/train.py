@@ -1,6 +1,5 @@
 """What `ctxagent train` does. `docs/training.md` describes it."""
 
-import contextlib
 import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,19 +8,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from ctxagent.agent.events import Listener, Notice
-from ctxagent.agent.run_folder import claimed
 from ctxagent.evals.extras import optional
-from ctxagent.store.errors import CtxagentError, explained_os_errors
+from ctxagent.store.errors import explained_os_errors
 from ctxagent.store.home import remove_tree
 from ctxagent.store.training import StepMetrics, TrainingInfo
 from ctxagent.training.checks import check_hardware, check_sandbox, check_server
 from ctxagent.training.data import TrainingData, load_data
-from ctxagent.training.folder import COMPLETE_NAME, TrainingFolder
-from ctxagent.training.launch import launch
+from ctxagent.training.folder import TrainingFolder
+from ctxagent.training.launch import launch, looking_after
 from ctxagent.training.model_card import write_model_files
 from ctxagent.training.practice.build import with_practice_data
 from ctxagent.training.recipe import Recipe
-from ctxagent.training.start import StartingModel, starting_model
+from ctxagent.training.start import starting_model
 from ctxagent.training.visual.tasks import check_images
 
 if TYPE_CHECKING:
@@ -75,47 +73,15 @@ async def train(
             return result
         for reason, count in result.left_out.items():
             listener(Notice(f"Left out: {count} {reason}."))
-        await _run(recipe, start, info, folder, listener, on_step)
+        with looking_after(folder, info, recipe.launch) as is_first:
+            await launch(recipe, folder, listener, on_step)
+            if is_first:
+                write_model_files(folder.root, recipe, start, info)
+                for spent in [folder.adapters, *[folder.rollouts] * (not recipe.rollouts.keep)]:
+                    remove_tree(spent)
     return result
-
-
-def way_back(out: Path) -> str:
-    """What a user who was stopped needs to know."""
-    if checkpoint := TrainingFolder(out.expanduser().resolve()).latest_checkpoint():
-        return (
-            f"The last good checkpoint is {checkpoint}. The same command, with --out {out}, goes on from it. "
-            "To change what is learnt or `train.max_tokens`, give it as --model to a new run."
-        )
-    return "There is no checkpoint yet."
 
 
 def _info(recipe: Recipe, data: TrainingData) -> TrainingInfo:
     settings = recipe.decisive_settings()
     return TrainingInfo(ctxagent=version("ctxagent"), recipe=settings, data=data.digest(), counts=data.counts)
-
-
-async def _run(
-    recipe: Recipe,
-    start: StartingModel,
-    info: TrainingInfo,
-    folder: TrainingFolder,
-    listener: Listener,
-    on_step: Callable[[StepMetrics], None],
-) -> None:
-    """With several machines the folder is shared, and the first of them looks after it."""
-    is_first = recipe.launch.machine_rank == 0
-    folder.root.mkdir(parents=True, exist_ok=True)
-    with claimed(folder.root) if is_first else contextlib.nullcontext():
-        if is_first:
-            folder.save(info)
-        try:
-            await launch(recipe, folder, listener, on_step)
-        except CtxagentError as error:
-            raise CtxagentError(f"{error}\n{way_back(folder.root)} The log is {folder.log}.") from None
-        if is_first:
-            write_model_files(folder.root, recipe, start, info)
-            folder.save(info.model_copy(update={"finished": True}))
-            folder.forget("status")
-            (folder.root / COMPLETE_NAME).unlink()
-            for spent in [folder.adapters, *[folder.rollouts] * (not recipe.rollouts.keep)]:
-                remove_tree(spent)

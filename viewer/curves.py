@@ -18,7 +18,8 @@ _PANELS = {
     "Selection margin": {"selection/margin": "margin"},
     "Gradient norm": {"grad_norm/policy": "policy term", "grad_norm/selection": "selection term, weighted"},
     "Masked rollouts": {"rollouts/crashed": "crashed", "rollouts/too_long": "too long"},
-    "Cross-entropy": {"cross_entropy": "loss"},
+    "Cross-entropy": {"sft": "loss", "letters": "loss"},
+    "Loss": {"logo": "LOGO", "scalar": "pairwise"},
 }
 _COLUMNS = 3
 
@@ -27,7 +28,7 @@ def plot_curves(steps: Sequence[StepMetrics], path: Path) -> None:
     """Dots are single steps, and lines a trailing mean over a tenth of the run."""
     series: dict[str, list[tuple[int, float]]] = {}
     for step in steps:
-        values = step.values if step.stage == "rl" else {"cross_entropy": step.values.get("loss", 0)}
+        values = step.values if step.stage == "rl" else {step.stage: step.values.get("loss", 0)}
         for name, value in values.items():
             series.setdefault(name, []).append((step.step, value))
     panels = {title: names for title, names in _PANELS.items() if series.keys() & names}

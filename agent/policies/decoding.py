@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from ctxagent.agent.policies.token_prompt import shared_length
-from ctxagent.agent.policies.vision import Sight, Stretch, image_arguments
+from ctxagent.agent.policies.vision import Sight, Stretch, alike_positions, image_arguments
 
 _ATTENTION = "ctxagent_packed"
 _GROWTH = 256  # Tokens. A cache grows in blocks, so that a step seldom copies it.
@@ -54,8 +54,7 @@ def _arguments(feeds: list[Feed], device: torch.device) -> dict[str, Any]:
         start, end = len(sequence.ids), len(sequence.ids) + len(keys)
         stretches.append(sight.stretch(start, end) if sight else Stretch(keys, torch.arange(start, end), []))
         ids += stretches[-1].ids + keys[len(stretches[-1].ids) :]
-    axes = max(stretch.positions.shape[:-1] for stretch in stretches)
-    positions = torch.cat([stretch.positions.expand(*axes, -1) for stretch in stretches], -1).unsqueeze(-2)
+    positions = torch.cat(alike_positions(stretches), -1).unsqueeze(-2)
     return {"input_ids": torch.tensor([ids], device=device), **image_arguments(stretches, positions, device)}
 
 

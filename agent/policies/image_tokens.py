@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jinja2
 import PIL.Image
 import transformers
+from transformers.utils.import_utils import is_torchvision_available
 
 from ctxagent.store.errors import InputError, ModelError
 from ctxagent.store.images import picture_of
@@ -36,12 +37,17 @@ def vision_class(config: Any) -> Any:
     return transformers.AutoModelForImageTextToText if config.model_type in SEEING else None
 
 
+def has_processor(source: str) -> bool:
+    """A model on the Hub is taken to have one. A folder of weights that were tuned on text may not."""
+    return not Path(source).is_dir() or any(Path(source).glob("*processor_config.json"))
+
+
 class ImageTokens:
     """`token` is the id whose places are filled with features. `options` are vLLM's `mm_processor_kwargs`."""
 
     def __init__(self, sources: Sequence[str], config: Any, options: dict[str, Any]) -> None:
-        """Of `sources`, the first that has a processor is used, and else the last."""
-        source = next((each for each in sources if any(Path(each).glob("*processor_config.json"))), sources[-1])
+        """Of `sources`, the first folder that has a processor is used, and else the last."""
+        source = next((each for each in sources if Path(each).is_dir() and has_processor(each)), sources[-1])
         self.processor = _load_processor(source, config, options)
         self.token: int = config.image_token_id
         self.options = options
@@ -99,8 +105,8 @@ class ImageTokens:
 
 
 def _load_processor(source: str, config: Any, options: dict[str, Any]) -> Any:
-    kind = transformers.PROCESSOR_MAPPING[type(config)]
-    if not transformers.utils.is_torchvision_available():  # Only the video part needs it.
+    kind: Any = transformers.PROCESSOR_MAPPING[type(config)]
+    if not is_torchvision_available():  # Only the video part needs it.
         parts = [name for name in kind.get_attributes() if name != "video_processor"]
         kind = type(kind.__name__, (kind,), {"get_attributes": classmethod(lambda _: parts)})
     try:

@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 import transformers
+from transformers.utils.peft_utils import find_adapter_config_file
 
-from ctxagent.agent.policies.image_tokens import ImageTokens, vision_class
+from ctxagent.agent.policies.image_tokens import ImageTokens, has_processor, vision_class
 from ctxagent.agent.policies.sampler import Sampler
 from ctxagent.agent.policies.token_policy import TokenPolicy
 from ctxagent.agent.policies.trained import read_adapter
@@ -43,9 +44,9 @@ def load_model(name: str) -> tuple[Any, Any]:
 
 def load_vision(name: str, model: Any, tokenizer: Any, config: ModelConfig) -> Vision | None:
     """For what `load_model(name)` gave. None if it is a text model."""
-    if not vision_class(model.config):
+    if not vision_class(model.config) or not any(map(has_processor, places := _places(name))):
         return None
-    tokens = ImageTokens(_places(name), model.config, config.extra.get("mm_processor_kwargs", {}))
+    tokens = ImageTokens(places, model.config, config.extra.get("mm_processor_kwargs", {}))
     tokenizer.chat_template = tokens.processor.tokenizer.chat_template
     return Vision(model, tokens)
 
@@ -53,6 +54,6 @@ def load_vision(name: str, model: Any, tokenizer: Any, config: ModelConfig) -> V
 def _places(name: str) -> tuple[str, str]:
     """Its own, and that of its base model, which is the same unless it is an adapter."""
     place = str(Path(name).expanduser()) if name.startswith("~") else name
-    file = transformers.utils.find_adapter_config_file(place)
+    file = find_adapter_config_file(place)
     adapter = read_adapter(str(Path(file).parent)) if file else None
     return place, adapter.base if adapter else place

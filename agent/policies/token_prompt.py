@@ -104,6 +104,7 @@ class PromptBuilder:
 
     async def build(self, history: History) -> Prompt:
         system, task = text_form.system_prompt(history), history.task_parts(self.sees_images)
+        messages: list[list[str | Image]]
         messages = [[system], task] if len(self._opening) == 3 else [[f"{system}\n\n{task[0]}", *task[1:]]]
         ids: list[int] = []
         for delimiter, message in zip(self._opening, [*messages, []], strict=True):

@@ -41,8 +41,7 @@ class Vision:
     def arguments(self, ids: torch.Tensor, images: Sequence[Sequence[Image]]) -> dict[str, Any]:
         """What the model needs beside `ids`, [rows, tokens], which are padded on the right."""
         rows = [Sight(self, row, own).stretch(0, len(row)) for row, own in zip(ids.tolist(), images, strict=True)]
-        positions = torch.stack(torch.broadcast_tensors(*(row.positions for row in rows)), -2)
-        return image_arguments(rows, positions, ids.device)
+        return image_arguments(rows, torch.stack(alike_positions(rows), -2), ids.device)
 
 
 class Sight:
@@ -70,6 +69,12 @@ class Sight:
         later = torch.arange(max(start, len(self._ids)), max(end, len(self._ids))) - len(self._ids)
         later = (later + self._positions.max() + 1).expand(*self._positions.shape[:-1], -1)
         return Stretch(self._ids[start:end], torch.cat([self._positions[..., start:end], later], -1), features)
+
+
+def alike_positions(stretches: list[Stretch]) -> list[torch.Tensor]:
+    """Beside an image that has rows and columns, plain text has the same position on every axis."""
+    axes = max(stretch.positions.shape[:-1] for stretch in stretches)
+    return [stretch.positions.expand(*axes, -1) for stretch in stretches]
 
 
 def image_arguments(stretches: list[Stretch], positions: torch.Tensor, device: torch.device) -> dict[str, Any]:

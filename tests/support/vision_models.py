@@ -20,6 +20,18 @@ _TEMPLATE = (
     "{% for part in m.content %}{{ part.text if part.type == 'text' else 'MARKER' }}{% endfor %}{% endif %}"
     "<|im_end|>{{ '\n' }}{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant{{ '\n' }}{% endif %}"
 )
+_TOWERS = {
+    "qwen2_vl": {"embed_dim": 16, "hidden_size": 32},
+    "qwen2_5_vl": {"window_size": 16, "fullatt_block_indexes": [1]},
+}
+_EXPERTS = {
+    "num_experts": 2,
+    "num_experts_per_tok": 1,
+    "moe_intermediate_size": 8,
+    "shared_expert_intermediate_size": 8,
+}
+_LINEAR_ATTENTION = {"layer_types": ["linear_attention", "full_attention"], "linear_num_key_heads": 2}
+_LINEAR_ATTENTION |= {"linear_num_value_heads": 2, "linear_key_head_dim": 8, "linear_value_head_dim": 8}
 
 
 def noise(seed, size=(40, 24)):
@@ -52,9 +64,11 @@ def random_vision_model(folder, family, width=32):
     tower = {"hidden_size": 16, "intermediate_size": 16, "patch_size": 4, "initializer_range": 0.2}
     if is_qwen:
         text["rope_parameters"] = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [4, 2, 2]}
+        text["rope_parameters"]["partial_rotary_factor"] = 1.0
         tower |= {"depth": 2, "num_heads": 2, "out_hidden_size": width}
-        windows = {"window_size": 16, "fullatt_block_indexes": [1]}
-        tower |= windows if family == "qwen2_5_vl" else {"deepstack_visual_indexes": [0], "num_position_embeddings": 16}
+        tower |= _TOWERS.get(family, {"deepstack_visual_indexes": [0], "num_position_embeddings": 16})
+        text |= _EXPERTS if family.endswith("moe") else {}
+        text |= _LINEAR_ATTENTION if family.startswith("qwen3_5") else {}
         marks = {"image": "<|image_pad|>", "video": "<|video_pad|>", "vision_start": "<|vision_start|>"}
         own = {f"{name}_token_id": token(spelling) for name, spelling in marks.items()}
         pixels = {"image_processor_type": "Qwen2VLImageProcessor", "patch_size": 4}

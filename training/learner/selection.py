@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from ctxagent.agent.policies.vision import Vision
 from ctxagent.evals.selection.question import Letter
@@ -13,21 +14,24 @@ from ctxagent.training.recipe import SelectionConfig
 from ctxagent.training.visual.prompts import opened
 
 
-def margin_of(
+def margins_of(
     model: Any,
-    asked: Asked | AskedOfImages,
+    questions: list[Asked | AskedOfImages],
     letters: dict[Letter, list[int]],
     device: torch.device,
     vision: Vision | None = None,
 ) -> torch.Tensor:
-    """The LM head runs on the last position alone. A letter's score is that of its likelier spelling."""
-    prompt = opened(asked.ids, asked.files, vision.tokens if vision else None)
-    ids = torch.tensor([prompt.ids], device=device)
-    shown = vision.arguments(ids, [prompt.images]) if vision else {}
-    logits = model(input_ids=ids, **shown, logits_to_keep=1, use_cache=False).logits[0, -1].float()
-    scores = {letter: logits[spellings].max() for letter, spellings in letters.items()}
-    margin: torch.Tensor = scores["A"] - scores["B"]
-    return margin if asked.correct == "A" else -margin
+    """The LM head runs on last positions alone. A letter's score is that of its likelier spelling."""
+    prompts = [opened(asked.ids, asked.files, vision.tokens if vision else None) for asked in questions]
+    # No token attends to the padding that follows it, so it needs no mask.
+    ids = pad_sequence([torch.tensor(prompt.ids) for prompt in prompts], batch_first=True).to(device)
+    shown = vision.arguments(ids, [prompt.images for prompt in prompts]) if vision else {}
+    ends, rows = torch.tensor([len(prompt.ids) - 1 for prompt in prompts], device=device), range(len(prompts))
+    logits = model(input_ids=ids, **shown, logits_to_keep=ends, use_cache=False).logits[rows, rows].float()
+    scores = {letter: logits[:, spellings].amax(1) for letter, spellings in letters.items()}
+    signs = torch.tensor([1 if asked.correct == "A" else -1 for asked in questions], device=device)
+    margins: torch.Tensor = signs * (scores["A"] - scores["B"])
+    return margins
 
 
 class SelectionTerm:
@@ -64,16 +68,17 @@ class SelectionTerm:
         """This process's margins, each beside whether it counts.
 
         All processes must make the same number of passes, so some may make one that does not count. Each forward has
-        its own backward, as DDP and FSDP expect, and so one question's activations are held at a time.
+        its own backward, as DDP and FSDP expect, and so one pass's activations are held at a time.
         """
         config, processes, rows = self._config, accelerator.num_processes, []
-        for first in range(0, config.pairs, processes):
-            index = first + accelerator.process_index
-            counts = index < config.pairs
-            asked = self._questions.at(step * config.pairs + index, self._seed, both_orders=config.both_orders)
-            margin = margin_of(model, asked, self._questions.letters, accelerator.device, self._vision)
+        mine = [first + accelerator.process_index for first in range(0, config.pairs, processes)]
+        for indexes in (mine[start : start + config.micro_batch] for start in range(0, len(mine), config.micro_batch)):
+            places = [step * config.pairs + index for index in indexes]
+            asked = [self._questions.at(place, self._seed, both_orders=config.both_orders) for place in places]
+            margins = margins_of(model, asked, self._questions.letters, accelerator.device, self._vision)
+            counts = margins.new_tensor([index < config.pairs for index in indexes])
+            losses = torch.stack([selection_loss(margin, config.clip) for margin in margins.unsqueeze(1)])
             # Gradients are averaged over the processes, and this term is a mean over pairs.
-            scale = counts * config.weight * processes / config.pairs
-            (scale * selection_loss(margin[None], config.clip)).backward()
-            rows.append([float(margin.detach()), counts])
-        return torch.tensor(rows, device=accelerator.device)
+            (config.weight * processes / config.pairs * (counts * losses).sum()).backward()  # type: ignore[no-untyped-call]
+            rows.append(torch.stack([margins.detach(), counts], 1))
+        return torch.cat(rows)

@@ -9,7 +9,7 @@ from ctxagent.store.pair import Split
 from ctxagent.training.image_pairs.rendering import Drawing, render
 from ctxagent.training.pairs.saving import save_pairs
 
-_KINDS = ("large-number", "large-title", "large-bars")
+_KINDS = ("large-number", "large-bars")
 
 
 async def practice_charts(pairs: int, split: Split, listener: Listener) -> Path:
@@ -18,7 +18,7 @@ async def practice_charts(pairs: int, split: Split, listener: Listener) -> Path:
     if path.exists():
         return path
 
-    def progress(_: str, done: int, total: int) -> None:
+    def progress(_: str, done: int, total: int | None) -> None:
         listener(Notice(f"Drawing the practice charts, once: {done} of {total}", transient=True))
 
     work = lease_temporary()

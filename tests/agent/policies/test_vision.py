@@ -10,6 +10,7 @@ from ctxagent.agent.history import History
 from ctxagent.agent.policies import sampler as sampling
 from ctxagent.agent.policies import tower
 from ctxagent.agent.policies.decoding import OneByOneDecoder, PackedDecoder, decoder_for
+from ctxagent.agent.policies.image_tokens import SEEING
 from ctxagent.agent.policies.local import load_model, load_vision, local_policy
 from ctxagent.agent.policies.sampler import Sampler
 from ctxagent.agent.policies.text_form import format_action, turn_grammar
@@ -85,6 +86,20 @@ def test_sampling_in_a_batch_and_in_pieces_gives_the_models_own_probabilities(lo
     for prompt, images, answer in zip(prompts, asked, answers, strict=True):
         assert answer.logprobs == pytest.approx(loaded.logprobs(prompt, answer.ids, images), abs=1e-3)
     assert answers[0].logprobs != pytest.approx(answers[1].logprobs, abs=1e-2)
+
+
+@pytest.mark.parametrize("family", sorted(set(SEEING) - set(FAMILIES)))
+def test_each_other_family_that_is_said_to_see_does(family, tmp_path, monkeypatch):
+    monkeypatch.setattr(sampling, "_TOKENS_PER_STEP", 7)
+    loaded = Loaded(random_vision_model(tmp_path, family))
+    ids, sampler = loaded.single("Look:", WIDE, TALL), Sampler(loaded.model, loaded.tokenizer, loaded.vision)
+    answer = asyncio.run(sampler.sample(ids, Sampling(5, seed=0), [WIDE, TALL]))
+    assert answer.logprobs == pytest.approx(loaded.logprobs(ids, answer.ids, [WIDE, TALL]), abs=1e-3)
+
+
+def test_weights_without_a_processor_are_a_text_model(tmp_path):
+    (random_vision_model(tmp_path, "qwen3_vl") / "preprocessor_config.json").unlink()
+    assert not asyncio.run(local_policy(str(tmp_path), ModelConfig())).sees_images
 
 
 def test_the_prefix_cache_goes_by_an_images_content(loaded):

@@ -91,7 +91,8 @@ def test_a_weight_of_zero_is_plain_grpo(model, tmp_path):
 
 @pytest.mark.parametrize("train", [{"micro_batch": 1}, {"micro_batch": 4}, {"micro_batch": 2, "recompute": True}])
 def test_the_gradient_is_the_papers_however_it_is_accumulated(model, plain, both_terms, tmp_path, train):
-    assert_close(Fit(model, tmp_path, train=train).gradients[0], both_terms)
+    fit = Fit(model, tmp_path, train=train, selection={"micro_batch": train["micro_batch"]})
+    assert_close(fit.gradients[0], both_terms)
     (step,) = read_metrics(tmp_path)
     assert step.values["grad_norm/policy"] == pytest.approx(plain.gradients[0].norm().item(), rel=1e-3)
     assert step.values["grad_norm/selection"] == pytest.approx(0.3 * selection_gradient(model).norm().item(), rel=1e-3)

@@ -88,7 +88,9 @@ def error(ours, expected):
 )
 def test_the_gradient_is_the_papers_and_the_tower_stays(models, pairs, tmp_path, family, settings):
     """The images are of several sizes, and TRL shuffles the rollouts."""
-    fit = VisualFit(models[family], pairs, tmp_path, train=settings)
+    fit = VisualFit(
+        models[family], pairs, tmp_path, train=settings, selection={"micro_batch": settings.get("micro_batch", 1)}
+    )
     assert len({rollout.images for rollout in fit.rollouts}) == 2
     assert error(fit.gradients[0], both_terms(models[family], fit, fit.rollouts)) < 1e-4
     assert read_metrics(tmp_path)[0].values["sampling/sampling_logp_difference/max"] < 1e-4
