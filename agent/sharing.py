@@ -38,7 +38,7 @@ def pass_on(folder: Path, checkout: Checkout, share: ShareConfig, listener: List
 
 def give_feedback(run: str, verdict: Verdict, note: str, share: ShareConfig) -> Path:
     """`run` is a folder, its name in the state folder, or `last`. A later verdict replaces an earlier one."""
-    folder = _find_run(run)
+    folder = find_run(run)
     trajectory, patch = read_finished_run(folder)
     feedback = Feedback(verdict=verdict, note=redact_secrets(encodable(note)), at=datetime.now(UTC))
     _remember(folder)
@@ -89,7 +89,7 @@ def _remember(folder: Path) -> None:
             link.symlink_to(folder)
 
 
-def _find_run(run: str) -> Path:
+def find_run(run: str) -> Path:
     for place in (Path(run).expanduser(), home() / "runs" / run):
         if run and os.path.exists(place):
             return (place.parent if place.is_file() else place).resolve()

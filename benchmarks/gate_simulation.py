@@ -23,25 +23,28 @@ def chances(count: int, gain: float, differs: bool, chance: np.random.Generator)
     """[count, 2]: the incumbent's and the candidate's. One that `differs` has a fifth of them drawn afresh."""
     own, fresh = chance.beta(0.5, 0.5, (2, count))
     other = np.where(chance.random(count) < 0.2 * differs, fresh, own)
-    return np.stack([own, other + 2 * gain * (1 - other)], axis=1)  # Half of the room is left on average.
+    return np.stack(
+        [own, other + 2 * gain * (1 - other if gain > 0 else other)], axis=1
+    )  # Half of the room is left on average.
 
 
 def paired(solved: np.ndarray, attempts: int) -> list[Paired]:
     return [Paired("", Fraction(a, attempts), Fraction(b, attempts)) for a, b in solved.tolist()]
 
 
-def first_promotion(config: GateConfig, gain: float, differs: bool, chance: np.random.Generator) -> float:
-    """The night, or infinity."""
+def first_promotion(config: GateConfig, gain: float, differs: bool, fall: float, chance: np.random.Generator) -> float:
+    """The night, or infinity. `fall` is on the general tasks."""
     sizes = {"general": config.general_tasks, "grounding": config.tasks, "probe": config.probe_pairs // 2}
+    guards = {name: chances(size, -fall * (name == "general"), False, chance) for name, size in sizes.items()}
     attempts = config.attempts
     nights = chance.binomial(attempts, chances(config.tasks, gain, differs, chance), (NIGHTS, config.tasks, 2))
     differences = nights[..., 1] - nights[..., 0]
     # Under 2.5 standard errors the exact p-value is several times the threshold, so the night can be passed over.
     for night in np.flatnonzero(differences.sum(1) > 2.5 * np.linalg.norm(differences, axis=1)):
         comparisons = {"held_out": gate.compare(paired(nights[night], attempts), config)}
-        for name, size in sizes.items():  # On these the candidate is equal, so they can only hold it back.
-            solved = chance.binomial(attempts, chances(size, 0, False, chance))
-            comparisons[name] = gate.compare(paired(solved, attempts), config)
+        for name, tasks in guards.items():
+            tries = attempts * gate.CONFIRMING_ATTEMPTS if name == "general" else attempts
+            comparisons[name] = gate.compare(paired(chance.binomial(tries, tasks), tries), config)
         if gate.judge(comparisons, config).standing == "better":
             return night + 1
     return math.inf
@@ -53,14 +56,15 @@ def main() -> None:
     parser.add_argument("--tasks", type=int, default=GateConfig().tasks)
     arguments = parser.parse_args()
     config, chance = GateConfig(tasks=arguments.tasks), np.random.default_rng(0)
-    for gain, differs in [(0, False), (0, True), (0.03, False), (0.07, False)]:
+    for gain, differs, fall in [(0, False, 0), (0, True, 0), (0.03, False, 0), (0.07, False, 0), (0.03, False, 0.08)]:
         count = arguments.months // (10 if gain else 1)
-        nights = [first_promotion(config, gain, differs, chance) for _ in range(count)]
+        nights = [first_promotion(config, gain, differs, fall, chance) for _ in range(count)]
         rate = fmean(night <= NIGHTS for night in nights)
         low, high = wilson_interval(rate, count)
         print(
-            f"gain {gain:.0%}{', different task by task' * differs}: promoted in {rate:.1%} [{low:.1%}, {high:.1%}] of "
-            f"{count} months, on the first night in {fmean(night == 1 for night in nights):.1%}, "
+            f"gain {gain:.0%}, fall {fall:.0%}{', different task by task' * differs}: promoted in {rate:.1%} "
+            f"[{low:.1%}, {high:.1%}] of {count} months, "
+            f"on the first night in {fmean(night == 1 for night in nights):.1%}, "
             f"median night {median(nights)}",
             flush=True,
         )

@@ -16,6 +16,7 @@ SMALLER = {
     "nightly.attempts": 3,
     "gate.tasks": 20,
     "gate.attempts": 2,
+    "gate.max_steps": 2,
     "gate.general_tasks": 6,
     "gate.probe_pairs": 4,
     "train.steps": 4,

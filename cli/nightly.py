@@ -1,5 +1,6 @@
 """`ctxagent nightly`."""
 
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -12,12 +13,12 @@ from ctxagent.cli import options
 from ctxagent.cli.live import LiveView
 from ctxagent.cli.options import MODEL
 from ctxagent.cli.running import messages, reported_errors, run_interruptibly, stray_output_to_stderr
-from ctxagent.store import InputError
+from ctxagent.store import CtxagentError, InputError
 from ctxagent.store.night import Night, read_ledger
-from ctxagent.store.text import printable, without_credentials
+from ctxagent.store.text import printable
 from ctxagent.training.nightly import schedule as schedules
 from ctxagent.training.nightly.night import run_night
-from ctxagent.training.nightly.settings import PRESETS, load_settings
+from ctxagent.training.nightly.settings import PRESETS, check_repos, load_settings
 from ctxagent.viewer.night_report import MEASURES, headline, write_reports
 
 Repos = Annotated[list[str] | None, Option("--repo", metavar="REPO", help="A folder, or a git URL. Repeatable.")]
@@ -60,8 +61,14 @@ def nightly(
                 raise InputError(f"Put the options after `{context.invoked_subcommand}`.")
             return
         chosen = load_settings(preset, config_file, _overrides(locals()))
-        with stray_output_to_stderr(), LiveView(messages, chosen.model.secrets) as view:
-            night = run_interruptibly(run_night(chosen, view, candidate))
+        try:
+            with stray_output_to_stderr(), LiveView(messages, chosen.model.secrets) as view:
+                night = run_interruptibly(run_night(chosen, view, candidate))
+        except CtxagentError:
+            with contextlib.suppress(OSError, CtxagentError):  # The morning's page must not be yesterday's.
+                if ledger := read_ledger():
+                    write_reports(ledger)
+            raise
         report = write_reports(read_ledger())
     if as_json:
         print(
@@ -87,10 +94,7 @@ def schedule(
     """Print a systemd timer, a cron line or a Kubernetes CronJob that runs `nightly` with these options."""
     with reported_errors():
         chosen = load_settings(preset, config_file, _overrides(locals()))
-        if any("webhook" in each or "api_key" in each for each in settings or []) or any(
-            each != without_credentials(each) for each in [*(repos or []), base_url or ""] if each.startswith("http")
-        ):
-            raise InputError("A schedule is no place for a secret. Put it in the environment, or in --config FILE.")
+        check_repos(chosen)
         named = {
             "--preset": preset or ("gpu" if kind == "kubernetes" else None),
             "--model": os.path.abspath(model) if model and os.path.isdir(model) else model,
@@ -102,7 +106,7 @@ def schedule(
         pairs = [*(("--repo", repo) for repo in chosen.nightly.repos if repos), *named.items()]
         pairs += [("--set", setting) for setting in settings or []]
         arguments = [str(word) for pair in pairs if pair[1] for word in pair]
-        print(schedules.schedule(kind, at, arguments, chosen.nightly.hours, image), end="")
+        print(schedules.schedule(kind, at, arguments, chosen, image), end="")
 
 
 def _overrides(arguments: dict[str, Any]) -> dict[str, Any]:

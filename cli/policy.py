@@ -103,23 +103,31 @@ def export(
 def sync(
     base_url: Server = None,
     watch: Annotated[bool, Option("--watch", help="Keep doing so, until Ctrl-C.")] = False,
+    forget: Annotated[bool, Option("--forget", help="Only forget the server that was last named.")] = False,
     config_file: options.ConfigFile = None,
     settings: options.Settings = None,
 ) -> None:
     """Load the promoted policy into your own vLLM, as after its restart, and unload retired ones."""
     with reported_errors(), contextlib.suppress(Interrupted):
+        if forget:
+            return Registry().remember_server(None)
         config = _config(locals())
         run_interruptibly(serving.sync(config, LiveView(messages, config.model.secrets), watch=watch))
         print("The server is up to date.")
+    return None
 
 
-def _change(act: Callable[[Config, Listener], Coroutine[Any, Any, Promotion]], arguments: dict[str, Any]) -> None:
+def _change(
+    act: Callable[[Config, Listener], Coroutine[Any, Any, Promotion | None]], arguments: dict[str, Any]
+) -> None:
     with reported_errors(as_json=arguments["as_json"]):
         config = _config(arguments)
         with LiveView(messages, config.model.secrets) as view:
             now = run_interruptibly(act(config, view))
     if arguments["as_json"]:
-        print(json.dumps({"served": now.policy, "name": now.served_name}))
+        print(json.dumps({"served": now and now.policy, "name": now and now.served_name}))
+    elif not now:
+        print("No policy is promoted now, so `solve` picks its model as it did before the first night.")
     else:
         print(f"{now.policy} is served, as {now.served_name}. Runs in progress keep their own policy.")
 

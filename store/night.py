@@ -10,16 +10,20 @@ from ctxagent.store.records import read_record, write_record
 from ctxagent.store.trajectory import Record
 
 Decision = Literal["promoted", "rejected", "skipped"]
-Stage = Literal["collect", "tasks", "rollouts", "mine", "train", "evaluate", "decide"]
+Stage = Literal["tasks", "collect", "rollouts", "mine", "train", "evaluate", "decide"]
 
 
 class Comparison(Record):
-    """`difference` is the candidate's score less the incumbent's. The p-values are one-sided."""
+    """`difference` is the candidate's score less the incumbent's. The p-values are one-sided.
+
+    `at_least` is its one-sided 90% lower bound.
+    """
 
     incumbent: Score
     candidate: Score
     difference: float
     interval: tuple[float, float]
+    at_least: float = 0
     p_better: float
     p_worse: float
     is_worse: bool
@@ -88,4 +92,4 @@ def read_ledger() -> list[Night]:
 
 
 def save_night(night: Night) -> None:
-    write_record(nightly_root() / "ledger" / f"{night.number:05}.json", night)
+    write_record(nightly_root() / "ledger" / f"{night.number:05}.json", night, spare=True)

@@ -8,7 +8,7 @@ from ctxagent.store.trajectory import Record
 
 SERVED_NAME = re.compile(r"ctxagent-v\d+-(?P<time>\d{8}T\d{6}Z)")
 
-Measure = Literal["held_out", "general", "grounding", "probe"]
+Measure = Literal["held_out", "general", "since_start", "grounding", "probe"]
 
 
 class Score(Record):
@@ -60,15 +60,16 @@ class Promotion(Record):
 
 
 class Promotions(Record):
-    """`server` is the vLLM that was last named with --base-url."""
+    """`server` is the vLLM that was last named with --base-url. `is_off` after a rollback past the start."""
 
     version: Literal[1] = 1
     server: str | None = None
     history: list[Promotion] = []
+    is_off: bool = False
 
     @property
     def current(self) -> Promotion | None:
-        return self.history[-1] if self.history else None
+        return self.history[-1] if self.history and not self.is_off else None
 
     def in_service(self, now: datetime, retire_after: float) -> list[Promotion]:
         """The current one, and those that a run may still be using. The newest comes first."""

@@ -1,5 +1,6 @@
 """Records that have a JSON file to themselves."""
 
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -14,28 +15,37 @@ R = TypeVar("R", bound=Record)
 
 
 def read_record(kind: type[R], path: Path) -> R | None:
-    """None if there is no such file."""
-    try:
-        return kind.model_validate(json.loads(decode_saved_text(path.read_bytes(), str(path))))
-    except FileNotFoundError:
-        return None
-    except ValueError:
-        raise InputError(
-            f"{path} is damaged, or was written by a later release. Restore it, or upgrade ctxagent."
-        ) from None
-
-
-def write_record(path: Path, record: Record) -> None:
-    """All or nothing, and on the disk when this returns."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_atomically(path, json.dumps(record.model_dump(mode="json"), indent=1).encode() + b"\n")
-    flush(path, path.parent)
-
-
-def flush(*paths: Path) -> None:
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
+    """None if there is no such file. A damaged one is read from its spare, if it has one."""
+    for file in (path, _spare(path)):
         try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+            return kind.model_validate(json.loads(decode_saved_text(file.read_bytes(), str(file))))
+        except FileNotFoundError:
+            if file == path:
+                return None
+        except (ValueError, InputError):
+            continue
+    raise InputError(f"{path} is damaged, or was written by a later release. Restore it, or upgrade ctxagent.")
+
+
+def write_record(path: Path, record: Record, *, spare: bool = False) -> None:
+    """All or nothing, and on the disk when this returns. A `spare` is for what could not be made again."""
+    data = json.dumps(record.model_dump(mode="json"), indent=1).encode() + b"\n"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _spare(path).unlink(missing_ok=True)  # It must never be behind.
+    write_atomically(path, data, durable=True)
+    if spare:
+        with contextlib.suppress(OSError):
+            write_atomically(_spare(path), data, durable=True)
+    flush(path.parent)
+
+
+def flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _spare(path: Path) -> Path:
+    return path.with_name(f".{path.name}.spare")

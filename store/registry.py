@@ -41,12 +41,9 @@ class Registry:
 
     def lineage(self, policy: str) -> Lineage:
         if policy[:1] == "v" and policy[1:].isdecimal():
-            spare = self._spare(policy) / LINEAGE_NAME
-            with contextlib.suppress(*[InputError] * spare.exists()):
-                if found := read_record(Lineage, self.folder(policy) / LINEAGE_NAME):
+            for folder in (self.folder(policy), self._spare(policy)):
+                if found := read_record(Lineage, folder / LINEAGE_NAME):
                     return found
-            if found := read_record(Lineage, spare):
-                return found
         raise InputError(f"There is no policy {policy!r}. `ctxagent policy list` shows those that there are.")
 
     def is_pruned(self, policy: str) -> bool:
@@ -70,17 +67,22 @@ class Registry:
                 self._publish(source, added, target)
         return added
 
-    def mended(self, policy: str) -> Path:
-        """Its folder, with every file as it was stored."""
+    def mended(self, policy: str, only: str | None = None) -> Path:
+        """Its folder, with every file as it was stored, or `only` that one."""
         if self.is_pruned(policy):
             raise DamagedPolicyError(f"The files of {policy} have been pruned. Choose one that is still kept.")
         for name, digest in self.lineage(policy).files.items():
-            copies = [self.folder(policy) / name, self._spare(policy) / name]
-            whole = [path for path in copies if _digest(path) == digest]
+            if only not in (None, name):
+                continue
+            own, spare = self.folder(policy) / name, self._spare(policy) / name
+            whole = [path for path in (own, spare) if _digest(path) == digest]
             if not whole:
-                raise DamagedPolicyError(f"Both copies of {copies[0]} are damaged. Restore one from a backup.")
-            for path in set(copies) - set(whole):
-                _copy(whole[0], path)
+                raise DamagedPolicyError(f"Both copies of {own} are damaged. Restore one from a backup.")
+            if own not in whole:
+                _copy(spare, own)
+            elif spare not in whole:
+                with contextlib.suppress(OSError):  # A full disk must not keep a sound policy from being served.
+                    _copy(own, spare)
         return self.folder(policy)
 
     def served(self) -> Promotion | None:
@@ -110,17 +112,21 @@ class Registry:
             line = []
         return self._switch(over, [*(line or filter(None, [lineage.root])), policy], cause)
 
-    def roll_back(self) -> Promotion:
-        current = self.promotions().current
-        if not current or len(current.line) == 1:
+    def roll_back(self) -> Promotion | None:
+        """From the start it goes back to no policy at all, as before the first promotion."""
+        if not (current := self.promotions().current):
             raise InputError("There is no promotion to roll back. `ctxagent policy list` shows what is served.")
+        if len(current.line) == 1:
+            with self._locked():
+                self._update(is_off=True)
+            return None
         self.mended(current.line[-2])
         return self._switch(current, current.line[:-1], "rollback")
 
-    def remember_server(self, url: str) -> None:
+    def remember_server(self, url: str | None) -> None:
         with self._locked():
-            if (promotions := self.promotions()).server != url:
-                write_record(self.root / "promotions.json", promotions.model_copy(update={"server": url}))
+            if self.promotions().server != url:
+                self._update(server=url)
 
     def prune(self, newest: int, also_keep: set[str], retire_after: float) -> list[str]:
         """Starts stay, and so do the served policy, its predecessor, and any that a server may still hold."""
@@ -144,11 +150,13 @@ class Registry:
             promotions = self.promotions()
             if promotions.current != over:
                 raise OvertakenError("The served policy was changed meanwhile. See `ctxagent policy list`.")
-            now = datetime.now(UTC).replace(microsecond=0)
-            new = Promotion(line=line, at=max(now, over.at + timedelta(seconds=1)) if over else now, cause=cause)
-            history = [*promotions.history, new]
-            write_record(self.root / "promotions.json", promotions.model_copy(update={"history": history}))
+            later = [each.at + timedelta(seconds=1) for each in promotions.history[-1:]]
+            new = Promotion(line=line, at=max([datetime.now(UTC).replace(microsecond=0), *later]), cause=cause)
+            self._update(history=[*promotions.history, new], is_off=False)
         return new
+
+    def _update(self, **fields: object) -> None:
+        write_record(self.root / "promotions.json", self.promotions().model_copy(update=fields), spare=True)
 
     def _publish(self, source: Path, lineage: Lineage, target: Path) -> None:
         partial = self.root / ".adding"
@@ -157,7 +165,7 @@ class Registry:
         try:
             for name in lineage.files:
                 _copy(source / name, partial / name)
-            write_record(partial / LINEAGE_NAME, lineage)
+            write_record(partial / LINEAGE_NAME, lineage, spare=True)
             target.parent.mkdir(exist_ok=True)
             partial.rename(target)
             flush(target.parent)
@@ -185,7 +193,7 @@ def _digest(path: Path) -> str:
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
-    except FileNotFoundError:
+    except OSError:
         return ""
 
 

@@ -1,7 +1,9 @@
 """Runs and verdicts on their way to the nightly job. `docs/nightly.md` describes them."""
 
+import contextlib
 import hashlib
 import re
+import shutil
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -94,7 +96,9 @@ class Folder:
         self._root = root
 
     def put(self, kind: Kind, run: str, record: Record) -> None:
-        (self._root / kind).mkdir(exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            (self._root / kind).mkdir()
+            shutil.copymode(self._root, self._root / kind)  # Whoever may write to the share may write here.
         write_atomically(self._root / kind / f"{run}.json", record.model_dump_json().encode())
 
     def get(self, kind: Kind, run: str) -> bytes:

@@ -16,7 +16,7 @@ from ctxagent.agent.policies.served import find_model
 from ctxagent.agent.policies.trained import STARTER
 from ctxagent.agent.policies.vllm import VllmPolicy
 from ctxagent.store.config import Config, ModelConfig
-from ctxagent.store.config_sources import ANTHROPIC_HOST, with_policy_config
+from ctxagent.store.config_sources import ANTHROPIC_HOST, POLICY_CONFIG, with_policy_config
 from ctxagent.store.errors import InputError
 from ctxagent.store.registry import Registry
 from ctxagent.store.text import without_credentials
@@ -61,15 +61,12 @@ def with_promoted_policy(config: Config) -> Config | None:
     lineage, running = registry.lineage(promotions.current.policy), None if url else managed.running_server()
     if running and running.base != lineage.base:
         return None
-    if url or running:
-        return with_policy_config(config, registry.folder(lineage.id))
-    if promotions.server:
-        folder, chosen = registry.folder(lineage.id), {"base_url": promotions.server}
-    elif (served := registry.served()) and registry.lineage(served.policy).kind != "start":
-        folder = registry.folder(served.policy)
-        chosen = {"name": str(folder)}
+    chosen = {} if url or running else {"base_url": promotions.server}
+    if url or running or promotions.server:
+        folder = registry.mended(lineage.id, only=POLICY_CONFIG)
     else:
-        return None
+        folder = registry.folder((registry.served() or promotions.current).policy)
+        chosen = {"name": str(folder)}
     return with_policy_config(config.model_copy(update={"model": config.model.model_copy(update=chosen)}), folder)
 
 

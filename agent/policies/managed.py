@@ -21,7 +21,7 @@ from ctxagent.agent.events import Listener, Notice, ignore
 from ctxagent.agent.kept_process import kept_process
 from ctxagent.agent.policies.endpoint import Endpoint
 from ctxagent.agent.policies.promoted import adapters_in_service, keep_in_sync
-from ctxagent.agent.policies.trained import read_adapter, servable_rank
+from ctxagent.agent.policies.trained import base_of, read_adapter, servable_rank
 from ctxagent.store.config import Config, ModelConfig, ServeConfig
 from ctxagent.store.errors import InputError, ModelError
 from ctxagent.store.home import state_dir, write_atomically
@@ -46,6 +46,8 @@ class Server(BaseModel):
     api_key: str
     base: str = ""
     takes_adapters: bool = False
+    gpus: list[int] = []
+    gpu_share: float | None = None
 
     def applied_to(self, config: ModelConfig) -> ModelConfig:
         update = {"base_url": self.base_url, "name": config.name or self.model, "api_key": SecretStr(self.api_key)}
@@ -124,14 +126,18 @@ async def managed_server(
         base_url=f"http://127.0.0.1:{port}/v1",
         model=model,
         api_key=key or secrets.token_urlsafe(24),
-        base=adapter.base if (adapter := read_adapter(model)) else model,
+        base=base_of(model),
         takes_adapters=takes_adapters,
+        gpus=config.serve.gpus,
+        gpu_share=config.serve.gpu_share,
     )
     log = state_dir("logs") / f"vllm-{port}.log"
     listener(Notice(f"Starting vLLM with {model}. The first start downloads the model. Its log: {log}"))
     log.unlink(missing_ok=True)
     env = {"VLLM_NO_USAGE_STATS": "1", **os.environ, "VLLM_API_KEY": server.api_key}
-    env |= {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True"} if takes_adapters else {}
+    if takes_adapters:
+        path = os.pathsep.join(filter(None, [str(Path(__file__).with_name("for_vllm")), env.get("PYTHONPATH")]))
+        env |= {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True", "PYTHONPATH": path}
     env |= {"CUDA_VISIBLE_DEVICES": ",".join(map(str, config.serve.gpus))} if config.serve.gpus else {}
     arguments = await asyncio.to_thread(_arguments, config, server, port)
     async with kept_process([program, *arguments], log, env) as process:
@@ -159,6 +165,7 @@ def _adapter_arguments(serve: ServeConfig, server: Server) -> list[str]:
         folders |= adapters_in_service(Registry(), serve.retire_after, server.base)
         # At once: the served policy, its predecessor, and a night's two.
         arguments, ranks = ["--max-loras", "4", "--max-cpu-loras", "8"], [serve.lora_rank]
+        arguments += ["--middleware", "ctxagent_key.RequireKey"]
     ranks += [adapter.rank for folder in folders.values() if (adapter := read_adapter(str(folder)))]
     if folders:
         arguments += ["--lora-modules", *(json.dumps({"name": n, "path": str(path)}) for n, path in folders.items())]

@@ -26,6 +26,10 @@ def read_adapter(name: str) -> Adapter | None:
         raise InputError(f"{file} does not describe a LoRA adapter. Restore it, or choose another --model.") from None
 
 
+def base_of(model: str) -> str:
+    return adapter.base if (adapter := read_adapter(model)) else model
+
+
 def servable_rank(rank: int) -> int:
     """For `--max-lora-rank`, which takes only these."""
     return next((size for size in (8, 16, 32, 64, 128, 256, 320, 512) if size >= rank), rank)

@@ -2,12 +2,10 @@
 name: ctxagent
 
 x-shared: &shared
-  build: {context: ../.., target: train}
   image: ctxagent-train
   restart: unless-stopped
   init: true
   ipc: host
-  # The job finds the server, and its key, through the state folder.
   network_mode: host
   volumes:
     - state:/state
@@ -21,12 +19,13 @@ x-shared: &shared
 services:
   vllm:
     <<: *shared
+    build: {context: ../.., target: train}
     command: [serve, --port, "8000"]
     volumes: [state:/state]
     environment:
       VLLM_API_KEY: ${VLLM_API_KEY:?Set VLLM_API_KEY to a long random key}
       CTXAGENT_SERVE_HOST: ${SERVE_HOST:-127.0.0.1}
-      # With a card for each, drop the two shares, and set serve.gpus and nightly.gpus.
+      # With a card for each, drop this, and set serve.gpus and nightly.gpus.
       CTXAGENT_SERVE_GPU_SHARE: "0.45"
     healthcheck:
       test: [CMD, python3, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health')"]
@@ -34,19 +33,20 @@ services:
 
   nightly:
     <<: *shared
+    pull_policy: never
     depends_on:
       vllm: {condition: service_healthy}
     environment:
       REPO: ${REPO}
-      AT: ${AT:-23:00}
+      AT: ${AT:-23:00}  # In UTC.
       CTXAGENT_NIGHTLY_WEBHOOK: ${CTXAGENT_NIGHTLY_WEBHOOK:-}
-      CTXAGENT_SHARE_PLACE: ${CTXAGENT_SHARE_PLACE:-}
+      OPENAI_API_KEY: ${VLLM_API_KEY}
     entrypoint: [bash, -c]
     command:
       - |
         while sleep $$(( ($$(date -d "$$AT" +%s) - $$(date +%s) + 86399) % 86400 + 1 )); do
           for try in 1 2 3; do
-            ctxagent nightly --repo "$$REPO" --preset gpu --set nightly.gpu_share=0.5 && break
+            ctxagent nightly --repo "$$REPO" --preset gpu --base-url http://127.0.0.1:8000/v1 && break
             sleep 600
           done
         done

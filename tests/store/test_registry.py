@@ -33,6 +33,7 @@ def test_a_version_is_a_copy_and_is_added_once(registry, tmp_path):
 def test_rollbacks_walk_back_to_the_start_under_ever_later_names(registry):
     promote(registry, "v1", "v3")
     assert [registry.roll_back().policy for _ in range(2)] == ["v1", "v0"]
+    assert registry.roll_back() is None and registry.served() is None
     with pytest.raises(InputError, match="no promotion to roll back"):
         registry.roll_back()
     times = [each.served_name.rpartition("-")[2] for each in registry.promotions().history]
@@ -51,7 +52,7 @@ def test_of_promotions_over_one_incumbent_only_one_holds(registry):
 
 def test_damage_is_mended_from_the_spare_or_else_rolled_back(registry, tmp_path):
     promote(registry, "v1", "v2")
-    damage(registry.folder("v2") / WEIGHTS, registry.folder("v2") / "lineage.json")
+    damage(registry.folder("v2") / WEIGHTS, registry.folder("v2") / "lineage.json", registry.root / "promotions.json")
     assert registry.served().policy == "v2"
     assert (registry.folder("v2") / WEIGHTS).read_bytes() == (tmp_path / "2" / WEIGHTS).read_bytes()
     damage(registry.folder("v2") / WEIGHTS, registry.root / "spare/v2" / WEIGHTS)

@@ -38,7 +38,7 @@ def decide(tonight: Tonight) -> None:
             reason += " But the served policy was changed during the night, and it was not compared with that one."
     elif standing == "no_worse" and not tonight.given:
         tonight.update(carry=candidate, setbacks=0)
-        reason += " It is no worse, so the next night trains on from it."
+        reason += " It is not shown to be worse, so the next night trains on from it."
     elif not tonight.given:
         gives_up = record.setbacks + 1 >= MOST_SETBACKS
         tonight.update(carry=None if gives_up else record.carry, setbacks=0 if gives_up else record.setbacks + 1)
@@ -65,7 +65,7 @@ def _lineage(tonight: Tonight) -> Lineage:
         seed=None if tonight.given else tonight.seed,
         recipe=record.settings,
         data={"repos": record.repos, **used},
-        scores={name: each.candidate for name, each in record.comparisons.items()},
+        scores={name: each.candidate for name, each in record.comparisons.items() if name != "since_start"},
     )
 
 

@@ -1,4 +1,4 @@
-"""Measuring the candidate and the incumbent on the same tasks, with the same settings, on the same night."""
+"""Measuring the candidate and the incumbent on the same tasks, on the same night, each as it would be served."""
 
 import asyncio
 from collections import defaultdict
@@ -8,57 +8,50 @@ from pathlib import Path
 
 from ctxagent.evals.batch_folder import BatchFolder
 from ctxagent.evals.grounding import fix_of, score_against
-from ctxagent.evals.tasks.source import Selection, TaskSet
-from ctxagent.store.config import Config
+from ctxagent.store.config import AgentConfig, Config
 from ctxagent.store.config_sources import with_policy_config
-from ctxagent.store.errors import InputError
 from ctxagent.store.evaluation import Outcome
-from ctxagent.store.night import Change, nightly_root
+from ctxagent.store.night import Change
 from ctxagent.store.policy import Measure
+from ctxagent.store.registry import Registry
 from ctxagent.store.task import Task
 from ctxagent.store.trajectory_file import read_trajectory
 from ctxagent.training.nightly import gate
-from ctxagent.training.nightly.attempts import attempt_all
+from ctxagent.training.nightly.attempts import attempt_all, outcomes_in
+from ctxagent.training.nightly.folder import write_lines
 from ctxagent.training.nightly.gate import Paired
-from ctxagent.training.nightly.new_tasks import forget_tasks, held_out_tasks, write_lines
+from ctxagent.training.nightly.general_tasks import general_tasks
+from ctxagent.training.nightly.new_tasks import held_out_tasks
 from ctxagent.training.nightly.probing import probe_both
-from ctxagent.training.nightly.rollouts import outcomes_in
 from ctxagent.training.nightly.tonight import Tonight
-from ctxagent.training.practice.build import Practice
-
-SIDES = ("incumbent", "candidate")
 
 Test = Callable[[Task, Outcome, Path], bool]
 
 
 async def evaluate(tonight: Tonight) -> None:
-    """In rounds of one attempt at each task. When time runs out, the rounds that both sides finished count."""
-    settings, folder = tonight.settings, tonight.folder
-    models = dict(zip(SIDES, (tonight.model(tonight.record.incumbent), str(folder.candidate)), strict=True))
-    held_out, general, probe, rounds = held_out_tasks(tonight), list[Task](), list[Paired](), 0
+    """In rounds of one attempt at each task. When time runs out, the rounds that all sides finished count."""
+    config, folder = tonight.settings.gate, tonight.folder
+    models = {"incumbent": tonight.model(tonight.record.incumbent), "candidate": str(folder.candidate)}
+    held_out, general, rounds = held_out_tasks(tonight), await general_tasks(tonight), 0
+    items: dict[Measure, list[Paired]] = {}
     async with tonight.in_time("evaluate", "the evaluation"):
-        general = await _general_tasks(tonight)
-        while rounds < settings.gate.attempts:
-            for name, tasks in (("held-out", held_out), ("general", general)):
-                await _one_round(tonight, models, name, tasks, rounds + 1)
+        while rounds < config.attempts:
+            await _one_round(tonight, models, "held-out", held_out, rounds + 1)
+            await _one_round(tonight, models, "general", general, rounds + 1)
             if not rounds:
-                probe = await probe_both(tonight, models, folder.evaluation / "held-out-incumbent", held_out + general)
+                runs = folder.evaluation / "held-out-incumbent"
+                items["probe"] = await probe_both(tonight, models, runs, held_out + general)
             rounds += 1
     tonight.count(gate_attempts=rounds)
-    if rounds:
-        await asyncio.to_thread(_compare, tonight, held_out, general, probe, rounds)
-
-
-def _compare(tonight: Tonight, held_out: list[Task], general: list[Task], probe: list[Paired], rounds: int) -> None:
-    folder, config = tonight.folder.evaluation, tonight.settings.gate
-    resolved = _paired(folder, "held-out", held_out, rounds, _is_resolved)
-    items: dict[Measure, list[Paired]] = {
-        "held_out": list(resolved.values()),
-        "general": list(_paired(folder, "general", general, rounds, _is_resolved).values()),
-        "grounding": list(_paired(folder, "held-out", held_out, rounds, _is_grounded).values()),
-        "probe": probe,
-    }
-    units = {name: gate.by_unit(own) for name, own in items.items() if own}
+    if not rounds:
+        return
+    resolved = _paired(tonight, "held-out", held_out, rounds)
+    grounded = await asyncio.to_thread(_paired, tonight, "held-out", held_out, rounds, _is_grounded)
+    items |= {"held_out": list(resolved.values()), "grounding": list(grounded.values())}
+    items["general"] = list(_paired(tonight, "general", general, rounds).values())
+    if resolved and gate.compare(gate.by_unit(resolved.values()), config).p_better <= config.threshold:
+        items |= await _confirm(tonight, models, general, rounds)
+    units = {name: gate.by_unit(items[name]) for name in gate.LABELS if items.get(name)}
     changed = {name: each for name, each in resolved.items() if each.incumbent != each.candidate}
     tonight.update(
         comparisons={name: gate.compare(own, config) for name, own in units.items()},
@@ -70,56 +63,41 @@ def _compare(tonight: Tonight, held_out: list[Task], general: list[Task], probe:
     )
     if left_out := len(held_out) - len(resolved):
         tonight.note(f"{left_out} held-out tasks could not be graded for both sides, and are left out.")
-    gone = {each.instance_id for each in outcomes_in(folder / "held-out-incumbent") if each.status == "malformed"}
-    forget_tasks([*config.splits], gone)
+
+
+async def _confirm(
+    tonight: Tonight, models: dict[str, str], tasks: list[Task], done: int
+) -> dict[Measure, list[Paired]]:
+    """Before a promotion the general tasks get more attempts. The start joins in, so that small falls cannot add up."""
+    incumbent, rounds = tonight.record.incumbent, 0
+    if incumbent and (root := Registry().lineage(incumbent).root):
+        models = {**models, "start": tonight.model(root)}
+    async with tonight.in_time("evaluate", "the further attempts at the general tasks"):
+        for number in range(done, gate.CONFIRMING_ATTEMPTS * done + 1):
+            await _one_round(tonight, models, "general", tasks, number)
+            rounds = number
+    tonight.count(general_attempts=max(rounds, done))
+    results: dict[Measure, list[Paired]] = {"general": list(_paired(tonight, "general", tasks, rounds).values())}
+    if "start" in models:
+        results["since_start"] = list(_paired(tonight, "general", tasks, rounds, against="start").values())
+    return results
 
 
 async def _one_round(tonight: Tonight, models: dict[str, str], name: str, tasks: list[Task], number: int) -> None:
-    """There is no seed: a shared one would tie the tasks' results together, and the test takes them as independent."""
-    settings, folder = tonight.settings, tonight.folder
-    plain = Config(model=settings.model, agent=settings.agent, sandbox=settings.sandbox)
-    config = with_policy_config(plain, folder.candidate)
-    config = config.model_copy(update={"model": config.model.model_copy(update={"seed": None})})
-    if name == "held-out":
-        config = config.model_copy(update={"environment": settings.environment})
+    folder, settings = tonight.folder.evaluation, tonight.settings
     for side, model in models.items() if tasks else ():
-        file, label = write_lines(folder.evaluation / f"{name}.jsonl", tasks), f"The {side} on {name} tasks"
-        await attempt_all(tonight, label, model, config, file, number, folder.evaluation / f"{name}-{side}")
+        config = _as_served(tonight, model)
+        config = config.model_copy(update={"environment": settings.environment}) if name == "held-out" else config
+        file, label = write_lines(folder / f"{name}.jsonl", tasks), f"The {side} on {name} tasks"
+        await attempt_all(tonight, label, model, config, file, number, folder / f"{name}-{side}")
 
 
-async def _general_tasks(tonight: Tonight) -> list[Task]:
-    """They are copied when first used, so that they stay the same from night to night."""
-    config = tonight.settings.gate
-    name = f"general-{Path(config.general).stem}-{config.general_tasks}.jsonl"
-    if not (fixed := nightly_root() / "tasks" / name).exists():
-        source = config.general
-        if source == "practice":
-            tonight.status("Making the general tasks, once")
-            source = str(await Practice(config.general_tasks, tonight.settings, tonight.listener).tasks("dev"))
-        if not (tasks := list(TaskSet(source, Selection(limit=config.general_tasks)))):
-            raise InputError(f"`gate.general` names {source}, which holds no usable task. Name another.")
-        write_lines(fixed, tasks)
-    return list(TaskSet(str(fixed)))
-
-
-def _paired(folder: Path, name: str, tasks: list[Task], rounds: int, test: Test) -> dict[str, Paired]:
-    """By task, for those that were graded on both sides."""
-    known = {task.instance_id: task for task in tasks}
-    results: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
-    for side in SIDES:
-        batch = BatchFolder(folder / f"{name}-{side}")
-        for each in outcomes_in(batch.root):
-            if each.is_graded and each.attempt <= rounds and (task := known.get(each.instance_id)):
-                results[each.instance_id][side].append(test(task, each, batch.attempt(each.instance_id, each.attempt)))
-    return {
-        task: Paired(_unit(known[task]), *(Fraction(sum(sides[side]), len(sides[side])) for side in SIDES))
-        for task, sides in results.items()
-        if len(sides) == len(SIDES)
-    }
-
-
-def _unit(task: Task) -> str:
-    return f"{task.repo} {task.origin.function}" if task.origin else task.instance_id
+def _as_served(tonight: Tonight, model: str) -> Config:
+    """With one try. There is no seed: a shared one would tie together results that the test takes as independent."""
+    settings, limit = tonight.settings, tonight.settings.gate.max_steps
+    agent = AgentConfig.model_validate({"tries": 1, "redact": True} | ({"max_steps": limit} if limit else {}))
+    config = Config(model=settings.model.model_copy(update={"seed": None}), agent=agent, sandbox=settings.sandbox)
+    return with_policy_config(config, Path(model))
 
 
 def _is_resolved(task: Task, outcome: Outcome, folder: Path) -> bool:
@@ -128,3 +106,25 @@ def _is_resolved(task: Task, outcome: Outcome, folder: Path) -> bool:
 
 def _is_grounded(task: Task, outcome: Outcome, folder: Path) -> bool:
     return score_against(read_trajectory(folder), fix_of(task), task.FAIL_TO_PASS).is_grounded
+
+
+def _paired(
+    tonight: Tonight, name: str, tasks: list[Task], rounds: int, test: Test = _is_resolved, against: str = "incumbent"
+) -> dict[str, Paired]:
+    """By task, for those that were graded on both sides."""
+    known, both = {task.instance_id: task for task in tasks}, (against, "candidate")
+    results: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
+    for side in both:
+        batch = BatchFolder(tonight.folder.evaluation / f"{name}-{side}")
+        for each in outcomes_in(batch.root):
+            if each.is_graded and each.attempt <= rounds and (task := known.get(each.instance_id)):
+                results[each.instance_id][side].append(test(task, each, batch.attempt(each.instance_id, each.attempt)))
+    return {
+        task: Paired(_unit(known[task]), *(Fraction(sum(sides[side]), len(sides[side])) for side in both))
+        for task, sides in results.items()
+        if len(sides) == len(both)
+    }
+
+
+def _unit(task: Task) -> str:
+    return f"{task.repo} {task.origin.function}" if task.origin else task.instance_id

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
-from statistics import NormalDist, fmean
+from statistics import NormalDist, fmean, pstdev
 from typing import Literal, NamedTuple
 
 from ctxagent.evals.statistics import paired_interval, sign_flip_p, wilson_interval
@@ -13,9 +13,12 @@ from ctxagent.store.policy import Measure, Score
 from ctxagent.training.nightly.settings import GateConfig
 
 POWER = 0.8
+# A candidate that is better on the held-out tasks gets so many times the attempts at the general ones.
+CONFIRMING_ATTEMPTS = 3
 LABELS: dict[Measure, str] = {
     "held_out": "the held-out tasks",
     "general": "the general tasks",
+    "since_start": "the general tasks, against the start",
     "grounding": "grounding",
     "probe": "the probe",
 }
@@ -59,6 +62,7 @@ def compare(units: Sequence[Paired], gate: GateConfig) -> Comparison:
         candidate=candidate,
         difference=difference,
         interval=paired_interval(differences),
+        at_least=difference - NormalDist().inv_cdf(0.9) * pstdev(map(float, differences)) / math.sqrt(len(units)),
         p_better=p_better,
         p_worse=p_worse,
         is_worse=p_worse <= gate.alpha or difference < -gate.tolerance,
@@ -74,8 +78,12 @@ def judge(comparisons: Mapping[Measure, Comparison], gate: GateConfig) -> Verdic
     test = f"{_points(held_out)}, p = {held_out.p_better:.2g} against {gate.threshold:.2g}"
     if held_out.p_better > gate.threshold:
         return Verdict("no_worse", f"It is not shown to be better on the held-out tasks ({test}).")
-    if missing := [label for name, label in LABELS.items() if name not in comparisons]:
+    if missing := [label for name, label in LABELS.items() if name not in {*comparisons, "since_start"}]:
         return Verdict("no_worse", f"It is better ({test}), but {' and '.join(missing)} could not be measured.")
+    guards = {name: each for name, each in comparisons.items() if name != "held_out"}
+    if doubts := [LABELS[name] for name, each in guards.items() if each.at_least < -gate.tolerance]:
+        fall = f"a fall of over {gate.tolerance * 100:g} points on {' and '.join(doubts)}"
+        return Verdict("no_worse", f"It is better ({test}), but {fall} could not be ruled out.")
     return Verdict("better", f"It is better on the held-out tasks ({test}), and no worse on the rest.")
 
 
@@ -85,7 +93,7 @@ def detectable_gain(units: Sequence[Paired], attempts: int, gate: GateConfig) ->
     It is the normal approximation at tonight's noise, and no less than what so few changed results allow.
     """
     z = NormalDist().inv_cdf(1 - gate.threshold) + NormalDist().inv_cdf(POWER)
-    if 0.5 ** len(units) > gate.threshold:
+    if len(units) < gate.least_functions:
         return None
     noise = fmean(float(each.candidate - each.incumbent) ** 2 for each in units)
     gain = max(z * math.sqrt(noise / len(units)), z**2 / (attempts * len(units)))

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import gc
 import hashlib
+import os
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -12,23 +13,25 @@ from ctxagent.agent.policies import managed
 from ctxagent.agent.policies.adapters import load_adapter, loaded_adapters, unload_adapter
 from ctxagent.agent.policies.endpoint import Endpoint
 from ctxagent.agent.policies.served import find_model
-from ctxagent.agent.policies.trained import read_adapter
+from ctxagent.agent.policies.trained import base_of, read_adapter
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.errors import InputError, ModelError
-from ctxagent.store.night import nightly_root
+from ctxagent.store.night import Night, nightly_root
 from ctxagent.store.registry import Registry, digests
 from ctxagent.training.checks import check_server
 from ctxagent.training.nightly.settings import Settings
 
 _TRIAL = "ctxagent-trial-"
-_OWN_SERVERS_SHARE = 0.45  # Training takes the rest of the card.
+# Of a card's memory. The rest of it goes to the processes' CUDA contexts.
+_WHOLE_CARD, _OWN_SERVERS_SHARE, _LEAST_SHARE = 0.95, 0.45, 0.1
 
 
 class Host:
-    """Without an `endpoint`, models run in this process."""
+    """Without an `endpoint`, models run in this process. `training_share` caps training's memory on each card."""
 
-    def __init__(self, endpoint: Endpoint | None = None) -> None:
+    def __init__(self, endpoint: Endpoint | None = None, training_share: float | None = None) -> None:
         self.endpoint = endpoint
+        self.training_share = training_share
 
     def reaching(self, config: ModelConfig) -> ModelConfig:
         where = self.endpoint.config if self.endpoint else ModelConfig()
@@ -83,32 +86,65 @@ def team_server(config: ModelConfig, base: str | None) -> ModelConfig | None:
 
 
 @contextlib.asynccontextmanager
-async def open_host(settings: Settings, base: str, on_vllm: bool | None, listener: Listener) -> AsyncIterator[Host]:
-    """`on_vllm` is how a night that is being resumed began."""
-    server = team_server(settings.model, base) if on_vllm is not False else None
+async def open_host(settings: Settings, night: Night, listener: Listener) -> AsyncIterator[Host]:
+    """A night that is resumed keeps to the kind of host that it began on."""
+    base, has_begun = base_of(night.start), "tasks" in night.stages
+    server = team_server(settings.model, base) if night.on_vllm or not has_begun else None
+    ours = managed.running_server()
+    ours = ours if ours and server and ours.base_url == server.base_url else None
     async with contextlib.AsyncExitStack() as stack:
         if not server and settings.rollouts.sampler == "server":
-            server = await _own_server(stack, settings, base, listener)
+            ours = await _own_server(stack, settings, night.start, listener)
+            server = ours.applied_to(settings.model).model_copy(update={"name": None})
         if not server:
-            if on_vllm:
+            if night.on_vllm and has_begun:
                 raise ModelError("This night began on a vLLM server, which is not running. Start it again.")
-            yield Host()
+            yield Host(None, settings.nightly.gpu_share)
             return
         endpoint = await stack.enter_async_context(Endpoint(server, ignore))
         await check_server(settings.recipe(model=dict(server)), base, listener)
-        for name, folder in (await loaded_adapters(endpoint)).items():  # Left by a night that was killed.
+        loaded = await loaded_adapters(endpoint)
+        for name, folder in loaded.items():  # Left by a night that was killed.
             if name.startswith(_TRIAL) or Path(folder).is_relative_to(nightly_root()):
                 await unload_adapter(endpoint, name)
-        yield Host(endpoint)
+        if not night.incumbent:
+            _check_start(night.start, ours, loaded)
+        yield Host(endpoint, _training_share(settings, ours))
+
+
+def _check_start(start: str, ours: managed.Server | None, loaded: dict[str, str]) -> None:
+    """Before the first promotion the start is the incumbent, so it must be what the team is using."""
+    if ours and os.path.realpath(os.path.expanduser(ours.model)) != os.path.realpath(start):
+        raise InputError(
+            f"`ctxagent serve` serves {ours.model}, and this night would compare with {start}. Give both one --model."
+        )
+    if read_adapter(start) and start not in map(os.path.realpath, loaded.values()):
+        raise InputError(
+            f"The server does not serve {start}, so a candidate that beats it could be worse than what is served. "
+            "Load it there, or start from the server's own model and put it through the gate with --candidate."
+        )
+
+
+def _training_share(settings: Settings, ours: managed.Server | None) -> float | None:
+    """Training must leave vLLM's share free, or that could not start again during the night."""
+    wanted = settings.nightly.gpu_share
+    if not ours or not managed.gpus() or not set(ours.gpus or [0]) & set(settings.nightly.gpus or [0]):
+        return wanted
+    left = _WHOLE_CARD - (ours.gpu_share or _WHOLE_CARD)
+    if left + 1e-9 < (wanted or _LEAST_SHARE):
+        raise InputError(
+            "vLLM leaves too little of its card for training. Start `ctxagent serve` with --set serve.gpu_share=0.45, "
+            "or give each its own cards with `serve.gpus` and `nightly.gpus`."
+        )
+    return wanted or left
 
 
 async def _own_server(
-    stack: contextlib.AsyncExitStack, settings: Settings, base: str, listener: Listener
-) -> ModelConfig:
+    stack: contextlib.AsyncExitStack, settings: Settings, model: str, listener: Listener
+) -> managed.Server:
     serve = settings.serve
-    has_own_cards = serve.gpus and settings.nightly.gpus and not set(serve.gpus) & set(settings.nightly.gpus)
+    has_own_cards = not set(serve.gpus or [0]) & set(settings.nightly.gpus or [0])
     share = serve.gpu_share or (None if has_own_cards else _OWN_SERVERS_SHARE)
     private = {"host": "127.0.0.1", "port": 0, "gpu_share": share, "lora_rank": settings.lora.rank}
-    config = settings.recipe(model={"name": base}, serve=private)
-    server, _ = await stack.enter_async_context(managed.managed_server(config, listener, takes_adapters=True))
-    return server.applied_to(config.model).model_copy(update={"name": None})
+    config = settings.recipe(model={"name": model}, serve=private)
+    return (await stack.enter_async_context(managed.managed_server(config, listener, takes_adapters=True)))[0]

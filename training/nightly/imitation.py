@@ -2,23 +2,26 @@
 
 import random
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
 from ctxagent.agent.events import Event, Notice
 from ctxagent.store.chosen import Chosen
 from ctxagent.store.config import Config
+from ctxagent.store.registry import Registry
 from ctxagent.store.trajectory_file import read_trajectory
 from ctxagent.training.judging.distil import choose_runs
 from ctxagent.training.nightly.curriculum import with_replay
+from ctxagent.training.nightly.folder import NightFolder
 from ctxagent.training.nightly.real_runs import kept_runs, verdicts
 from ctxagent.training.nightly.tonight import Tonight
 
 
 async def runs_to_imitate(tonight: Tonight) -> list[Chosen]:
-    """Each is new once. After that it comes back only as replay beside newer ones."""
+    """A run is new until a night in tonight's lineage has imitated it. Then it is only replayed beside newer ones."""
     folder, said, replay = tonight.folder, verdicts(tonight), tonight.settings.nightly.replay
     runs = kept_runs([*folder.earlier(), folder])
-    imitated = {name for night in folder.earlier() for name in night.memo().imitated}
+    imitated = {name for night in _nights_behind(tonight.record.parent) for name in night.memo().imitated}
     accepted = [Chosen(run=str(run), by="feedback") for run in runs if said.get(run.name) == "accept"]
     new = [chosen for chosen in accepted if Path(chosen.run).name not in imitated]
     tonight.count(accepted_runs=len(new))
@@ -29,6 +32,14 @@ async def runs_to_imitate(tonight: Tonight) -> list[Chosen]:
     return (
         new + replayed + (await _judged(tonight, unlabelled) if tonight.settings.nightly.judge and unlabelled else [])
     )
+
+
+def _nights_behind(policy: str | None) -> Iterator[NightFolder]:
+    while policy:
+        lineage = Registry().lineage(policy)
+        if lineage.night:
+            yield NightFolder(lineage.night)
+        policy = lineage.parent
 
 
 async def _judged(tonight: Tonight, runs: list[Path]) -> list[Chosen]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ctxagent.agent.events import Event, Notice
 from ctxagent.store.chosen import CHOSEN_NAME, write_chosen
+from ctxagent.store.config_sources import POLICY_CONFIG
 from ctxagent.store.errors import InputError
 from ctxagent.store.home import remove_tree
 from ctxagent.store.pair import Pair
@@ -18,9 +19,10 @@ from ctxagent.training.data import NothingToTrainOn
 from ctxagent.training.folder import TrainingFolder
 from ctxagent.training.nightly import curriculum
 from ctxagent.training.nightly.adapter_files import copy_adapter, is_whole
+from ctxagent.training.nightly.folder import write_lines
 from ctxagent.training.nightly.imitation import runs_to_imitate
 from ctxagent.training.nightly.mining import mined_pairs, rejected_runs
-from ctxagent.training.nightly.new_tasks import training_tasks, write_lines
+from ctxagent.training.nightly.new_tasks import training_tasks
 from ctxagent.training.nightly.task_pairs import task_pairs
 from ctxagent.training.nightly.tonight import Skip, Tonight
 from ctxagent.training.recipe import Recipe
@@ -38,7 +40,10 @@ async def train_candidate(tonight: Tonight) -> None:
             await _reinforce(tonight, str(_weights_in(folder.imitation) or parent))
     if not (weights := tonight.given or _weights_in(folder.training) or _weights_in(folder.imitation)):
         raise Skip("The time budget ran out before training had a checkpoint. Raise --hours.")
-    copy_adapter(weights, folder.candidate, Path(parent), tonight.settings.agent)
+    if tonight.given:
+        copy_adapter(weights, folder.candidate, weights if (weights / POLICY_CONFIG).is_file() else Path(parent))
+    else:
+        copy_adapter(weights, folder.candidate, Path(parent), tonight.settings.agent)
     tonight.update(candidate_files=digests(folder.candidate))
 
 
@@ -147,8 +152,8 @@ def _on_its_own_gpus(tonight: Tonight) -> Iterator[None]:
     nightly, before = tonight.settings.nightly, dict(os.environ)
     if nightly.gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, nightly.gpus))
-    if nightly.gpu_share:
-        options = [before.get("PYTORCH_CUDA_ALLOC_CONF"), f"per_process_memory_fraction:{nightly.gpu_share}"]
+    if share := tonight.host.training_share:
+        options = [before.get("PYTORCH_CUDA_ALLOC_CONF"), f"per_process_memory_fraction:{share:.2f}"]
         os.environ["PYTORCH_CUDA_ALLOC_CONF"] = ",".join(filter(None, options))
     try:
         yield

@@ -1,5 +1,6 @@
 """Mining tonight's runs. Earlier ones are known by their index, and read again only to partner a new one."""
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,8 +11,7 @@ from ctxagent.store.night import FunnelRow, nightly_root
 from ctxagent.store.pair import Pair
 from ctxagent.store.records import read_record, write_record
 from ctxagent.store.trajectory import Record
-from ctxagent.training.nightly.folder import NightFolder
-from ctxagent.training.nightly.new_tasks import write_lines
+from ctxagent.training.nightly.folder import NightFolder, write_lines
 from ctxagent.training.nightly.real_runs import verdicts
 from ctxagent.training.nightly.tonight import Tonight
 from ctxagent.training.pairs.index import Entry
@@ -28,16 +28,22 @@ class Index(Record):
 
 def mine_new_runs(tonight: Tonight) -> None:
     folder = tonight.folder
-    miner = new_miner(tonight, [folder.runs, folder.rollouts], Settings.count)
+    old = [entry for night in folder.earlier() for entry in _read_index(night)]
+    # A night that ended before this stage left its real runs unread.
+    last_mined = max((night.number for night in folder.earlier() if night.index.exists()), default=0)
+    unread = [night.runs for night in [*folder.earlier(), folder] if night.number > last_mined]
+    miner = new_miner(tonight, [*unread, folder.rollouts], Settings.count)
     new = [_placed(entry, folder) for entry in miner.index()]
     stored = [asdict(replace(entry, source=str(Path(entry.source).relative_to(nightly_root())))) for entry in new]
     write_record(folder.index, Index(entries=stored))
-    old = [entry for night in folder.earlier() for entry in _read_index(night)]
     rejected = rejected_runs(tonight)
     usable = [entry for entry in [*old, *new] if _run_at(entry.source) not in rejected]
     pairs = [pair for couple in miner.couples_of(usable, set(new)) for pair in couple]
     write_lines(folder.pairs, pairs)
-    tonight.update(funnel=[FunnelRow.model_validate(row) for row in miner.funnel.rows()])
+    rows = [FunnelRow.model_validate(row) for row in miner.funnel.rows()]
+    tonight.update(
+        funnel=[row.model_copy(update={"filter": re.sub("--(.*)", r"the \1 limit", row.filter)}) for row in rows]
+    )
     tonight.count(mined_pairs=len(pairs), rejected_runs=len(rejected))
 
 
@@ -66,7 +72,7 @@ def mined_pairs(nights: list[NightFolder], rejected: Collection[str]) -> Iterato
 def _placed(entry: Entry, folder: NightFolder) -> Entry:
     """All are of the training split by now. A real run takes its repository's name, so that it can meet rollouts."""
     source = Path(entry.source)
-    repo = source.parent.parent.name if source.is_relative_to(folder.runs) else entry.repo
+    repo = entry.repo if source.is_relative_to(folder.rollouts) else source.parent.parent.name
     return replace(entry, repo=repo, split="train")
 
 

@@ -1,8 +1,10 @@
 """Making tonight's tasks. Held-out ones have a file of their own, which training never reads."""
 
+import asyncio
+import functools
 import math
 from collections import Counter
-from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from ctxagent.agent.events import Event, Notice
@@ -10,39 +12,45 @@ from ctxagent.evals.making.make import Wanted, make_tasks
 from ctxagent.evals.making.splits import Split
 from ctxagent.evals.making.task_file import open_task_file
 from ctxagent.evals.tasks.source import TaskSet
+from ctxagent.sandbox.git import GitError, user_git
 from ctxagent.store.errors import InputError, SandboxError
-from ctxagent.store.home import replacing
 from ctxagent.store.task import Task
 from ctxagent.store.text import without_credentials
-from ctxagent.store.trajectory import Record
-from ctxagent.training.nightly.folder import task_file
-from ctxagent.training.nightly.real_runs import repo_name
+from ctxagent.training.nightly.folder import task_file, write_lines
+from ctxagent.training.nightly.general_tasks import general_tasks
+from ctxagent.training.nightly.settings import repo_name
 from ctxagent.training.nightly.tonight import Skip, Tonight
 
 
 async def make_new_tasks(tonight: Tonight) -> None:
-    """Each repository gets an equal share. The held-out set is filled once, and training tasks are added each night."""
-    settings, problems = tonight.settings, list[Exception]()
+    """The held-out set is filled once, and training tasks are added each night."""
+    settings, held_out = tonight.settings, list[Split](tonight.settings.gate.splits)
+    for splits in (held_out, list[Split](["train"])):
+        await asyncio.to_thread(_follow_repositories, tonight, splits)
     repos = settings.nightly.repos
     tried = {name for night in tonight.folder.earlier() for name in night.memo().solved}
     old = Counter(task.repo for task in training_tasks(tonight) if task.instance_id in tried)
-    async with tonight.in_time("tasks", "making tasks"):
-        for repo in repos:
-            try:
-                if not tonight.given:
-                    count = old[repo_name(repo)] + math.ceil(settings.nightly.tasks / len(repos))
-                    await _make(tonight, repo, ["train"], count, settings.nightly.per_function)
-                await _make(tonight, repo, [*settings.gate.splits], math.ceil(settings.gate.tasks / len(repos)), 1)
-            except (InputError, SandboxError) as error:  # One broken repository must not cost the others their night.
-                problems.append(error)
-                tonight.note(f"No new tasks from {without_credentials(repo)}: {error}")
+    orders = [
+        (repo, Wanted(math.ceil(settings.gate.tasks / len(repos)), per_function=1, splits=held_out)) for repo in repos
+    ]
+    for repo in [] if tonight.given else repos:
+        count = old[repo_name(repo)] + math.ceil(settings.nightly.tasks / len(repos))
+        orders.append((repo, Wanted(count, per_function=settings.nightly.per_function, splits=["train"])))
+    problems = await _make_all(tonight, orders)
     tasks = training_tasks(tonight)
-    new = sum(task.instance_id not in tried for task in tasks)
-    tonight.count(new_tasks=new, held_out_tasks=len(held_out_tasks(tonight)))
     if not tasks and not tonight.given:
         if broken := next((error for error in problems if isinstance(error, SandboxError)), None):
             raise broken
         raise Skip(f"No training task could be made. {problems[0] if problems else 'It takes tested functions.'}")
+    await general_tasks(tonight)  # A wrong name is found before training.
+    functions = {(task.repo, task.origin.function) for task in held_out_tasks(tonight) if task.origin}
+    tonight.count(new_tasks=sum(task.instance_id not in tried for task in tasks), held_out_functions=len(functions))
+    if len(functions) < (needed := settings.gate.least_functions):
+        tonight.note(
+            f"No candidate can be promoted yet: that takes {needed} held-out functions, and there are "
+            f"{len(functions)}. About one tested function in seven is held out, so add tests or repositories, "
+            "or raise `gate.tasks`."
+        )
 
 
 def training_tasks(tonight: Tonight) -> list[Task]:
@@ -53,31 +61,54 @@ def held_out_tasks(tonight: Tonight) -> list[Task]:
     return _read(tonight, [*tonight.settings.gate.splits])
 
 
-def forget_tasks(splits: list[Split], names: set[str]) -> None:
-    """For tasks whose tree is gone, as after a forced push. Later nights make others in their place."""
-    if names:
-        lines = (path := task_file(splits)).read_text(encoding="utf-8").split("\n")
+async def _make_all(tonight: Tonight, orders: list[tuple[str, Wanted]]) -> list[Exception]:
+    """Each gets its part of the time, and one broken repository does not cost the others their night."""
+    problems: list[Exception] = []
+    for done, (repo, wanted) in enumerate(orders):
+        what = f"making {' and '.join(wanted.splits)} tasks of {repo_name(repo)}"
+
+        def show(event: Event, what: str = what) -> None:
+            if isinstance(event, Notice):
+                tonight.status(f"{what.capitalize()}: {event.text}")
+
+        wanted = replace(wanted, test_cmd=tonight.settings.nightly.test_cmd)
+        try:
+            async with tonight.in_time("tasks", what, parts=len(orders) - done):
+                await make_tasks(repo, task_file([*wanted.splits]), wanted, tonight.settings, show)
+        except (InputError, SandboxError) as error:
+            problems.append(error)
+            tonight.note(f"No new tasks from {without_credentials(repo)}: {error}")
+    return problems
+
+
+def _follow_repositories(tonight: Tonight, splits: list[Split]) -> None:
+    """Tasks follow a checkout that has moved. Those whose commit is gone, as after a forced push, are made anew."""
+    places = {repo_name(repo): repo for repo in tonight.settings.nightly.repos}
+    has_commit = functools.cache(_has_commit)
+
+    def followed(task: Task) -> Task | None:
+        if task.repo not in places:
+            return task
+        found = (place for place in (task.path, places[task.repo]) if place and has_commit(place, task.base_commit))
+        return task.model_copy(update={"path": path}) if (path := next(found, None)) else None
+
+    if own := _read(tonight, splits):
+        lines = task_file(splits).read_text(encoding="utf-8").split("\n")
         tasks = [Task.model_validate_json(line) for line in lines if line.strip()]
-        write_lines(path, [task for task in tasks if task.instance_id not in names])
+        if (kept := list(filter(None, map(followed, tasks)))) != tasks:
+            write_lines(task_file(splits), kept)
+        if gone := len(tasks) - len(kept):
+            tonight.note(f"{gone} of {len(own)} {' and '.join(splits)} tasks were dropped, since their commit is gone.")
 
 
-def write_lines(path: Path, records: Iterable[Record]) -> Path:
-    with replacing(path) as file:
-        file.writelines(record.model_dump_json() + "\n" for record in records)
-    return path
+def _has_commit(place: str, commit: str) -> bool:
+    try:
+        return Path(place).is_dir() and not user_git(Path(place), "cat-file", "-e", f"{commit}^{{commit}}")
+    except GitError:
+        return False
 
 
 def _read(tonight: Tonight, splits: list[Split]) -> list[Task]:
     with open_task_file(path := task_file(splits)) as file:  # It drops a last line that a kill cut short.
         repos = set(map(repo_name, tonight.settings.nightly.repos))
         return [task for task in TaskSet(str(path)) if task.repo in repos] if file.ids else []
-
-
-async def _make(tonight: Tonight, repo: str, splits: list[Split], count: int, per_function: int) -> None:
-    def show(event: Event) -> None:
-        if isinstance(event, Notice):
-            tonight.status(f"Making {' and '.join(splits)} tasks of {repo_name(repo)}: {event.text}")
-
-    settings = tonight.settings
-    wanted = Wanted(count, test_cmd=settings.nightly.test_cmd, per_function=per_function, splits=splits)
-    await make_tasks(repo, task_file(splits), wanted, settings, show)

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from ctxagent.agent.events import Listener, Notice
+from ctxagent.agent.policies.trained import base_of
 from ctxagent.evals.extras import optional
 from ctxagent.store.errors import CtxagentError, explained_os_errors
 from ctxagent.store.home import state_dir
@@ -23,20 +24,20 @@ from ctxagent.training.nightly.host import Host, open_host
 from ctxagent.training.nightly.learning import train_candidate
 from ctxagent.training.nightly.mining import mine_new_runs
 from ctxagent.training.nightly.new_tasks import make_new_tasks
-from ctxagent.training.nightly.opening import base_of, open_night
+from ctxagent.training.nightly.opening import open_night
 from ctxagent.training.nightly.pruning import prune
 from ctxagent.training.nightly.real_runs import collect_runs
 from ctxagent.training.nightly.rollouts import roll_out
 from ctxagent.training.nightly.serving import tell_server
-from ctxagent.training.nightly.settings import Settings
+from ctxagent.training.nightly.settings import Settings, check_repos
 from ctxagent.training.nightly.tonight import Skip, Tonight
 
 # A fault in a night's own data must not hold up every later night.
 MOST_FAILURES = 3
 
 STAGES: dict[Stage, Callable[[Tonight], Awaitable[None]]] = {
-    "collect": lambda tonight: asyncio.to_thread(collect_runs, tonight),
     "tasks": make_new_tasks,
+    "collect": lambda tonight: asyncio.to_thread(collect_runs, tonight),
     "rollouts": roll_out,
     "mine": lambda tonight: asyncio.to_thread(mine_new_runs, tonight),
     "train": train_candidate,
@@ -56,8 +57,9 @@ async def run_night(settings: Settings, listener: Listener, given: Path | None =
         optional("trl", "train")
     try:
         with explained_os_errors(), _only_night():
+            check_repos(settings)
             night = await _run(settings, listener, given.expanduser().resolve() if given else None)
-    except CtxagentError as error:
+    except Exception as error:
         await webhook.report_failure(settings, error, listener)
         raise
     await webhook.report_night(settings, night, listener)
@@ -70,8 +72,7 @@ async def _run(settings: Settings, listener: Listener, given: Path | None) -> Ni
     listener(Notice(f"Night {record.number}" + " goes on where it stopped" * bool(record.stages) + "."))
     await asyncio.to_thread(prune, settings, record)
     if not record.decision:
-        on_vllm = record.on_vllm if "tasks" in record.stages else None
-        async with open_host(settings, base_of(record.start), on_vllm, listener) as tonight.host:
+        async with open_host(settings, record, listener) as tonight.host:
             tonight.update(on_vllm=tonight.host.endpoint is not None)
             await _run_stages(tonight)
     tonight.update(served_after=Registry().promotions().current)
@@ -94,8 +95,8 @@ async def _run_stages(tonight: Tonight) -> None:
                 await stage(tonight)
         except Skip as skip:
             tonight.update(decision="skipped", reason=str(skip))
-        except CtxagentError as error:
-            said = redact(str(error), tonight.host.reaching(tonight.settings.model).secrets)
+        except Exception as error:
+            said = redact(webhook.described(error), tonight.host.reaching(tonight.settings.model).secrets)
             tonight.record = before.model_copy(update={"failures": [*before.failures, f"{name}: {said}"]})
             here = sum(failure.startswith(name) for failure in tonight.record.failures)
             if here >= MOST_FAILURES and name != "decide":

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ctxagent.agent.policies.trained import read_adapter
+from ctxagent.agent.policies.trained import base_of, read_adapter
 from ctxagent.store.errors import InputError
 from ctxagent.store.home import remove_tree
 from ctxagent.store.night import Night, read_ledger
@@ -11,10 +11,6 @@ from ctxagent.store.registry import DamagedPolicyError, Registry, digests
 from ctxagent.training.nightly.adapter_files import is_whole
 from ctxagent.training.nightly.folder import NightFolder
 from ctxagent.training.nightly.settings import Settings
-
-
-def base_of(model: str) -> str:
-    return adapter.base if (adapter := read_adapter(model)) else model
 
 
 def open_night(settings: Settings, given: Path | None) -> Night:
@@ -30,9 +26,9 @@ def open_night(settings: Settings, given: Path | None) -> Night:
     is_same = (unfinished.settings, unfinished.served_before) == (new.settings, new.served_before)
     if is_same or _has_promoted(unfinished):
         return _with_sound_candidate(unfinished)
-    folder = NightFolder(unfinished.number)
-    for stale in (folder.data, folder.work):
-        remove_tree(stale)
+    if given and "rollouts" in unfinished.stages:
+        raise InputError(f"Night {unfinished.number} was cut off. Finish it first, with the command that began it.")
+    remove_tree(NightFolder(unfinished.number).root)
     note = "The settings or the served policy changed after this night was cut off, so it began again."
     return new.model_copy(update={"notes": [note]})
 

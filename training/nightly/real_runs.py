@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,14 +9,15 @@ from pathlib import Path
 from ctxagent.agent import sharing
 from ctxagent.agent.checkout import Checkout, is_url
 from ctxagent.agent.run_folder import PATCH_NAME
-from ctxagent.evals.making.source import identifier
 from ctxagent.evals.making.splits import split_of
 from ctxagent.store.errors import InputError
 from ctxagent.store.home import remove_tree, state_dir
-from ctxagent.store.shared import Feedback, Folder, Place, SharedRun, Verdict, open_place, redacted_run, run_id
+from ctxagent.store.shared import Feedback, Folder, Kind, Place, SharedRun, Verdict, open_place, redacted_run, run_id
 from ctxagent.store.text import without_credentials
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, read_trajectory
 from ctxagent.training.nightly.folder import NightFolder
+from ctxagent.training.nightly.new_tasks import held_out_tasks
+from ctxagent.training.nightly.settings import repo_name
 from ctxagent.training.nightly.tonight import Tonight
 from ctxagent.training.pairs.fix import Fix
 
@@ -28,17 +28,19 @@ def collect_runs(tonight: Tonight) -> None:
     earlier = {key for night in folder.earlier() for key in night.memo().seen}
     seen: set[str] = set()
     repos = {name: repo_name(repo) for repo in tonight.settings.nightly.repos for name in _names(repo)}
+    held_out = {task.origin.function.rpartition("::")[2] for task in held_out_tasks(tonight) if task.origin}
     remove_tree(folder.runs)
     for name, run in _new_runs(tonight, earlier, seen):
         tonight.status(f"Importing runs: {len(seen)} looked at")
         if not (repo := next((repos[each] for each in run.repo if each in repos), None)):
             left_out["runs_of_other_repos"] += 1
-        elif _touches_held_out(run.patch):
+        elif _touches_held_out(run.patch, held_out):
             left_out["runs_in_held_out_functions"] += 1
         elif _cites_an_image(run):
             left_out["runs_that_cite_images"] += 1
         elif not _keep(run, folder.runs / repo / name):
             tonight.note(f"The shared run {name} cannot be read, and is left out.")
+    _fetch_verdicts(tonight)
     folder.note(seen=sorted(seen))
     tonight.count(real_runs=len(kept_runs([folder])), **left_out)
 
@@ -48,23 +50,28 @@ def kept_runs(nights: list[NightFolder]) -> list[Path]:
 
 
 def verdicts(tonight: Tonight) -> dict[str, Verdict]:
-    """The latest on each run that is still kept. A verdict may come days after its run."""
-    kept = {run.name for run in kept_runs([*tonight.folder.earlier(), tonight.folder])}
-    found: list[tuple[str, Feedback]] = []
-    for place in _places(tonight, local=True):
-        with _reachable(tonight):
-            for name in kept.intersection(place.ids("feedback")):
-                try:
-                    found.append((name, Feedback.model_validate_json(place.get("feedback", name))))
-                except ValueError:
-                    tonight.note(f"The verdict on the run {name} cannot be read, and is left out.")
-    return {name: feedback.verdict for name, feedback in sorted(found, key=lambda item: item[1].at.timestamp())}
+    """On the runs that are still kept. A verdict may come days after its run."""
+    kept, own = {run.name for run in kept_runs([*tonight.folder.earlier(), tonight.folder])}, Folder(state_dir())
+    return {name: said.verdict for name in kept.intersection(own.ids("feedback")) if (said := _feedback(own, name))}
 
 
-def repo_name(repo: str) -> str:
-    """As `tasks make` names it."""
-    last = re.split("[/:]", repo.rstrip("/"))[-1]
-    return identifier(last.removesuffix(".git") if is_url(repo) else last)
+def _fetch_verdicts(tonight: Tonight) -> None:
+    """They are copied here, so that a rejection holds on a night when the share is out of reach."""
+    kept, own = {run.name for run in kept_runs([*tonight.folder.earlier(), tonight.folder])}, Folder(state_dir())
+    for place, names in _shared(tonight, "feedback"):
+        for name in kept.intersection(names):
+            ours, theirs = _feedback(own, name), _feedback(place, name)
+            if not theirs:
+                tonight.note(f"The verdict on the run {name} cannot be read, and is left out.")
+            elif not ours or theirs.at.timestamp() > ours.at.timestamp():
+                own.put("feedback", name, theirs)
+
+
+def _feedback(place: Place, name: str) -> Feedback | None:
+    try:
+        return Feedback.model_validate_json(place.get("feedback", name))
+    except (OSError, ValueError):
+        return None
 
 
 def _names(repo: str) -> list[str]:
@@ -84,15 +91,16 @@ def _new_runs(tonight: Tonight, earlier: set[str], seen: set[str]) -> Iterator[t
                 trajectory, patch = sharing.read_finished_run(folder)
                 if is_new(name := run_id(trajectory, patch)):
                     yield name, redacted_run(trajectory, patch, sharing.names_of_run(trajectory))
-    for place in _places(tonight, local=False):
-        with _reachable(tonight):
-            for name in [name for name in place.ids("runs") if name not in earlier and name not in seen]:
+    for place, names in _shared(tonight, "runs"):
+        for name in [name for name in names if name not in earlier and name not in seen]:
+            try:
                 data = place.get("runs", name)
                 seen.add(name)
-                try:
-                    yield name, SharedRun.model_validate_json(data)
-                except ValueError:
-                    tonight.note(f"The shared run {name} cannot be read, and is left out.")
+                run = SharedRun.model_validate_json(data)
+            except (OSError, ValueError):
+                tonight.note(f"The shared run {name} cannot be read, and is left out.")
+            else:
+                yield name, run
 
 
 def _keep(run: SharedRun, target: Path) -> bool:
@@ -112,11 +120,14 @@ def _keep(run: SharedRun, target: Path) -> bool:
     return target.exists()
 
 
-def _touches_held_out(patch: str) -> bool:
-    """Such a run shows the sound code of a held-out task. A class counts only where no method of it is named."""
-    names = Fix.of(patch).functions
-    innermost = [name for name in names if not any(other.startswith(f"{name}.") for other in names)]
-    return any(split_of(name) != "train" for name in innermost)
+def _touches_held_out(patch: str, held_out: set[str]) -> bool:
+    """Such a run shows the sound code of a held-out task. Where a hunk names only its class, any task there counts."""
+    names = [name.rpartition("::")[2] for name in Fix.of(patch).functions]
+    for name in (name for name in names if not any(other.startswith(f"{name}.") for other in names)):
+        is_class = "." not in name and name.lstrip("_")[:1].isupper()
+        if any(each.startswith(f"{name}.") for each in held_out) or (not is_class and split_of(name) != "train"):
+            return True
+    return False
 
 
 def _cites_an_image(run: SharedRun) -> bool:
@@ -124,15 +135,12 @@ def _cites_an_image(run: SharedRun) -> bool:
     return '"region": [' in json.dumps(run.records)
 
 
-def _places(tonight: Tonight, *, local: bool) -> list[Place]:
-    shared = tonight.settings.share.place
-    return [*([Folder(state_dir())] if local else []), *([open_place(shared)] if shared else [])]
-
-
-@contextlib.contextmanager
-def _reachable(tonight: Tonight) -> Iterator[None]:
+def _shared(tonight: Tonight, kind: Kind) -> list[tuple[Place, list[str]]]:
+    """The shared place with its ids, or nothing if there is none within reach."""
+    if not (url := tonight.settings.share.place):
+        return []
     try:
-        yield
-    except OSError as error:
-        place = without_credentials(tonight.settings.share.place or "")
-        tonight.note(f"{place} could not be read ({error}). Its runs wait for a later night.")
+        return [(place := open_place(url), place.ids(kind))]
+    except (OSError, InputError) as error:
+        tonight.note(f"{without_credentials(url)} could not be read ({error}). Its runs wait for a later night.")
+        return []

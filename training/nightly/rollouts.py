@@ -1,13 +1,11 @@
 """Trying the policy on tonight's tasks. That shows which it sometimes solves, and gives runs to mine."""
 
 from collections import Counter
-from pathlib import Path
 
-from ctxagent.evals.batch_folder import BatchFolder
-from ctxagent.store.evaluation import Outcome
-from ctxagent.training.nightly.attempts import attempt_all
+from ctxagent.training.nightly.attempts import attempt_all, outcomes_in
 from ctxagent.training.nightly.curriculum import latest, sometimes_solved
-from ctxagent.training.nightly.new_tasks import forget_tasks, training_tasks, write_lines
+from ctxagent.training.nightly.folder import write_lines
+from ctxagent.training.nightly.new_tasks import training_tasks
 from ctxagent.training.nightly.tonight import Skip, Tonight
 
 
@@ -26,14 +24,9 @@ async def roll_out(tonight: Tonight) -> None:
         model = tonight.model(tonight.record.parent)
         await attempt_all(tonight, "Rollouts", model, config, chosen, settings.nightly.attempts, folder.rollouts)
     outcomes = outcomes_in(folder.rollouts)
-    forget_tasks(["train"], {each.instance_id for each in outcomes if each.status == "malformed"})
     graded = Counter(each.instance_id for each in outcomes if each.is_graded)
     resolved = Counter(each.instance_id for each in outcomes if each.status == "resolved")
     solved = {name: (resolved[name], count) for name, count in graded.items()}
     folder.note(solved=solved)
     mixed = len(sometimes_solved(solved))
     tonight.count(rollouts=graded.total(), resolved_rollouts=resolved.total(), sometimes_solved_tasks=mixed)
-
-
-def outcomes_in(batch: Path) -> list[Outcome]:
-    return BatchFolder(batch).outcomes() if (batch / "batch.json").exists() else []

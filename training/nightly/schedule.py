@@ -11,25 +11,30 @@ from typing import Literal
 
 from jinja2 import StrictUndefined, Template
 
+from ctxagent.agent.checkout import is_url
 from ctxagent.store.errors import InputError
 from ctxagent.store.home import home
+from ctxagent.training.nightly.settings import Settings
 
 Kind = Literal["systemd", "cron", "kubernetes"]
 
+_PASSED_ON = re.compile(r"CTXAGENT_|(DOCKER_HOST|HF_HOME)$")
 
-def schedule(kind: Kind, at: str, arguments: list[str], hours: float, image: str) -> str:
+
+def schedule(kind: Kind, at: str, arguments: list[str], settings: Settings, image: str) -> str:
     """`arguments` are those of `ctxagent nightly`."""
     if not (time := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)", at.strip())):
         raise InputError("--at takes a time of day, as in `--at 01:30`.")
     command = [str(Path(sys.executable).with_name("ctxagent")), "nightly", *arguments]
-    variables = {"CTXAGENT_HOME": str(home()), "PATH": os.environ.get("PATH", os.defpath)}
-    if not all(word.isprintable() for word in (*command, *variables.values())):
-        raise InputError("A schedule cannot hold a line break or a control character. Check the options and paths.")
+    variables = {name: value for name, value in os.environ.items() if _PASSED_ON.match(name) and not _is_secret(name)}
+    variables |= {"CTXAGENT_HOME": str(home()), "PATH": os.environ.get("PATH", os.defpath)}
+    _check(kind, [*command, *variables.values(), os.getcwd()], settings)
     hour, minute = int(time[1]), int(time[2])
     assignments = [f"{name}={value}" for name, value in variables.items()]
     if kind == "cron":
-        log = shlex.quote(str(home() / "nightly.log"))
-        line = f"mkdir -p {shlex.quote(str(home()))} && {shlex.join(['env', *assignments, *command])} >>{log} 2>&1"
+        secrets, log = "~/.config/ctxagent-nightly.env", shlex.quote(str(home() / "nightly.log"))
+        line = f"set -a; [ ! -f {secrets} ] || . {secrets}; mkdir -p {shlex.quote(str(home()))}; "
+        line += f"(cd {shlex.quote(os.getcwd())} && {shlex.join(['env', *assignments, *command])}) >>{log} 2>&1"
         return f"{minute} {hour} * * * " + line.replace("%", r"\%") + "\n"
     source = Path(__file__).with_name(f"{kind}.jinja").read_text()
     template: Template = Template(source, undefined=StrictUndefined, keep_trailing_newline=True)
@@ -37,12 +42,26 @@ def schedule(kind: Kind, at: str, arguments: list[str], hours: float, image: str
         hour=hour,
         minute=minute,
         # The night keeps its own budget. This only ends one that hangs.
-        seconds=math.ceil(hours * 3600 + 3600),
+        seconds=math.ceil(settings.nightly.hours * 3600 + 3600),
         command=" ".join(_systemd_word(word).replace("$", "$$") for word in command),
+        folder=os.getcwd().replace("%", "%%"),
         variables=" ".join(map(_systemd_word, assignments)),
         arguments=json.dumps(command[1:]),
         image=json.dumps(image),
     )
+
+
+def _check(kind: Kind, words: list[str], settings: Settings) -> None:
+    if not all(word.isprintable() for word in words):
+        raise InputError("A schedule cannot hold a line break or a control character. Check the options and paths.")
+    if any(re.search(r"://[^/\s]*:[^/\s]*@|^https?://[^/\s]*@", w) or _is_secret(w.rpartition("=")[0]) for w in words):
+        raise InputError("A schedule is no place for a secret. Put it in ~/.config/ctxagent-nightly.env, or --config.")
+    if kind == "kubernetes" and not (settings.model.base_url and all(map(is_url, settings.nightly.repos))):
+        raise InputError("A pod sees neither your folders nor your server. Give each --repo as a URL, and --base-url.")
+
+
+def _is_secret(name: str) -> bool:
+    return name.lower().endswith(("api_key", "webhook"))
 
 
 def _systemd_word(word: str) -> str:

@@ -28,9 +28,10 @@ async def promote(policy: str, config: Config, listener: Listener) -> Promotion:
     return await _announced(await asyncio.to_thread(registry.promote, policy, "promote", over), config, listener)
 
 
-async def roll_back(config: Config, listener: Listener) -> Promotion:
+async def roll_back(config: Config, listener: Listener) -> Promotion | None:
     """A server that is down does not hold it up."""
-    return await _announced(await asyncio.to_thread(Registry().roll_back), config, listener)
+    now = await asyncio.to_thread(Registry().roll_back)
+    return now and await _announced(now, config, listener)
 
 
 async def sync(config: Config, listener: Listener, *, watch: bool) -> None:
@@ -38,6 +39,7 @@ async def sync(config: Config, listener: Listener, *, watch: bool) -> None:
         raise InputError("No server is known. Pass --base-url, or run `ctxagent serve`, which needs no sync.")
     async with Endpoint(server, ignore) as endpoint:
         if watch:
+            _remember(config)
             await promoted.keep_in_sync(endpoint, config.serve.retire_after, listener)
         await promoted.sync(endpoint, config.serve.retire_after, listener)
     _remember(config)

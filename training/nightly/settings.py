@@ -1,6 +1,8 @@
 """Every setting of a night, and the presets. `docs/nightly.md` describes them."""
 
+import math
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -8,10 +10,12 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt, SecretStr
 
 from ctxagent.agent.briefing import prompt_style
-from ctxagent.agent.checkout import is_url, open_checkout
+from ctxagent.agent.checkout import is_url
 from ctxagent.agent.policies import managed
+from ctxagent.agent.policies.choose import route
 from ctxagent.agent.policies.trained import STARTER
-from ctxagent.store.config import Section
+from ctxagent.evals.making.source import identifier
+from ctxagent.store.config import ModelConfig, Section
 from ctxagent.store.config_sources import load_config, merge_settings, with_policy_config
 from ctxagent.store.errors import InputError
 from ctxagent.store.text import without_credentials
@@ -48,6 +52,7 @@ class GateConfig(Section):
     splits: Annotated[list[Literal["dev", "test"]], Field(min_length=1)] = ["dev"]
     tasks: PositiveInt = 200
     attempts: Annotated[int, Field(ge=1, le=64)] = 4
+    max_steps: PositiveInt | None = None
     general: str = "practice"
     general_tasks: PositiveInt = 60
     probe_pairs: PositiveInt = 200
@@ -56,6 +61,11 @@ class GateConfig(Section):
     def threshold(self) -> float:
         """Each night's share of `alpha`. Bonferroni's bound holds however the nights depend on each other."""
         return self.alpha / self.nights
+
+    @property
+    def least_functions(self) -> int:
+        """With fewer, not even a gain on every one reaches the threshold."""
+        return math.ceil(-math.log2(self.threshold))
 
 
 class Settings(Recipe):
@@ -87,12 +97,18 @@ def load_settings(preset: str | None, file: Path | None, overrides: Mapping[str,
     webhook = {"nightly": {"webhook": os.environ.get(WEBHOOK_VARIABLE) or None}}
     settings = layered(Settings, files, merge_settings(webhook, overrides))
     _check(settings)
+    is_named = "name" in merge_settings({}, overrides).get("model", {})
+    if settings.model.name == "starter" and not is_named and route(ModelConfig()) == "gpu":
+        raise InputError(
+            "On this machine `solve` uses a GPU model, which a promoted starter policy would replace. "
+            "Use --preset gpu, or pass --model starter with a CTXAGENT_HOME of its own."
+        )
     name = str(STARTER) if settings.model.name == "starter" else settings.model.name or ""
     name = str(folder.resolve()) if (folder := Path(name).expanduser()).is_dir() else name
     agent = with_policy_config(settings, folder).agent
     # With `auto`, training and the gate could see different prompts, since their windows differ.
     fixed = {"prompt": prompt_style(agent, settings.train.max_tokens), "tries": 1, "best_of": 1, "redact": True}
-    repos = list(dict.fromkeys(map(_located, settings.nightly.repos)))
+    repos = list(dict.fromkeys(r if is_url(r) else str(Path(r).expanduser().resolve()) for r in settings.nightly.repos))
     return settings.model_copy(
         update={
             "model": settings.model.model_copy(update={"name": name}),
@@ -103,17 +119,21 @@ def load_settings(preset: str | None, file: Path | None, overrides: Mapping[str,
     )
 
 
-def _located(repo: str) -> str:
-    if is_url(repo):
-        return repo
-    with open_checkout(repo) as checkout:
-        return checkout.name
+def check_repos(settings: Settings) -> None:
+    for repo in settings.nightly.repos:
+        if not is_url(repo) and not os.path.isdir(repo):
+            raise InputError(f"The repository {repo} does not exist, or is no folder. Give a folder, or a git URL.")
+
+
+def repo_name(repo: str) -> str:
+    """As `tasks make` names it."""
+    last = re.split("[/:]", repo.rstrip("/"))[-1]
+    return identifier(last.removesuffix(".git") if is_url(repo) else last)
 
 
 def _check(settings: Settings) -> None:
-    nightly, serve, data = settings.nightly, settings.serve, settings.data
+    nightly, data = settings.nightly, settings.data
     webhook = nightly.webhook.get_secret_value() if nightly.webhook else "https://"
-    shares_cards = not (nightly.gpus and serve.gpus) or set(nightly.gpus) & set(serve.gpus)
     problems = {
         "Name a repository, as in `ctxagent nightly --repo .`": not nightly.repos,
         "A night trains an adapter, since only that can be swapped into a running server. Set `lora.rank`.": not (
@@ -128,8 +148,6 @@ def _check(settings: Settings) -> None:
         ),
         "A night trains on one machine. Drop `launch.machines`.": settings.launch.machines > 1,
         "The webhook must be an http:// or https:// URL.": not webhook.startswith(("http://", "https://")),
-        "`serve.gpu_share` and `nightly.gpu_share` add up to more than a card. Lower one, or give each its own "
-        "`gpus`.": shares_cards and (serve.gpu_share or 0) + (nightly.gpu_share or 0) > 1,
     }
     if problem := next((message for message, applies in problems.items() if applies), None):
         raise InputError(problem)

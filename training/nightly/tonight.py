@@ -60,9 +60,10 @@ class Tonight:
         self.listener(Notice(text, transient=True))
 
     @contextlib.asynccontextmanager
-    async def in_time(self, stage: Stage, what: str) -> AsyncIterator[None]:
-        """Ends the block at the stage's deadline, and goes on after it."""
-        limit = asyncio.timeout_at(self.began + DEADLINES[stage] * self.settings.nightly.hours * 3600)
+    async def in_time(self, stage: Stage, what: str, parts: int = 1) -> AsyncIterator[None]:
+        """Ends the block once it has had one of so many `parts` of the stage's remaining time, and goes on."""
+        deadline = self.began + DEADLINES[stage] * self.settings.nightly.hours * 3600
+        limit = asyncio.timeout((deadline - asyncio.get_running_loop().time()) / parts)
         try:
             async with limit:
                 yield

@@ -20,9 +20,13 @@ async def report_night(settings: Settings, night: Night, listener: Listener) -> 
     await _post(settings, f"ctxagent night {night.number}: {night.decision}. {night.reason}", fields, listener)
 
 
-async def report_failure(settings: Settings, error: CtxagentError, listener: Listener) -> None:
-    fields = {"decision": None, "exit_code": error.exit_code}
-    await _post(settings, f"ctxagent nightly failed. {error}", fields, listener)
+async def report_failure(settings: Settings, error: Exception, listener: Listener) -> None:
+    fields = {"decision": None, "exit_code": error.exit_code if isinstance(error, CtxagentError) else 1}
+    await _post(settings, f"ctxagent nightly failed. {described(error)}", fields, listener)
+
+
+def described(error: Exception) -> str:
+    return str(error) if isinstance(error, CtxagentError) else f"A bug in ctxagent: {error!r}"
 
 
 async def _post(settings: Settings, text: str, fields: dict[str, Any], listener: Listener) -> None:

@@ -43,6 +43,7 @@ def test_a_gain_is_not_promoted_past_a_guard(guard):
     assert standing(**better, **{guard: results(lost=1, same=49)}) == "better"
     assert standing(**better, **{guard: results(lost=5, same=495)}) == "worse"  # Small, but significant.
     assert standing(**better, **{guard: results(lost=2, same=8)}) == "worse"  # Not significant, but large.
+    assert standing(**better, **{guard: results(gained=5, lost=6, same=39)}) == "no_worse"  # Too noisy to tell.
     assert standing(**better, **{guard: []}) == "no_worse"
 
 

@@ -8,6 +8,7 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import peft
 import pytest
 import transformers
@@ -77,6 +78,8 @@ def test_promotion_and_rollback_under_load_and_a_night_through_a_restart(tmp_pat
             runs.append(asyncio.run(a_run()))
 
     with served(model) as serving:
+        stranger = httpx.delete(managed.running_server().base_url.removesuffix("v1") + "adapters/any", trust_env=False)
+        assert stranger.status_code == 401
         _, of_base = asyncio.run(a_run())
         with ThreadPoolExecutor(CLIENTS) as pool:
             clients = [pool.submit(client) for _ in range(CLIENTS)]

@@ -27,8 +27,8 @@ from support.tasks import FILES, save_rows, task
 
 # A file that shows each stage to be under way.
 SIGNS = {
-    "collect": "ledger/00001.json",
     "tasks": "tasks/train.jsonl",
+    "collect": "nights/00001/memo.json",
     "rollouts": "nights/00001/data/rollouts/attempts/*/*/trajectory.jsonl",
     "mine": "nights/00001/data/index.json",
     "train": "nights/00001/work/training/checkpoints/rl/checkpoint-1/complete",
@@ -81,12 +81,14 @@ def test_a_better_policy_is_promoted_once_and_a_damaged_one_is_rejected(options,
         monkeypatch.setenv("CTXAGENT_NIGHTLY_WEBHOOK", f"{monitor.root}/secret-path")
         first = night(options, good)
     assert (first.number, first.decision, len(server.completions)) == (1, "promoted", asked)
-    assert [change.candidate for change in first.changes] == [1, 1]
+    assert [change.candidate for change in first.changes] == [1, 1] and first.counts["general_attempts"] == 3
     assert list(server.adapters) == [promotion.served_name for promotion in Registry().promotions().history]
     assert monitor.requests[0].body["decision"] == "promoted" and "secret-path" not in first.model_dump_json()
     assert value_of(Registry().folder("v0")) == 0 and Registry().lineage("v1").scores["held_out"].value == 1
 
     monkeypatch.delenv("CTXAGENT_NIGHTLY_WEBHOOK")
+    (tmp_path / "moved").mkdir()
+    options["nightly"]["repos"] = [str((tmp_path / "shop").rename(tmp_path / "moved/shop"))]
     second = night(options, write_adapter(tmp_path / "damaged", -1))
     assert (second.decision, second.incumbent, second.served_after.policy) == ("rejected", "v1", "v1")
     assert second.comparisons["held_out"].is_worse and second.comparisons["grounding"].is_worse
@@ -98,6 +100,11 @@ def test_a_night_out_of_time_ends_cleanly_and_promotes_nothing(options, server, 
     options["nightly"]["hours"] = 1e-7
     done = night(options, write_adapter(tmp_path / "good"), model={"name": "base", "base_url": server.url})
     assert done.decision == "rejected" and "time budget" in done.reason and not server.adapters
+
+
+def test_an_adapter_that_the_team_is_not_served_cannot_be_the_incumbent(options, server, tmp_path):
+    with pytest.raises(CtxagentError, match="does not serve"):
+        night(options, model={"name": str(write_adapter(tmp_path / "weak", -1)), "base_url": server.url})
 
 
 def test_a_night_that_keeps_failing_is_given_up(options, server, tmp_path):

@@ -21,6 +21,7 @@ from ctxagent.training.nightly.settings import load_settings
 from ctxagent.training.nightly.tonight import Tonight
 from support.actions import bash, cite, edit, submit, view
 from support.command import ctxagent
+from support.nights import store, write_adapter
 from support.repos import make_repo
 from support.servers import ModelServer
 
@@ -88,7 +89,15 @@ def test_a_night_takes_only_what_is_new_and_heeds_later_verdicts(shop, tmp_path,
     give_feedback(str(first), "reject", "", ShareConfig())
     three = night(3, shop)
     assert len(list(mining.mined_pairs(three.folder.earlier(), mining.rejected_runs(three)))) == 2
+    assert asyncio.run(runs_to_imitate(three)) == [chosen]  # Night two's candidate was not kept.
+    three.update(parent=store(write_adapter(tmp_path / "adapter"), night=2))
     assert asyncio.run(runs_to_imitate(three)) == []
+
+
+@pytest.mark.parametrize(("held_out", "is_left_out"), [({"Order.ship"}, True), ({"Cart.ship"}, False)])
+def test_a_hunk_that_names_only_its_class_is_left_out_if_a_held_out_task_lies_there(held_out, is_left_out):
+    patch = "--- a/o.py\n+++ b/o.py\n@@ -9,1 +9,1 @@ class Order:\n-        return 1\n+        return 2\n"
+    assert real_runs._touches_held_out(patch, held_out) == is_left_out
 
 
 @pytest.mark.parametrize("kind", ["folder", "bucket"])
@@ -108,6 +117,7 @@ def test_a_laptop_that_opts_in_sends_redacted_runs_and_verdicts(shop, tmp_path, 
     place.put("runs", "0" * 20, Night.model_construct(version=2))
     tonight = night(1, shop, share=share)
     assert real_runs.verdicts(tonight) == {name: "accept"} and "cannot be read" in tonight.record.notes[0]
+    assert real_runs.verdicts(night(2, shop, share={"place": "/not/mounted"})) == {name: "accept"}
     (run,) = real_runs.kept_runs([tonight.folder])
     assert read_trajectory(run).steps[0].replies[0].shown_output.endswith("return number + 2")
 

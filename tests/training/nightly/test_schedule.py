@@ -14,8 +14,8 @@ def repo(tmp_path):
     return folder
 
 
-def printed(kind, repo):
-    done = ctxagent("nightly", "schedule", kind, "--repo", repo, "--preset", "smoke", "--at", "1:05", "--hours", "2")
+def printed(kind, repo, *options):
+    done = ctxagent("nightly", "schedule", kind, "--repo", repo, "--preset", "smoke", "--at", "1:05", *options)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -27,8 +27,9 @@ def test_the_cron_line_runs_a_night_on_that_repository(repo, home):
     assert "Night 1: skipped" in (home / "nightly.log").read_text()
 
 
-def test_the_cron_job_holds_the_arguments(repo):
-    job = yaml.safe_load(printed("kubernetes", repo))["spec"]
+def test_the_cron_job_holds_the_arguments():
+    repo = "https://example.com/a: b.git"
+    job = yaml.safe_load(printed("kubernetes", repo, "--base-url", "http://vllm:8000/v1"))["spec"]
     (container,) = job["jobTemplate"]["spec"]["template"]["spec"]["containers"]
     assert job["schedule"] == "5 1 * * *" and container["args"][:3] == ["nightly", "--repo", str(repo)]
 
@@ -43,6 +44,14 @@ def test_the_systemd_units(repo, tmp_path):
         subprocess.run(["systemd-analyze", "verify", tmp_path / "night.timer"], check=True)
 
 
-@pytest.mark.parametrize("options", [["--at", "25:00"], ["--set", "nightly.webhook=https://example.com/key"]])
-def test_a_bad_time_or_a_secret_is_refused(repo, options):
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--at", "25:00"],
+        ["kubernetes"],
+        ["--set", "share.place=s3://id:key@runs"],
+        ["--set", "nightly.webhook=https://example.com/key"],
+    ],
+)
+def test_what_could_not_work_and_secrets_are_refused(repo, options):
     assert ctxagent("nightly", "schedule", "--repo", repo, *options).returncode == 2

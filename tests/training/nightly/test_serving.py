@@ -68,6 +68,9 @@ def test_an_adapter_that_the_server_refuses_is_not_promoted_but_a_rollback_needs
     assert policy("list")["served"] == "v1"
     done = ctxagent("policy", "rollback", "--set", "model.retries=0")
     assert done.returncode == 0 and "policy sync" in done.stderr and policy("show")["id"] == "v0"
+    assert with_trained_settings(load_config()).model.base_url == server.url
+    ctxagent("policy", "sync", "--forget")
+    assert with_trained_settings(load_config()).model.base_url is None
 
 
 def test_without_a_server_solve_loads_the_promoted_folder_unless_a_model_is_named():
@@ -76,6 +79,8 @@ def test_without_a_server_solve_loads_the_promoted_folder_unless_a_model_is_name
     chosen = with_trained_settings(load_config())
     assert (chosen.model.name, chosen.agent.max_steps) == (str(registry.folder("v2")), 22)
     assert with_trained_settings(load_config(overrides={"model": {"name": "other"}})).model.name == "other"
+    registry.roll_back()
+    assert with_trained_settings(load_config()).model.name == str(registry.folder("v0"))
     registry.roll_back()
     assert with_trained_settings(load_config()) == default
 
