@@ -16,6 +16,8 @@ from ctxagent.cli.running import print_failure
 _COMMANDS = {
     "solve": "solve",
     "verify": "verify",
+    "report": "browse",
+    "view": "browse",
     "train": "train",
     "export": "export",
     "feedback": "feedback",
