@@ -28,6 +28,8 @@ class Recipe:
     inputs: str
     """A digest of the files that the script's result depends on."""
     variables: dict[str, str]
+    refusal: str | None = None
+    """If given, only a cached result of the script will do. Without one, this is the error."""
 
     def setup_script(self, interpreter: str) -> str:
         if self.python is None:

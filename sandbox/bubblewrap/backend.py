@@ -23,7 +23,7 @@ from ctxagent.sandbox.setup_run import SETUP_VARIABLES, run_setup
 from ctxagent.sandbox.shell import driver_script
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.config import SandboxConfig
-from ctxagent.store.errors import SandboxError
+from ctxagent.store.errors import InputError, SandboxError
 from ctxagent.store.home import home, remove_tree, state_dir
 from ctxagent.store.leases import Lease, evict, lease_existing, lease_temporary, publish
 
@@ -54,9 +54,12 @@ class Bubblewrap:
         target = cache / recipe.cache_key(str(interpreter), str(launcher.toolchains))
         lease = lease_existing(target)
         if lease is None:
+            if recipe.refusal:
+                raise InputError(recipe.refusal)
             building = lease_temporary()
             try:
-                script = recipe.setup_script(shlex.quote(interpreter.executable) if interpreter else "")
+                # Isolated, or a `venv.py` of the repository's would run in its place, with the network.
+                script = recipe.setup_script(shlex.join([interpreter.executable, "-I"]) if interpreter else "")
                 await _build(building.folder, launcher, recipe, script, progress)
             except BaseException:
                 building.discard()
