@@ -13,6 +13,7 @@ class AnnotatedHunk:
     path: str
     diff: str
     citations: list[CheckedCitation]
+    replies: list[str]
 
 
 def annotate(patch: bytes, evidence: list[HunkEvidence]) -> Iterator[AnnotatedHunk]:
@@ -25,7 +26,8 @@ def annotate(patch: bytes, evidence: list[HunkEvidence]) -> Iterator[AnnotatedHu
             span = re.match(rb"@@ -\S+ \+(\d+)(?:,(\d+))?", hunk)
             inside = [e for e in own if not span or 0 <= e.line - int(span[1]) <= max(1, int(span[2] or 1))]
             citations = dict.fromkeys(citation for item in inside for citation in item.citations)
-            yield AnnotatedHunk(path, hunk.decode(errors="replace").rstrip("\r\n"), list(citations))
+            replies = dict.fromkeys(item.reply for item in inside)
+            yield AnnotatedHunk(path, hunk.decode(errors="replace").rstrip("\r\n"), list(citations), list(replies))
 
 
 def describe_region(citation: CheckedCitation) -> str:

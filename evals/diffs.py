@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@(.*)")
 _NO_FILE = "/dev/null"
+_NO_BYTE = re.compile("[\ud800-\udc7f\udd00-\udfff]")  # Surrogates that escape nothing, as half an emoji leaves.
 
 
 class DiffHunk(NamedTuple):
@@ -38,7 +39,8 @@ def added_lines(patch: str) -> list[tuple[str, str]]:
 
 def patch_bytes(patch: str) -> bytes:
     """A patch of a file that is not UTF-8 travels through JSON with surrogate escapes. Its last newline may be lost."""
-    return patch.removesuffix("\n").encode(errors="surrogateescape") + b"\n" if patch.strip() else b""
+    text = _NO_BYTE.sub("\ufffd", patch.removesuffix("\n"))
+    return text.encode(errors="surrogateescape") + b"\n" if patch.strip() else b""
 
 
 def read_hunks(patch: str) -> Iterator[DiffHunk]:

@@ -23,9 +23,9 @@ def headline(night: Night) -> str:
     return f"{night.served_after.policy} is still served." if night.served_after else "The served policy is unchanged."
 
 
-def night_page(night: Night, ledger: Sequence[Night]) -> bytes:
+def night_page(night: Night, ledger: Sequence[Night], site: object = None) -> bytes:
     nights = [each for each in ledger if each.ended_at and each.number <= night.number][-NIGHTS_IN_TREND:]
-    return render("night", night=night, nights=nights, headline=headline(night), measures=MEASURES)
+    return render("night", site, night=night, nights=nights, headline=headline(night), measures=MEASURES)
 
 
 def write_reports(ledger: Sequence[Night]) -> Path:

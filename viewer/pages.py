@@ -1,21 +1,45 @@
-"""HTML from templates. Every value is escaped, and a page loads nothing from anywhere."""
+"""HTML from templates. Every value is escaped, a page loads nothing, and only its own style and script can run."""
 
+import base64
+import hashlib
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
 
 from ctxagent.store.text import encodable
+from ctxagent.viewer import wording
+from ctxagent.viewer.differences import edit_lines, hunk_lines, side_by_side
+from ctxagent.viewer.marking import marked_lines
+
+_FOLDER = Path(__file__).with_name("templates")
+_STYLE = "".join((_FOLDER / f"{name}.css").read_text("utf-8") for name in ("page", "run", "lists"))
+_SCRIPT = "".join((_FOLDER / f"{name}.js").read_text("utf-8") for name in ("page", "evidence", "filters"))
+
+
+def _digest(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+CONTENT_POLICY = (
+    f"default-src 'none'; style-src {_digest(_STYLE)}; script-src {_digest(_SCRIPT)}; img-src data:; "
+    "base-uri 'none'; form-action 'self'"
+)
 
 _TEMPLATES = Environment(
-    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    loader=FileSystemLoader(_FOLDER),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
+    auto_reload=False,
+    finalize=lambda value: wording.visible(value) if type(value) is str else value,
 )
-_TEMPLATES.filters["percent"] = lambda share: f"{share:.1%}"
-_TEMPLATES.filters["points"] = lambda share: f"{share * 100:+.1f}".replace("-", "\N{MINUS SIGN}")
+_FILTERS = (*wording.FILTERS, edit_lines, hunk_lines, marked_lines, side_by_side)
+_TEMPLATES.filters |= {each.__name__: each for each in _FILTERS}
+_TEMPLATES.globals |= {"style": Markup(_STYLE), "script": Markup(_SCRIPT), "content_policy": CONTENT_POLICY}
 
 
-def render(template: str, **values: object) -> bytes:
-    return encodable(_TEMPLATES.get_template(f"{template}.html").render(values)).encode()
+def render(template: str, site: object = None, **values: object) -> bytes:
+    """`site` is given for a page that `view` serves, and links to the others."""
+    return encodable(_TEMPLATES.get_template(f"{template}.html").render(values, site=site)).encode()

@@ -26,7 +26,10 @@ def _reply_id(value: Any) -> str:
 
 def _citation_list(value: Any) -> Any:
     if isinstance(value, str) and re.match(r"\s*[\[{]", value):
-        value = json.loads(value, strict=False)
+        try:
+            value = json.loads(value, strict=False)
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
     return [value] if isinstance(value, dict) else value or []
 
 

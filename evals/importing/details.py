@@ -28,6 +28,7 @@ _TASK_ID = re.compile(
 
 def complete(run: LoggedRun, fields: Json, file: Path | None) -> LoggedRun:
     """`fields` is the row that the run came from. `file` is given if it holds this run alone."""
+    run.tools = [tool for tool in run.tools if isinstance(tool, dict)] if isinstance(run.tools, list) else []
     run.issue = (run.issue or issue_in(run.prompt)).replace("\r\n", "\n").strip()
     run.task = run.task or text_of(fields.get("instance_id"))
     run.repo = run.repo or text_of(fields.get("repo"))

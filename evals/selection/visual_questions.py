@@ -12,7 +12,7 @@ from ctxagent.evals.selection.pair_file import pair_of
 from ctxagent.evals.selection.visual_rows import VisualRow, folder_of
 from ctxagent.store.errors import InputError
 from ctxagent.store.pair import ImagePair, Split
-from ctxagent.store.text import encodable
+from ctxagent.store.text import encodable, shortened
 from ctxagent.store.visual_question import VisualQuestion
 
 _SPLITS: dict[str, Split] = {"train": "train", "training": "train", "test": "test", "testmini": "test"}
@@ -36,6 +36,8 @@ def read_visual_questions(source: str, left_out: Counter[str] | None = None) -> 
     for row in read_rows(source):
         if row.problem:
             raise InputError(f"{row.place} is not a question: {row.problem}. Mend or remove it.")
+        if (own := row.fields.get("split")) and not named and not _split_in(str(own)):
+            raise InputError(f"{row.place} has the split `{shortened(str(own), 40)}`. Make it train, dev or test.")
         for question in _questions(row, folder, left_out):
             marks = {"split": question.split or named, "evaluation": question.evaluation or is_benchmark}
             yield question.model_copy(update=marks) if named or is_benchmark else question

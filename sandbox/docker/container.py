@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 import socket
+import struct
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
 from docker import APIClient
 from docker.types import LogConfig
-from docker.utils.socket import frames_iter
 
 from ctxagent.sandbox.docker.engine import ENGINE_ERRORS, LEASE_LABEL, OWNER_LABEL, explained, owner
 from ctxagent.sandbox.grants import PRIVATE
@@ -81,7 +82,8 @@ class Container:
             # Without an empty `detachKeys`, Podman would hang up at a Ctrl-P Ctrl-Q inside a file.
             streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1, "detachKeys": ""}
             self._stream = self._api.attach_socket(self.id, streams)
-            self._frames = frames_iter(self._stream, tty=False)
+            self._socket.settimeout(None)  # A command may be silent for as long as its own limit.
+            self._frames = _frames(self._socket)
             try:
                 self._api.start(self.id)
             except ENGINE_ERRORS as error:
@@ -93,27 +95,36 @@ class Container:
         await self._call(self._socket.sendall, data)
 
     async def receive(self) -> bytes:
-        frame: tuple[int, bytes] = await self._call(next, self._frames, (0, b""))
-        return frame[1]
+        chunk: bytes = await self._call(next, self._frames, b"")
+        return chunk
 
     async def close(self) -> None:
         if self._closed:
             return
         self._closed = True
-        if self._stream is not None:
-            with contextlib.suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RDWR)  # Wakes the thread if it is reading.
         try:
+            if self._stream is not None:
+                await self._wake_reader()
             await self._call(self._remove)
         finally:
             self._thread.shutdown(wait=False)
             self._lease.discard()
 
+    async def _wake_reader(self) -> None:
+        try:
+            self._socket.shutdown(socket.SHUT_RDWR)
+        except OSError:  # The SDK's ssh stream is a pipe that only looks like a socket. It ends with the container.
+            await asyncio.to_thread(self._remove_container)
+
     def _remove(self) -> None:
+        self._remove_container()
+        if self._stream is not None:
+            with contextlib.suppress(OSError):  # Closing an ssh stream writes to it.
+                getattr(self._stream, "_response", self._stream).close()
+
+    def _remove_container(self) -> None:
         with contextlib.suppress(*ENGINE_ERRORS):  # It may be removing itself; the next sweep makes sure.
             self._api.remove_container(self._name, force=True, v=True)
-        if self._stream is not None:
-            getattr(self._stream, "_response", self._stream).close()
 
     @property
     def _socket(self) -> Any:
@@ -122,3 +133,22 @@ class Container:
 
     async def _call(self, function: Any, *arguments: Any) -> Any:
         return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
+
+
+def _frames(stream: Any) -> Iterator[bytes]:
+    """Each frame has an 8-byte header that ends with its size.
+
+    The SDK's own reader polls the socket before each read, and so waits for ever on data that TLS has buffered.
+    """
+    while True:
+        header = b""
+        while len(header) < 8:
+            if not (part := stream.recv(8 - len(header))):
+                return
+            header += part
+        (size,) = struct.unpack(">4xL", header)
+        while size:
+            if not (chunk := stream.recv(size)):
+                return
+            size -= len(chunk)
+            yield chunk

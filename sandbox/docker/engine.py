@@ -2,12 +2,14 @@
 
 import contextlib
 import hashlib
+import math
 import os
 import socket
 from collections.abc import Iterator
 
 import docker
 import requests
+import urllib3
 from docker import APIClient
 from docker.errors import DockerException
 
@@ -17,7 +19,8 @@ from ctxagent.store.home import home, state_dir
 IMAGE_REPOSITORY = "ctxagent-env"
 OWNER_LABEL = "ctxagent.owner"
 LEASE_LABEL = "ctxagent.lease"
-ENGINE_ERRORS = (DockerException, requests.RequestException, OSError)
+# The SDK reads streamed answers straight from urllib3, whose errors requests then does not wrap.
+ENGINE_ERRORS = (DockerException, requests.RequestException, urllib3.exceptions.HTTPError, OSError)
 
 
 def connect(patience: float) -> APIClient:
@@ -34,7 +37,7 @@ def connect(patience: float) -> APIClient:
         except (*ENGINE_ERRORS, ImportError) as error:
             problems.append(str(error))
             continue
-        api.timeout = int(patience)
+        api.timeout = math.ceil(patience)
         return api
     cure = "Install and start Docker or Podman, or check DOCKER_HOST and `docker context ls`."
     if "Permission denied" in problems[0]:

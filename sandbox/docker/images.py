@@ -25,6 +25,7 @@ from ctxagent.store.home import state_dir
 STORE = "/.ctxagent"
 WARNINGS_LABEL = "ctxagent.warnings"
 
+_ARCHITECTURES = {"x86_64": "amd64", "x86-64": "amd64", "aarch64": "arm64"}
 _PYTHON_VERSIONS = ("3.12", "3.13", "3.11", "3.14", "3.10", "3.9", "3.8", "3.7")
 # Takes an earlier tree's files away and puts the uploaded ones in their place. What set-up added stays.
 _PLACE_TREE = f"""
@@ -38,12 +39,15 @@ async def build_image(
 ) -> dict[str, Any]:
     """Set-up is cached by its inputs. A tree that differs in other files costs one upload on top of that image."""
     base = await asyncio.to_thread(pull_if_missing, api, _base_image(snapshot, recipe), config.platform, progress)
-    key = recipe.cache_key(base["Id"])
+    _check_volumes(base)
+    key = recipe.cache_key(base["Id"], *filter(None, [config.platform]))  # Platforms may share an id.
     tag = f"{key}-{snapshot.digest[:16]}"
     if ready := await asyncio.to_thread(_find, api, f"{IMAGE_REPOSITORY}:{tag}"):
         return ready
     environment = await asyncio.to_thread(_find, api, f"{IMAGE_REPOSITORY}:{key}")
-    script = "" if environment else recipe.setup_script("python3")
+    if recipe.refusal and not environment:
+        raise InputError(recipe.refusal)
+    script = "" if environment else recipe.setup_script("python3 -I")
     warnings = warnings_of(environment) if environment else []
     progress("Uploading the repository")
     container = await Container.start(api, (environment or base)["Id"], config, SETUP_VARIABLES, setup=True)
@@ -74,6 +78,13 @@ def warnings_of(image: dict[str, Any]) -> list[str]:
     return list(json.loads((image["Config"].get("Labels") or {}).get(WARNINGS_LABEL, "[]")))
 
 
+def _check_volumes(image: dict[str, Any]) -> None:
+    """A commit leaves out what lies in a volume, so the tree or the environment would vanish without a word."""
+    for volume in (image.get("Config") or {}).get("Volumes") or {}:
+        if f"{volume}/".startswith((f"{ROOT}/", f"{ENV}/")):
+            raise InputError(f"The image makes {volume} a volume, which cannot be cached. Use one without that VOLUME.")
+
+
 def _base_image(snapshot: Snapshot, recipe: Recipe) -> str:
     if recipe.config.image:
         return recipe.config.image
@@ -95,19 +106,24 @@ def _find(api: APIClient, name: str) -> dict[str, Any] | None:
 
 def pull_if_missing(api: APIClient, name: str, platform: str | None, progress: Progress) -> dict[str, Any]:
     image = _find(api, name)
-    if image and (not platform or image["Architecture"] in platform.split("/")):
+    wanted = [_ARCHITECTURES.get(part, part) for part in (platform or "").split("/")]
+    if image and (not platform or image["Architecture"] in wanted):
         return image
     progress(f"Pulling {name}")
-    problem = "the engine reported no image"
+    problem = None
     try:
+        # A pull that fails midway is still answered with 200. `error` and `progress` are deprecated spellings.
         for event in api.pull(name, stream=True, decode=True, platform=platform):
-            problem = event.get("error") or problem
-            progress(f"Pulling {name}: {event.get('status', '')} {event.get('progress', '')}")
+            problem = (event.get("errorDetail") or {}).get("message") or event.get("error") or problem
+            done = event.get("progressDetail") or {}
+            share = f" {done.get('current', 0) / done['total']:.0%}" if done.get("total") else ""
+            progress(f"Pulling {name}: {event.get('status', '')}{share}")
     except ENGINE_ERRORS as error:
         problem = str(getattr(error, "explanation", None) or error)
-    image = _find(api, name)
-    if image and (not platform or image["Architecture"] in platform.split("/")):
+    # The containerd store keeps several platforms under one name, and describes the host's whichever was pulled.
+    if problem is None and (image := _find(api, name)):
         return image
+    problem = problem or "the engine reported no image"
     raise ImageMissingError(
         f"Could not pull the image {name}{f' for {platform}' if platform else ''}: {problem}. "
         "Check its name and `docker login`, or name an image that the engine has with --image."

@@ -1,5 +1,6 @@
-// What a page states on its first screen, as questions. With `change`, the fact of that index gets that text.
-({ kind, change }) => {
+// What a page states, as questions. With `index`, that fact is scrolled into view, and with `wording` it is changed.
+({ kind, index, wording }) => {
+  const MOST_FACTS = 200;
   const isField = (element) => element.tagName === "INPUT";
   const text = (element) => (isField(element) ? element.value : element.innerText).replace(/\s+/g, " ").trim();
   const label = (element) => text(element).replace(/\s*[:*]+$/, "");
@@ -53,15 +54,20 @@
   const found = finders[kind]();
   const asked = new Map();
   for (const [, , question] of found) asked.set(question, (asked.get(question) ?? 0) + 1);
-  const facts = found.filter(
-    ([element, names, question]) =>
-      asked.get(question) === 1 && [element, ...names].every(readable) && (isField(element) || onlyText(element)),
-  );
-  if (!change) {
-    return facts.map(([element, , question, peers]) => [question, text(element), peers.filter(readable).map(text)]);
+  const show = ([element, names]) => {
+    element.scrollIntoView({ block: "center", behavior: "instant" });
+    return [element, ...names].every(readable);
+  };
+  if (index === undefined) {
+    return found.slice(0, MOST_FACTS).flatMap((fact, place) => {
+      const [element, , question, peers] = fact;
+      const usable = asked.get(question) === 1 && (isField(element) || onlyText(element)) && show(fact);
+      return usable ? [[place, question, text(element), peers.filter(readable).map(text)]] : [];
+    });
   }
-  const [element] = facts[change.index];
-  if (isField(element)) element.value = change.text;
-  else onlyText(element).data = change.text;
-  return readable(element) && text(element) === change.text;
+  const [element, names] = found[index];
+  if (wording === undefined) return show(found[index]);
+  if (isField(element)) element.value = wording;
+  else onlyText(element).data = wording;
+  return [element, ...names].every(readable) && text(element) === wording;
 }

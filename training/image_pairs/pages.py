@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files as package_files
 from pathlib import Path
 from random import Random
@@ -81,23 +81,25 @@ def _scenes(browser: Browser, kind: str, page: Page, chance: Random) -> list[Sce
     """In a random order."""
     browser.open(page)
     scenes = []
-    for index, (question, shown, peers) in enumerate(browser.evaluate(_read("facts.js"), {"kind": kind})):
+    for index, question, shown, peers in browser.evaluate(_read("facts.js"), {"kind": kind}):
         if other := _another(shown, peers, chance):
-            change = {"kind": kind, "change": {"index": index, "text": other}}
-
-            def draw(change: object = change) -> tuple[bytes, bytes]:
-                browser.open(page)
-                before = browser.screenshot()
-                is_readable = browser.evaluate(_read("facts.js"), change)
-                return before, browser.screenshot() if is_readable else before
-
-            scenes.append(Scene(question, (shown, other), draw))
+            fact = {"kind": kind, "index": index}
+            scenes.append(Scene(question, (shown, other), partial(_draw, browser, page, fact, other)))
     chance.shuffle(scenes)
     return scenes
 
 
+def _draw(browser: Browser, page: Page, fact: dict[str, object], wording: str) -> tuple[bytes, bytes]:
+    """If the new text is cut off or covered, the two are alike, and so make no pair."""
+    browser.open(page)
+    browser.evaluate(_read("facts.js"), fact)
+    before = browser.screenshot()
+    is_readable = browser.evaluate(_read("facts.js"), fact | {"wording": wording})
+    return before, browser.screenshot() if is_readable else before
+
+
 def _another(shown: str, peers: list[str], chance: Random) -> str | None:
-    """A peer's text, which both versions then show somewhere. Failing that, the same with one digit changed."""
+    """A peer's text, so that the new answer stands somewhere in both versions. Else one digit changes."""
     if others := [peer for peer in peers if peer.casefold() != shown.casefold()]:
         return chance.choice(others)
     if not (digits := [found.start() for found in re.finditer("[0-9]", shown)]):

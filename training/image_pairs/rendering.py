@@ -29,8 +29,7 @@ GROUPS = {"charts": CHARTS, "pages": pages.KINDS}
 SCENES = Filter(
     "has something to change",
     "couples",
-    "No page shows a table with headings, a labelled field, a description list or a main heading on its first screen, "
-    "or none is in the --split.",
+    "No page in the split has a table with headings, a labelled field, a description list or a main heading.",
 )
 NEW = Filter("not drawn before", "couples", "Choose more kinds.")
 

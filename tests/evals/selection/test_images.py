@@ -126,6 +126,7 @@ def test_the_papers_file_gives_its_questions_to_one_reader_and_its_pairs_to_the_
         (PAIR | {"near_miss": "https://example.invalid/a.png"}, "Download it"),
         (PAIR | {"medium": "video"}, "`medium`"),
         ({"problem": "<image>", "images": ["red.png", "blue.png"], "answer": "A"}, "one <image>"),
+        ({"image": "red.png", "question": "Q", "answer": "a", "split": "tset"}, "has the split `tset`"),
         ({"version": 2, "image": "red.png", "question": "Q", "answer": "a"}, "Upgrade"),
     ],
 )

@@ -106,8 +106,9 @@ def test_a_page_gets_its_own_files_and_nothing_else(tmp_path):
             <img src=link.png><img src=..%2Foutside.png><img src="file://{tmp_path}/outside.png">
             <iframe src={server.root}/d></iframe><dl style="margin-top: 2000px"><dt>Below<dd>7</dl>"""
         )
-        ((first, second),) = drawn(tmp_path / "scratch", pages=[site]).made
+        (first, second), (below, _) = drawn(tmp_path / "scratch", pages=[site]).made
     assert not server.requests
+    assert (below.query, below.answer) == ('What value is shown for "Below"?', "7")
     assert (first.query, first.answer) == ('In the table, what is under "Price" in the row "Tea"?', "€4")
     assert second.answer[0] == "€" and second.answer != "€4"
     colours = {colour for _, colour in Image.open(first.supporting).convert("RGB").getcolors(1 << 20)}

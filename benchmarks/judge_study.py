@@ -1,0 +1,89 @@
+"""Both stages and the scalar variant on a 135M model. Run it again to resume; docs/judge-training.md has the result.
+
+ctxagent eval swebench --tasks "$(ctxagent tasks practice)" --set model.seed=0 --out STARTER_BATCH
+python benchmarks/judge_study.py STARTER_BATCH OUT
+"""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from study import ctxagent, practice
+
+BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# Pairs at each length. A forward pass reads 240 tokens a second on one core, and that sets these numbers.
+TRAINING = {"short": 44, "whole": 18, "2k": 2}
+VOTED_ON = 10
+SCORED_BEFORE = {"short": 12, "1k": 8, "2k": 2}
+SCORED_AFTER = {"short": 20, "1k": 20, "2k": 6}
+BRIEF = ("--set", "judge.max_reply_tokens=48")
+
+
+def once(out: Path, *arguments: object) -> Path:
+    if not (done := out.with_name(f"{out.name}.json")).exists():
+        done.write_text(json.dumps(ctxagent(*arguments, "--out", out)))
+    return out
+
+
+def build(out: Path, runs: list[Path], tasks: Path, lengths: str, limit: int, seed: int) -> Path:
+    sources = [word for folder in runs for word in ("--runs", folder)]
+    shape = ("--lengths", lengths, "--limit", limit, "--seed", seed, "--tokenizer", BASE)
+    return once(out, "judge", "build", *sources, "--tasks", tasks, *shape)
+
+
+def train(out: Path, method: str, data: list[Path], *options: object) -> Path:
+    return once(out, "judge", "train", *data, "--preset", "cpu", "--method", method, *options)
+
+
+def untrained_scalar(out: Path) -> Path:
+    """With the very head that training starts from."""
+    if not (out / "tokenizer.json").exists():
+        from ctxagent.training.judging.learn import load_scalar
+        from ctxagent.training.judging.recipe import load_judge_recipe
+        from ctxagent.training.start import starting_model
+
+        recipe = load_judge_recipe("cpu", None, {"lora": {"rank": 0}})
+        load_scalar(start := starting_model(recipe.shared()), recipe).save_pretrained(out)
+        start.tokenizer.save_pretrained(out)
+    return out
+
+
+def score(out: Path, model: object, items: Path, sizes: dict[str, int], *options: object) -> None:
+    """On the first items of each length, so the smaller sample is part of the larger."""
+    rows = [json.loads(line) for line in (items / "Code.jsonl").read_text().splitlines()]
+    chosen = [[row for row in rows if row["ctx_length_for_length"] == name][:size] for name, size in sizes.items()]
+    (file := out.with_name(f"{out.name}.jsonl")).write_text("".join(json.dumps(r) + "\n" for c in chosen for r in c))
+    report = json.loads((once(out, "eval", "judge", file, "--model", model, *options) / "report.json").read_text())
+    for name, cell in (report["by_length"] | {"all": report["overall"]}).items():
+        low, high = cell["interval"]
+        counts = f"of {cell['items']}, {cell['tied']} tied, {cell['unparsed']:.0%} unparsed"
+        print(f"{out.name:20} {name:6} {cell['accuracy']:.0%} [{low:.0%}, {high:.0%}] {counts}", flush=True)
+
+
+def main(starter: Path, out: Path) -> None:
+    training, test = Path(practice("train")), Path(practice("test"))
+    if not (out / "mistakes" / "summary.json").exists():
+        script = Path(__file__).with_name("judge_study_runs.py")
+        subprocess.run([sys.executable, script, training, test, starter, out], check=True)
+    runs = [training.with_name("demonstrations-train"), out / "mistakes"]
+    items = [build(out / f"items-{name}", runs, training, name, n, n) for name, n in TRAINING.items()]
+    held_out = build(out / "items-test", [starter, out / "earlier-tries"], test, "short,whole,2k", 100, 0)
+
+    scalar = train(out / "scalar", "scalar", items, "--set", "train.batch=1")
+    first = train(out / "stage-1", "sft", [once(out / "lessons", "judge", "teach", *items, "--rules")], "--steps", 40)
+    ballots = build(out / "items-vote", runs, training, "short,whole", VOTED_ON, 0)
+    votes = once(out / "votes", "judge", "vote", ballots, "--voter", first, "--samples", 5, *BRIEF)
+    gently = ("--set", "train.learning_rate=1e-4", "--set", "train.batch=1")
+    second = train(out / "stage-2", "logo", [votes], "--model", first, *gently)
+
+    pointwise = ("--mode", "pointwise", *BRIEF)
+    score(out / "scored-scalar", scalar, held_out, SCORED_AFTER)
+    score(out / "scored-stage-1", first, held_out, SCORED_AFTER, *pointwise)
+    score(out / "scored-stage-2", second, held_out, SCORED_AFTER, *pointwise)
+    score(out / "scored-base", BASE, held_out, SCORED_BEFORE, *pointwise, "--set", "judge.constrain=true")
+    score(out / "scored-new-head", untrained_scalar(out / "new-head"), held_out, SCORED_BEFORE)
+
+
+if __name__ == "__main__":
+    main(*(Path(argument).resolve() for argument in sys.argv[1:]))

@@ -1,0 +1,69 @@
+"""The `report` and `view` commands."""
+
+import contextlib
+import json
+import os
+import signal
+import sys
+import threading
+import webbrowser
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ctxagent.cli import options
+from ctxagent.cli.running import messages, reported_errors
+from ctxagent.evals.browsing.catalogue import Catalogue
+from ctxagent.evals.browsing.single import single_run
+from ctxagent.store import InputError, load_config
+from ctxagent.store.text import printable
+from ctxagent.viewer.run_report import write_report
+from ctxagent.viewer.server import Server
+
+
+def report(
+    run: Annotated[str, Argument(metavar="RUN_DIR", help="A run's folder, another agent's trajectory, or `last`.")],
+    out: Annotated[Path, Option(metavar="FILE.html", help="The page to write.")] = Path("report.html"),
+    as_json: options.Json = False,
+) -> None:
+    """Write one self-contained HTML page for a run: the patch with its evidence, the proof and the timeline."""
+    with reported_errors(as_json=as_json):
+        write_report(single_run(run, _secrets()), out.expanduser())
+    print(json.dumps({"out": str(out)}) if as_json else printable(f"Wrote {out}."))
+
+
+def view(
+    paths: Annotated[
+        list[Path] | None,
+        Argument(metavar="[PATH]...", help="Runs, batches, pairs, training or state folders. By default your own."),
+    ] = None,
+    port: Annotated[int | None, Option(min=0, max=65535, metavar="N", help="8765 by default, or a free one.")] = None,
+    browser: Annotated[bool, Option("--open/--no-open", help="Open a browser, if there is a screen.")] = True,
+    as_json: options.Json = False,
+) -> None:
+    """Browse runs, batches, pairs, training curves and nights. It serves this machine alone, until Ctrl-C."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with reported_errors(as_json=as_json), contextlib.suppress(KeyboardInterrupt):
+        catalogue = Catalogue(paths or [], _secrets())
+        with Server(catalogue, port) as server:
+            with messages.status("Looking for runs") as status:
+                catalogue.scan(lambda count: status.update(f"Looking for runs: {count:,} found"))
+            print(json.dumps({"url": server.url}) if as_json else server.url, flush=True)
+            messages.print("The address holds a key to your code: keep it to yourself. Ctrl-C stops the viewer.")
+            if browser and not as_json and _has_screen():
+                threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()
+            server.serve_forever()
+
+
+def _secrets() -> list[str]:
+    """A mistake in the settings is no reason to hide a run."""
+    with contextlib.suppress(InputError):
+        config = load_config()
+        return [key.get_secret_value() for key in (config.model.api_key, config.judge.api_key) if key]
+    return []
+
+
+def _has_screen() -> bool:
+    """Without one, `webbrowser` would start a text browser in this terminal."""
+    return sys.stdout.isatty() and (sys.platform == "darwin" or bool({"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)))

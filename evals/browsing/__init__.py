@@ -1,0 +1,1 @@
+"""Finding stored work, and reading it into the records that the viewer shows."""

@@ -1,0 +1,130 @@
+"""The page of one run."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ctxagent.evals.browsing.single import single_run
+from ctxagent.store import InputError
+from ctxagent.store.run_view import Evidence
+from ctxagent.viewer.differences import hunk_lines, side_by_side
+from ctxagent.viewer.marking import marked_lines
+from ctxagent.viewer.run_report import run_page
+from support.actions import CHECK, FROM_ISSUE, bash, cite, edit, fix, submit, view
+from support.command import ctxagent
+from support.contests import STRONG, attempt, by_attempt
+from support.logs import mini_log, save_logs
+from support.pages import inside
+from support.stored_runs import PATCH, store_run
+
+
+def page_of(path, secrets=()):
+    return run_page(single_run(str(path), secrets)).decode()
+
+
+def test_a_report_shows_the_patch_then_the_proof_the_refusals_and_the_timeline(run, tmp_path):
+    relabel = edit("calc.py", "total of", "sum of", cite("o1", '11  label = f"total of {total}"\n12  return label'))
+    solved = run(view(), fix(cite("o1", "return b - a")), fix(FROM_ISSUE), relabel, bash(CHECK), submit("o5"))
+    done = ctxagent("report", solved.result.out, "--out", tmp_path / "new/page.html", "--json")
+    assert json.loads(done.stdout) == {"out": str(tmp_path / "new/page.html")}
+    page = (tmp_path / "new/page.html").read_text()
+    places = [page.index(f'<section id="{name}">') for name in ("patch", "proof", "refusals", "timeline")]
+    assert places == sorted(places)
+    assert inside("mark", page) == ["returns -1 where 5 is expected", 'label = f"total of {total}"', "return label"]
+    assert "AssertionError" in page[places[1] : places[2]] and "quote_not_found" in page[places[2] : places[3]]
+    assert [hunk.calls for hunk in single_run(str(solved.result.out)).hunks] == [["o3"], ["o4"]]
+    assert " src=" not in page and 'href="http' not in page and 'href="/' not in page
+    assert single_run("last").path == str(solved.result.out)
+
+
+def test_a_best_of_run_shows_each_attempt(run):
+    script = by_attempt(attempt("5"), attempt("a + b", STRONG))
+    solved = run(*[next(script)] * 8, agent={"best_of": 2}, model={"seed": 0}, judge={"name": "none"})
+    attempts = page_of(solved.result.out).partition('<section id="attempts">')[2]
+    first, second = attempts.split("<details")[1:]
+    assert "passes 1 of 2 proofs" in first and ">chosen<" not in first and "5" in inside("em", first)
+    assert "passes 2 of 2 proofs" in second and ">chosen<" in second
+
+
+@pytest.mark.parametrize(
+    ("output", "quote", "lit"),
+    [
+        ("1\tif a:\n2\t\n3\t    return a - b", "if a:\n  return a - b", ["if a:", "return a - b"]),
+        ("a.py:7:total = a - b  # sum\r\nnext", "total = a - b", ["total = a - b"]),
+        ("12\t12", "12", ["12"]),
+        ("return None\nother\nreturn None", "return None", ["return None", "return None"]),
+        ("^Ireturn a - b$", "\treturn a - b\n", ["return a - b"]),
+        ("😀 <b>&amp; was printed", "<b>&amp; was", ["<b>&amp; was"]),
+        ("nothing like it", "return a - b", []),
+    ],
+)
+def test_the_lit_text_is_what_the_gate_matched(tmp_path, output, quote, lit):
+    assert inside("mark", page_of(store_run(tmp_path, outputs=[output], quote=quote))) == lit
+
+
+def test_text_stays_text_and_secrets_stay_out(tmp_path):
+    token, odd = "ghp_" + "a1" * 18, '</script><img src=x onerror="1">{{ 7*7 }}\x1b[2J\u202e\ud800'
+    patch = PATCH.replace("a + b", f"'my-own-key' + '{token}' + '</span><img>'")
+    store_run(tmp_path, odd, [f"{token}\n{odd}\nx = a - b"], patch=patch, summary=odd, error=odd)
+    page = page_of(tmp_path, ["my-own-key"])
+    assert "<img" not in page and page.count("</script>") == 1 and "{{ 7*7 }}␛[2J&lt;U+202E&gt;\ufffd" in page
+    assert token not in page and "my-own-key" not in page
+    assert inside("mark", page) == ["x = a - b"]
+
+
+def test_unfinished_runs_and_earlier_tries_open(tmp_path):
+    store_run(tmp_path / "earlier-1", patch=PATCH.replace("a + b", "a * b"))
+    with (store_run(tmp_path, ended=False) / "trajectory.jsonl").open("a") as file:
+        file.write('{"type": "step", "num')
+    page = page_of(tmp_path)
+    assert "There is no patch yet." in page and 'id="at-o1"' in page
+    assert "Earlier try 1" in page and "*" in inside("em", page)
+
+
+def test_an_imported_run_shows_where_the_replaced_lines_were_seen(tmp_path):
+    page = page_of(save_logs(tmp_path, [mini_log("first")]) / "0.traj.json")
+    assert "imported from mini-swe-agent-1" in page and "Not cited." in page and 'id="proof"' not in page
+    assert inside("mark", page) == ["subtotal = sum(prices[1:])"]
+
+
+def test_bad_input_is_named_and_nothing_is_overwritten(tmp_path):
+    good, damaged = store_run(tmp_path / "good"), store_run(tmp_path / "damaged") / "trajectory.jsonl"
+    damaged.write_text(damaged.read_text().replace('"replies"', '"'))
+    (tmp_path / "other.json").write_text('{"a": 1}')
+    for name, said in {"": "holds 2 runs", "damaged": "line 3", "other.json": "no trajectory", "no": "no run"}.items():
+        with pytest.raises(InputError, match=said):
+            single_run(str(tmp_path / name))
+    done = ctxagent("report", good, "--out", good / "patch.diff")
+    assert done.returncode == 2 and ".html" in done.stderr and (good / "patch.diff").read_text() == PATCH
+
+
+def test_a_hunk_numbers_its_lines_and_marks_the_words_that_changed():
+    diff = "@@ -7,2 +9,2 @@ def f():\n keep\r\n-total = a - b\r\n\\ No newline at end of file\n+total = a + b"
+    hunk = hunk_lines(diff)
+    assert (hunk.heading, hunk.added, hunk.removed) == ("def f():", 1, 1)
+    assert [line[0:1] + line[2:] for line in hunk.lines] == [
+        ("same", 7, 9),
+        ("removed", 8, ""),
+        ("remark", "", ""),
+        ("added", "", 10),
+    ]
+    assert [text for line in hunk.lines for text, differs in line.words if differs] == ["-", "+"]
+
+
+TEXTS = st.text("ab \t\n.", max_size=40)
+
+
+@settings(max_examples=60)
+@given(TEXTS, TEXTS)
+def test_marking_a_difference_loses_no_text(left, right):
+    rows = [row for stretch in side_by_side(left, right) for row in stretch.rows]
+    for side, whole in enumerate((left, right)):
+        assert "\n".join("".join(text for text, _ in row[side]) for row in rows if row[side] is not None) == whole
+
+
+def test_overlapping_citations_are_cut_apart():
+    evidence = [Evidence(1, "o1", "valid", spans=((4, 8),)), Evidence(2, "o1", "valid", spans=((6, 10),))]
+    _, line = marked_lines("x\n7\tabcdefg", evidence)
+    assert line == ("7", [("ab", "1"), ("cd", "1 2"), ("ef", "2"), ("g", "")])

@@ -1,0 +1,107 @@
+"""How pages put numbers, states and calls into words."""
+
+import re
+from collections.abc import Callable
+
+from ctxagent.store.run_view import Call
+from ctxagent.store.text import shortened
+
+# Control characters, and those that reorder text, with which a patch could read as other than it runs.
+_HIDDEN = re.compile("\r\n|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROL_PICTURES = 0x2400
+
+_TONES = {
+    "good": ("proven", "resolved", "promoted", "served", "valid", "finished"),
+    "warn": ("unproven", "unfinished", "test_timeout", "infrastructure", "image_missing"),
+    "bad": ("error", "damaged", "unresolved", "forged", "patch_failed", "malformed"),
+}
+_MEANINGS = {
+    "no_evidence": "It changed the project's files and cited nothing.",
+    "unknown_source": "It cited something that it had not been shown.",
+    "quote_not_found": "What it cited is not in that source.",
+    "stale": "It cited lines that had changed since.",
+    "self_made": "It cited its own words.",
+    "unseen_target": "It changed lines that it had never been shown.",
+    "bad_proof": "Its proof was no command that passed after the last change.",
+    "steps": "It reached the step limit.",
+    "tokens": "It reached the token limit.",
+    "cost": "It reached the cost limit.",
+    "time": "It reached the time limit.",
+    "window": "The conversation no longer fitted the model's window.",
+    "repeating": "The model kept repeating itself.",
+    "interrupted": "It was interrupted.",
+}
+
+
+def visible(text: str) -> str:
+    def picture(found: re.Match[str]) -> str:
+        code = ord(found[0][-1])
+        return "\n" if code == ord("\n") else chr(_CONTROL_PICTURES + code) if code < 32 else f"<U+{code:04X}>"
+
+    return _HIDDEN.sub(picture, text)
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}"
+
+
+def points(share: float) -> str:
+    return f"{share * 100:+.1f}".replace("-", "\N{MINUS SIGN}")
+
+
+def figure(value: float) -> str:
+    return (f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.3g}").replace("-", "\N{MINUS SIGN}")
+
+
+def compact(count: int) -> str:
+    return f"{count / 1e6:.1f}M" if count >= 999_950 else f"{count / 1e3:.1f}k" if count >= 1000 else str(count)
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if seconds < 100:
+        return f"{seconds:.{int(seconds < 10)}f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def words(code: str) -> str:
+    return code.replace("_", " ")
+
+
+def tone(state: str) -> str:
+    return next((name for name, states in _TONES.items() if state in states), "plain")
+
+
+def meaning(code: str | None) -> str:
+    """Of a refusal's code, or of a reason to stop."""
+    return _MEANINGS.get(code or "", "")
+
+
+def caption(call: Call) -> str:
+    """One line that tells a call from its neighbours."""
+    given = call.arguments
+    if call.tool == "issue":
+        return call.image.name if call.image and not call.text else shortened(call.text.strip().partition("\n")[0], 160)
+    parts = [given[name] for name in ("command", "path") if name in given] or list(given.values())[:1]
+    if "start" in given or "end" in given:
+        parts.append(f"{given.get('start', '1')}\N{EN DASH}{given.get('end', '')}")
+    return shortened(" ".join(" ".join(parts)[:1000].split()), 160)
+
+
+FILTERS: tuple[Callable[..., object], ...] = (
+    percent,
+    points,
+    figure,
+    compact,
+    duration,
+    counted,
+    words,
+    tone,
+    meaning,
+    caption,
+)
