@@ -1,14 +1,15 @@
 """Both stages and the scalar variant on a 135M model. Run it again to resume; docs/judge-training.md has the result.
 
-ctxagent eval swebench --tasks "$(ctxagent tasks practice)" --set model.seed=0 --out STARTER_BATCH
-python benchmarks/judge_study.py STARTER_BATCH OUT
+    python benchmarks/judge_study.py BEST_OF_BATCH OUT
+
+BEST_OF_BATCH is the starter policy's, from docs/best-of.md. Its attempts are the held-out runs.
 """
 
 import json
-import subprocess
 import sys
 from pathlib import Path
 
+from judge_study_runs import write_runs
 from study import ctxagent, practice
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -62,13 +63,8 @@ def score(out: Path, model: object, items: Path, sizes: dict[str, int], *options
 
 
 def main(starter: Path, out: Path) -> None:
-    training, test = Path(practice("train")), Path(practice("test"))
-    if not (out / "mistakes" / "summary.json").exists():
-        script = Path(__file__).with_name("judge_study_runs.py")
-        subprocess.run([sys.executable, script, training, test, starter, out], check=True)
-    runs = [training.with_name("demonstrations-train"), out / "mistakes"]
+    training, runs = write_runs(out / "mistakes")
     items = [build(out / f"items-{name}", runs, training, name, n, n) for name, n in TRAINING.items()]
-    held_out = build(out / "items-test", [starter, out / "earlier-tries"], test, "short,whole,2k", 100, 0)
 
     scalar = train(out / "scalar", "scalar", items, "--set", "train.batch=1")
     first = train(out / "stage-1", "sft", [once(out / "lessons", "judge", "teach", *items, "--rules")], "--steps", 40)
@@ -77,6 +73,7 @@ def main(starter: Path, out: Path) -> None:
     gently = ("--set", "train.learning_rate=1e-4", "--set", "train.batch=1")
     second = train(out / "stage-2", "logo", [votes], "--model", first, *gently)
 
+    held_out = build(out / "items-test", [starter], Path(practice("test")), "short,whole,2k", 100, 0)
     pointwise = ("--mode", "pointwise", *BRIEF)
     score(out / "scored-scalar", scalar, held_out, SCORED_AFTER)
     score(out / "scored-stage-1", first, held_out, SCORED_AFTER, *pointwise)

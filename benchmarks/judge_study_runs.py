@@ -1,28 +1,21 @@
-"""Runs for the judge study, graded by their tasks' tests. `judge_study.py` calls this.
-
-python benchmarks/judge_study_runs.py TRAIN_TASKS TEST_TASKS STARTER_BATCH OUT
-"""
+"""Runs for the judge study, graded by their tasks' tests."""
 
 import asyncio
 import random
 import re
-import shutil
-import sys
 from pathlib import Path
 
 from ctxagent.agent.events import ignore
 from ctxagent.evals.attempt import Job
 from ctxagent.evals.batch import Batch
-from ctxagent.evals.batch_folder import BatchFolder
-from ctxagent.evals.predictions import Predictions
 from ctxagent.evals.tasks.source import TaskSet
 from ctxagent.store import load_config
 from ctxagent.store.task import Task
-from ctxagent.training.practice.build import ALL_FUNCTIONS, Practice
+from ctxagent.training.practice.build import Practice
 from ctxagent.training.practice.demonstrations import Demonstrator
 from ctxagent.training.practice.tasks import changed_line
 
-MISTAKES = 64
+FUNCTIONS = 60
 SLIPS = [(r" \+ ", " * "), (" - ", " + "), (r" \* ", " + "), (" //? ", " * "), (" <=? ", " > "), (" >=? ", " < ")]
 SLIPS += [(" == ", " >= "), (" and ", " or "), (r"\b\d+\b", "7"), ("return ", "return not ")]
 
@@ -35,35 +28,20 @@ def with_wrong_fix(task: Task) -> Task | None:
     return wrong and task.model_copy(update={"patch": task.patch.replace(f"+{sound}\n", f"+{wrong}\n")})
 
 
-def run_batch(tasks: list[Task], out: Path, policy: Demonstrator | None, predictions: Predictions | None) -> None:
-    out.mkdir(parents=True, exist_ok=True)
-    (file := out.with_suffix(".jsonl")).write_text("".join(task.model_dump_json() + "\n" for task in tasks))
-    config = load_config(overrides={"agent": {"prompt": "bare", "max_steps": 4}})
-    job = Job(config, "ctxagent" if policy else "predictions", 60, grading_network=False, out=out)
-    asyncio.run(Batch(job, TaskSet(str(file)), 1, 1, predictions, None, ignore, ignore, ignore, policy).run())
-
-
-def mistakes(tasks: str, out: Path) -> None:
+def mistakes(tasks: Path, out: Path) -> None:
     """Like the practice demonstrations, with a wrong edit."""
-    spoiled = [(task, wrong) for task in TaskSet(tasks) if (wrong := with_wrong_fix(task))][:MISTAKES]
-    run_batch([task for task, _ in spoiled], out, Demonstrator([wrong for _, wrong in spoiled]), None)
+    spoiled = [(task, wrong) for task in TaskSet(str(tasks)) if (wrong := with_wrong_fix(task))]
+    out.mkdir(parents=True, exist_ok=True)
+    (file := out.with_suffix(".jsonl")).write_text("".join(task.model_dump_json() + "\n" for task, _ in spoiled))
+    config = load_config(overrides={"agent": {"prompt": "bare", "max_steps": 4}})
+    job = Job(config, "ctxagent", 60, grading_network=False, out=out)
+    policy = Demonstrator([wrong for _, wrong in spoiled])
+    asyncio.run(Batch(job, TaskSet(str(file)), 1, 1, None, None, ignore, ignore, ignore, policy).run())
 
 
-def earlier_tries(tasks: str, starter: BatchFolder, out: Path) -> None:
-    """For each task that the starter policy resolved in the end, its first try that left a patch."""
-    tries = {}
-    for outcome in starter.outcomes():
-        patches = sorted(starter.attempt(outcome.instance_id, 1).glob("earlier-*/patch.diff"))
-        if outcome.status == "resolved" and (patch := next((each for each in patches if each.stat().st_size), None)):
-            tries[outcome.instance_id] = patch
-    predictions = Predictions(patches={name: patch.read_text() for name, patch in tries.items()})
-    run_batch([task for task in TaskSet(tasks) if task.instance_id in tries], out, None, predictions)
-    for name, patch in tries.items():
-        shutil.copy(patch.with_name("trajectory.jsonl"), BatchFolder(out).attempt(name, 1))
-
-
-if __name__ == "__main__":
-    train, test, batch, folder = sys.argv[1:]
-    asyncio.run(Practice(ALL_FUNCTIONS, load_config(), ignore).demonstrations("train"))
-    earlier_tries(test, BatchFolder(Path(batch)), Path(folder, "earlier-tries"))
-    mistakes(train, Path(folder, "mistakes"))
+def write_runs(out: Path) -> tuple[Path, list[Path]]:
+    """The file of tasks, and the folders of right and of wrong runs."""
+    practice = Practice(FUNCTIONS, load_config(), ignore)
+    tasks, right = asyncio.run(practice.tasks("train")), asyncio.run(practice.demonstrations("train"))
+    mistakes(tasks, out)
+    return tasks, [right, out]

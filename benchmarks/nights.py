@@ -10,12 +10,12 @@ import sys
 from pathlib import Path
 
 NIGHTS = 3
-# The `cpu` preset, cut down to about a quarter of a core-hour a night.
+# The `cpu` preset, cut down to minutes a night.
 SMALLER = {
-    "nightly.tasks": 12,
+    "nightly.tasks": 8,
     "nightly.attempts": 3,
-    "gate.tasks": 20,
-    "gate.attempts": 2,
+    "gate.tasks": 24,
+    "gate.attempts": 1,
     "gate.max_steps": 2,
     "gate.general_tasks": 6,
     "gate.probe_pairs": 4,

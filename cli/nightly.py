@@ -120,7 +120,7 @@ def _overrides(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def _summary(night: Night, report: Path) -> str:
     scores = [
-        f"  {MEASURES[name]:<16}{c.incumbent.value:>7.1%} -> {c.candidate.value:>6.1%}  (n = {c.candidate.items})"
+        f"  {MEASURES[name]:<32}{c.incumbent.value:>7.1%} -> {c.candidate.value:>6.1%}  (n = {c.candidate.items})"
         for name, c in night.comparisons.items()
     ]
     return "\n".join([f"Night {night.number}: {night.decision}. {headline(night)}", night.reason, *scores, str(report)])

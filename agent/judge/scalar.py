@@ -8,6 +8,7 @@ import transformers
 
 from ctxagent.agent.judge.encoding import NO_THINKING, Encoder
 from ctxagent.agent.judge.readers import ScalarReader, limits, one_at_a_time
+from ctxagent.agent.policies.precision import frozen_dtype
 from ctxagent.agent.policies.token_policy import LocalTokenizer
 from ctxagent.store.config import JudgeConfig
 from ctxagent.store.errors import InputError, ModelError
@@ -33,7 +34,7 @@ def _load(name: str) -> tuple[Any, Any]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     place = str(Path(name).expanduser()) if name.startswith("~") else name
-    device, dtype = ("cuda", torch.bfloat16) if torch.cuda.is_available() else ("cpu", torch.float32)
+    device, dtype = "cuda" if torch.cuda.is_available() else "cpu", frozen_dtype()
     try:
         config = transformers.AutoConfig.from_pretrained(place)
         if config.num_labels != 1 or "ForSequenceClassification" not in "".join(config.architectures or []):

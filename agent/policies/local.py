@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-import torch
 import transformers
 from transformers.utils.peft_utils import find_adapter_config_file
 
 from ctxagent.agent.policies.image_tokens import ImageTokens, has_processor, vision_class
+from ctxagent.agent.policies.precision import cpu_dtype
 from ctxagent.agent.policies.sampler import Sampler
 from ctxagent.agent.policies.token_policy import TokenPolicy
 from ctxagent.agent.policies.trained import read_adapter
@@ -26,13 +26,13 @@ async def local_policy(source: str, config: ModelConfig) -> TokenPolicy:
 
 
 def load_model(name: str) -> tuple[Any, Any]:
-    """A model from the Hub or a folder, or a PEFT adapter on its base. On a CPU, fp32 is far faster than bf16."""
+    """A model from the Hub or a folder, or a PEFT adapter on its base."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
         place, base = _places(name)
         can_see = vision_class(transformers.AutoConfig.from_pretrained(base))
-        model = (can_see or transformers.AutoModelForCausalLM).from_pretrained(place, dtype=torch.float32)
+        model = (can_see or transformers.AutoModelForCausalLM).from_pretrained(place, dtype=cpu_dtype())
         source = place if Path(place, "tokenizer_config.json").exists() else base
         return model.eval(), transformers.AutoTokenizer.from_pretrained(source)
     except (OSError, ValueError) as error:

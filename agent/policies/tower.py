@@ -57,7 +57,9 @@ class Tower:
     def _computed(self, image: Image) -> torch.Tensor:
         model, device = self._model, self._model.device
         pixels = {name: value.to(device) for name, value in self._tokens.pixels(image).items()}
-        with torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda"):
+        with torch.autocast(
+            device.type, torch.bfloat16, enabled=device.type == "cuda" or model.dtype == torch.bfloat16
+        ):
             output = model.get_image_features(**pixels, return_dict=True)
         streams = [output.pooler_output, *(getattr(output, "deepstack_features", None) or [])]
         features = torch.stack([torch.cat([part.reshape(-1, part.size(-1)) for part in each]) for each in streams])

@@ -50,6 +50,8 @@ def store_batch(folder, tasks):
     batch.begin(BatchInfo(model="m", harness="ctxagent", settings={}))
     for number in range(tasks):
         name, refusals = f"task-{number:03}", ["stale"] * (number % 5 == 0)
-        store_run(batch.attempt(name, 1), f"Issue number {number}.", ["x = a - b"] * (1 + number % 4), refusals=refusals)
+        store_run(
+            batch.attempt(name, 1), f"Issue number {number}.", ["x = a - b"] * (1 + number % 4), refusals=refusals
+        )
         batch.save(Outcome(instance_id=name, status="unresolved" if number % 3 else "resolved"))
     return folder

@@ -128,7 +128,9 @@ def test_pairs_have_their_difference_marked(tmp_path):
     pairs = [Pair(query="q", answer="a", supporting=left, near_miss=right) for left, right in texts]
     for colour in ("red", "blue"):
         scene(colour).save(tmp_path / f"{colour}.png")
-    pairs.append(ImagePair(query="q", answer="a", supporting="red.png", near_miss="blue.png", region=(50, 75, 101, 126)))
+    pairs.append(
+        ImagePair(query="q", answer="a", supporting="red.png", near_miss="blue.png", region=(50, 75, 101, 126))
+    )
     rows = [pair.model_dump_json() for pair in pairs]
     (tmp_path / "pairs.jsonl").write_bytes("\r\n".join(["\ufeff" + rows[0], "", "{", *rows[1:]]).encode())
     with served(tmp_path) as client:

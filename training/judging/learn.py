@@ -7,6 +7,7 @@ import peft
 import torch
 import transformers
 
+from ctxagent.agent.policies.precision import frozen_dtype
 from ctxagent.training.folder import COMPLETE_NAME, TrainingFolder
 from ctxagent.training.judging.examples import Example
 from ctxagent.training.judging.recipe import JudgeRecipe
@@ -32,7 +33,7 @@ def load_scalar(start: StartingModel, recipe: JudgeRecipe) -> Any:
     """A language model gets a new head, and a scalar one keeps its own."""
     transformers.set_seed(recipe.train.seed)
     rank = recipe.lora.rank
-    dtype = torch.bfloat16 if rank and torch.cuda.is_available() else torch.float32
+    dtype = frozen_dtype() if rank else torch.float32
     model = transformers.AutoModelForSequenceClassification.from_pretrained(start.base, num_labels=1, dtype=dtype)
     if not rank:
         return model

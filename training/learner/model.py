@@ -9,6 +9,7 @@ import peft
 import torch
 import transformers
 
+from ctxagent.agent.policies.precision import frozen_dtype
 from ctxagent.agent.policies.tower import language_parameters
 from ctxagent.agent.policies.vision import Vision
 from ctxagent.training.folder import COMPLETE_NAME
@@ -17,9 +18,9 @@ from ctxagent.training.start import StartingModel
 
 
 def load_trainable(start: StartingModel, recipe: Recipe) -> Any:
-    """Frozen weights are bf16 on a GPU. Trained ones are always fp32, since bf16 would round small steps away."""
+    """Trained weights are always fp32, since bf16 would round small steps away."""
     transformers.set_seed(recipe.train.seed)
-    dtype = torch.bfloat16 if recipe.lora.rank and torch.cuda.is_available() else torch.float32
+    dtype = frozen_dtype() if recipe.lora.rank else torch.float32
     model = architecture(start.config).from_pretrained(start.base, dtype=dtype)
     if start.images:
         for parameter in set(model.parameters()) - language_parameters(model):

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import transformers
 
+from ctxagent.agent.policies.precision import frozen_dtype
 from ctxagent.store.errors import CtxagentError
 from ctxagent.store.home import remove_tree
 from ctxagent.store.training import Stage, StepMetrics, append_metrics
@@ -36,7 +37,7 @@ def common_arguments(recipe: Recipe, folder: TrainingFolder, stage: Stage, seque
         "gradient_accumulation_steps": sequences_per_step // (train.micro_batch * recipe.launch.world_size),
         "gradient_checkpointing": train.recompute and not recipe.launch.fsdp,
         "use_cpu": not has_gpu,
-        "bf16": has_gpu,  # On most CPUs it is many times slower than fp32.
+        "bf16": frozen_dtype() == torch.bfloat16,
         "pad_to_multiple_of": None,
         "ddp_find_unused_parameters": False,
         # One process may wait for another's slowest sandbox.
