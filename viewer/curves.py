@@ -3,24 +3,15 @@
 import io
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import fmean
 
 from matplotlib.figure import Figure
 
 from ctxagent.store.home import write_atomically
 from ctxagent.store.training import StepMetrics
+from ctxagent.viewer.charts import PANELS, trailing_means
 
-_PANELS = {
-    "Reward": {"reward": "reward", "rollouts/resolved": "resolved", "rollouts/right_letter": "right letter"},
-    "Answers": {"rollouts/accuracy": "right", "rollouts/format": "in form"},
-    "Evidence": {"rollouts/valid_citations": "valid citations", "rollouts/grounding": "grounding"},
-    "Selection": {"selection/accuracy": "accuracy", "selection/loss": "loss"},
-    "Selection margin": {"selection/margin": "margin"},
-    "Gradient norm": {"grad_norm/policy": "policy term", "grad_norm/selection": "selection term, weighted"},
-    "Masked rollouts": {"rollouts/crashed": "crashed", "rollouts/too_long": "too long"},
-    "Cross-entropy": {"sft": "loss", "letters": "loss"},
-    "Loss": {"logo": "LOGO", "scalar": "pairwise"},
-}
+# Here all stages share one figure, so the loss of any but `rl` goes by its stage's name.
+_PANELS = PANELS | {"Cross-entropy": {"sft": "loss", "letters": "loss"}, "Loss": {"logo": "LOGO", "scalar": "pairwise"}}
 _COLUMNS = 3
 
 
@@ -38,9 +29,7 @@ def plot_curves(steps: Sequence[StepMetrics], path: Path) -> None:
         axes = figure.add_subplot(rows, columns, place, title=title, xlabel="step")
         for name in (name for name in names if name in series):
             numbers, heights = zip(*series[name], strict=True)
-            span = max(1, len(heights) // 10)
-            means = [fmean(heights[max(0, end - span) : end]) for end in range(1, len(heights) + 1)]
-            (line,) = axes.plot(numbers, means, label=names[name])
+            (line,) = axes.plot(numbers, trailing_means(heights), label=names[name])
             axes.plot(numbers, heights, ".", color=line.get_color(), alpha=0.3)
         axes.locator_params(axis="x", integer=True)
         axes.legend(frameon=False)

@@ -47,10 +47,11 @@ class Site:
             case ["batches"]:
                 return render("batches", place, batches=[library.batch(each.key) for each in library.items("batches")])
             case ["batches", key]:
-                return render("batch", place, batch=(batch := library.batch(key)), **_table(batch.rows))
-            case ["pairs" | "nightly" as kind]:
-                items = library.items("pairs" if kind == "pairs" else "nightly")
-                return f"{self._root}{kind}/{items[0].key}/" if len(items) == 1 else render("items", place, items=items)
+                batch = library.batch(key)
+                return render("batch", place, batch=batch, **_table(batch.rows))
+            case ["pairs" | "nightly" as tab]:
+                items = library.items("pairs" if tab == "pairs" else "nightly")
+                return f"{self._root}{tab}/{items[0].key}/" if len(items) == 1 else render("items", place, items=items)
             case ["pairs", key]:
                 return self._pairs(key, query, place)
             case ["training"]:
@@ -73,7 +74,7 @@ class Site:
         items = {kind: self._library.items(kind) for kind in _TABS}
         if len(items["runs"]) == len(items["batches"]) == 1:
             return f"{self._root}batches/{items['batches'][0].key}/"
-        kind = next((kind for kind in _TABS if items[kind]), "runs")
+        kind = next((kind for kind in _TABS if items[kind]), _TABS[0])
         keys = [each.key for each in (self._library.runs() if kind == "runs" else items[kind])]
         return f"{self._root}{kind}/" + (f"{keys[0]}/" if len(keys) == 1 else "")
 

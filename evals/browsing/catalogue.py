@@ -19,6 +19,7 @@ from ctxagent.evals.browsing.scope import UNREADABLE, Scope, describe
 from ctxagent.evals.importing.record import Skipped
 from ctxagent.evals.summary import summarise
 from ctxagent.store.errors import InputError
+from ctxagent.store.evaluation import Outcome
 from ctxagent.store.home import home
 from ctxagent.store.library import BatchView, Item, Kind, NightlyView, PairsView, TrainingView, UnknownKey
 from ctxagent.store.policy import Score
@@ -157,7 +158,7 @@ class Catalogue:
 
     def _rate(self, batch: Path) -> Score | None:
         """As `eval swebench` reports it."""
-        outcomes = []
+        outcomes: list[Outcome] = []
         for file in attempts_of(batch):
             with contextlib.suppress(*UNREADABLE):  # Its row says so.
                 outcomes += filter(None, [outcome_beside(file, self._scope)])

@@ -57,7 +57,7 @@ def _exact(vectors: Vectors) -> tuple[Any, NDArray[np.int64]]:
 def _in_cells(vectors: Vectors, progress: Progress) -> tuple[Any, NDArray[np.int64]]:
     """Also the vectors cell by cell: searched in that order, they find their cells in the processor's cache."""
     count, cells = len(vectors), int(2 * math.sqrt(len(vectors)))
-    index = faiss.index_factory(vectors.shape[1], f"IVF{cells},Flat", faiss.METRIC_INNER_PRODUCT)
+    index: Any = faiss.index_factory(vectors.shape[1], f"IVF{cells},Flat", faiss.METRIC_INNER_PRODUCT)
     index.nprobe, index.cp.niter, index.cp.spherical = _CELLS_PROBED, _ROUNDS, True
     progress("Indexing", 0, count)
     index.train(vectors[np.random.default_rng(0).permutation(count)[: cells * _SAMPLES_PER_CELL]].astype(np.float32))

@@ -78,8 +78,8 @@ def _add(scene: Scene, kind: str, drawing: Drawing, scratch: Path, sources: dict
         return False
     sources |= dict.fromkeys(images, scene.source)
     sides = [Side(images[own], scene.question, scene.answers[own], scene.source, scene.source) for own in (0, 1)]
-    shared = {"kind": kind, "region": region, "split": split_of(scene.source), "evaluation": drawing.evaluation}
-    found.made.append(mirrored(*sides, **shared))
+    split = split_of(scene.source)
+    found.made.append(mirrored(*sides, kind=kind, region=region, split=split, evaluation=drawing.evaluation))
     return True
 
 

@@ -79,6 +79,6 @@ class SelectionTerm:
             counts = margins.new_tensor([index < config.pairs for index in indexes])
             losses = torch.stack([selection_loss(margin, config.clip) for margin in margins.unsqueeze(1)])
             # Gradients are averaged over the processes, and this term is a mean over pairs.
-            (config.weight * processes / config.pairs * (counts * losses).sum()).backward()  # type: ignore[no-untyped-call]
+            (config.weight * processes / config.pairs * (counts * losses).sum()).backward()
             rows.append(torch.stack([margins.detach(), counts], 1))
         return torch.cat(rows)
