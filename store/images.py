@@ -33,6 +33,7 @@ _TO_UPRIGHT = {
 }
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, IndexError, TypeError, struct.error)
 _DARKEST_LOST_ON_WHITE = 225
+_LIGHTEST_LOST_ON_DARK = 64
 
 
 def is_image(data: bytes) -> bool:
@@ -147,14 +148,14 @@ def _eight_bit(picture: "Picture") -> "Picture":
 
 
 def _opaque(picture: "Picture") -> "Picture":
-    """On white, unless all that is drawn is so light that it would vanish there."""
+    """On white, unless something would vanish there and nothing would on dark grey."""
     from PIL import Image as Pillow
 
     if not picture.has_transparency_data:
         return picture.convert("RGB")
     layer = picture.convert("RGBA")
     shades = layer.convert("L").histogram(mask=layer.getchannel("A"))
-    light = any(shades) and not any(shades[:_DARKEST_LOST_ON_WHITE])
+    light = any(shades[_DARKEST_LOST_ON_WHITE:]) and not any(shades[:_LIGHTEST_LOST_ON_DARK])
     ground = Pillow.new("RGB", layer.size, (32, 32, 32) if light else "white")
     ground.paste(layer, mask=layer)
     return ground

@@ -32,14 +32,15 @@ def read_visual_questions(source: str, left_out: Counter[str] | None = None) -> 
     if re.fullmatch(r"[\w-]+/[\w.-]+", source) and not path.exists() and not re.search(r"\.(jsonl?|parquet)$", source):
         source += ":train"  # Else a test split would be chosen first.
     folder, named = folder_of(source), _split_in(path.stem if path.exists() else source.partition(":")[2])
-    is_benchmark = named != "train" and bool(_BENCHMARKS.search("/".join(Path(source).parts[-3:])))
+    is_benchmark = bool(_BENCHMARKS.search("/".join(path.absolute().parts[-3:]) if path.exists() else source))
     for row in read_rows(source):
         if row.problem:
             raise InputError(f"{row.place} is not a question: {row.problem}. Mend or remove it.")
         if (own := row.fields.get("split")) and not named and not _split_in(str(own)):
             raise InputError(f"{row.place} has the split `{shortened(str(own), 40)}`. Make it train, dev or test.")
         for question in _questions(row, folder, left_out):
-            marks = {"split": question.split or named, "evaluation": question.evaluation or is_benchmark}
+            split = question.split or named
+            marks = {"split": split, "evaluation": question.evaluation or (is_benchmark and split != "train")}
             yield question.model_copy(update=marks) if named or is_benchmark else question
 
 
@@ -57,7 +58,7 @@ def _questions(row: Row, folder: Path, left_out: Counter[str]) -> Iterator[Visua
         return
     exchanges = list(visual.exchanges())
     if not exchanges:
-        left_out["questions with no text or no answer"] += 1
+        left_out["questions with no text, no answer, or an answer that is none of their choices"] += 1
         return
     (image,), also = visual.files(), fields.get("also")
     for question, (answer, *others) in exchanges:

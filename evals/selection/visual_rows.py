@@ -26,6 +26,7 @@ _QUESTIONS = ("question", "problem", "prompt", "query")
 _ANSWERS = ("answer", "multiple_choice_answer", "answers", "label", "ground_truth", "reward_model", "solution")
 _CHOICES = ("choices", "options")
 
+_ENOUGH_VOTES = 3  # As in the VQA metric, where three of ten people make an answer right.
 _PLACEHOLDER = re.compile(r"<image(?: \d)?>")
 _TAGGED = re.compile(r"<answer>(.*?)</answer>", re.DOTALL)
 _RELEASED_CLOSING = "\nOutput A or B directly."  # The paper's loader adds it to each selection row.
@@ -95,8 +96,9 @@ class VisualRow:
             asked = [(_text(turns[:1]), _text(turns[1:2]))]  # A later turn may lean on this one.
         for question, answer in asked:
             text, answers = _PLACEHOLDER.sub("", _text(question)).strip(), _answers(answer)
-            if text and answers:
-                yield _with_choices(text, answers, _choices(self._first(_CHOICES)), isinstance(answer, int))
+            choices = _choices(self._first(_CHOICES))
+            if text and answers and (exchange := _with_choices(text, answers, choices, isinstance(answer, int))):
+                yield exchange
 
     def _first(self, names: tuple[str, ...]) -> Any:
         for name in names:
@@ -121,10 +123,20 @@ def _answers(value: Any) -> list[str]:
     if isinstance(value, dict):
         return _answers(value.get("ground_truth", value.get("answer")))
     if isinstance(value, list):
-        return [answer for answer, _ in Counter(each for item in value for each in _answers(item)).most_common()]
+        votes = Counter(each for item in value for each in _answers(item)).most_common()
+        return [answer for answer, count in votes if count >= min(_ENOUGH_VOTES, votes[0][1])]
     text = "" if value is None else str(value)
-    tagged = _TAGGED.search(text)
-    return list(filter(None, [(tagged[1] if tagged else text).strip()]))
+    text = tagged[1] if (tagged := _TAGGED.search(text)) else text
+    return list(filter(None, [(last_boxed(text) or text).strip()]))
+
+
+def last_boxed(text: str) -> str:
+    _, opening, rest = text.rpartition("\\boxed{")
+    depth = 1
+    for brace in re.finditer("[{}]", rest if opening else ""):
+        if not (depth := depth + (1 if brace[0] == "{" else -1)):
+            return rest[: brace.start()]
+    return ""
 
 
 def _choices(value: Any) -> list[str]:
@@ -133,16 +145,23 @@ def _choices(value: Any) -> list[str]:
             value = ast.literal_eval(value)
         except (ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
             return []
+    if isinstance(value, dict):
+        value = [value[key] for key in sorted(value, key=str) if value[key] is not None]
     return [str(each) for each in value] if isinstance(value, list) and len(value) <= len(ascii_uppercase) else []
 
 
-def _with_choices(question: str, answers: list[str], choices: list[str], is_index: bool) -> tuple[str, list[str]]:
+def _with_choices(
+    question: str, answers: list[str], choices: list[str], is_index: bool
+) -> tuple[str, list[str]] | None:
+    """None if the answer is none of the choices."""
     if not choices:
         return question, answers
     letters, numbers = list(ascii_uppercase[: len(choices)]), list(map(str, range(len(choices))))
-    for spellings in [numbers] if is_index else [letters, choices, numbers]:
-        if answers[0] in spellings:
+    texts, answer = [choice.casefold().strip() for choice in choices], answers[0]
+    by_letter, by_text = (letters, answer.strip("(). ")), (texts, answer.casefold())
+    for spellings, given in [(numbers, answer), by_text] if is_index else [by_letter, by_text, (numbers, answer)]:
+        if given in spellings:
             listed = "".join(f"\n{letter}. {choice}" for letter, choice in zip(letters, choices, strict=True))
-            right = spellings.index(answers[0])
+            right = spellings.index(given)
             return question + listed, [letters[right], choices[right]]
-    return question, answers
+    return None

@@ -57,6 +57,13 @@ def test_what_is_drawn_on_a_clear_ground_stays_visible(kind, ink):
     assert near(picture.getpixel((4, 4)), ink) and not near(picture.getpixel((28, 28)), ink)
 
 
+def test_a_dark_themes_plot_keeps_its_white_labels():
+    drawing = Image.new("RGBA", (32, 32))
+    drawing.paste("white", (0, 0, 4, 4))
+    drawing.paste("cyan", (8, 8, 24, 24))
+    assert not near(images.open_picture(saved(drawing), "plot").getpixel((28, 28)), WHITE)
+
+
 def test_sixteen_bits_are_scaled_and_not_clipped():
     deep = Image.frombytes("I;16", (4, 1), struct.pack("<4H", 0, 0x4000, 0x8000, 0xFFFF))
     greys = [images.open_picture(saved(deep, **options), "scan").convert("L") for options in ({}, {"transparency": 0})]

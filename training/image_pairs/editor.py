@@ -35,18 +35,13 @@ class Editor:
         size = min(_SIZES, key=lambda size: abs(math.log(size[0] / size[1] * picture.height / picture.width)))
         fitted, sent = ImageOps.contain(picture, size, Image.Resampling.LANCZOS), Image.new("RGB", size, "grey")
         sent.paste(fitted)
-        data = await self._request(sent, prompt)
-        if data == _DECLINED_MARK:
+        if (answer := await self._request(sent, prompt)) is None:
             return None
-        try:
-            answer = open_picture(data, "Its answer")
-        except InputError as error:
-            raise ModelError(f"{self.endpoint.name} sent no usable image. {str(error).partition('. ')[0]}.") from None
         before = fitted if fitted.width < picture.width else picture
         box = 0, 0, fitted.width * answer.width / size[0], fitted.height * answer.height / size[1]
         return before, answer.resize(before.size, Image.Resampling.LANCZOS, box)
 
-    async def _request(self, picture: Image.Image, prompt: str) -> bytes:
+    async def _request(self, picture: Image.Image, prompt: str) -> Image.Image | None:
         fields = {"model": self.endpoint.config.name or "", "prompt": prompt, "size": "{}x{}".format(*picture.size)}
         fields |= self.options
         # By its pixels: another release of Pillow may write other bytes.
@@ -55,7 +50,11 @@ class Editor:
         )
         if not kept.exists():
             write_atomically(kept, await self._send(Form(fields, {"image": ("image.png", png(picture), "image/png")})))
-        return kept.read_bytes()
+        try:
+            return None if (data := kept.read_bytes()) == _DECLINED_MARK else open_picture(data, "Its answer")
+        except InputError as error:
+            kept.unlink(missing_ok=True)
+            raise ModelError(f"{self.endpoint.name} sent no usable image. {str(error).partition('. ')[0]}.") from None
 
     async def _send(self, form: Form) -> bytes:
         try:

@@ -16,6 +16,7 @@ from ctxagent.store.image_files import file_digest
 from ctxagent.store.pair import Split
 from ctxagent.store.text import decode_saved_text
 from ctxagent.training.image_pairs.browser import Browser, Page
+from ctxagent.training.image_pairs.pool import plain
 from ctxagent.training.image_pairs.scenes import COLOURS, TOPICS, Scene
 
 KINDS = ("page-table", "page-form", "page-list", "page-heading")
@@ -100,7 +101,7 @@ def _draw(browser: Browser, page: Page, fact: dict[str, object], wording: str) -
 
 def _another(shown: str, peers: list[str], chance: Random) -> str | None:
     """A peer's text, so that the new answer stands somewhere in both versions. Else one digit changes."""
-    if others := [peer for peer in peers if peer.casefold() != shown.casefold()]:
+    if others := [peer for peer in peers if plain(peer) != plain(shown)]:
         return chance.choice(others)
     if not (digits := [found.start() for found in re.finditer("[0-9]", shown)]):
         return None

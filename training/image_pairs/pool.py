@@ -19,6 +19,22 @@ from ctxagent.training.pairs.mine import Progress
 READ = Filter("read", "images", "No row has one image, a question and an answer.")
 DECODED = Filter("can be decoded", "images", "Each image is damaged, or past the limits.")
 
+_NUMBER_WORDS = (
+    "zero",
+    "one",
+    "two",
+    "three",
+    "four",
+    "five",
+    "six",
+    "seven",
+    "eight",
+    "nine",
+    "ten",
+    "eleven",
+    "twelve",
+)
+
 
 @dataclass(slots=True)
 class Entry:
@@ -63,12 +79,19 @@ def read_pool(sources: Sequence[str], found: Found, progress: Progress) -> list[
 
 def meanings(question: VisualQuestion) -> set[str]:
     """Its right answers, spelt plainly. A choice counts by its text, since its letter says nothing."""
-    is_choice = len(question.answer) == 1 and f"\n{question.answer}. " in question.question
-    return set(map(plain, question.also if is_choice and question.also else (question.answer, *question.also)))
+    choice = (
+        re.search(rf"(?m)^\(?{question.answer}[.):] (.+)", question.question) if _is_letter(question.answer) else None
+    )
+    return set(map(plain, (question.also or (choice[1],)) if choice else (question.answer, *question.also)))
 
 
 def plain(answer: str) -> str:
-    text = " ".join(answer.casefold().split()).strip(".")
-    if re.fullmatch(r"[$€£]?-?\d[\d,]*(\.\d+)? ?%?", text):
+    text = " ".join(answer.casefold().split()).rstrip(".")
+    text = str(_NUMBER_WORDS.index(text)) if text in _NUMBER_WORDS else text
+    if re.fullmatch(r"[$€£]?-?(\d[\d,]*(\.\d+)?|\.\d+) ?%?", text):
         return repr(float(re.sub(r"[^\d.-]", "", text)))
     return re.sub(r"^(an?|the) ", "", text)
+
+
+def _is_letter(answer: str) -> bool:
+    return bool(re.fullmatch("[A-Z]", answer))

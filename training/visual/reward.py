@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from ctxagent.evals.extras import optional
+from ctxagent.evals.selection.visual_rows import last_boxed
 from ctxagent.training.recipe import ReplyForm
 
 INSTRUCTIONS: dict[ReplyForm, str] = {
@@ -17,6 +18,8 @@ _FORMAT_WEIGHT = 0.1
 _LONGEST_FORMULA = 200
 _NUMBER = re.compile(r"-?(\d{1,3}(,\d{3})+|\d+)(\.\d+)?")
 _MATHEMATICS = re.compile(r"[\d\\]")
+_RANGE_OR_TIME = re.compile(r"\d\s*[-\u2013:]\s*\d+(?![\d.]*[a-z\\^])")
+_UNIT = re.compile(r"(?<=[\d}]) +([A-Za-z]+?)s?$")
 
 
 class Marks(NamedTuple):
@@ -34,7 +37,7 @@ def marked(reply: str, right: Sequence[str], form: ReplyForm, *, cut_short: bool
         answer, has_form = final_answer(reply), "</think>" in reply
     else:
         answer, has_form = reply, not cut_short and len(reply.strip().splitlines()) == 1
-    return Marks(float(any(is_same(answer, each) for each in right)), float(has_form))
+    return Marks(float(any(is_same(answer, each) for each in _spellings(right))), float(has_form))
 
 
 def final_answer(reply: str) -> str:
@@ -42,9 +45,9 @@ def final_answer(reply: str) -> str:
     before, closing, _ = reply.rpartition("</answer>")
     if closing and "<answer>" in before:
         tagged = before.rpartition("<answer>")[2]
-        return _boxed(tagged) or tagged
+        return last_boxed(tagged) or tagged
     _, closing, after = reply.rpartition("</think>")
-    return _boxed(reply) or (after if closing else "")
+    return last_boxed(reply) or (after if closing else "")
 
 
 def is_same(answer: str, right: str) -> bool:
@@ -57,6 +60,11 @@ def is_same(answer: str, right: str) -> bool:
         return choices[:1] == [theirs] == choices[-1:] and ours.lstrip("(").startswith(theirs)
     if _NUMBER.fullmatch(ours) and _NUMBER.fullmatch(theirs):
         return Decimal(ours.replace(",", "")) == Decimal(theirs.replace(",", ""))
+    # As formulas, 18-24 would equal 25-31, and 5 kg would equal 5 g.
+    if _RANGE_OR_TIME.search(theirs) and not re.search(r"[\\^=(]", theirs):
+        return _tight(ours) == _tight(theirs)
+    if len({unit[1].casefold() for text in (ours, theirs) if (unit := _UNIT.search(text))}) > 1:
+        return False
     # As formulas, words would be products of letters, and so equal to their anagrams.
     if max(len(ours), len(theirs)) > _LONGEST_FORMULA or not all(map(_MATHEMATICS.search, (ours, theirs))):
         return False
@@ -65,13 +73,16 @@ def is_same(answer: str, right: str) -> bool:
     return bool(checker.verify(*formulas))
 
 
-def _boxed(text: str) -> str:
-    _, opening, rest = text.rpartition("\\boxed{")
-    depth = 1
-    for brace in re.finditer("[{}]", rest if opening else ""):
-        if not (depth := depth + (1 if brace[0] == "{" else -1)):
-            return rest[: brace.start()]
-    return ""
+def _spellings(right: Sequence[str]) -> list[str]:
+    """A choice may come with its text, as in `B. Vitamin C`. A text that is a letter would name another choice."""
+    if len(right) != 2 or not re.fullmatch("[A-Z]", letter := right[0]):
+        return list(right)
+    whole = [form.format(letter, right[1]) for form in ("{}. {}", "{}) {}", "({}) {}", "{}: {}")]
+    return [letter, *whole, *([] if re.fullmatch("[A-Za-z]", right[1]) else right[1:])]
+
+
+def _tight(text: str) -> str:
+    return text.casefold().replace(" ", "").replace("\u2013", "-")
 
 
 def _bare(text: str) -> str:

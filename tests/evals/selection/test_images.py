@@ -53,7 +53,14 @@ def probe(folder, tmp_path):
         ({"image": "red.png", "question": "Colour?", "answer": "red", "also": ["rose"]}, "Colour?", ["red", "rose"]),
         ({"images": ["red.png"], "problem": "<image>\nCount?", "answer": 0}, "Count?", ["0"]),
         ({"file_name": "red.png", "query": "Colour?", "label": ["red"]}, "Colour?", ["red"]),
-        ({"image": "red.png", "question": "Q", "answers": [{"answer": a} for a in "abb"]}, "Q", ["b", "a"]),
+        ({"image": "red.png", "question": "Q", "answers": [{"answer": a} for a in "abbbbccc"]}, "Q", ["b", "c"]),
+        ({"image": "red.png", "question": "Q", "solution": "So \\boxed{4}."}, "Q", ["4"]),
+        ({"image": "red.png", "question": "N?", "choices": [10, 20], "answer": 20}, "N?\nA. 10\nB. 20", ["B", "20"]),
+        (
+            {"image": "red.png", "question": "Colour?", "choices": {"A": "blue", "B": "red"}, "answer": "(B)"},
+            CHOICES,
+            ["B", "red"],
+        ),
         ({"image": "red.png", "question": "Colour?", "choices": ["blue", "red"], "answer": 1}, CHOICES, ["B", "red"]),
         (
             {"image": "red.png", "question": "Colour?", "choices": ["blue", "red"], "answer": "red"},

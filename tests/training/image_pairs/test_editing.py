@@ -52,6 +52,8 @@ class Handler(BaseHTTPRequestHandler):
             return 400, "Invalid size"
         if b"blood" in fields["prompt"]:
             return 400, "Your request was rejected by the safety system."
+        if b"badly" in fields["prompt"] and len(self.server.requests) == 1:
+            return 200, {"data": [{"b64_json": ""}]}
         picture = edited(Image.open(io.BytesIO(fields["image"])), fields["prompt"].decode())
         picture = picture.resize(map(int, fields["size"].split(b"x")))
         return 200, {"created": 1, "data": [{"b64_json": base64.b64encode(encoded(picture, "jpeg")).decode()}]}
@@ -107,6 +109,11 @@ def test_an_image_of_another_shape_comes_back_in_place(tmp_path, editor):
     result, _ = edit(tmp_path, editor, ["EDIT: Paint the wide ball / ANSWER: blue"], "--no-verify", size=(2400, 900))
     before, after = (Image.open(pair.supporting) for pair in read_pairs(str(tmp_path / "p.jsonl")))
     assert result["pairs"] == 2 and before.size == after.size == (1536, 576)
+
+
+def test_an_answer_that_is_no_image_is_asked_for_again(tmp_path, editor):
+    first, second = (edit(tmp_path, editor, ["EDIT: Paint the ball badly / ANSWER: blue"])[0] for _ in range(2))
+    assert "no usable image" in first["error"] and second["pairs"] == 2
 
 
 def test_a_refused_request_stops_the_run_and_is_not_kept(tmp_path, editor):

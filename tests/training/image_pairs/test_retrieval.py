@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from ctxagent.store import InputError
+from ctxagent.store.visual_question import VisualQuestion
 from ctxagent.training.image_pairs import nearest
+from ctxagent.training.image_pairs.pool import meanings
 from ctxagent.training.image_pairs.retrieval import Search, retrieve
 from support.pictures import encoded, save_pool, scene
 
@@ -117,3 +119,12 @@ def test_an_image_that_is_in_two_splits_counts_as_held_out(retrieved):
 def test_an_image_with_the_same_question_wins_over_a_more_similar_one(retrieved):
     rows = row("red"), row("blue", question="What colour is the toy?"), row("green", "navy")
     assert [pair.answer for pair in retrieved(*rows).made[0]] == ["red", "green"]
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [(("N?", "Two"), ("N?", "2")), (("N?", ".5"), ("N?", "0.50")), (("Q\nA. cat\nB. dog", "A"), ("Q\n(B) cat", "B"))],
+)
+def test_one_answer_in_two_spellings_means_the_same(one, other):
+    first, second = (VisualQuestion(id="q", image="i.png", question=text, answer=said) for text, said in (one, other))
+    assert meanings(first) == meanings(second)

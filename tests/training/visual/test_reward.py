@@ -44,6 +44,9 @@ def test_a_short_reply_is_the_answer_alone(reply, cut_short, marks):
         ("$2\\sqrt{2}$", "\\sqrt{8}"),
         ("\\text{Birch}", "birch"),
         ("(B) Oslo", "B"),
+        ("18 \u2013 24", "18-24"),
+        ("5", "5 kg"),
+        ("-2x + 1", "1-2x"),
     ],
 )
 def test_one_answer_in_two_spellings(answer, right):
@@ -60,11 +63,21 @@ def test_one_answer_in_two_spellings(answer, right):
         ("A. or B.", "A"),
         ("A cat", "A"),
         ("5 or 6", "5"),
+        ("2019-2020", "2020-2021"),
+        ("-7", "18-25"),
+        ("10:30", "1:3"),
+        ("5 kg", "5 g"),
+        ("2 years", "2 days"),
         ("", ""),
     ],
 )
 def test_answers_that_only_look_alike(answer, right):
     assert not is_same(answer, right)
+
+
+def test_a_choices_text_may_hold_a_letter_or_be_one():
+    assert marked("B. Vitamin C", ["B", "Vitamin C"], "short", cut_short=False).accuracy
+    assert [marked(reply, ["C", "B"], "short", cut_short=False).accuracy for reply in ("C", "C. B", "B")] == [1, 1, 0]
 
 
 @given(st.lists(st.sampled_from(["\\boxed{", "{", "}", "<answer>", "</answer>", "</think>", "x"])).map("".join))
