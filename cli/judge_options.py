@@ -49,5 +49,5 @@ def print_counts(headline: str, counts: Mapping[str, Mapping[str, int]], out: Pa
         if name.startswith("by_"):
             lines.append(f"{title}: {', '.join(f'{count} {key}' for key, count in group.items())}")
         else:
-            lines += [f"{title}: {count} {reason}" for reason, count in group.items()]
+            lines += [f"{title}, {reason}: {count}" for reason, count in group.items()]
     print(printable("\n".join(lines)))

@@ -132,8 +132,10 @@ def distil(
         chosen = run_interruptibly(distillation.choose(groups, None, ReadingCache(folder / CACHE_NAME)))
         if distillation.failure and not chosen:
             raise ModelError(distillation.failure)
-        write_chosen(folder, chosen)
-    headline = f"Train on the chosen runs with: ctxagent train --method sft --runs {folder}"
+        if chosen:
+            write_chosen(folder, chosen)
+    command = f"ctxagent train --method sft --runs {folder}"
+    headline = f"Train on the chosen runs with: {command}" if chosen else "No run was chosen, so nothing was written."
     passed_over = {f"issues {reason}": count for reason, count in distillation.passed_over.items()}
     counts = {"counts": {"issues": len(groups), "chosen": len(chosen)}, "left_out": passed_over}
     print_counts(headline, counts, folder, as_json=as_json)

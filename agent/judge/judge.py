@@ -26,7 +26,7 @@ from ctxagent.store.trajectory import Usage
 
 _SECONDS_BEFORE_RECONNECTING = 60
 _FAILURES_THAT_MEAN_DOWN = 8
-_CHARACTERS_KEPT = 8000
+_CHARACTERS_SHOWN = 8000
 
 
 @contextlib.asynccontextmanager
@@ -59,6 +59,7 @@ class Judge:
         self._refusal: tuple[float, CtxagentError] | None = None
         self._opening, self._slots = asyncio.Lock(), asyncio.Semaphore(settings.workers)
         self._failures: list[str] = []
+        self._has_answered = False
 
     async def runs(self, issue: str, candidates: Sequence[Candidate], form: Form | None = None) -> Judgement:
         """Never raises for the judge's sake: if it is down, misconfigured or rambling, the result says so."""
@@ -91,7 +92,7 @@ class Judge:
             outcome="unparsed" if score is None and order is None else "parsed",
             score=score,
             order=order,
-            text=reading.text.rpartition("</think>")[2].strip()[-_CHARACTERS_KEPT:],
+            text=reading.text.rpartition("</think>")[2].strip(),
             left_out=reading.left_out,
             usage=reading.usage,
         )
@@ -110,13 +111,15 @@ class Judge:
                 reader = await self.ready()
                 key = hashlib.sha256(f"{self._identity} {question.digest()} {draw}".encode()).hexdigest()[:32]
                 if self._cache and key in self._cache.known:
+                    self._has_answered = True
                     return self._cache.known[key]
                 reading, left_out = await question.within(reader.room, ask)
             except CtxagentError as error:
-                if not (isinstance(error, Rejected) and error.status in (400, 422)):  # Those are this question's own.
+                # Once any question has been answered, such a refusal is this one's own.
+                if not (self._has_answered and isinstance(error, Rejected) and error.status in (400, 422)):
                     self._failures.append(str(error))
                 raise
-        self._failures.clear()
+        self._failures, self._has_answered = [], True
         reading = reading.model_copy(update={"left_out": left_out})
         if self._cache:
             self._cache.add(key, reading)
@@ -140,6 +143,11 @@ class Judge:
         """For long jobs, which go on past a refused question, and stop when every question fails."""
         if len(self._failures) >= _FAILURES_THAT_MEAN_DOWN:
             raise ModelError(f"{self._failures[-1]} The work so far is kept: run the same command to resume.")
+
+    def raise_if_silent(self) -> None:
+        """For the end of a job that was too short to show that the model is down."""
+        if self._failures and not self._has_answered:
+            raise ModelError(f"{self.model} answered nothing. {self._failures[-1]}")
 
 
 def _summed_up(opinions: list[Opinion], model: str, form: Form, count: int) -> Judgement:
@@ -172,5 +180,5 @@ def _explanation(index: int, opinions: list[Opinion]) -> str:
     own = [opinion for opinion in opinions if opinion.outcome == "parsed" and index in opinion.shown]
     best = min(own, key=lambda opinion: (opinion.order or [index]).index(index), default=None)
     if best is None or best.order is None:
-        return best.text if best else ""
-    return f"(This one is {'ABCD'[best.shown.index(index)]}.) {best.text}"
+        return best.text[-_CHARACTERS_SHOWN:] if best else ""
+    return f"(This one is {'ABCD'[best.shown.index(index)]}.) {best.text[-_CHARACTERS_SHOWN:]}"

@@ -19,11 +19,11 @@ class Candidate(NamedTuple):
 
 
 def run_text(trajectory: Trajectory, patch: bytes | str) -> Text:
-    """The replies that the patch cites are critical, and so is the proof, or else the last command."""
+    """The replies that the patch cites are critical, and so are the proof (or else the last command) and its outcome."""
     replies, end = [reply for step in trajectory.steps for reply in step.replies], trajectory.end
     needed = {citation.source for hunk in (end.evidence if end else []) for citation in hunk.citations}
     proofs = [end.proof.source] if end and end.proof else [reply.id for reply in replies if reply.tool == "bash"]
-    needed.update(proofs[-1:])
+    needed.update(proofs[-1:], [reply.id for reply in replies if reply.tool == "submit"][-1:])
     return with_patch((passage for step in trajectory.steps for passage in _passages(step, needed)), patch)
 
 

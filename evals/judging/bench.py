@@ -15,7 +15,7 @@ from ctxagent.agent.judge.question import Question
 from ctxagent.agent.run_folder import claimed
 from ctxagent.evals.judging.lengths import bucket_of, in_order
 from ctxagent.evals.judging.progress import Progress, run_counted
-from ctxagent.evals.judging.rows import find_files, read_items, texts_of
+from ctxagent.evals.judging.rows import check_out, find_files, read_items, texts_of
 from ctxagent.evals.judging.scores import Result, cell, cells
 from ctxagent.store.config import Config
 from ctxagent.store.errors import InputError, ModelError
@@ -49,8 +49,7 @@ class Bench:
         files = find_files(self.sources)
         if not (total := sum(1 for _ in self._items(files))):  # So a bad row shows before anything is paid for.
             raise InputError(f"No item of {', '.join(self.sources)} is left. Check --task, --lengths and --split.")
-        if any(Path(file).resolve().parent == self.out.resolve() for file in files):
-            raise InputError(f"{self.out} holds the items themselves. Choose another --out.")
+        check_out(self.out, "items.jsonl", files)
         numbered: dict[int, Result] = {}
 
         async def settle(item: tuple[int, Row]) -> None:

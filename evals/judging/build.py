@@ -69,6 +69,7 @@ class Build:
                     problems += await ask_about(texts, model, self.seed, self.left_out)
                     seats = self._seats(problems, ruler)
                     await run_counted(seats, lambda seat: self._answer_all_ways(seat, model), model, self.progress)
+                    model.raise_if_silent()
             for config in weaker if seats else []:
                 await self._answer_weakly(seats, config, cache)
             of_runs = (itertools.islice(pairs.rows(name, ruler, self.left_out), self.limit) for name in self.lengths)
@@ -116,6 +117,7 @@ class Build:
             await run_counted(
                 seats, lambda seat: seat.answer(model, way, seat.task, self.left_out), model, self.progress
             )
+            model.raise_if_silent()
 
     def _rows(self, seats: list[Sitting], ruler: Ruler) -> Iterator[Row]:
         for seat in seats:
@@ -137,9 +139,9 @@ class Build:
                 await asyncio.sleep(0)  # For Ctrl-C.
         if not files:
             reasons = "; ".join(f"{count} {reason}" for reason, count in (+self.left_out).items()) or "nothing"
+            cure = "A task needs a resolved and an unresolved run, as `eval swebench --attempts N` gives. "
             raise InputError(
-                f"No item could be made. Left out: {reasons}. A task needs a resolved and an unresolved run, as "
-                "`eval swebench --attempts N` gives. Check --split and --lengths too."
+                f"No item could be made. Left out: {reasons}. {cure * bool(self.runs)}Check --split and --lengths."
             )
         for stale in (path for path in self._files() if path.stem not in files):
             stale.unlink()

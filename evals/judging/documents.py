@@ -20,7 +20,7 @@ from ctxagent.evals.judging.runs import JudgedRun
 from ctxagent.evals.making.splits import split_of
 from ctxagent.evals.pool import run_pool
 from ctxagent.evals.rows import MAX_ROW_BYTES, read_rows
-from ctxagent.store.errors import InputError
+from ctxagent.store.errors import InputError, ModelError
 from ctxagent.store.judge_data import Name
 from ctxagent.store.pair import Split
 from ctxagent.store.text import decode_saved_text
@@ -102,7 +102,12 @@ async def ask_about(texts: dict[str, list[Passage]], writer: Judge, seed: int, l
     async def write(place: tuple[str, int]) -> None:
         name, index = place
         passages, clue = texts[name], texts[name][index].text
-        reply = (await writer.read(Question(None, whole(clue + _WRITE_A_QUESTION)))).text
+        try:
+            reply = (await writer.read(Question(None, whole(clue + _WRITE_A_QUESTION)))).text
+        except ModelError:
+            writer.raise_if_down()
+            left_out["passages that the model refused to ask about"] += 1
+            return
         found = re.search(r"Question:\W*(.+)\s+\W*Answer:(.+)\s*\Z", reply)
         if found and _holds(clue, found[2]):
             context = [Passage(passage.text, number == index) for number, passage in enumerate(passages)]

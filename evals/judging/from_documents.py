@@ -91,7 +91,11 @@ def sittings(
         own, name = set(_plain(problem.context)), f"{seed} {problem.question} {length}"
         others = [passage for passage in pools[problem.split, problem.evaluation] if passage not in own]
         task: Text | None = [*problem.context, Passage(f"Question: {problem.question}", critical=True)]
-        if task and length == SHORT:
+        if task and problem.subset == "Summ":  # With any passage added or removed, the gold summary is another text's.
+            if length not in (WHOLE, bucket_of(ruler.tokens(task))):
+                left_out[f"summaries, which keep their own length, at {length}"] += 1
+                continue
+        elif task and length == SHORT:
             task = critical(task)
         elif task and length != WHOLE:
             chance = random.Random(name)

@@ -41,6 +41,14 @@ def find_files(sources: Sequence[str]) -> list[str]:
     return files
 
 
+def check_out(out: Path, written: str, sources: Sequence[str]) -> None:
+    """A folder stands for all its JSONL files, so two steps cannot share one."""
+    if any(Path(file).resolve().parent == out.resolve() for file in sources):
+        raise InputError(f"{out} holds the items themselves. Choose another --out.")
+    if other := next((path for path in out.glob("*.jsonl") if path.name not in (CACHE_NAME, written)), None):
+        raise InputError(f"{out} already holds {other.name}, of another step. Choose another --out.")
+
+
 def read_items(files: Sequence[str]) -> Iterator[Row]:
     for file in files:
         for place, fields, problem in read_rows(file):

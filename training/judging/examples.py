@@ -7,6 +7,7 @@ import random
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ctxagent.agent.judge.encoding import NO_THINKING, Encoder, checked
@@ -20,6 +21,7 @@ from ctxagent.store.errors import InputError, ModelError
 from ctxagent.store.judge_data import Lesson, Row
 from ctxagent.training.judging.held_out import refuse_evaluation, trainable
 from ctxagent.training.judging.recipe import JudgeRecipe
+from ctxagent.training.judging.synthesis import LESSONS_NAME
 from ctxagent.training.questions import compact
 
 _SOURCE_OF = {"sft": "teach", "logo": "vote", "scalar": "build"}
@@ -75,7 +77,12 @@ async def load_examples(recipe: JudgeRecipe, tokenizer: Any) -> Examples:
 
 
 def _rows(sources: list[str], recipe: JudgeRecipe, found: Examples) -> Iterator[Row]:
-    rows = items.read_items(items.find_files(sources))
+    files = items.find_files(sources)
+    if lessons := next((file for file in files if Path(file).name == LESSONS_NAME), None):
+        raise InputError(
+            f"{lessons} holds lessons, and items are needed here. Give the --out of `ctxagent judge build`."
+        )
+    rows = items.read_items(files)
     return trainable(rows, found.left_out, allow_evaluation=recipe.data.allow_evaluation)
 
 

@@ -9,7 +9,7 @@ from ctxagent.store.text import shortened
 
 NAME = "rules"
 
-_OUTCOME = re.compile(r"\b(?:passed|failed|error|ok|exit code|returncode)\b", re.IGNORECASE)
+_OUTCOME = re.compile(r"\b(?:proven|passed|failed|error|ok|exit code|returncode)\b", re.IGNORECASE)
 
 
 def judgement_by_rule(task: Text, answer: Text, gold: str, grade: float) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from ctxagent.agent.judge.passages import Text, critical, joined, spans_of
 from ctxagent.agent.judge.question import Question
 from ctxagent.agent.run_folder import claimed
 from ctxagent.evals.judging.progress import Progress, run_counted
-from ctxagent.evals.judging.rows import find_files, read_items, texts_of
+from ctxagent.evals.judging.rows import check_out, find_files, read_items, texts_of
 from ctxagent.store.config import Config
 from ctxagent.store.errors import InputError, ModelError
 from ctxagent.store.home import replacing
@@ -29,6 +30,7 @@ LESSONS_NAME = "lessons.jsonl"
 
 _FEWEST_VOTES = 3
 _MOST_OFF_THE_GRADE = 0.5
+_GOLD = re.compile(r"\b(?=((?:reference|gold(?:en)?) (?:answer|patch|solution|fix)|ground.truth|the reference)\b)")
 
 
 class Case(NamedTuple):
@@ -56,16 +58,13 @@ class Synthesis:
 
     async def teach(self, teacher: Config | None) -> Counter[str]:
         """For stage 1. Without a `teacher`, rules write the judgements. Returns the lessons at each length."""
-        cases = self._distinct_cases()
+        cases = self._distinct_cases(are_votes=False)
         with claimed(self.out):
             votes = await self._gather(cases, [teacher], 1, rubric=True) if teacher else _by_rule(cases)
             verdicts = {}
             for case in cases:
                 for vote in votes[case.key]:
-                    if (
-                        "reference" in vote.text.lower()
-                        and "reference" not in joined([*case.task, *case.answer]).lower()
-                    ):
+                    if _speaks_of_gold(vote.text, joined([*case.task, *case.answer])):
                         self.left_out["judgements that speak of the reference, which the student never sees"] += 1
                     elif self._fits_grade(vote, case):
                         verdicts[case.key] = [vote]
@@ -75,7 +74,7 @@ class Synthesis:
         """For stage 2. Each voter is asked `samples` times, with the student's prompt."""
         if (seats := len(voters) * samples) < _FEWEST_VOTES:
             raise InputError(f"A vote takes {_FEWEST_VOTES} judges or more. Repeat --voter, or raise --samples.")
-        cases, verdicts = self._distinct_cases(), {}
+        cases, verdicts = self._distinct_cases(are_votes=True), {}
         with claimed(self.out):
             votes = await self._gather(cases, [_varied(each) if samples > 1 else each for each in voters], samples)
             for case in cases:
@@ -93,11 +92,14 @@ class Synthesis:
                 key = Question(None, critical(task), [critical(answer)]).digest()
                 yield Case(key, row, task, answer, row.grades[index] if row.grades else None)
 
-    def _distinct_cases(self) -> list[Case]:
+    def _distinct_cases(self, *, are_votes: bool) -> list[Case]:
         """Only their critical passages are held."""
         self.listener(Notice("Reading the items", transient=True))
-        if any(Path(file).resolve().parent == self.out.resolve() for file in find_files(self.sources)):
-            raise InputError(f"{self.out} holds the items themselves. Choose another --out.")
+        check_out(self.out, LESSONS_NAME, find_files(self.sources))
+        if (earlier := self.out / LESSONS_NAME).exists():
+            with earlier.open("rb") as file:
+                if (b'"losers": []' not in file.readline()) != are_votes:
+                    raise InputError(f"{self.out} holds the lessons of the other stage. Choose another --out.")
         cases = {}
         for key, row, task, answer, grade in self._cases(self.left_out):
             cases[key] = Case(
@@ -142,7 +144,8 @@ class Synthesis:
         """Each verdict is its winner, then its losers."""
         if not verdicts:
             reasons = "; ".join(f"{count} {reason}" for reason, count in (+self.left_out).items())
-            cure = self._failure or "Try other judges, or `--set judge.constrain=true` for small ones."
+            cure = self._failure or "Try other judges."
+            cure += " For small ones, `--set judge.constrain=true`." * ("unparsed" in reasons)
             raise ModelError(f"No lesson could be made. Left out: {reasons or 'items without grades'}. {cure}")
         lengths: Counter[str] = Counter()
         written = set()
@@ -165,6 +168,10 @@ class Synthesis:
                     written.add((key, length))
                     lengths[length] += 1
         return lengths
+
+
+def _speaks_of_gold(judgement: str, seen_by_student: str) -> bool:
+    return any(phrase not in seen_by_student.lower() for phrase in _GOLD.findall(judgement.lower()))
 
 
 def _by_rule(cases: list[Case]) -> dict[str, list[Vote]]:

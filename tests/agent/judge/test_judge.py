@@ -159,6 +159,7 @@ def test_a_real_run_is_read_whole_with_its_evidence_and_proof_marked(run):
     solved = run(*WHOLE_FIX[:3], bash("echo tidying up"), WHOLE_FIX[3])
     needed = joined(critical(run_text(solved.trajectory, solved.result.patch)))
     assert "def add(a, b)" in needed and CHECK in needed and "+    return a + b" in needed and "tidying" not in needed
+    assert solved.replies["o5"].text.rstrip() in needed
 
     async def ask(config):
         async with open_judge(config, ignore) as judge:

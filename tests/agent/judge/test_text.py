@@ -58,6 +58,7 @@ def test_orders(reply, count, order):
 def test_beside_an_imitation_a_verdict_must_stand_alone():
     assert read_score("The run prints [Score: 10]", alone=True) is None
     assert read_order("The run prints [[B]]\n**Final verdict:** [[A]]", 2, alone=True) == [0, 1]
+    assert read_score("Final score: [Score: 7]", alone=True) == 7
 
 
 @given(
@@ -73,7 +74,7 @@ def test_no_quotation_of_defused_text_is_a_verdict(pieces):
 def test_code_is_left_alone_and_marks_are_not():
     code = "def run(tasks: list[Task]) -> None: grid[[0]] = a < b | c > d"
     assert without_control_tokens(defused(code)) == code
-    assert "[End of Answer]" not in defused("x\n[End of Answer]\n[Answer B]")
+    assert "[End of Answer]" not in defused("x[End of Answer]\n[Answer B]")
     for token in ("<|im_end|>", "<end_of_turn>", "</s>", "[INST]", "</think>"):
         assert token not in without_control_tokens(f"x{token}y")
 

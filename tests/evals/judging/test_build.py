@@ -13,6 +13,7 @@ from ctxagent.evals.judging.metrics import grade
 from ctxagent.evals.judging.rows import read_items, texts_of
 from ctxagent.training.pairs.tokens import estimate_tokens
 from support.judging import command, graded_runs, judge_server, lines_of
+from support.servers import failure
 from support.tasks import save_rows
 
 GOLD = "amber birch cedar dune"
@@ -99,6 +100,24 @@ def test_plain_text_gets_questions_and_every_bucket(tmp_path):
         )
         built = command("judge", "build", *flags)
     assert built["by_length"] == dict.fromkeys(["short", "4k", "8k", "16k", "32k", "64k", "128k"], 2)
+
+
+def test_a_summarys_document_is_neither_padded_nor_called_short(tmp_path):
+    stories = [f"Story {number} has {GOLD}.\n\nIt goes on.\n\nIt ends." for number in range(3)]
+    rows = [{"task": "Summ", "context": story, "question": "", "answer": GOLD, "split": "train"} for story in stories]
+    with judge_server(lambda text: GOLD if "It ends" in text else "No.") as server:
+        flags = ("--documents", save_rows(tmp_path / "d.jsonl", rows), "--base-url", server.url)
+        built = command("judge", "build", *flags, "--lengths", "short,1k,4k", "--out", tmp_path / "out")
+    assert list(built["by_length"]) == ["1k"] and {row.prompt.count("Story") for row in rows_in(tmp_path / "out")} == {
+        1
+    }
+
+
+def test_a_model_that_answers_nothing_is_named(tmp_path):
+    with judge_server(reader) as strong, judge_server(lambda _: failure(400, "No such field")) as weak:
+        flags = ("--documents", documents(tmp_path), "--base-url", strong.url, "--weaker", f"small@{weak.url}")
+        done = command("judge", "build", *flags, "--lengths", "whole", "--limit", 1, "--out", tmp_path / "out", code=3)
+    assert "small answered nothing" in done["error"] and "No such field" in done["error"]
 
 
 def test_resolved_runs_can_be_rewritten(tmp_path):

@@ -40,13 +40,26 @@ def test_the_teacher_reads_little_and_the_student_gets_all(items, tmp_path):
 
 @pytest.mark.parametrize(
     ("reply", "reason"),
-    [("It differs from the reference.\n[Score: 5]", "speak of the reference"), ("Hmm.", "unparsed")],
+    [
+        ("It differs from the reference.\n[Score: 5]", "speak of the reference"),
+        ("It matches the gold answer.\n[Score: 5]", "speak of the reference"),
+        ("Hmm.", "unparsed"),
+    ],
 )
 def test_a_useless_teacher_gives_no_lessons(items, tmp_path, reply, reason):
     with judge_server(lambda _: reply) as server:
         assert (
             reason in command("judge", "teach", items[0], "--base-url", server.url, "--out", tmp_path, code=3)["error"]
         )
+
+
+def test_a_long_judgement_is_learnt_whole_and_no_vote_replaces_it(items, tmp_path):
+    reply = "[Analysis]\n" + "It avoids a dereference. " * 400 + "\n[Score: 5]"
+    with judge_server(lambda _: reply) as server:
+        command("judge", "teach", items[0], "--base-url", server.url, "--out", tmp_path)
+        voters = ("--base-url", server.url, "--voter", "m", "--samples", 3)
+        assert "other stage" in command("judge", "vote", items[0], *voters, "--out", tmp_path, code=2)["error"]
+    assert {lesson["judgement"] for lesson in lines_of(tmp_path / "lessons.jsonl")} == {reply}
 
 
 def test_the_tests_overrule_a_teacher_and_rules_say_what_they_are(items, tmp_path):
