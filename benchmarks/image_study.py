@@ -27,6 +27,7 @@ from ctxagent.training.recipe import load_recipe
 from ctxagent.training.visual.tasks import as_tasks, reply_tokens
 
 PRESET = "cpu-vl"
+STEPS = 64
 HELD_OUT_PAIRS = 80
 RECIPE = load_recipe(PRESET)
 
@@ -62,7 +63,7 @@ def rate(scores: list[Fraction]) -> str:
 def main(out: Path) -> None:
     models = {"before": str(RECIPE.model.name)}
     for method in ("grpo", "contextrl"):
-        ctxagent("train", "--preset", PRESET, "--method", method, "--out", out / method)
+        ctxagent("train", "--preset", PRESET, "--method", method, "--steps", STEPS, "--out", out / method)
         models[method] = str(out / method)
     file = asyncio.run(practice_charts(HELD_OUT_PAIRS, "test", ignore))
     pairs: list[Any] = list(read_pairs(str(file)))

@@ -13,11 +13,10 @@ from judge_study_runs import write_runs
 from study import ctxagent, practice
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
-# Pairs at each length. A forward pass reads 240 tokens a second on one core, and that sets these numbers.
-TRAINING = {"short": 44, "whole": 18, "2k": 2}
-VOTED_ON = 10
-SCORED_BEFORE = {"short": 12, "1k": 8, "2k": 2}
-SCORED_AFTER = {"short": 20, "1k": 20, "2k": 6}
+# Pairs at each length. They are few, so that one core is enough.
+TRAINING = {"short": 22, "whole": 8, "2k": 1}
+VOTED_ON = 5
+SCORED = {"short": 12, "1k": 8, "2k": 3}
 BRIEF = ("--set", "judge.max_reply_tokens=48")
 
 
@@ -50,10 +49,9 @@ def untrained_scalar(out: Path) -> Path:
     return out
 
 
-def score(out: Path, model: object, items: Path, sizes: dict[str, int], *options: object) -> None:
-    """On the first items of each length, so the smaller sample is part of the larger."""
+def score(out: Path, model: object, items: Path, *options: object) -> None:
     rows = [json.loads(line) for line in (items / "Code.jsonl").read_text().splitlines()]
-    chosen = [[row for row in rows if row["ctx_length_for_length"] == name][:size] for name, size in sizes.items()]
+    chosen = [[row for row in rows if row["ctx_length_for_length"] == name][:size] for name, size in SCORED.items()]
     (file := out.with_name(f"{out.name}.jsonl")).write_text("".join(json.dumps(r) + "\n" for c in chosen for r in c))
     report = json.loads((once(out, "eval", "judge", file, "--model", model, *options) / "report.json").read_text())
     for name, cell in (report["by_length"] | {"all": report["overall"]}).items():
@@ -67,7 +65,7 @@ def main(starter: Path, out: Path) -> None:
     items = [build(out / f"items-{name}", runs, training, name, n, n) for name, n in TRAINING.items()]
 
     scalar = train(out / "scalar", "scalar", items, "--set", "train.batch=1")
-    first = train(out / "stage-1", "sft", [once(out / "lessons", "judge", "teach", *items, "--rules")], "--steps", 40)
+    first = train(out / "stage-1", "sft", [once(out / "lessons", "judge", "teach", *items, "--rules")], "--steps", 30)
     ballots = build(out / "items-vote", runs, training, "short,whole", VOTED_ON, 0)
     votes = once(out / "votes", "judge", "vote", ballots, "--voter", first, "--samples", 5, *BRIEF)
     gently = ("--set", "train.learning_rate=1e-4", "--set", "train.batch=1")
@@ -75,11 +73,11 @@ def main(starter: Path, out: Path) -> None:
 
     held_out = build(out / "items-test", [starter], Path(practice("test")), "short,whole,2k", 100, 0)
     pointwise = ("--mode", "pointwise", *BRIEF)
-    score(out / "scored-scalar", scalar, held_out, SCORED_AFTER)
-    score(out / "scored-stage-1", first, held_out, SCORED_AFTER, *pointwise)
-    score(out / "scored-stage-2", second, held_out, SCORED_AFTER, *pointwise)
-    score(out / "scored-base", BASE, held_out, SCORED_BEFORE, *pointwise, "--set", "judge.constrain=true")
-    score(out / "scored-new-head", untrained_scalar(out / "new-head"), held_out, SCORED_BEFORE)
+    score(out / "scored-scalar", scalar, held_out)
+    score(out / "scored-stage-1", first, held_out, *pointwise)
+    score(out / "scored-stage-2", second, held_out, *pointwise)
+    score(out / "scored-base", BASE, held_out, *pointwise, "--set", "judge.constrain=true")
+    score(out / "scored-new-head", untrained_scalar(out / "new-head"), held_out)
 
 
 if __name__ == "__main__":

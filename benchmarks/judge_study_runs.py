@@ -15,7 +15,7 @@ from ctxagent.training.practice.build import Practice
 from ctxagent.training.practice.demonstrations import Demonstrator
 from ctxagent.training.practice.tasks import changed_line
 
-FUNCTIONS = 60
+FUNCTIONS = 28
 SLIPS = [(r" \+ ", " * "), (" - ", " + "), (r" \* ", " + "), (" //? ", " * "), (" <=? ", " > "), (" >=? ", " < ")]
 SLIPS += [(" == ", " >= "), (" and ", " or "), (r"\b\d+\b", "7"), ("return ", "return not ")]
 

@@ -15,9 +15,8 @@ _VERDICT = (
 _ANYWHERE = re.compile(_VERDICT)
 _LAST = re.compile(rf"(?:{_VERDICT})[*_. \t]{{0,8}}\Z")
 _LABEL = re.compile(r"[#*_ \t]*(?:\[?(?:final )?(?:verdict|ranking|answer|score)\]?)?[:*_ \t]*", re.IGNORECASE)
-_SECTION = re.compile(
-    r"(?:(?<!\w)|(?=\[\w+ ))\[((?:End of )?(?:Task|Answer(?: [A-D])?|Reference))\]"
-)  # Not list[Task].
+# But not `list[Task]`.
+_SECTION = re.compile(r"(?:(?<!\w)|(?=\[\w+ ))\[((?:End of )?(?:Task|Answer(?: [A-D])?|Reference))\]")
 _CONTROL_TOKEN = re.compile(
     r"<(?=[|\uff5c][^<>\s]{1,60}>|[^<>\s]{1,60}\|>|/?(?:s|bos|eos|think|(?:start|end)_of_turn)>)"
     r"|\[(?=/?(?:INST|SYSTEM_PROMPT)\])"

@@ -79,9 +79,7 @@ async def load_examples(recipe: JudgeRecipe, tokenizer: Any) -> Examples:
 def _rows(sources: list[str], recipe: JudgeRecipe, found: Examples) -> Iterator[Row]:
     files = items.find_files(sources)
     if lessons := next((file for file in files if Path(file).name == LESSONS_NAME), None):
-        raise InputError(
-            f"{lessons} holds lessons, and items are needed here. Give the --out of `ctxagent judge build`."
-        )
+        raise InputError(f"{lessons} holds lessons, not items. Give the --out of `ctxagent judge build`.")
     rows = items.read_items(files)
     return trainable(rows, found.left_out, allow_evaluation=recipe.data.allow_evaluation)
 

@@ -108,9 +108,8 @@ def test_a_summarys_document_is_neither_padded_nor_called_short(tmp_path):
     with judge_server(lambda text: GOLD if "It ends" in text else "No.") as server:
         flags = ("--documents", save_rows(tmp_path / "d.jsonl", rows), "--base-url", server.url)
         built = command("judge", "build", *flags, "--lengths", "short,1k,4k", "--out", tmp_path / "out")
-    assert list(built["by_length"]) == ["1k"] and {row.prompt.count("Story") for row in rows_in(tmp_path / "out")} == {
-        1
-    }
+    assert list(built["by_length"]) == ["1k"]
+    assert {row.prompt.count("Story") for row in rows_in(tmp_path / "out")} == {1}
 
 
 def test_a_model_that_answers_nothing_is_named(tmp_path):
