@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import json
 import os
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
@@ -15,7 +16,7 @@ from ctxagent.agent.events import Listener, Notice
 from ctxagent.agent.kept_process import kept_process
 from ctxagent.agent.run_folder import claimed
 from ctxagent.store.config import ModelConfig
-from ctxagent.store.errors import CtxagentError
+from ctxagent.store.errors import CtxagentError, DiskFullError
 from ctxagent.store.training import METRICS_NAME, StepMetrics, TrainingInfo, read_metrics
 from ctxagent.training.folder import COMPLETE_NAME, TrainingFolder
 from ctxagent.training.recipe import LaunchConfig, Recipe
@@ -27,6 +28,7 @@ OUT_OF_MEMORY = (
 
 _RECIPE_VARIABLE = "CTXAGENT_RECIPE"
 _KILLED = 137
+_NEARLY_NO_ROOM = 1 << 20
 _VARIABLES = {
     "TRL_EXPERIMENTAL_SILENCE": "1",
     "VLLM_NO_USAGE_STATS": "1",
@@ -125,6 +127,8 @@ def _metrics_size(folder: TrainingFolder) -> int:
 
 
 def _sudden_death(exit_code: int, folder: TrainingFolder) -> str:
+    if shutil.disk_usage(folder.root).free < _NEARLY_NO_ROOM:  # Then it could not write down its cause.
+        return str(DiskFullError(str(folder.root)))
     if exit_code == _KILLED or b"SIGKILL" in folder.log.read_bytes()[-2000:]:
         return f"The training process was killed, most likely by the kernel. If so: {OUT_OF_MEMORY}"
     return f"The training process ended with exit code {exit_code}."

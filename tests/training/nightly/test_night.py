@@ -191,6 +191,7 @@ def test_a_night_is_finished_after_the_disk_has_filled(options, tmp_path, home, 
             subprocess.run(["dd", "if=/dev/zero", f"of={small_disk}/ballast", "bs=64k"], capture_output=True)
             _, said = running.communicate()
         assert running.returncode == 3 and "disk is full" in said and "Traceback" not in said, said
+        assert "with --out" not in said
         (small_disk / "ballast").unlink()
     night = json.loads(ctxagent(*command[1:]).stdout)
     assert (night["number"], night["decision"], night["counts"]["rollouts"]) == (1, "rejected", 4)
