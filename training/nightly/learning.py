@@ -124,7 +124,7 @@ async def _train(tonight: Tonight, recipe: Recipe, out: Path) -> dict[str, int]:
         with _on_its_own_gpus(tonight):
             return (await train(recipe, out, show, on_step)).counts
     except CtxagentError as error:
-        if (advice := TrainingFolder(out).way_back()) in str(error):  # It names options that a night lacks.
+        if (advice := TrainingFolder(out.resolve()).way_back()) in str(error):  # It names options that a night lacks.
             raise CtxagentError(str(error).replace(advice, "Run the same command to finish the night.")) from None
         raise
 
