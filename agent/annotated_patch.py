@@ -1,11 +1,13 @@
 """A patch's hunks, each with the evidence for it."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ctxagent.store.trajectory import CheckedCitation, HunkEvidence
+
+_ESCAPE = re.compile(rb"\\(?:([0-3][0-7]{2})|(.))")
+_NAMED = {b"a": b"\a", b"b": b"\b", b"t": b"\t", b"n": b"\n", b"v": b"\v", b"f": b"\f", b"r": b"\r"}
 
 
 @dataclass(frozen=True)
@@ -40,5 +42,9 @@ def _path(first_line: bytes) -> str:
     names = first_line.removeprefix(b"diff --git ")
     name = names[len(names) // 2 + 1 :]
     if name.startswith(b'"'):
-        name = codecs.decode(name[1:-1], "unicode_escape").encode("latin-1")
+        name = _ESCAPE.sub(_unescaped, name[1:-1])
     return name[2:].decode(errors="surrogateescape")
+
+
+def _unescaped(found: re.Match[bytes]) -> bytes:
+    return bytes([int(found[1], 8)]) if found[1] else _NAMED.get(found[2], found[2])

@@ -33,7 +33,7 @@ _TO_UPRIGHT = {
 }
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, IndexError, TypeError, struct.error)
 _DARKEST_LOST_ON_WHITE = 225
-_LIGHTEST_LOST_ON_DARK = 64
+_LIGHTEST_LOST_ON_DARK = 96
 
 
 def is_image(data: bytes) -> bool:

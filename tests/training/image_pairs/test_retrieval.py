@@ -118,7 +118,7 @@ def test_an_image_that_is_in_two_splits_counts_as_held_out(retrieved):
 
 def test_an_image_with_the_same_question_wins_over_a_more_similar_one(retrieved):
     rows = row("red"), row("blue", question="What colour is the toy?"), row("green", "navy")
-    assert [pair.answer for pair in retrieved(*rows).made[0]] == ["red", "green"]
+    assert [pair.answer for pair in retrieved(*rows, min_similarity=-1).made[0]] == ["red", "green"]
 
 
 @pytest.mark.parametrize(
