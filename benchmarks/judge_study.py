@@ -17,7 +17,7 @@ BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TRAINING = {"short": 22, "whole": 8, "2k": 1}
 VOTED_ON = 5
 SCORED = {"short": 12, "1k": 8, "2k": 3}
-BRIEF = ("--set", "judge.max_reply_tokens=48")
+BRIEF = ("--set", "judge.max_reply_tokens=72", "--set", "judge.workers=64")
 
 
 def once(out: Path, *arguments: object) -> Path:
@@ -67,7 +67,8 @@ def main(starter: Path, out: Path) -> None:
     scalar = train(out / "scalar", "scalar", items, "--set", "train.batch=1")
     first = train(out / "stage-1", "sft", [once(out / "lessons", "judge", "teach", *items, "--rules")], "--steps", 30)
     ballots = build(out / "items-vote", runs, training, "short,whole", VOTED_ON, 0)
-    votes = once(out / "votes", "judge", "vote", ballots, "--voter", first, "--samples", 5, *BRIEF)
+    in_form = ("--set", "judge.constrain=true", "--set", "judge.temperature=0.8", *BRIEF)
+    votes = once(out / "votes", "judge", "vote", ballots, "--voter", first, "--samples", 5, *in_form)
     gently = ("--set", "train.learning_rate=1e-4", "--set", "train.batch=1")
     second = train(out / "stage-2", "logo", [votes], "--model", first, *gently)
 
