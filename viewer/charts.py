@@ -15,7 +15,6 @@ PANELS = {
     "Selection margin": {"selection/margin": "margin"},
     "Gradient norm": {"grad_norm/policy": "policy term", "grad_norm/selection": "selection term, weighted"},
     "Masked rollouts": {"rollouts/crashed": "crashed", "rollouts/too_long": "too long"},
-    "Cross-entropy": {"cross_entropy": "loss"},
 }
 _MOST_POINTS = 300
 _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 350, 8, 140

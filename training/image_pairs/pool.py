@@ -79,9 +79,8 @@ def read_pool(sources: Sequence[str], found: Found, progress: Progress) -> list[
 
 def meanings(question: VisualQuestion) -> set[str]:
     """Its right answers, spelt plainly. A choice counts by its text, since its letter says nothing."""
-    choice = (
-        re.search(rf"(?m)^\(?{question.answer}[.):] (.+)", question.question) if _is_letter(question.answer) else None
-    )
+    is_letter = re.fullmatch("[A-Z]", question.answer)
+    choice = is_letter and re.search(rf"(?m)^\(?{question.answer}[.):] (.+)", question.question)
     return set(map(plain, (question.also or (choice[1],)) if choice else (question.answer, *question.also)))
 
 
@@ -91,7 +90,3 @@ def plain(answer: str) -> str:
     if re.fullmatch(r"[$€£]?-?(\d[\d,]*(\.\d+)?|\.\d+) ?%?", text):
         return repr(float(re.sub(r"[^\d.-]", "", text)))
     return re.sub(r"^(an?|the) ", "", text)
-
-
-def _is_letter(answer: str) -> bool:
-    return bool(re.fullmatch("[A-Z]", answer))
