@@ -11,12 +11,12 @@ import json
 import os
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from batch_speed import DELAY_SECONDS, Script, answer, script
+from scripted import CTXAGENT, ISSUE, USUAL_STEPS, Script, Server, measured, script, write_repo
 
 SIZE = 8
+DELAY_SECONDS = 2
 TEST = """\
 import unittest
 from calc import add
@@ -30,28 +30,20 @@ async def timed(folder: Path, size: int, steps: int) -> float:
         seed = json.loads(body)["seed"]
         return script(steps, f"a + b + {seed} - {seed}", f"PYTHONHASHSEED={seed} python -m unittest test_calc")
 
-    async with await asyncio.start_server(lambda *streams: answer(*streams, script_for), "127.0.0.1") as server:
-        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
-        options = ["--base-url", url, "--best-of", str(size), "--judge", "none", "--set", "model.seed=0", "--json"]
-        command = [Path(sys.executable).with_name("ctxagent"), "solve", folder, "add is wrong.", *options]
-        began = time.monotonic()
-        process = await asyncio.create_subprocess_exec(
-            *command, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.DEVNULL
-        )
-        result = json.loads((await process.communicate())[0])
-        seconds = time.monotonic() - began
+    async with Server(script_for, DELAY_SECONDS).running() as server:
+        options = ["--base-url", server.url, "--best-of", size, "--judge", "none", "--set", "model.seed=0", "--json"]
+        run = await measured([CTXAGENT, "solve", folder, ISSUE, *options])
+    result = json.loads(run.output)
     assert result["status"] == "proven", result
     if size > 1:
         assert [(e["fix"], len(e["passes"])) for e in result["best_of"]["entries"]] == [
             (n + 1, size) for n in range(size)
         ]
-    return seconds
+    return run.seconds
 
 
 async def measure(folder: Path, lengths: list[int]) -> None:
-    folder.mkdir()
-    (folder / "calc.py").write_text("def add(a, b):\n    return a - b\n")
-    (folder / "test_calc.py").write_text(TEST)
+    (write_repo(folder) / "test_calc.py").write_text(TEST)
     await timed(folder, 1, 4)
     for steps in lengths:
         one, many = await timed(folder, 1, steps), await timed(folder, SIZE, steps)
@@ -62,7 +54,7 @@ async def measure(folder: Path, lengths: list[int]) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         os.environ |= {"CTXAGENT_HOME": f"{name}/state", "CTXAGENT_SANDBOX_KIND": "bubblewrap"}
-        asyncio.run(measure(Path(name, "repo"), [*map(int, sys.argv[1:])] or [37, 8]))
+        asyncio.run(measure(Path(name, "repo"), [*map(int, sys.argv[1:])] or [USUAL_STEPS, 8]))
 
 
 if __name__ == "__main__":

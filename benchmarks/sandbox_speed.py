@@ -10,7 +10,6 @@ import asyncio
 import contextlib
 import json
 import os
-import random
 import shutil
 import statistics
 import subprocess
@@ -19,6 +18,8 @@ import tempfile
 import time
 from itertools import pairwise
 from pathlib import Path
+
+from scripted import report
 
 from ctxagent.agent.episode import Episode
 from ctxagent.agent.events import ignore
@@ -62,7 +63,7 @@ async def our_step(environment: Environment, folder: Path) -> float:
     async with await Workspace.start(environment) as workspace:
         await run_loop(episode, policy, Toolbox(workspace, gate, ["bash"], 60, 16_000, []))
     assert all(reply.exit_code == 0 for reply in gate.replies.values())
-    return statistics.median(later - earlier for earlier, later in pairwise(policy.times))
+    return 1000 * statistics.median(later - earlier for earlier, later in pairwise(policy.times))
 
 
 def peer_step(repo: Path, folder: Path) -> float:
@@ -83,7 +84,7 @@ def peer_step(repo: Path, folder: Path) -> float:
     agent = DefaultAgent(model, BubblewrapEnvironment(cwd=str(repo)), output_path=folder / "mini.json", **options)
     agent.run("issue")
     assert sum("<returncode>0" in str(message.get("content")) for message in agent.messages) == len(COMMANDS)
-    return statistics.median(later - earlier for earlier, later in pairwise(times))
+    return 1000 * statistics.median(later - earlier for earlier, later in pairwise(times))
 
 
 async def our_fork(environment: Environment) -> float:
@@ -92,7 +93,7 @@ async def our_fork(environment: Environment) -> float:
         await workspace.changes()
         began = time.perf_counter()
         async with await workspace.fork():
-            return time.perf_counter() - began
+            return 1000 * (time.perf_counter() - began)
 
 
 def plain_copy(repo: Path, folder: Path) -> float:
@@ -100,17 +101,7 @@ def plain_copy(repo: Path, folder: Path) -> float:
     subprocess.run(["cp", "-a", "--reflink=never", repo, folder / "copy"], check=True)
     seconds = time.perf_counter() - began
     shutil.rmtree(folder / "copy")
-    return seconds
-
-
-def report(name: str, pairs: list[tuple[float, float]]) -> None:
-    """Medians, and a 95% bootstrap interval for the median of the rounds' ratios."""
-    ratios = [ours / theirs for ours, theirs in pairs]
-    draws = random.Random(0)
-    medians = sorted(statistics.median(draws.choices(ratios, k=len(ratios))) for _ in range(2000))
-    ours, theirs = (1000 * statistics.median(side) for side in zip(*pairs, strict=True))
-    interval = f"{statistics.median(ratios):.3f} [{medians[50]:.3f}, {medians[1949]:.3f}]"
-    print(f"{name:<40} {ours:7.1f} ms against {theirs:7.1f} ms   ratio {interval}", flush=True)
+    return 1000 * seconds
 
 
 async def measure(repo: Path, folder: Path) -> None:
@@ -119,10 +110,9 @@ async def measure(repo: Path, folder: Path) -> None:
         environment = await open_backend(SandboxConfig(kind="bubblewrap")).prepare(snapshot, recipe, ignore)
         size = f"{len(snapshot.paths):,} files"
         steps = [(await our_step(environment, folder), peer_step(repo, folder)) for _ in range(ROUNDS)]
-        report(f"step / mini-swe-agent's, {size}", steps)
-        report(
-            f"fork / cp -a, {size}", [(await our_fork(environment), plain_copy(repo, folder)) for _ in range(ROUNDS)]
-        )
+        report(f"step / mini-swe-agent's, {size}", "ms", steps)
+        forks = [(await our_fork(environment), plain_copy(repo, folder)) for _ in range(ROUNDS)]
+        report(f"fork / cp -a, {size}", "ms", forks)
         environment.close()
 
 
