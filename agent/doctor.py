@@ -16,6 +16,7 @@ from ctxagent.sandbox.snapshot import take_snapshot
 from ctxagent.sandbox.workspace import Workspace
 from ctxagent.store.config import Config, EnvironmentConfig
 from ctxagent.store.errors import CtxagentError, DiskFullError, SandboxError, explained_os_errors
+from ctxagent.store.extras import install_command
 from ctxagent.store.home import state_dir
 from ctxagent.store.leases import lease_temporary
 
@@ -90,4 +91,4 @@ async def _gpu() -> str:
     cards = ", ".join(f"{name} ({memory // 1024} GB)" for name, memory in managed.gpus())
     if not cards:
         return "No NVIDIA GPU. None is needed with an endpoint."
-    return f"{cards}. " + ("vLLM is installed." if managed.vllm_program() else 'To use it: `pip install ".[gpu]"`.')
+    return f"{cards}. " + ("vLLM is installed." if managed.vllm_program() else f"To use it: {install_command('gpu')}")

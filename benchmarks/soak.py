@@ -132,7 +132,7 @@ async def soak(folder: Path, count: int) -> list[str]:
             done = len(list(out.glob("attempts/*/1/outcome.json")))
             print(f"{done} of {count} episodes, exit code {code}, {len(problems)} problems", flush=True)
     problems += [*damage(BatchFolder(out), count), *unreadable(out)] if code == 0 else [f"exit code {code}"]
-    return problems + [f"{path} is left" for path in (*out.rglob(".*"), *folder.glob("state/tmp/*"))]
+    return problems + [f"{path} is left" for path in (*out.rglob(".*"), *folder.glob("state/work/*"))]
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from ctxagent.cli import options
 from ctxagent.cli import pairs_view as view
-from ctxagent.cli.running import reported_errors, stray_output_to_stderr
+from ctxagent.cli.running import reported_errors, stopped_by_signals, stray_output_to_stderr
 from ctxagent.evals.importing.export import Export
 
 
@@ -29,7 +29,7 @@ def export(
 
     Exits 0 if a run was written, 1 if there was none, and 2 on bad input.
     """
-    stopping = view.stopped_by_signals("No file is half written.", as_json=as_json)
+    stopping = stopped_by_signals("No file is half written.", as_json=as_json)
     with reported_errors(as_json=as_json), stopping, stray_output_to_stderr(), view.shown_progress() as progress:
         job = Export(paths, resolved, lambda done: progress("Exporting", done, None))
         (job.to_chat_rows if form == "sft" or (not form and out.suffix == ".jsonl") else job.to_atif)(out)

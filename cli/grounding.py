@@ -10,8 +10,8 @@ from rich.text import Text
 from typer import Argument, Option
 
 from ctxagent.cli import options
-from ctxagent.cli.pairs_view import shown_progress, stopped_by_signals
-from ctxagent.cli.running import reported_errors, stray_output_to_stderr
+from ctxagent.cli.pairs_view import shown_progress
+from ctxagent.cli.running import reported_errors, stopped_by_signals, stray_output_to_stderr
 from ctxagent.evals import grounding_report as reports
 from ctxagent.store.errors import InputError
 from ctxagent.store.text import printable, shortened

@@ -14,7 +14,7 @@ from typer import Argument, Option
 
 from ctxagent.cli import options
 from ctxagent.cli import pairs_view as view
-from ctxagent.cli.running import messages, reported_errors, stray_output_to_stderr
+from ctxagent.cli.running import messages, reported_errors, stopped_by_signals, stray_output_to_stderr
 from ctxagent.evals.selection.pair_file import read_pairs
 from ctxagent.store import InputError, load_config
 from ctxagent.store.config import ModelConfig
@@ -77,7 +77,7 @@ def mine(
     """
     wanted = Settings(strict, resolved, min_relatedness, per_run, count, max_tokens, tokenizer, prose, tasks)
     consequence = f"{out} is as it was. A verifier's answers so far are kept."
-    with reported_errors(as_json=as_json), view.stopped_by_signals(consequence, as_json=as_json):
+    with reported_errors(as_json=as_json), stopped_by_signals(consequence, as_json=as_json):
         config = load_config(config_file, options.overrides(settings, model={"base_url": base_url, "name": model}))
         with stray_output_to_stderr(), view.shown_progress() as progress:
             miner = Miner(paths, wanted, progress)
@@ -116,7 +116,7 @@ def audit(
 
     Exits 1 if a shortcut is right on over 60% of pairs, or if pairs repeat or splits share a task or an image.
     """
-    with reported_errors(as_json=as_json), view.stopped_by_signals("Nothing was changed.", as_json=as_json):
+    with reported_errors(as_json=as_json), stopped_by_signals("Nothing was changed.", as_json=as_json):
         with stray_output_to_stderr(), view.shown_progress() as progress:
             result = audit_pairs(read_pairs(file), lambda done: progress("Auditing", done, None))
         if not result.pairs:

@@ -16,7 +16,7 @@ from ctxagent.cli import pairs_view as view
 from ctxagent.cli.options import MODEL, OUTPUT
 from ctxagent.cli.pairs import FILTERS, VerifierModel, VerifierUrl, save_verified
 from ctxagent.cli.pairs_view import Out
-from ctxagent.cli.running import reported_errors, stray_output_to_stderr
+from ctxagent.cli.running import reported_errors, stopped_by_signals, stray_output_to_stderr
 from ctxagent.evals.selection.contenders import model_of
 from ctxagent.evals.selection.pair_file import read_pairs
 from ctxagent.store import InputError, load_config
@@ -158,7 +158,7 @@ def sheet(
     as_json: options.Json = False,
 ) -> None:
     """Draw image pairs side by side, with their questions, answers and changed regions."""
-    with reported_errors(as_json=as_json), view.stopped_by_signals("Nothing was changed.", as_json=as_json):
+    with reported_errors(as_json=as_json), stopped_by_signals("Nothing was changed.", as_json=as_json):
         if out.suffix.lower() != ".png":
             raise InputError(f"--out {out} does not end in .png. Give a name such as sheet.png.")
         pairs = (pair for pair in read_pairs(file) if isinstance(pair, ImagePair))
@@ -189,7 +189,7 @@ def _run(
 ) -> None:
     with (
         reported_errors(as_json=as_json),
-        view.stopped_by_signals(f"{out} is as it was. {kept}".strip(), as_json=as_json),
+        stopped_by_signals(f"{out} is as it was. {kept}".strip(), as_json=as_json),
         stray_output_to_stderr(),
         view.shown_progress("Starting") as progress,
         tempfile.TemporaryDirectory(dir=state_dir(), prefix="images-") as scratch,

@@ -12,7 +12,7 @@ from typer import Argument, Option
 from ctxagent.cli import options
 from ctxagent.cli import pairs_view as view
 from ctxagent.cli.pairs_view import Out
-from ctxagent.cli.running import reported_errors, stray_output_to_stderr
+from ctxagent.cli.running import reported_errors, stopped_by_signals, stray_output_to_stderr
 from ctxagent.store.errors import InputError
 from ctxagent.store.pair import Split
 from ctxagent.training.neighbours.make import KINDS, Kind, Recipe
@@ -94,7 +94,7 @@ def _kinds(names: list[str]) -> list[Kind]:
 def _run(make: Callable[[Progress], Made], out: Path, as_json: bool) -> None:
     with (
         reported_errors(as_json=as_json),
-        view.stopped_by_signals(f"{out} is as it was.", as_json=as_json),
+        stopped_by_signals(f"{out} is as it was.", as_json=as_json),
         stray_output_to_stderr(),
         view.shown_progress() as progress,
     ):

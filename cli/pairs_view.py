@@ -1,9 +1,7 @@
 """What mining, review, audit and export show."""
 
-import asyncio
 import contextlib
 import json
-import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -18,7 +16,7 @@ from rich.text import Text
 
 from ctxagent.agent.events import Event, Notice
 from ctxagent.cli.options import OUTPUT
-from ctxagent.cli.running import messages, print_failure
+from ctxagent.cli.running import messages
 from ctxagent.evals.importing.record import Skipped
 from ctxagent.store.home import state_dir, write_atomically
 from ctxagent.store.pair import ImagePair, Pair
@@ -48,33 +46,6 @@ def shown_progress(first: str = "Looking for runs") -> Iterator[Callable[[str, i
 
     with progress if messages.is_terminal else contextlib.nullcontext():
         yield show
-
-
-@contextlib.contextmanager
-def stopped_by_signals(consequence: str, *, as_json: bool) -> Iterator[None]:
-    """For work that seldom waits, and so could not be cancelled: a signal unwinds it at once."""
-
-    def interrupt(number: int) -> None:
-        raise KeyboardInterrupt(number)
-
-    def stop(number: int, _: object) -> None:
-        # Raised inside one of several tasks, it would be logged with a traceback. So the loop raises it between them.
-        with contextlib.suppress(RuntimeError):  # No loop is running.
-            if len(asyncio.all_tasks()) > 1:
-                asyncio.get_running_loop().call_soon_threadsafe(interrupt, number)
-                return
-        interrupt(number)
-
-    numbers = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
-    earlier = {number: signal.signal(number, stop) for number in numbers}
-    try:
-        yield
-    except KeyboardInterrupt as interruption:
-        print_failure(f"Interrupted. {consequence}", as_json=as_json)
-        raise typer.Exit(128 + next(iter(interruption.args), signal.SIGINT)) from None
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
 
 
 def say(text: str, console: Console = messages) -> None:

@@ -22,13 +22,13 @@ from ctxagent.cli.running import (
     run_interruptibly,
     stray_output_to_stderr,
 )
-from ctxagent.evals.extras import optional
 from ctxagent.evals.selection.contenders import Wanted, read_contenders
 from ctxagent.evals.selection.items import read_items
 from ctxagent.evals.selection.probe import Probe
 from ctxagent.store import InputError, load_config
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.config_sources import merge_settings
+from ctxagent.store.extras import optional
 from ctxagent.store.home import state_dir, write_atomically
 from ctxagent.store.pair import Split
 from ctxagent.store.probe import ProbeReport

@@ -28,7 +28,7 @@ class Interrupted(Exception):
 
 def run_interruptibly(work: Coroutine[Any, Any, T]) -> T:
     """A first Ctrl-C, SIGTERM or hang-up cancels the work, which cleans up. A second one kills the process."""
-    signals = [s for s in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) != signal.SIG_IGN]
+    signals = _stopping_signals()
     received: list[int] = []
 
     async def supervise() -> T:
@@ -48,6 +48,37 @@ def run_interruptibly(work: Coroutine[Any, Any, T]) -> T:
             raise Interrupted(received[0]) from None
 
     return asyncio.run(supervise())
+
+
+@contextlib.contextmanager
+def stopped_by_signals(consequence: str, *, as_json: bool) -> Iterator[None]:
+    """For work that seldom waits, and so could not be cancelled: a signal unwinds it at once."""
+
+    def interrupt(number: int) -> None:
+        raise KeyboardInterrupt(number)
+
+    def stop(number: int, _: object) -> None:
+        # Raised inside one of several tasks, it would be logged with a traceback. So the loop raises it between them.
+        with contextlib.suppress(RuntimeError):  # No loop is running.
+            if len(asyncio.all_tasks()) > 1:
+                asyncio.get_running_loop().call_soon_threadsafe(interrupt, number)
+                return
+        interrupt(number)
+
+    earlier = {number: signal.signal(number, stop) for number in _stopping_signals()}
+    try:
+        yield
+    except KeyboardInterrupt as interruption:
+        print_failure(f"Interrupted. {consequence}", as_json=as_json)
+        raise typer.Exit(128 + next(iter(interruption.args), signal.SIGINT)) from None
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+def _stopping_signals() -> list[signal.Signals]:
+    """One that is ignored, as under `nohup`, stays so."""
+    return [s for s in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) != signal.SIG_IGN]
 
 
 @contextlib.contextmanager

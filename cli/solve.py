@@ -1,8 +1,5 @@
 """`ctxagent solve`."""
 
-import os
-import re
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -12,10 +9,10 @@ from typer import Argument, Option
 
 from ctxagent.agent import Delivery, Result, resume_async, solve_async
 from ctxagent.agent.api import resumed_config, stored_run
-from ctxagent.agent.issue import MAX_ISSUE_BYTES, decode_issue
 from ctxagent.agent.result import interrupted_result
 from ctxagent.agent.run_folder import new_run_folder
 from ctxagent.cli import options
+from ctxagent.cli.issue_argument import issue_source
 from ctxagent.cli.live import LiveView
 from ctxagent.cli.options import MODEL, OUTPUT
 from ctxagent.cli.running import Interrupted, messages, print_error, print_failure, reported_errors, run_interruptibly
@@ -90,7 +87,7 @@ def solve(
         if resume:
             work = resume_async(resume, config=config, delivery=delivery, on_event=view)
         else:
-            source = _issue_source(issue or "")
+            source = issue_source(issue or "")
             work = solve_async(
                 repo or "", source, attach=attach or (), config=config, out=folder, delivery=delivery, on_event=view
             )
@@ -105,16 +102,6 @@ def solve(
             raise typer.Exit(interruption.exit_code) from None
         _report(result, config.model.secrets, as_json)
         raise typer.Exit(result.exit_code)
-
-
-def _issue_source(argument: str) -> str | Path | int:
-    if argument == "-":
-        return decode_issue(sys.stdin.buffer.read(MAX_ISSUE_BYTES + 1), "Standard input")
-    if re.fullmatch(r"#?[0-9]{1,9}", argument) and not os.path.isfile(argument):
-        return int(argument.lstrip("#"))
-    # A mistyped file name must not be taken for the issue's text.
-    names_a_file = re.fullmatch(r"(?!https?://)(\S+\.(md|txt|rst)|[.~]{0,2}/\S+)", argument)
-    return Path(argument) if names_a_file or (os.path.exists(argument) and not os.path.isdir(argument)) else argument
 
 
 def _report(result: Result, secrets: list[str], as_json: bool) -> None:

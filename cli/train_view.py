@@ -7,7 +7,7 @@ from rich.console import Console
 
 from ctxagent.agent.events import Notice
 from ctxagent.cli.live import LiveView
-from ctxagent.evals.extras import optional
+from ctxagent.store.extras import optional
 from ctxagent.store.training import StepMetrics, read_metrics
 from ctxagent.training.train import Trained
 

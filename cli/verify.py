@@ -7,13 +7,13 @@ import typer
 from rich.console import Console
 from typer import Argument, Option
 
-from ctxagent.agent.sharing import find_run as find_run
+from ctxagent.agent.sharing import find_run
 from ctxagent.agent.verifying import verify as verifying
 from ctxagent.cli import options
+from ctxagent.cli.issue_argument import issue_source
 from ctxagent.cli.live import LiveView
 from ctxagent.cli.options import SANDBOX
 from ctxagent.cli.running import Interrupted, messages, print_failure, reported_errors, run_interruptibly
-from ctxagent.cli.solve import _issue_source as issue_source
 from ctxagent.cli.verify_view import VerificationView
 from ctxagent.store import load_config
 from ctxagent.store.text import redacted_json

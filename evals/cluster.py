@@ -11,9 +11,9 @@ from typing import Any
 
 from ctxagent.agent.events import ignore
 from ctxagent.evals.attempt import Attempt, Job, open_worker
-from ctxagent.evals.extras import optional
 from ctxagent.store.errors import CtxagentError, InputError, SandboxError
 from ctxagent.store.evaluation import Outcome
+from ctxagent.store.extras import optional
 from ctxagent.store.home import write_atomically
 from ctxagent.store.text import shortened
 

@@ -10,12 +10,12 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from ctxagent.evals.extras import optional
 from ctxagent.sandbox.contract import Environment
 from ctxagent.sandbox.workspace import MAX_COMMAND_BYTES, Workspace
 from ctxagent.store.config import Config
 from ctxagent.store.errors import CtxagentError, ModelError
 from ctxagent.store.evaluation import Effort
+from ctxagent.store.extras import optional
 from ctxagent.store.home import write_atomically
 from ctxagent.store.text import redact, redacted_json, shortened
 from ctxagent.store.trajectory import Usage

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ctxagent.evals.extras import optional
 from ctxagent.store.errors import InputError
+from ctxagent.store.extras import optional
 from ctxagent.store.text import decode_saved_text, shortened
 
 DATA_SETS = {

@@ -12,8 +12,8 @@ from ctxagent.agent.policies.served import find_model
 from ctxagent.agent.policies.token_policy import Sampling
 from ctxagent.evals.attempt import Attempt, Job, open_worker
 from ctxagent.evals.cluster import open_cluster
-from ctxagent.evals.extras import optional
 from ctxagent.store.errors import InputError, ModelError, SandboxError
+from ctxagent.store.extras import install_command, require
 from ctxagent.store.images import to_record
 from ctxagent.store.leases import lease_temporary
 from ctxagent.store.task import Task
@@ -30,8 +30,8 @@ def check_hardware(recipe: Recipe) -> None:
     colocates = recipe.uses_tasks and recipe.rollouts.sampler == "colocate"
     if colocates and not importlib.util.find_spec("vllm"):
         raise InputError(
-            'This recipe runs vLLM on the training GPUs. Install it with `pip install ".[train-gpu]"`, '
-            "or without a GPU use --preset cpu."
+            "This recipe runs vLLM on the training GPUs. Without a GPU use --preset cpu. "
+            f"With one, install the `train-gpu` extra: {install_command('train-gpu')}"
         )
     cards = len(managed.gpus())
     if cards < recipe.launch.processes and (cards or recipe.launch.fsdp):
@@ -39,8 +39,8 @@ def check_hardware(recipe: Recipe) -> None:
             f"This recipe needs a GPU for each of its processes ({recipe.launch.processes}), and this machine has "
             f"{cards}. {'Lower `launch.processes`, or choose a smaller preset.' if cards else 'Use --preset cpu.'}"
         )
-    if recipe.is_visual and not importlib.util.find_spec("math_verify"):
-        optional("math_verify", "train")
+    if recipe.is_visual:
+        require("math_verify", "train")
     if "wandb" in recipe.train.report_to and not importlib.util.find_spec("wandb"):
         raise InputError("`train.report_to` names wandb, which is not installed. Run `pip install wandb`.")
 

@@ -54,8 +54,13 @@ class Launchable(Protocol):
 
 
 @contextlib.contextmanager
-def looking_after(folder: TrainingFolder, info: TrainingInfo, config: LaunchConfig) -> Iterator[bool]:
-    """Around `launch` and what follows it. Several machines share the folder, and only the first is given True."""
+def looking_after(
+    folder: TrainingFolder, info: TrainingInfo, config: LaunchConfig, way_back: str | None = None
+) -> Iterator[bool]:
+    """Around `launch` and what follows it. Several machines share the folder, and only the first is given True.
+
+    After a failure the user is told `way_back`, in place of how to resume this run alone.
+    """
     is_first = config.machine_rank == 0
     folder.root.mkdir(parents=True, exist_ok=True)
     with claimed(folder.root) if is_first else contextlib.nullcontext():
@@ -64,7 +69,7 @@ def looking_after(folder: TrainingFolder, info: TrainingInfo, config: LaunchConf
         try:
             yield is_first
         except CtxagentError as error:
-            raise CtxagentError(f"{error}\n{folder.way_back()} The log is {folder.log}.") from None
+            raise CtxagentError(f"{error}\n{way_back or folder.way_back()} The log is {folder.log}.") from None
         if is_first:
             folder.save(info.model_copy(update={"finished": True}))
             folder.forget("status")

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ctxagent.agent.policies.trained import Adapter, read_adapter
-from ctxagent.evals.extras import optional
 from ctxagent.store.errors import InputError
+from ctxagent.store.extras import optional
 from ctxagent.store.text import shortened
 from ctxagent.training.recipe import Recipe
 

@@ -1,6 +1,5 @@
 """What `ctxagent train` does. `docs/training.md` describes it."""
 
-import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -8,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from ctxagent.agent.events import Listener, Notice
-from ctxagent.evals.extras import optional
 from ctxagent.store.errors import explained_os_errors
+from ctxagent.store.extras import require
 from ctxagent.store.home import remove_tree
 from ctxagent.store.training import StepMetrics, TrainingInfo
 from ctxagent.training.checks import check_hardware, check_sandbox, check_server
@@ -39,11 +38,16 @@ class Trained:
 
 
 async def train(
-    recipe: Recipe, out: Path, listener: Listener, on_step: Callable[[StepMetrics], None], *, dry_run: bool = False
+    recipe: Recipe,
+    out: Path,
+    listener: Listener,
+    on_step: Callable[[StepMetrics], None],
+    *,
+    dry_run: bool = False,
+    way_back: str | None = None,
 ) -> Trained:
     """Resumes the run in `out`, if there is one."""
-    if not importlib.util.find_spec("trl"):
-        optional("trl", "train")
+    require("trl", "train")
     folder = TrainingFolder(out.expanduser().resolve())
     with explained_os_errors():
         check_hardware(recipe)
@@ -73,7 +77,7 @@ async def train(
             return result
         for reason, count in result.left_out.items():
             listener(Notice(f"Left out: {count} {reason}."))
-        with looking_after(folder, info, recipe.launch) as is_first:
+        with looking_after(folder, info, recipe.launch, way_back) as is_first:
             await launch(recipe, folder, listener, on_step)
             if is_first:
                 write_model_files(folder.root, recipe, start, info)

@@ -1,7 +1,6 @@
 """Reaching the judge's model, through the back ends that policies use."""
 
 import contextlib
-import importlib.util
 from typing import Any
 
 from ctxagent.agent.events import Listener, Notice
@@ -18,6 +17,7 @@ from ctxagent.agent.policies.vllm import ServerTokenizer
 from ctxagent.store.config import Config, JudgeConfig, ModelConfig
 from ctxagent.store.config_sources import merge_settings
 from ctxagent.store.errors import InputError, ModelError
+from ctxagent.store.extras import require
 
 _NAME_ONE = "Set `judge.name` to a model that can judge."
 
@@ -80,8 +80,7 @@ async def _scalar_reader(
 
 
 async def _load_scalar(name: str, settings: JudgeConfig, listener: Listener) -> readers.Reader:
-    if not importlib.util.find_spec("transformers"):
-        raise InputError('A judge in this process needs `pip install ".[local]"`.')
+    require("transformers", "local")
     listener(Notice(f"Loading the judge {name}", transient=True))
     from ctxagent.agent.judge.scalar import local_scalar_reader
 

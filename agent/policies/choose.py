@@ -18,12 +18,13 @@ from ctxagent.agent.policies.vllm import VllmPolicy
 from ctxagent.store.config import Config, ModelConfig
 from ctxagent.store.config_sources import ANTHROPIC_HOST, POLICY_CONFIG, with_policy_config
 from ctxagent.store.errors import InputError
+from ctxagent.store.extras import install_command
 from ctxagent.store.registry import Registry
 from ctxagent.store.text import without_credentials
 
 _STRONGER = (
     "For real work pass --base-url and --model for any OpenAI-compatible endpoint, "
-    'or run on a GPU of 24 GB or more with the `gpu` extra (`pip install ".[gpu]"`).'
+    "or run on a GPU of 24 GB or more with the `gpu` extra."
 )
 
 
@@ -38,7 +39,7 @@ def route(config: ModelConfig) -> Literal["manual", "endpoint", "serve", "gpu", 
     if managed.vllm_program() and any(memory >= needed for _, memory in managed.gpus()):
         return "gpu"
     if not all(map(importlib.util.find_spec, ("torch", "transformers", "llguidance"))):
-        raise InputError(f'No model is set up. {_STRONGER} For a tiny model on the CPU: `pip install ".[local]"`.')
+        raise InputError(f"No model is set up. {_STRONGER} For a tiny model on the CPU: {install_command('local')}")
     return "cpu"
 
 

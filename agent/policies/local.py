@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
 from transformers.utils.peft_utils import find_adapter_config_file
 
@@ -25,14 +26,14 @@ async def local_policy(source: str, config: ModelConfig) -> TokenPolicy:
     return await TokenPolicy.create(config.model_copy(update={"window": window}), sampler, tokenizer, image_ids)
 
 
-def load_model(name: str) -> tuple[Any, Any]:
+def load_model(name: str, dtype: torch.dtype | None = None) -> tuple[Any, Any]:
     """A model from the Hub or a folder, or a PEFT adapter on its base."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
         place, base = _places(name)
         can_see = vision_class(transformers.AutoConfig.from_pretrained(base))
-        model = (can_see or transformers.AutoModelForCausalLM).from_pretrained(place, dtype=cpu_dtype())
+        model = (can_see or transformers.AutoModelForCausalLM).from_pretrained(place, dtype=dtype or cpu_dtype())
         source = place if Path(place, "tokenizer_config.json").exists() else base
         return model.eval(), transformers.AutoTokenizer.from_pretrained(source)
     except (OSError, ValueError) as error:

@@ -24,6 +24,7 @@ from ctxagent.agent.policies.promoted import adapters_in_service, keep_in_sync
 from ctxagent.agent.policies.trained import base_of, read_adapter, servable_rank
 from ctxagent.store.config import Config, ModelConfig, ServeConfig
 from ctxagent.store.errors import InputError, ModelError
+from ctxagent.store.extras import install_command
 from ctxagent.store.home import state_dir, write_atomically
 from ctxagent.store.registry import Registry
 
@@ -116,7 +117,7 @@ async def managed_server(
 ) -> AsyncIterator[tuple[Server, asyncio.subprocess.Process]]:
     program = vllm_program()
     if program is None:
-        raise InputError('vLLM is not installed. In your clone of ctxagent run `pip install ".[gpu]"`.')
+        raise InputError(f"vLLM is not installed. Install the `gpu` extra: {install_command('gpu')}")
     port = _free_port(config.serve.port)
     model = config.model.name or DEFAULT_GPU_MODEL
     key = os.environ.get("VLLM_API_KEY")

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from ctxagent.evals.extras import optional
+from ctxagent.store.extras import optional
 from ctxagent.store.task import JUNIT, Task
 
 

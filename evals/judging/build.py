@@ -61,7 +61,7 @@ class Build:
         pairs = RunPairs(runs, split_of_run, self.seed)
         self.left_out["runs without a graded run of their task to pair with"] += len(runs) - 2 * len(pairs.pairs)
         with claimed(self.out):
-            self._check_folder()
+            self._check_files_are_ours()
             cache, seats = ReadingCache(self.out / CACHE_NAME), []
             if problems or texts:
                 async with open_judge(self.config, self.listener, None, cache) as model:
@@ -86,7 +86,7 @@ class Build:
         runs = read_judged_runs(self.runs, self.listener) if self.runs else []
         return [run for run in runs if self.split in (None, split_of_run(run))], split_of_run
 
-    def _check_folder(self) -> None:
+    def _check_files_are_ours(self) -> None:
         """What an earlier build wrote is replaced, so nothing else may lie there under such a name."""
         for path in self._files():
             with path.open("rb") as file:

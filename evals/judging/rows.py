@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from ctxagent.agent.judge.passages import Text, from_spans, joined, spans_of, whole
-from ctxagent.evals.extras import optional
 from ctxagent.evals.rows import read_rows
 from ctxagent.store.errors import InputError
+from ctxagent.store.extras import optional
 from ctxagent.store.judge_cache import CACHE_NAME
 from ctxagent.store.judge_data import Message, Row
 from ctxagent.store.text import shortened

@@ -13,13 +13,13 @@ from ctxagent.agent.events import Listener, Notice
 from ctxagent.agent.policies import anthropic
 from ctxagent.agent.policies.endpoint import Endpoint, Rejected
 from ctxagent.agent.policies.served import Served, find_model
-from ctxagent.evals.extras import optional
 from ctxagent.evals.selection.items import digest
 from ctxagent.evals.selection.question import Message
 from ctxagent.evals.selection.served_readers import AnthropicReader, ChatLogitsReader, ChatReader, VllmReader
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.config_sources import ANTHROPIC_HOST, merge_settings
 from ctxagent.store.errors import InputError
+from ctxagent.store.extras import optional
 from ctxagent.store.probe import Answer, Method
 
 Wanted = Literal["auto", "logits", "generate"]

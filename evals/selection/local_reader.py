@@ -8,6 +8,7 @@ import torch
 from ctxagent.agent.policies.base import WindowExceeded
 from ctxagent.agent.policies.decoding import Feed, Sequence, decoder_for
 from ctxagent.agent.policies.local import load_model, load_vision
+from ctxagent.agent.policies.precision import frozen_dtype
 from ctxagent.agent.policies.token_policy import LocalTokenizer
 from ctxagent.agent.policies.token_prompt import PromptBuilder
 from ctxagent.agent.policies.vision import Vision
@@ -43,7 +44,7 @@ class LocalReader:
 
     @classmethod
     async def create(cls, config: ModelConfig) -> Self:
-        model, loaded = load_model(config.name or "")
+        model, loaded = load_model(config.name or "", frozen_dtype())
         vision = load_vision(config.name or "", model, loaded, config)
         tokenizer = LocalTokenizer(loaded, config.extra["chat_template_kwargs"])
         prompts = await PromptBuilder.create(tokenizer, vision.tokens.ids if vision else None)

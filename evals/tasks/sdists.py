@@ -13,10 +13,10 @@ from urllib.parse import urljoin
 import httpx
 from packaging.utils import InvalidSdistFilename, canonicalize_name, canonicalize_version, parse_sdist_filename
 
-from ctxagent.evals.extras import optional
 from ctxagent.sandbox.grants import collect_grants
 from ctxagent.store.config import EnvironmentConfig
 from ctxagent.store.errors import InputError, SandboxError
+from ctxagent.store.extras import optional
 from ctxagent.store.text import without_credentials
 
 

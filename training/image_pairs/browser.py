@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 from urllib.parse import quote, unquote, urlsplit
 
-from ctxagent.evals.extras import optional
 from ctxagent.store.errors import CtxagentError, InputError
+from ctxagent.store.extras import optional
 from ctxagent.store.text import shortened
 
 T = TypeVar("T")

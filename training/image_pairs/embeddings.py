@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ctxagent.evals.extras import optional
 from ctxagent.evals.importing.record import Skipped
 from ctxagent.store.errors import InputError
+from ctxagent.store.extras import optional
 from ctxagent.store.home import state_dir
 from ctxagent.store.images import read_picture
 from ctxagent.training.image_pairs.couples import Found

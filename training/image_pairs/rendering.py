@@ -9,9 +9,9 @@ from itertools import count
 from pathlib import Path
 from random import Random
 
-from ctxagent.evals.extras import optional
 from ctxagent.evals.making.splits import split_of
 from ctxagent.store.errors import InputError
+from ctxagent.store.extras import optional
 from ctxagent.store.image_files import keep_image
 from ctxagent.store.images import open_picture
 from ctxagent.store.pair import Split

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from PIL import Image, ImageChops
 
-from ctxagent.evals.extras import optional
 from ctxagent.evals.making.splits import split_of
+from ctxagent.store.extras import optional
 from ctxagent.store.images import read_picture
 from ctxagent.store.pair import Pair
 from ctxagent.store.visual_question import VisualQuestion

@@ -1,6 +1,5 @@
 """What `ctxagent judge train` does. `docs/judge-training.md` describes it."""
 
-import importlib.util
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
@@ -8,8 +7,8 @@ from pathlib import Path
 from jinja2 import StrictUndefined, Template
 
 from ctxagent.agent.events import Listener, Notice
-from ctxagent.evals.extras import optional
 from ctxagent.store.errors import InputError, explained_os_errors
+from ctxagent.store.extras import require
 from ctxagent.store.home import write_atomically
 from ctxagent.store.training import StepMetrics, TrainingInfo
 from ctxagent.training.checks import check_hardware
@@ -29,8 +28,7 @@ async def train_judge(
     dry_run: bool = False,
 ) -> Examples:
     """Resumes the run in `folder`, if there is one."""
-    if not importlib.util.find_spec("trl"):
-        optional("trl", "train")
+    require("trl", "train")
     with explained_os_errors():
         check_hardware(recipe.shared())
         listener(Notice("Reading the model's configuration", transient=True))

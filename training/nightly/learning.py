@@ -10,7 +10,7 @@ from pathlib import Path
 from ctxagent.agent.events import Event, Notice
 from ctxagent.store.chosen import CHOSEN_NAME, write_chosen
 from ctxagent.store.config_sources import POLICY_CONFIG
-from ctxagent.store.errors import CtxagentError, InputError
+from ctxagent.store.errors import InputError
 from ctxagent.store.home import remove_tree
 from ctxagent.store.pair import Pair
 from ctxagent.store.registry import digests
@@ -120,13 +120,9 @@ async def _train(tonight: Tonight, recipe: Recipe, out: Path) -> dict[str, int]:
         done = f", {step.step} of {step.steps} steps done"
 
     _drop_damage(tonight, out)
-    try:
-        with _on_its_own_gpus(tonight):
-            return (await train(recipe, out, show, on_step)).counts
-    except CtxagentError as error:
-        if (advice := TrainingFolder(out.resolve()).way_back()) in str(error):  # It names options that a night lacks.
-            raise CtxagentError(str(error).replace(advice, "Run the same command to finish the night.")) from None
-        raise
+    with _on_its_own_gpus(tonight):
+        trained = await train(recipe, out, show, on_step, way_back="Run the same command to finish the night.")
+    return trained.counts
 
 
 def _drop_damage(tonight: Tonight, out: Path) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import fcntl
-import importlib.util
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from datetime import UTC, datetime
@@ -11,8 +10,8 @@ from pathlib import Path
 
 from ctxagent.agent.events import Listener, Notice
 from ctxagent.agent.policies.trained import base_of
-from ctxagent.evals.extras import optional
 from ctxagent.store.errors import CtxagentError, explained_os_errors
+from ctxagent.store.extras import require
 from ctxagent.store.home import state_dir
 from ctxagent.store.night import Night, Stage, save_night
 from ctxagent.store.registry import Registry
@@ -53,8 +52,7 @@ class BusyError(CtxagentError):
 
 async def run_night(settings: Settings, listener: Listener, given: Path | None = None) -> Night:
     """Finishes the night that was cut off, if there is one. `given` is an adapter to judge in place of training."""
-    if not importlib.util.find_spec("trl"):
-        optional("trl", "train")
+    require("trl", "train")
     try:
         with explained_os_errors(), _only_night():
             check_repos(settings)

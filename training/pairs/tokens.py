@@ -5,8 +5,8 @@ import string
 from collections.abc import Callable
 from pathlib import Path
 
-from ctxagent.evals.extras import optional
 from ctxagent.store.errors import InputError
+from ctxagent.store.extras import optional
 from ctxagent.store.text import shortened
 
 TokenCounter = Callable[[str], int]

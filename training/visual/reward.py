@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
-from ctxagent.evals.extras import optional
 from ctxagent.evals.selection.visual_rows import last_boxed
+from ctxagent.store.extras import optional
 from ctxagent.training.recipe import ReplyForm
 
 INSTRUCTIONS: dict[ReplyForm, str] = {
