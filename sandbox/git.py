@@ -1,9 +1,12 @@
 """Running git on the host."""
 
+import contextlib
 import os
+import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from subprocess import PIPE
 
 from ctxagent.store.errors import DiskFullError, InputError
 
@@ -28,8 +31,11 @@ def user_git(folder: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str
     return _run(folder, arguments, stdin, {**inherited, **(env or {})})
 
 
-def private_git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
-    """Run git on a repository of ours, where no setting of the user's may change the result."""
+def private_git(folder: Path, *arguments: str, stdin: bytes | Iterator[bytes] = b"") -> bytes:
+    """Run git on a repository of ours, where no setting of the user's may change the result.
+
+    An iterator is sent as it comes, to a command that says little until it has read all.
+    """
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     return _run(folder, ("-c", "core.fsync=none", *arguments), stdin, inherited | _PRIVATE)
 
@@ -47,14 +53,24 @@ def place_in_repository(folder: Path) -> tuple[Path, str]:
     return folder.joinpath(*[".."] * prefix.count("/")), prefix
 
 
-def _run(folder: Path, arguments: tuple[str, ...], stdin: bytes, env: dict[str, str]) -> bytes:
+def quoted_path(path: str) -> bytes:
+    """As `fast-import` reads it."""
+    return b'"%s"' % re.sub(rb'["\\\n]', lambda found: b"\\%03o" % found[0][0], os.fsencode(path))
+
+
+def _run(folder: Path, arguments: tuple[str, ...], stdin: bytes | Iterator[bytes], env: dict[str, str]) -> bytes:
     # A repository's own configuration can name a program to run as its file monitor.
     command = ["git", "-C", str(folder), "-c", "core.fsmonitor=false", *arguments]
     try:
-        done = subprocess.run(command, input=stdin, capture_output=True, env=env | {"LC_ALL": "C"})
+        git = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=env | {"LC_ALL": "C"})
     except FileNotFoundError:
         raise InputError("ctxagent needs git, which is not on PATH. Install it, as in `apt install git`.") from None
-    if done.returncode:
-        message = done.stderr.decode(errors="replace").strip()
+    with git:
+        if git.stdin and not isinstance(stdin, bytes):
+            with contextlib.suppress(BrokenPipeError):  # Git has given up, and says why below.
+                git.stdin.writelines(stdin)
+        output, errors = git.communicate(stdin if isinstance(stdin, bytes) else b"")
+    if git.returncode:
+        message = errors.decode(errors="replace").strip()
         raise DiskFullError(str(folder)) if "No space left" in message else GitError(message)
-    return done.stdout
+    return output

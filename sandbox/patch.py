@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ctxagent.sandbox.files import Change, File
-from ctxagent.sandbox.git import private_git
+from ctxagent.sandbox.git import private_git, quoted_path
 from ctxagent.store.leases import lease_temporary
 
 
@@ -38,5 +38,4 @@ def _commit(branch: bytes, files: list[tuple[str, File | None]]) -> Iterator[byt
     yield b"commit refs/heads/%s\ncommitter ctxagent <ctxagent@localhost> 0 +0000\ndata 0\n" % branch
     for path, file in files:
         if file:
-            quoted = b"".join(b"\\%03o" % byte for byte in os.fsencode(path))
-            yield b'M %o inline "%s"\ndata %d\n%s\n' % (file.mode, quoted, len(file.data), file.data)
+            yield b"M %o inline %s\ndata %d\n%s\n" % (file.mode, quoted_path(path), len(file.data), file.data)

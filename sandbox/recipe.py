@@ -45,6 +45,7 @@ def choose_recipe(snapshot: Snapshot, config: EnvironmentConfig) -> Recipe:
     is_python = python_project.looks_like_python(snapshot)
     detected = is_python and config.setup is None and config.image is None
     script = python_project.install_script(snapshot) if detected else config.setup or ""
+    script = "" if script.strip() == "true" else script  # Else each edit of the project would set up nothing anew.
     python = None
     if config.image is None and (is_python or config.python or _USES_PYTHON.search(script)):
         python = SpecifierSet(f"=={config.python}.*") if config.python else python_project.versions(snapshot)

@@ -9,11 +9,12 @@ import os
 import posixpath
 import shutil
 import stat
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from ctxagent.sandbox.files import DIRECTORY, SYMLINK, File, git_mode, parents
+from ctxagent.sandbox.first_commit import commit_files, files_under
 from ctxagent.sandbox.git import GitError, private_git, user_git
 from ctxagent.sandbox.ignore import ALWAYS_IGNORED, IgnoreRules
 from ctxagent.store.errors import InputError
@@ -73,7 +74,7 @@ def take_snapshot(repo: Path, leave_out: Sequence[Path] = ()) -> Snapshot:
         raise InputError(f"{repo} is not a project's folder, and may hold credentials. Give the repository itself.")
     stats = _stat_project(repo, [path.resolve() for path in (*leave_out, home())])
     identity = [(path, s.st_mode, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in stats.items()]
-    lease = _cached((str(repo), identity), lambda tree: copy_files(repo, stats, tree), lasting=False)
+    lease = _cached((str(repo), identity), lambda tree: _copying(repo, stats, tree), lasting=False)
     return Snapshot(lease, repo, {path: mode for path, s in stats.items() if (mode := git_mode(s.st_mode))})
 
 
@@ -82,7 +83,12 @@ def built_snapshot(key: object, fill: Callable[[Path], None], *, source: Path | 
 
     A `lasting` one stays in the cache until `ctxagent clean`.
     """
-    lease = _cached(key, fill, lasting=lasting)
+
+    def filled(tree: Path) -> Iterator[str]:
+        fill(tree)
+        return files_under(tree)
+
+    lease = _cached(key, filled, lasting=lasting)
     entries = (
         entry.split(b" ", 1) for entry in private_git(lease.folder / "tree", "ls-files", "-sz").split(b"\0")[:-1]
     )
@@ -90,23 +96,40 @@ def built_snapshot(key: object, fill: Callable[[Path], None], *, source: Path | 
     return Snapshot(lease, source or lease.folder, {path: mode for path, mode in modes.items() if git_mode(mode)})
 
 
-def copy_files(source: Path, paths: Collection[str], target: Path) -> None:
-    for folder in {posixpath.dirname(path) for path in paths}:
-        (target / folder).mkdir(parents=True, exist_ok=True)
+def copy_files(source: Path, paths: Iterable[str], target: Path) -> None:
+    for _ in _copying(source, paths, target):
+        pass
+
+
+def _copying(source: Path, paths: Iterable[str], target: Path) -> Iterator[str]:
+    """Yields each path once it is copied, with its permissions and times. `shutil.copy2` takes twice as long."""
+    made = set()
     for path in paths:
-        shutil.copy2(source / path, target / path, follow_symlinks=False)
+        if (folder := posixpath.dirname(path)) not in made:
+            os.makedirs(f"{target}/{folder}", exist_ok=True)
+            made.add(folder)
+        original, copy = f"{source}/{path}", f"{target}/{path}"
+        status = os.lstat(original)
+        if stat.S_ISLNK(status.st_mode):
+            os.symlink(os.readlink(original), copy)
+        else:
+            with open(original, "rb", buffering=0) as reader, open(copy, "wb") as writer:
+                shutil.copyfileobj(reader, writer)
+            os.chmod(copy, stat.S_IMODE(status.st_mode))
+            os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+        yield path
 
 
-def _cached(key: object, fill: Callable[[Path], None], *, lasting: bool) -> Lease:
+def _cached(key: object, fill: Callable[[Path], Iterator[str]], *, lasting: bool) -> Lease:
+    """`fill` names the files that it puts into a folder."""
     cache = state_dir("cache", "tasks" if lasting else "snapshots")
     target = cache / hashlib.sha256(ascii(key).encode()).hexdigest()[:24]
     if lease := lease_existing(target):
         return lease
     building = lease_temporary()
     try:
-        (building.folder / "tree").mkdir()
-        fill(building.folder / "tree")
-        _commit(building.folder)
+        (tree := building.folder / "tree").mkdir()
+        (building.folder / "digest").write_text(commit_files(tree, fill(tree)))
     except BaseException:
         building.discard()
         raise
@@ -168,20 +191,3 @@ def _unignored(folder: Path) -> list[str]:
         finally:
             empty.discard()
     return sorted({os.fsdecode(name).rstrip("/") for name in listing.split(b"\0") if name})
-
-
-def _commit(target: Path) -> None:
-    tree = target / "tree"
-    private_git(tree, "init", "--quiet", "--template=", "--initial-branch=main")
-    (tree / ".git/info").mkdir()
-    # Git must give back exactly these bytes, whatever the project's .gitattributes say.
-    (tree / ".git/info/attributes").write_text("* -text -filter -ident -working-tree-encoding\n")
-    (tree / ".git/info/exclude").write_text("\n".join(ALWAYS_IGNORED) + "\n")
-    with (tree / ".git/config").open("a") as config:
-        # Inodes and change times differ in a sandbox, which would make git read every file again.
-        config.write("[core]\ncheckStat = minimal\ntrustctime = false\nlogAllRefUpdates = false\n")
-        config.write("[user]\nname = agent\nemail = agent@localhost\n[gc]\nauto = 0\n[maintenance]\nauto = false\n")
-    # A threshold of one byte streams every file into a single pack.
-    private_git(tree, "-c", "core.bigFileThreshold=1", "-c", "core.compression=0", "add", "--all", "--force")
-    private_git(tree, "commit", "--quiet", "--message=The repository as the issue found it")
-    (target / "digest").write_bytes(private_git(tree, "rev-parse", "HEAD^{tree}").strip())

@@ -61,7 +61,7 @@ def _recipe(tree: Tree, stored: EnvironmentConfig, config: Config, allow_setup: 
         flag = shlex.join(["--image", shortened(wanted.image, 300)])
         raise InputError(f"The run used a Docker image, which would be pulled and run. If you trust it, pass {flag}.")
     is_usual = tree.is_reviewers and recipe.script == choose_recipe(tree.snapshot, usual).script
-    if is_usual or "setup" in own or recipe.script in ("", "true"):
+    if is_usual or "setup" in own or not recipe.script:
         shared = [name for name in wanted.share if name in usual.share]
         return replace(recipe, config=wanted.model_copy(update={"share": shared}))
     refusal = (

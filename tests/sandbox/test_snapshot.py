@@ -1,4 +1,5 @@
 import contextlib
+import os
 from pathlib import Path
 
 import pytest
@@ -75,3 +76,23 @@ def test_ignore_rules_agree_with_git(tmp_path):
         ours = [name for name in names if snapshot.ignore_rules.ignores(name)]
     write_files(repo, dict.fromkeys(names, ""))
     assert ours == git(repo, "check-ignore", *names).split()
+
+
+def test_the_commit_is_the_one_that_git_add_would_make(tmp_path):
+    names = ['say "hi"', "back\\slash/new\nline", "ünï/çode", os.fsdecode(b"\xff"), "empty", "run.sh"]
+    repo = write_files(tmp_path / "repo", {name: ascii(name) * (name != "empty") for name in names})
+    (repo / "large").write_bytes(bytes(range(256)) * 10_000)
+    (repo / "run.sh").chmod(0o755)
+    (repo / "link").symlink_to("ünï")
+    os.utime(repo / "large", (1e9, 1e9))
+    git(repo, "init")
+    git(repo, "add", "--all")
+    taken = take_snapshot(repo)
+    built = snapshots.built_snapshot(
+        str(repo), lambda tree: snapshots.copy_files(repo, taken.paths, tree), source=None, lasting=False
+    )
+    for snapshot in (taken, built):
+        with contextlib.closing(snapshot):
+            assert snapshot.digest == git(repo, "write-tree").strip()
+            assert git(snapshot.root, "diff-files") == git(snapshot.root, "status", "--porcelain") == ""
+            assert (snapshot.root / "large").stat().st_mtime == 1e9
