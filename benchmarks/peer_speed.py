@@ -2,7 +2,7 @@
 
     python benchmarks/peer_speed.py LARGE_REPO WORK [PART...]
 
-The parts are `solve`, `large`, `batch` and `tenfold`. WORK keeps the installations; remove it to install again.
+The parts are `solve`, `large`, `batch` and `tenfold`. WORK keeps the installations.
 Both agents run in bubblewrap, take turns, and make the same fix in the same number of steps. ctxagent alone also checks
 evidence, proves the fix and, in a batch, grades it. Neither installs the repository's dependencies.
 """
@@ -95,11 +95,9 @@ Agent = Ours | Peer
 
 
 def install(folder: Path, requirement: object) -> Path:
-    if not (done := folder / "installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
-        pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
-        subprocess.run([*pip, "install", "--quiet", str(requirement)], check=True)
-        done.touch()
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
+    subprocess.run([*pip, "install", "-qq", str(requirement)], check=True)
     return folder / "bin"
 
 
@@ -179,6 +177,8 @@ async def measure(large: Path, work: Path, folder: Path, parts: list[str]) -> No
         await compare_first_steps(agents, large, folder / "large", 1, 5)
     if "batch" in parts or "tenfold" in parts:
         graders = [Ours(install(work / "swebench", f"{PROJECT}[swebench]")), agents[1]]
+        for agent in graders:
+            await batch(agent, 1, SHORT)
     if "batch" in parts:
         title, shown = f"{TASKS} tasks of {USUAL_STEPS} steps", ("whole run, s", "memory, MB")
         await compare(title, graders, LONG_ROUNDS, lambda agent: batch(agent, TASKS, USUAL_STEPS), *shown)

@@ -12,6 +12,7 @@ from ctxagent.store.errors import DiskFullError, SandboxError
 HOUSEKEEPING_SECONDS = 600
 # The driver keeps the time limit. This is how long past it the host waits before it gives the sandbox up.
 GRACE_SECONDS = 60
+_SHORT_ARGUMENTS = 20_000
 
 
 class FileOperationError(SandboxError):
@@ -37,7 +38,9 @@ def driver_script(variables: Mapping[str, str], max_file_mb: int) -> str:
 def for_each(paths: Iterable[str], command: str) -> str:
     """A script line that gives any number of paths to `command`."""
     quoted = " ".join(map(shlex.quote, paths))
-    return f"printf '%s\\0' {quoted} | xargs -0 {command}" if quoted else ":"
+    if len(quoted) < _SHORT_ARGUMENTS:
+        return f"{command} {quoted}" if quoted else ":"
+    return f"printf '%s\\0' {quoted} | xargs -0 {command}"
 
 
 class Shell:

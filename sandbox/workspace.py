@@ -111,8 +111,9 @@ class Workspace:
         emptied = {path for path, file in files.items() if not file and self._files.get(path) == FOLDER}
         replaced = {path for path, file in files.items() if file != FOLDER} - emptied
         script = [
-            for_each(folders, "chmod u+rwx 2>/dev/null"),
-            for_each(sorted(map(absolute, replaced)), "rm -rf 2>/dev/null"),
+            # Starting a program costs more than these tests, and mostly there is nothing for it to do.
+            _if_any(folders, "-d $p && ! ( -r $p && -w $p && -x $p )", "chmod u+rwx 2>/dev/null"),
+            _if_any(sorted(map(absolute, replaced)), "-e $p || -L $p", "rm -rf 2>/dev/null"),
             for_each(sorted(map(absolute, emptied), reverse=True), "rmdir 2>/dev/null"),
             "tar -xPp --no-same-owner --warning=no-timestamp -f -" if present else ":",
         ]
@@ -195,3 +196,8 @@ class Workspace:
         script = f"{for_each(locked, 'chmod u+r 2>/dev/null')}\nprintf '%s\\0' {names} | {archive}"
         files = unpack(await self._box.shell.housekeep(script))
         return {path: file for path, file in files.items() if path in wanted}
+
+
+def _if_any(paths: list[str], test: str, command: str) -> str:
+    """A script line that gives all `paths` to `command`, if bash's `test` holds for any one of them, `$p`."""
+    return f"for p in {shlex.join(paths)}; do if [[ {test} ]]; then {for_each(paths, command)}; break; fi; done"

@@ -109,8 +109,8 @@ class Workbench:
         own: dict[str, object] = {"image": task.image, "python": task.python, "setup_inputs": task.setup_inputs}
         own["setup"] = task.setup
         if task.pip is not None:
-            install = f"pip install --no-deps {shlex.join(task.pip)}" if task.pip else "true"
-            own["setup"] = f"{install} || exit\n{task.setup or ''}"
+            install = f"pip install --no-deps {shlex.join(task.pip)} || exit\n" if task.pip else ""
+            own["setup"] = install + (task.setup or "") or "true"
             if task.setup is None and not any(word.startswith((".", "-e", "-r")) for word in task.pip):
                 own["setup_inputs"] = []
         return self._defaults.model_copy(update={name: value for name, value in own.items() if value is not None})
