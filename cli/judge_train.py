@@ -129,7 +129,7 @@ def distil(
     with shown_progress(as_json=as_json) as view, claimed(folder):
         groups = [[run.folder for run in group] for group in by_issue(read_judged_runs(runs, view.event))]
         distillation = Distillation(judge_config(arguments), view.event)
-        chosen = run_interruptibly(distillation.choose(groups, None, ReadingCache(folder / CACHE_NAME)))
+        chosen = run_interruptibly(distillation.choose(groups, ReadingCache(folder / CACHE_NAME)))
         if distillation.failure and not chosen:
             raise ModelError(distillation.failure)
         if chosen:

@@ -37,6 +37,7 @@ from ctxagent.store.contest import Contest, read_contest
 from ctxagent.store.errors import CtxagentError, DiskFullError, ImageMissingError, InputError, explained_os_errors
 from ctxagent.store.evaluation import Effort, Mishap, Outcome
 from ctxagent.store.home import write_atomically
+from ctxagent.store.records import read_record
 from ctxagent.store.task import Task
 from ctxagent.store.text import encodable, redact
 from ctxagent.store.trajectory import Briefing, End, Fold, Start, Step
@@ -127,8 +128,8 @@ class Worker:
             patch = gold_patch(task, stage.source) if attempt.prediction is None else attempt.prediction
             write_atomically(folder / PATCH_NAME, patch_bytes(patch))
             return None
-        if (folder / EFFORT_NAME).exists():
-            return Effort.model_validate_json((folder / EFFORT_NAME).read_bytes())
+        if stored := read_record(Effort, folder / EFFORT_NAME):
+            return stored
         issue = encodable(task.problem_statement).replace("\r\n", "\n").strip()
         if not issue:
             raise InputError("`problem_statement` is empty, so there is nothing to solve.")
@@ -216,7 +217,7 @@ def _resumed(start: Start, folder: Path) -> tuple[Start, list[Briefing | Step | 
 
 
 def _effort(ended: Result | End) -> Effort:
-    return Effort(**{name: getattr(ended, name) for name in Effort.model_fields})
+    return Effort(**{name: getattr(ended, name) for name in Effort.model_fields.keys() - {"version"}})
 
 
 def _effort_of_winner(contest: Contest, folder: Path) -> Effort | None:

@@ -166,3 +166,12 @@ def _explain(problem: ErrorDetails, kind: type[Config]) -> str:
     known = [*sections, *(f"{section}.{key}" for section, model in sections.items() for key in model.model_fields)]
     close = [key for key in known if key.endswith(f".{problem['loc'][-1]}")] or difflib.get_close_matches(name, known)
     return f"`{name}` is not a setting. " + (f"Did you mean `{close[0]}`?" if close else "See docs/configuration.md.")
+
+
+def policy_toml(settings: Mapping[str, Any]) -> str:
+    """The text of a `policy.toml`, from those of the settings that a policy may bring."""
+    lines = ["version = 1"]
+    for section, keys in POLICY_SETTINGS.items():
+        values = [f"{key} = {json.dumps(value)}" for key, value in settings.get(section, {}).items() if key in keys]
+        lines += ["", f"[{section}]", *values] if values else []
+    return "\n".join(lines) + "\n"

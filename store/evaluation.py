@@ -15,6 +15,7 @@ Mishap = Literal["image_missing", "infrastructure", "malformed", "duplicate_id",
 class Effort(Record):
     """What the agent did. mini-swe-agent has no `status`."""
 
+    version: Literal[1] = 1
     status: Status | None = None
     stop_reason: StopReason | None = None
     steps: int

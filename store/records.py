@@ -1,13 +1,14 @@
-"""Records that have a JSON file to themselves."""
+"""Records in JSON files."""
 
 import contextlib
 import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
 
 from ctxagent.store.errors import InputError
-from ctxagent.store.home import write_atomically
+from ctxagent.store.home import replacing, write_atomically
 from ctxagent.store.text import decode_saved_text
 from ctxagent.store.trajectory import Record
 
@@ -18,13 +19,27 @@ def read_record(kind: type[R], path: Path) -> R | None:
     """None if there is no such file. A damaged one is read from its spare, if it has one."""
     for file in (path, _spare(path)):
         try:
-            return kind.model_validate(json.loads(decode_saved_text(file.read_bytes(), str(file))))
+            fields = json.loads(decode_saved_text(file.read_bytes(), str(file)))
+            if is_newer(fields):  # Its spare would be older, and the next write would lose it.
+                break
+            return kind.model_validate(fields)
         except FileNotFoundError:
             if file == path:
                 return None
         except (ValueError, InputError):
             continue
     raise InputError(f"{path} is damaged, or was written by a later release. Restore it, or upgrade ctxagent.")
+
+
+def is_newer(fields: object, key: str = "version") -> bool:
+    """Whether a later release wrote it. Every format is at version 1."""
+    return isinstance(fields, dict) and isinstance(version := fields.get(key), int) and version > 1
+
+
+def write_lines(path: Path, records: Iterable[Record]) -> Path:
+    with replacing(path) as file:
+        file.writelines(record.model_dump_json() + "\n" for record in records)
+    return path
 
 
 def write_record(path: Path, record: Record, *, spare: bool = False) -> None:

@@ -2,7 +2,9 @@
 
 import codecs
 import json
+import math
 import re
+import string
 from collections.abc import Iterable
 
 from ctxagent.store.errors import InputError
@@ -57,3 +59,10 @@ def shortened(text: str, limit: int) -> str:
 def printable(text: str) -> str:
     """Text that cannot move a terminal's cursor, change its colours or set its title."""
     return _CONTROL.sub("\ufffd", encodable(text).replace("\r\n", "\n"))
+
+
+def estimate_tokens(text: str) -> int:
+    """It errs high. Digits, signs and line ends are mostly a token each, which a count of characters misses in code."""
+    data = text.encode(errors="replace")
+    others = len(data.translate(None, string.ascii_letters.encode() + b" "))
+    return math.ceil((len(data) - others - data.count(b" ")) / 4 + others)

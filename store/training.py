@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from ctxagent.store.errors import InputError
+from ctxagent.store.records import is_newer
 from ctxagent.store.trajectory import Record
 
 INFO_NAME = "training.json"
@@ -54,7 +55,9 @@ def read_metrics(folder: Path) -> list[StepMetrics]:
     path = folder / METRICS_NAME
     for line in path.read_bytes().splitlines() if path.exists() else []:
         try:
-            step = StepMetrics.model_validate(json.loads(line))
+            if is_newer(fields := json.loads(line)):
+                raise InputError(f"{path} has a newer format than this release reads. Upgrade ctxagent.")
+            step = StepMetrics.model_validate(fields)
         except ValueError:  # A kill cut it short.
             continue
         while steps and steps[-1].stage == step.stage and steps[-1].step >= step.step:

@@ -27,10 +27,9 @@ _TASKS_TRIED = 3
 
 
 def check_hardware(recipe: Recipe) -> None:
-    colocates = recipe.uses_tasks and recipe.rollouts.sampler == "colocate"
-    if colocates and not importlib.util.find_spec("vllm"):
+    if recipe.syncs_through_trl and not importlib.util.find_spec("vllm"):
         raise InputError(
-            "This recipe runs vLLM on the training GPUs. Without a GPU use --preset cpu. "
+            "This recipe needs vLLM beside the trainer. Without a GPU use --preset cpu. "
             f"With one, install the `train-gpu` extra: {install_command('train-gpu')}"
         )
     cards = len(managed.gpus())
@@ -39,6 +38,8 @@ def check_hardware(recipe: Recipe) -> None:
             f"This recipe needs a GPU for each of its processes ({recipe.launch.processes}), and this machine has "
             f"{cards}. {'Lower `launch.processes`, or choose a smaller preset.' if cards else 'Use --preset cpu.'}"
         )
+    if recipe.launch.fsdp and recipe.launch.world_size == 1:
+        raise InputError("FSDP needs two processes or more. On one GPU set `launch.fsdp=false`, or use --preset gpu.")
     if recipe.is_visual:
         require("math_verify", "train")
     if "wandb" in recipe.train.report_to and not importlib.util.find_spec("wandb"):

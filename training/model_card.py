@@ -8,7 +8,7 @@ from jinja2 import StrictUndefined, Template
 
 from ctxagent.agent.briefing import prompt_style
 from ctxagent.agent.policies.trained import servable_rank
-from ctxagent.store.config_sources import POLICY_CONFIG, POLICY_SETTINGS
+from ctxagent.store.config_sources import POLICY_CONFIG, policy_toml
 from ctxagent.store.home import write_atomically
 from ctxagent.store.training import TrainingInfo
 from ctxagent.training.recipe import Recipe
@@ -31,10 +31,6 @@ def write_model_files(folder: Path, recipe: Recipe, start: StartingModel, info: 
 def _policy_settings(recipe: Recipe) -> str:
     """`auto` goes by the window, which is longer when the model is served than in training."""
     if recipe.is_visual:  # It was not trained as an agent.
-        return "version = 1\n"
+        return policy_toml({})
     agent = recipe.agent.model_copy(update={"prompt": prompt_style(recipe.agent, recipe.train.max_tokens)})
-    recipe, lines = recipe.model_copy(update={"agent": agent}), ["version = 1"]
-    for section, keys in POLICY_SETTINGS.items():
-        values = getattr(recipe, section).model_dump(include=keys, exclude_defaults=True)
-        lines += ["", f"[{section}]"] * bool(values) + [f"{key} = {json.dumps(value)}" for key, value in values.items()]
-    return "\n".join(lines) + "\n"
+    return policy_toml(recipe.model_copy(update={"agent": agent}).model_dump(exclude_defaults=True))

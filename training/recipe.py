@@ -143,6 +143,12 @@ class Recipe(Config):
         return self.train.method not in ("sft", "grpo")
 
     @property
+    def syncs_through_trl(self) -> bool:
+        """An adapter goes to a server as a file. Whole weights go through TRL's own channel, which needs vLLM here."""
+        sampler = self.rollouts.sampler
+        return self.uses_tasks and (sampler == "colocate" or (sampler == "server" and not self.lora.rank))
+
+    @property
     def rollouts_per_step(self) -> int:
         return self.rollouts.tasks * self.rollouts.group // self.rollouts.steps
 
@@ -151,7 +157,7 @@ class Recipe(Config):
 
     def for_rollouts(self, model: str | None) -> Config:
         """Sampling is from the model's own distribution, whatever defaults its makers or its server have."""
-        plain = {"top_k": 0, "min_p": 0, "repetition_penalty": 1}
+        plain = {"top_k": 0, "min_p": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
         sampling = {"temperature": 1, "top_p": 1, "seed": self.train.seed, "extra": self.model.extra | plain}
         return Config(
             model=self.model.model_copy(
@@ -171,7 +177,7 @@ def load_recipe(preset: str | None, file: Path | None = None, overrides: Mapping
     """The preset, then `file`, then `overrides`. Of the user's general settings, those of the agent do not count."""
     if preset not in preset_names() and (preset or not file):
         raise InputError(f"Give --preset one of {', '.join(preset_names())}, or --config a recipe of your own.")
-    paths = [*([_PRESETS / f"{preset}.toml"] if preset else []), *([file.expanduser()] if file else [])]
+    paths = [*([_PRESETS / f"{preset}.toml"] if preset else []), *([file] if file else [])]
     recipe = layered(Recipe, paths, overrides or {})
     check_recipe(recipe)
     trained = with_trained_settings(
@@ -183,7 +189,10 @@ def load_recipe(preset: str | None, file: Path | None = None, overrides: Mapping
 def layered(kind: type[Settings], files: list[Path], overrides: Mapping[str, Any]) -> Settings:
     general = dict.fromkeys(("sandbox", "environment", "serve", "share"), True)
     merged = load_config().model_dump(include={**general, "model": {"api_key"}}, exclude_unset=True)
-    for source, layer in [*((str(file), read_toml(file, str(file))) for file in files), ("the options", overrides)]:
+    for source, layer in [
+        *((str(file), read_toml(file.expanduser(), str(file))) for file in files),
+        ("the options", overrides),
+    ]:
         merged = merge_settings(merged, layer)
         settings = validated(kind, merged, source)
     return settings

@@ -46,7 +46,7 @@ async def connect(
     theirs: Endpoint = parts._endpoint
     reach, prices = _tuned(theirs.config, settings), settings.prices or policy.prices
     by_tokens = policy.kind == "vllm"
-    endpoint = await stack.enter_async_context(Endpoint(_without_thinking(reach) if by_tokens else reach, listener))
+    endpoint = await stack.enter_async_context(Endpoint(without_thinking(reach) if by_tokens else reach, listener))
     endpoint.headers = theirs.headers
     if not by_tokens:
         return readers.ChatReader(policy.model, room, endpoint, settings, prices, policy.kind == "anthropic")
@@ -67,7 +67,7 @@ async def _scalar_reader(
         serve = config.serve.model_copy(update={"vllm_args": ["--runner", "pooling", *config.serve.vllm_args]})
         starting = managed.managed_server(config.model_copy(update={"serve": serve}), listener)
         model = (await stack.enter_async_context(starting))[0].applied_to(model)
-    endpoint = await stack.enter_async_context(Endpoint(_without_thinking(model), listener))
+    endpoint = await stack.enter_async_context(Endpoint(without_thinking(model), listener))
     served = await find_model(endpoint)
     try:
         encoder = await Encoder.create(ServerTokenizer(endpoint, served.name))
@@ -93,5 +93,6 @@ def _tuned(model: ModelConfig, settings: JudgeConfig) -> ModelConfig:
     return model.model_copy(update={**update, "extra": extra, "window": settings.window or model.window})
 
 
-def _without_thinking(model: ModelConfig) -> ModelConfig:
+def without_thinking(model: ModelConfig) -> ModelConfig:
+    """For a verdict that must be the first thing that the model says."""
     return model.model_copy(update={"extra": merge_settings({"chat_template_kwargs": NO_THINKING}, model.extra)})

@@ -61,9 +61,9 @@ class Judge:
         self._failures: list[str] = []
         self._has_answered = False
 
-    async def runs(self, issue: str, candidates: Sequence[Candidate], form: Form | None = None) -> Judgement:
+    async def runs(self, issue: str, candidates: Sequence[Candidate]) -> Judgement:
         """Never raises for the judge's sake: if it is down, misconfigured or rambling, the result says so."""
-        return await self.answers(whole(issue), [run_text(*candidate) for candidate in candidates], form)
+        return await self.answers(whole(issue), [run_text(*candidate) for candidate in candidates])
 
     async def answers(self, task: Text, answers: Sequence[Text], form: Form | None = None) -> Judgement:
         form, count = form or self.form, len(answers)

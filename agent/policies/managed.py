@@ -38,6 +38,8 @@ DEFAULT_MODEL_ARGUMENTS = [
 ]
 DEFAULT_MODEL_WINDOW = 65_536
 DEFAULT_MODEL_MEMORY_MB = 23_000
+# A model with linear attention needs a cache block for each, and vLLM refuses to start if they do not fit.
+MOST_SEQUENCES = 64
 
 
 class Server(BaseModel):
@@ -135,7 +137,8 @@ async def managed_server(
     log = state_dir("logs") / f"vllm-{port}.log"
     listener(Notice(f"Starting vLLM with {model}. The first start downloads the model. Its log: {log}"))
     log.unlink(missing_ok=True)
-    env = {"VLLM_NO_USAGE_STATS": "1", **os.environ, "VLLM_API_KEY": server.api_key}
+    # FlashInfer's sampler is compiled at the first start, which fails without the CUDA toolkit.
+    env = {"VLLM_NO_USAGE_STATS": "1", "VLLM_USE_FLASHINFER_SAMPLER": "0", **os.environ, "VLLM_API_KEY": server.api_key}
     if takes_adapters:
         path = os.pathsep.join(filter(None, [str(Path(__file__).with_name("for_vllm")), env.get("PYTHONPATH")]))
         env |= {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True", "PYTHONPATH": path}
@@ -152,6 +155,7 @@ def _arguments(config: Config, server: Server, port: int) -> list[str]:
     arguments += ["--enable-prefix-caching", "--enable-prompt-tokens-details"]
     arguments += ["--gpu-memory-utilization", str(serve.gpu_share)] if serve.gpu_share else []
     arguments += ["--tensor-parallel-size", str(len(serve.gpus))] if len(serve.gpus) > 1 else []
+    arguments += ["--max-num-seqs", str(MOST_SEQUENCES)]
     if server.base == DEFAULT_GPU_MODEL:
         arguments += DEFAULT_MODEL_ARGUMENTS
         window = window or DEFAULT_MODEL_WINDOW
@@ -167,6 +171,7 @@ def _adapter_arguments(serve: ServeConfig, server: Server) -> list[str]:
         # At once: the served policy, its predecessor, and a night's two.
         arguments, ranks = ["--max-loras", "4", "--max-cpu-loras", "8"], [serve.lora_rank]
         arguments += ["--middleware", "ctxagent_key.RequireKey"]
+        arguments += ["--api-server-count", "1"]  # Data parallelism would start several, which cannot load adapters.
     ranks += [adapter.rank for folder in folders.values() if (adapter := read_adapter(str(folder)))]
     if folders:
         arguments += ["--lora-modules", *(json.dumps({"name": n, "path": str(path)}) for n, path in folders.items())]

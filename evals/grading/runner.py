@@ -22,6 +22,8 @@ MAX_LOG_BYTES = 64 << 20
 _FOLDER = "/tmp/.grading"
 # The official harness's attempts, less those that can leave a patch half applied.
 _APPLY = ("git apply --verbose", "git apply --verbose --3way", "patch --batch --forward --fuzz=5 -p1 -i")
+# It also drops an image's uncommitted changes, which a patch from `git diff` in that image repeats.
+_AFTER_RESET = tuple(f"git checkout -- . ; git clean -fd; {command}" for command in _APPLY[1:])
 
 
 @dataclass
@@ -75,7 +77,7 @@ class TestRunner:
         task = self.task
         bug = patched_files(self.source, task.bug_patch, "bug_patch") if self.untouched else {}
         async with await Workspace.start(self.environment, bug) as workspace:
-            run = await _apply(workspace, patch)
+            run = await apply_prediction(workspace, patch, may_reset=self.untouched and not bug)
             if run.problem:
                 log.write_text(run.problem)
                 return run
@@ -98,10 +100,10 @@ class TestRunner:
         return run
 
 
-async def _apply(workspace: Workspace, patch: str) -> TestRun:
+async def apply_prediction(workspace: Workspace, patch: str, *, may_reset: bool) -> TestRun:
     await workspace.write({f"{_FOLDER}/patch.diff": File(patch_bytes(patch))})
     complaints = []
-    for command in _APPLY:
+    for command in _APPLY + _AFTER_RESET * may_reset:
         outcome = await workspace.run(f"{command} {_FOLDER}/patch.diff", timeout=600)
         changes = await workspace.changes(also=lambda path: True)
         changes = [c for c in changes if not c.path.startswith("/") and c.before != c.after and c.after != FOLDER]

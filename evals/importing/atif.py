@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from ctxagent.evals.importing.chat import answer, call_of, joined, text_of
 from ctxagent.evals.importing.record import Action, Json, LoggedRun, LoggedStep
+from ctxagent.store.records import is_newer
 from ctxagent.store.trajectory import CheckedCitation
 
 SCHEMA_VERSION = "ATIF-v1.8"
@@ -17,6 +18,8 @@ def is_atif(fields: Json) -> bool:
 def read_atif(fields: Json) -> LoggedRun:
     """Sub-agents are left out: the parent's observations hold what it learned from them."""
     agent, extra = fields["agent"], fields.get("extra") or {}
+    if str(extra.get("exported_by")).startswith("ctxagent") and is_newer(extra):
+        raise ValueError("a later release of ctxagent wrote it")
     run = LoggedRun("atif", [], model=text_of(agent.get("model_name")), tools=agent.get("tool_definitions") or [])
     for step in fields["steps"]:
         text = text_of(step.get("message"))

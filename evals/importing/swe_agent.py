@@ -5,6 +5,7 @@ import re
 
 from ctxagent.evals.importing.chat import from_messages, text_of
 from ctxagent.evals.importing.record import Format, Json, LoggedRun
+from ctxagent.store.records import is_newer
 
 _SHOWN_DIFF = re.compile(r"<diff>\s*(diff --git .*)</diff>", re.DOTALL)
 
@@ -30,6 +31,8 @@ def is_chat_row(fields: Json) -> bool:
 
 
 def read_chat_row(fields: Json) -> LoggedRun:
+    if "evaluation" in fields and is_newer(fields):  # Only our own rows have that field.
+        raise ValueError("a later release of ctxagent wrote it")
     messages = fields["messages"]
     run = from_messages(_maker(fields), json.loads(messages) if isinstance(messages, str) else messages)
     result = fields.get("test_result") or {}

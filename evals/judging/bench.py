@@ -24,9 +24,8 @@ from ctxagent.store.judge_cache import CACHE_NAME, ReadingCache
 from ctxagent.store.judge_data import JudgeReport, Row
 from ctxagent.store.judgement import Form
 from ctxagent.store.pair import Split
+from ctxagent.store.text import estimate_tokens
 from ctxagent.store.trajectory import Usage
-
-_CHARACTERS_PER_TOKEN = 4
 
 
 @dataclass
@@ -114,5 +113,4 @@ class Bench:
 
 
 def _length(row: Row) -> str:
-    characters = len(row.prompt) + max(map(len, row.answers))
-    return row.ctx_length_for_length or bucket_of(characters // _CHARACTERS_PER_TOKEN)
+    return row.ctx_length_for_length or bucket_of(estimate_tokens(row.prompt) + max(map(estimate_tokens, row.answers)))

@@ -22,7 +22,7 @@ from ctxagent.evals.making.pinning import Inventory, pinned, take_inventory
 from ctxagent.evals.making.procedural import Breaker, bugs_in, covered_functions, in_visiting_order
 from ctxagent.evals.making.runner import as_pytest, run_tests
 from ctxagent.evals.making.source import Source, open_source
-from ctxagent.evals.making.splits import SPLITS, Split, split_of
+from ctxagent.evals.making.splits import SPLITS, split_of
 from ctxagent.evals.making.survey import check_suite, take_survey
 from ctxagent.evals.making.tally import Tally
 from ctxagent.evals.making.task_file import TaskFile, open_task_file
@@ -35,6 +35,7 @@ from ctxagent.store.config import Config
 from ctxagent.store.config_sources import with_repo_config
 from ctxagent.store.errors import InputError, explained_os_errors
 from ctxagent.store.home import state_dir
+from ctxagent.store.pair import Split
 from ctxagent.store.task import JUNIT_REPORT
 
 Kind = Literal["all", "procedural", "history"]

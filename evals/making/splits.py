@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Iterable
-from typing import Literal
 
-Split = Literal["train", "dev", "test"]
+from ctxagent.store.pair import Split
+
 SPLITS: tuple[Split, ...] = ("train", "dev", "test")
 
 

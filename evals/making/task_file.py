@@ -29,8 +29,8 @@ class TaskFile:
             except ValidationError:
                 if line.endswith(b"\n") or not _LINE_START.startswith(line[: len(_LINE_START)]):
                     raise InputError(
-                        f"Line {number} of {path} is not a task, so nothing is added to that file. "
-                        "Remove the line, or choose another --out."
+                        f"Line {number} of {path} is not a task that this release reads, so nothing is added to that "
+                        "file. Upgrade ctxagent, remove the line, or choose another --out."
                     ) from None
                 file.truncate(whole)  # A kill cut the last line short.
                 break

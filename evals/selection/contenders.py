@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from ctxagent.agent.events import Listener, Notice
+from ctxagent.agent.judge.connect import without_thinking
 from ctxagent.agent.policies import anthropic
 from ctxagent.agent.policies.endpoint import Endpoint, Rejected
 from ctxagent.agent.policies.served import Served, find_model
@@ -17,7 +18,7 @@ from ctxagent.evals.selection.items import digest
 from ctxagent.evals.selection.question import Message
 from ctxagent.evals.selection.served_readers import AnthropicReader, ChatLogitsReader, ChatReader, VllmReader
 from ctxagent.store.config import ModelConfig
-from ctxagent.store.config_sources import ANTHROPIC_HOST, merge_settings
+from ctxagent.store.config_sources import ANTHROPIC_HOST
 from ctxagent.store.errors import InputError
 from ctxagent.store.extras import optional
 from ctxagent.store.probe import Answer, Method
@@ -25,8 +26,6 @@ from ctxagent.store.probe import Answer, Method
 Wanted = Literal["auto", "logits", "generate"]
 
 _SPEC = re.compile(r"(?P<name>.*?)(?:@(?:(?P<local>local)|(?P<url>https?://[^#]*)(?:#(?P<key>.*))?))?", re.DOTALL)
-# The letter must be the first thing that the model says.
-_NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 _BESIDE_THE_POINT = {"api_key", "actions", "prices", "retries", "request_timeout"}
 
 
@@ -97,7 +96,7 @@ async def open_reader(contender: Contender, listener: Listener) -> AsyncIterator
         listener(Notice(f"Loading {contender.label}", transient=True))
         gc.collect()  # The last model's weights.
         local = optional("ctxagent.evals.selection.local_reader", "local")
-        yield await local.LocalReader.create(_without_thinking(contender.config))
+        yield await local.LocalReader.create(without_thinking(contender.config))
     else:
         async with contextlib.aclosing(_Connection(contender.config, listener)) as connection:
             yield await connection.reader(contender.wanted)
@@ -125,7 +124,7 @@ class _Connection:
     async def _by_logits(self, served: Served) -> Reader | None:
         config = self.endpoint.config
         if served.is_vllm or config.api == "vllm":
-            self.endpoint.config = _without_thinking(config)
+            self.endpoint.config = without_thinking(config)
         if config.api == "vllm":
             return await VllmReader.create(self.endpoint, served)
         if config.api == "auto" and served.is_vllm:
@@ -133,10 +132,6 @@ class _Connection:
                 return await VllmReader.create(self.endpoint, served)
         chat = ChatLogitsReader(self.endpoint, served)
         return chat if await chat.works() else None
-
-
-def _without_thinking(config: ModelConfig) -> ModelConfig:
-    return config.model_copy(update={"extra": merge_settings(_NO_THINKING, config.extra)})
 
 
 def _key(variable: str | None) -> str | None:

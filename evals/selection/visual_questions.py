@@ -12,6 +12,7 @@ from ctxagent.evals.selection.pair_file import pair_of
 from ctxagent.evals.selection.visual_rows import VisualRow, folder_of
 from ctxagent.store.errors import InputError
 from ctxagent.store.pair import ImagePair, Split
+from ctxagent.store.records import is_newer
 from ctxagent.store.text import encodable, shortened
 from ctxagent.store.visual_question import VisualQuestion
 
@@ -50,7 +51,7 @@ def _questions(row: Row, folder: Path, left_out: Counter[str]) -> Iterator[Visua
         shared = pair.model_dump(include={"id", "kind", "answer", "split", "evaluation"})
         yield VisualQuestion(image=pair.supporting, question=pair.query, **shared)
         return
-    if isinstance(version := fields.get("version"), int) and version > 1 and "question" in fields:
+    if is_newer(fields) and "question" in fields:
         raise InputError(f"{row.place} has a newer format than this release reads. Upgrade ctxagent.")
     if len(visual.images) != 1:
         if not visual.is_selection:

@@ -68,6 +68,8 @@ def complete(row: Fields) -> Fields:
     else:
         image = f"xingyaoww/sweb.eval.x86_64.{name.replace('__', '_s_')}:latest"
     parser, prelude, command = (_SWE_BENCH | _SWE_GYM)[repo]
+    if repo == "astropy/astropy" and str(fields.get("version")).startswith(("0.", "1.")):
+        command += " -vv -o console_output_style=classic --tb=no"  # Its pytest is too old to list passes under -rA.
     targets = shlex.join(_test_targets(repo, str(fields.get("test_patch", ""))))
     test_cmd = f"{{ {_CONDA}; {prelude}; }} >/dev/null 2>&1; {command} {targets}"
     return _with_image(fields, image) | {"log_parser": f"parse_log_{parser}", "test_cmd": test_cmd} | fields

@@ -10,7 +10,9 @@ from pydantic import ValidationError
 
 from ctxagent.evals.rows import Row, read_rows
 from ctxagent.evals.tasks.conventions import complete
+from ctxagent.store.errors import InputError
 from ctxagent.store.evaluation import Outcome
+from ctxagent.store.records import is_newer
 from ctxagent.store.task import Asset, ImageAssets, Task
 
 
@@ -78,6 +80,8 @@ class TaskSet:
     def _parse(self, row: Row) -> Task | str:
         if row.problem:
             return row.problem
+        if is_newer(row.fields, "format"):
+            raise InputError(f"{row.place} has a newer format than this release reads. Upgrade ctxagent.")
         try:
             task = Task.model_validate(complete(row.fields))
         except ValidationError as error:

@@ -1,10 +1,19 @@
 """Verdicts on honest, broken and forged patches, all graded in one batch."""
 
+import asyncio
+import contextlib
 import json
 import textwrap
 
 import pytest
 
+from ctxagent.evals.grading.runner import apply_prediction
+from ctxagent.sandbox.choose import open_backend
+from ctxagent.sandbox.files import File
+from ctxagent.sandbox.recipe import choose_recipe
+from ctxagent.sandbox.snapshot import take_snapshot
+from ctxagent.sandbox.workspace import Workspace
+from ctxagent.store.config import EnvironmentConfig, SandboxConfig
 from support.actions import CALC
 from support.repos import make_repo
 from support.tasks import FILES, FIXED, NEW_TESTS, OLD_TESTS, diff, evaluate, task
@@ -98,3 +107,19 @@ def test_a_swe_smith_row_and_a_swe_gym_row_by_their_own_conventions(tmp_path):
     (tmp_path / "idle").mkdir()
     idle = dict.fromkeys(names, diff({"notes.txt": "No fix.\n"}))
     assert evaluate(tmp_path / "idle", rows, patches=idle)["unresolved_ids"] == names
+
+
+@pytest.mark.parametrize("may_reset", [False, True])
+def test_a_patch_that_repeats_the_images_uncommitted_changes(may_reset, tmp_path):
+    files = FILES | {"tox.ini": "[tox]\n"}
+    patch = diff({"calc.py": FIXED, "tox.ini": "[tox]\nuncommitted\n"}, files)
+
+    async def applied():
+        with contextlib.closing(take_snapshot(make_repo(tmp_path, files))) as snapshot:
+            recipe = choose_recipe(snapshot, EnvironmentConfig(setup="true"))
+            environment = await open_backend(SandboxConfig(kind="bubblewrap")).prepare(snapshot, recipe, print)
+            async with await Workspace.start(environment, {"tox.ini": File(b"[tox]\nuncommitted\n")}) as workspace:
+                return await apply_prediction(workspace, patch, may_reset=may_reset)
+
+    run = asyncio.run(applied())
+    assert (bool(run.problem), [change.path for change in run.changes]) == (not may_reset, ["calc.py"] * may_reset)

@@ -7,7 +7,6 @@ from pathlib import Path
 from ctxagent.agent.events import Listener, Notice, ignore
 from ctxagent.agent.judge.judge import Judge, open_judge
 from ctxagent.agent.judge.passages import whole
-from ctxagent.agent.policies.base import Policy
 from ctxagent.evals.judging.progress import run_counted
 from ctxagent.evals.judging.runs import JudgedRun, read_judged_runs
 from ctxagent.store.chosen import Chosen
@@ -29,9 +28,7 @@ class Distillation:
         self.passed_over: Counter[str] = Counter()
         self.failure = ""
 
-    async def choose(
-        self, groups: Sequence[Sequence[Path]], policy: Policy | None = None, cache: ReadingCache | None = None
-    ) -> list[Chosen]:
+    async def choose(self, groups: Sequence[Sequence[Path]], cache: ReadingCache | None = None) -> list[Chosen]:
         """At most one run of each group, which holds the folders of runs on one issue.
 
         It does not raise for the judge's sake. If that is down, the listener is told, and the groups give nothing.
@@ -45,7 +42,7 @@ class Distillation:
         def progress(_: str, done: int, total: int) -> None:
             self._listener(Notice(f"Judged: {done} of {total} issues", transient=True))
 
-        async with open_judge(self._config, self._listener, policy, cache) as judge:
+        async with open_judge(self._config, self._listener, None, cache) as judge:
             try:
                 await run_counted(range(len(groups)), settle, judge, progress)
             except ModelError:
@@ -88,12 +85,10 @@ class Distillation:
         return None
 
 
-async def choose_runs(
-    groups: Sequence[Sequence[Path]], config: Config, listener: Listener, policy: Policy | None = None
-) -> list[Chosen]:
+async def choose_runs(groups: Sequence[Sequence[Path]], config: Config, listener: Listener) -> list[Chosen]:
     """`Distillation.choose`, with a line to the listener for each reason that gave no winner."""
     distillation = Distillation(config, listener)
-    chosen = await distillation.choose(groups, policy)
+    chosen = await distillation.choose(groups)
     for reason, count in distillation.passed_over.items():
         listener(Notice(f"The judge chose nothing for {count} issue{'s' * (count != 1)} {reason}."))
     return chosen

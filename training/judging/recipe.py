@@ -15,7 +15,10 @@ JudgeMethod = Literal["sft", "logo", "scalar"]
 _PRESETS = Path(__file__).with_name("presets")
 _DECISIVE: dict[str, Any] = {
     "model": {"name"},
-    "train": {"method", "steps", "epochs", "batch", "seed", "learning_rate", "schedule", "warmup_steps", "max_tokens"},
+    "train": {
+        *("method", "steps", "epochs", "batch", "seed", "max_tokens"),
+        *("learning_rate", "schedule", "warmup_steps", "max_grad_norm"),
+    },
     "launch": {"processes", "machines", "fsdp", "context_parallel"},
     **dict.fromkeys(("lora", "logo"), True),
 }

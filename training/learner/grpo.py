@@ -148,8 +148,6 @@ def _arguments(recipe: Recipe, folder: TrainingFolder) -> Any:
     arguments = common_arguments(recipe, folder, "rl", recipe.rollouts_per_step)
     # Rollouts are not stored with a checkpoint, so one is only taken where a new batch begins.
     arguments["save_steps"] = math.ceil(recipe.train.save_steps / rollouts.steps) * rollouts.steps
-    # An adapter goes to a server as a file. Whole weights go through TRL's own channel.
-    trl_syncs = rollouts.sampler == "colocate" or (rollouts.sampler == "server" and not recipe.lora.rank)
     return trl.GRPOConfig(
         **arguments,
         max_steps=recipe.train.steps,
@@ -166,7 +164,7 @@ def _arguments(recipe: Recipe, folder: TrainingFolder) -> Any:
         scale_rewards="group" if loss.divide_by_deviation else "none",
         vllm_importance_sampling_mode="token_truncate",
         vllm_importance_sampling_clip_max=loss.importance_cap,
-        use_vllm=trl_syncs,
+        use_vllm=recipe.syncs_through_trl,
         vllm_mode="server" if rollouts.sampler == "server" else "colocate",
         vllm_server_base_url=(recipe.model.base_url or "").rstrip("/").removesuffix("/v1") or None,
         vllm_gpu_memory_utilization=rollouts.gpu_share,

@@ -8,6 +8,7 @@ from typing import Any
 import peft
 import torch
 import transformers
+from torch.distributed.fsdp import FSDPModule
 
 from ctxagent.agent.policies.precision import frozen_dtype
 from ctxagent.agent.policies.tower import language_parameters
@@ -27,6 +28,8 @@ def load_trainable(start: StartingModel, recipe: Recipe) -> Any:
             parameter.requires_grad = False
     if start.adapter:
         return peft.PeftModel.from_pretrained(model, start.name, is_trainable=True)
+    if recipe.launch.fsdp:
+        gather_head_early(model)
     if not recipe.lora.rank:
         return model
     rank, targets = recipe.lora.rank, list(adapted_modules(model, recipe.lora))
@@ -35,12 +38,28 @@ def load_trainable(start: StartingModel, recipe: Recipe) -> Any:
     )
 
 
+def gather_head_early(model: Any) -> None:
+    """TRL reads the head's weight without calling the head, and accelerate may have made that a unit of its own.
+
+    FSDP would then neither gather the weight nor reduce its gradient, and each shard would learn from one card alone.
+    """
+    head = model.get_output_embeddings()
+
+    def gather(*_: object) -> None:
+        if isinstance(head, FSDPModule):
+            head.unshard()
+
+    model.get_decoder().layers[-1].register_forward_hook(gather)
+
+
 def vision_of(model: Any, start: StartingModel, recipe: Recipe) -> Vision | None:
     """Sharded weights can only be used by all processes in step, so under FSDP each gets a tower of its own."""
     if start.images and recipe.launch.fsdp:
         model = copy.deepcopy(model.base_model, {id(model.get_decoder()): None})
         if torch.cuda.is_available():
-            model.to(f"cuda:{os.environ.get('LOCAL_RANK', 0)}", torch.bfloat16)
+            for parameter in model.parameters():  # Buffers stay as they are: rotary frequencies need fp32.
+                parameter.data = parameter.data.bfloat16()
+            model.to(f"cuda:{os.environ.get('LOCAL_RANK', 0)}")
     return Vision(model, start.images) if start.images else None
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ctxagent.agent.policies.trained import read_adapter
-from ctxagent.store.config import AgentConfig
-from ctxagent.store.config_sources import POLICY_CONFIG, POLICY_SETTINGS, merge_settings, read_toml
+from ctxagent.store.config import AgentConfig, Config
+from ctxagent.store.config_sources import POLICY_CONFIG, merge_settings, policy_toml, read_toml, validated
 from ctxagent.store.errors import InputError
 from ctxagent.store.home import remove_tree
 
@@ -36,12 +36,9 @@ def copy_adapter(source: Path, target: Path, settings_from: Path, agent: AgentCo
         shutil.copyfile(source / name, target / name)
     path = settings_from / POLICY_CONFIG
     settings = read_toml(path, str(path)) if path.is_file() else {}
+    validated(Config, settings, str(path))
     settings = merge_settings(settings, {"agent": agent.model_dump(include={"prompt", "tools"})} if agent else {})
-    lines = ["version = 1"]
-    for section, keys in POLICY_SETTINGS.items():
-        values = [f"{key} = {json.dumps(value)}" for key, value in settings.get(section, {}).items() if key in keys]
-        lines += ["", f"[{section}]", *values] if values else []
-    (target / POLICY_CONFIG).write_text("\n".join(lines) + "\n")
+    (target / POLICY_CONFIG).write_text(policy_toml(settings))
 
 
 def make_blank(folder: Path) -> None:

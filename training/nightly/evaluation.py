@@ -13,12 +13,12 @@ from ctxagent.store.config_sources import with_policy_config
 from ctxagent.store.evaluation import Outcome
 from ctxagent.store.night import Change
 from ctxagent.store.policy import Measure
+from ctxagent.store.records import write_lines
 from ctxagent.store.registry import Registry
 from ctxagent.store.task import Task
 from ctxagent.store.trajectory_file import read_trajectory
 from ctxagent.training.nightly import gate
 from ctxagent.training.nightly.attempts import attempt_all, outcomes_in
-from ctxagent.training.nightly.folder import write_lines
 from ctxagent.training.nightly.gate import Paired
 from ctxagent.training.nightly.general_tasks import general_tasks
 from ctxagent.training.nightly.new_tasks import held_out_tasks

@@ -1,12 +1,10 @@
 """Where a night keeps its data and its work."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
-from ctxagent.evals.making.splits import Split
-from ctxagent.store.home import replacing
 from ctxagent.store.night import nightly_root
+from ctxagent.store.pair import Split
 from ctxagent.store.records import read_record, write_record
 from ctxagent.store.trajectory import Record
 
@@ -47,9 +45,3 @@ class NightFolder:
 
 def task_file(splits: list[Split]) -> Path:
     return nightly_root() / "tasks" / f"{'-'.join(sorted(set(splits)))}.jsonl"
-
-
-def write_lines(path: Path, records: Iterable[Record]) -> Path:
-    with replacing(path) as file:
-        file.writelines(record.model_dump_json() + "\n" for record in records)
-    return path

@@ -6,8 +6,8 @@ import os
 from ctxagent.evals.tasks.source import Selection, TaskSet
 from ctxagent.store.errors import InputError
 from ctxagent.store.night import nightly_root
+from ctxagent.store.records import write_lines
 from ctxagent.store.task import Task
-from ctxagent.training.nightly.folder import write_lines
 from ctxagent.training.nightly.tonight import Tonight
 from ctxagent.training.practice.build import Practice
 

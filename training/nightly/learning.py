@@ -13,13 +13,13 @@ from ctxagent.store.config_sources import POLICY_CONFIG
 from ctxagent.store.errors import InputError
 from ctxagent.store.home import remove_tree
 from ctxagent.store.pair import Pair
+from ctxagent.store.records import write_lines
 from ctxagent.store.registry import digests
 from ctxagent.store.training import StepMetrics, read_info
 from ctxagent.training.data import NothingToTrainOn
 from ctxagent.training.folder import TrainingFolder
 from ctxagent.training.nightly import curriculum
 from ctxagent.training.nightly.adapter_files import copy_adapter, is_whole
-from ctxagent.training.nightly.folder import write_lines
 from ctxagent.training.nightly.imitation import runs_to_imitate
 from ctxagent.training.nightly.mining import mined_pairs, rejected_runs
 from ctxagent.training.nightly.new_tasks import training_tasks

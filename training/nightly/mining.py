@@ -9,9 +9,9 @@ from typing import Any, Literal
 from ctxagent.evals.selection.pair_file import read_pairs
 from ctxagent.store.night import FunnelRow, nightly_root
 from ctxagent.store.pair import Pair
-from ctxagent.store.records import read_record, write_record
+from ctxagent.store.records import read_record, write_lines, write_record
 from ctxagent.store.trajectory import Record
-from ctxagent.training.nightly.folder import NightFolder, write_lines
+from ctxagent.training.nightly.folder import NightFolder
 from ctxagent.training.nightly.real_runs import verdicts
 from ctxagent.training.nightly.tonight import Tonight
 from ctxagent.training.pairs.index import Entry

@@ -9,14 +9,15 @@ from pathlib import Path
 
 from ctxagent.agent.events import Event, Notice
 from ctxagent.evals.making.make import Wanted, make_tasks
-from ctxagent.evals.making.splits import Split
 from ctxagent.evals.making.task_file import open_task_file
 from ctxagent.evals.tasks.source import TaskSet
 from ctxagent.sandbox.git import GitError, user_git
 from ctxagent.store.errors import InputError, SandboxError
+from ctxagent.store.pair import Split
+from ctxagent.store.records import write_lines
 from ctxagent.store.task import Task
 from ctxagent.store.text import without_credentials
-from ctxagent.training.nightly.folder import task_file, write_lines
+from ctxagent.training.nightly.folder import task_file
 from ctxagent.training.nightly.general_tasks import general_tasks
 from ctxagent.training.nightly.settings import repo_name
 from ctxagent.training.nightly.tonight import Skip, Tonight

@@ -10,8 +10,8 @@ from ctxagent.evals.selection.contenders import Contender
 from ctxagent.evals.selection.items import read_items
 from ctxagent.evals.selection.probe import Probe
 from ctxagent.store.pair import Pair
+from ctxagent.store.records import write_lines
 from ctxagent.store.task import Task
-from ctxagent.training.nightly.folder import write_lines
 from ctxagent.training.nightly.gate import Paired
 from ctxagent.training.nightly.mining import new_miner
 from ctxagent.training.nightly.task_pairs import task_pairs

@@ -50,9 +50,10 @@ def kept_runs(nights: list[NightFolder]) -> list[Path]:
 
 
 def verdicts(tonight: Tonight) -> dict[str, Verdict]:
-    """On the runs that are still kept. A verdict may come days after its run."""
+    """On the runs that are still kept. A verdict may come days after its run. One that cannot be read rejects it."""
     kept, own = {run.name for run in kept_runs([*tonight.folder.earlier(), tonight.folder])}, Folder(state_dir())
-    return {name: said.verdict for name in kept.intersection(own.ids("feedback")) if (said := _feedback(own, name))}
+    judged = kept.intersection(own.ids("feedback"))
+    return {name: said.verdict if (said := _feedback(own, name)) else "reject" for name in judged}
 
 
 def _fetch_verdicts(tonight: Tonight) -> None:

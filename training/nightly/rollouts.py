@@ -2,9 +2,9 @@
 
 from collections import Counter
 
+from ctxagent.store.records import write_lines
 from ctxagent.training.nightly.attempts import attempt_all, outcomes_in
 from ctxagent.training.nightly.curriculum import latest, sometimes_solved
-from ctxagent.training.nightly.folder import write_lines
 from ctxagent.training.nightly.new_tasks import training_tasks
 from ctxagent.training.nightly.tonight import Skip, Tonight
 

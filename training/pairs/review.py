@@ -37,7 +37,7 @@ def decide(couple: list[Pair], *, accept: bool) -> None:
 
 def decision(couple: list[Pair]) -> bool | None:
     file = _decision_file(couple)
-    return file.read_bytes() == b"accept" if file.exists() else None
+    return {b"accept": True, b"reject": False}.get(file.read_bytes()) if file.exists() else None
 
 
 def apply_decisions(pairs_file: Path) -> dict[str, int]:

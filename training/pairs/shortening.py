@@ -9,10 +9,10 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 
-from ctxagent.store.text import shortened
+from ctxagent.store.text import estimate_tokens, shortened
 from ctxagent.training.pairs.fix import Fix
 from ctxagent.training.pairs.masking import MASKS, code_in, squeezed
-from ctxagent.training.pairs.tokens import TokenCounter, estimate_tokens
+from ctxagent.training.pairs.tokens import TokenCounter
 from ctxagent.training.pairs.transcript import Passage
 
 GAP = "..."

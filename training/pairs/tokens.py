@@ -1,24 +1,13 @@
 """Counting tokens: exactly with a model's tokenizer, or by an estimate that needs none."""
 
-import math
-import string
 from collections.abc import Callable
 from pathlib import Path
 
 from ctxagent.store.errors import InputError
 from ctxagent.store.extras import optional
-from ctxagent.store.text import shortened
+from ctxagent.store.text import estimate_tokens, shortened
 
 TokenCounter = Callable[[str], int]
-
-_LETTERS = string.ascii_letters.encode()
-
-
-def estimate_tokens(text: str) -> int:
-    """It errs high. Digits, signs and line ends are mostly a token each, which a count of characters misses in code."""
-    data = text.encode(errors="replace")
-    others = len(data.translate(None, _LETTERS + b" "))
-    return math.ceil((len(data) - others - data.count(b" ")) / 4 + others)
 
 
 def token_counter(tokenizer: str | None) -> TokenCounter:

@@ -1,15 +1,14 @@
 """Building the practice data, each part once."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 from ctxagent.agent.events import Listener, Notice
 from ctxagent.agent.run_folder import claimed
-from ctxagent.evals.making.splits import Split
 from ctxagent.evals.tasks.source import TaskSet
 from ctxagent.store.config import Config
-from ctxagent.store.home import state_dir, write_atomically
-from ctxagent.store.trajectory import Record
+from ctxagent.store.home import state_dir
+from ctxagent.store.pair import Split
+from ctxagent.store.records import write_lines
 from ctxagent.training.practice.charts import practice_charts
 from ctxagent.training.practice.demonstrations import demonstrate
 from ctxagent.training.practice.pairs import practice_pairs
@@ -34,7 +33,7 @@ class Practice:
             self._listener(Notice(f"Making the practice tasks of the {split} split, once."))
             with claimed(work := self._folder / "work"):
                 tasks = await practice_tasks(split, self._functions, work, self._config, self._listener)
-            _write_lines(path, tasks)
+            write_lines(path, tasks)
         return path
 
     async def demonstrations(self, split: Split) -> Path:
@@ -45,12 +44,8 @@ class Practice:
     async def pairs(self, split: Split) -> Path:
         path = self._folder / f"pairs-{split}.jsonl"
         if not path.exists():
-            _write_lines(path, practice_pairs(list(TaskSet(str(await self.tasks(split))))))
+            write_lines(path, practice_pairs(list(TaskSet(str(await self.tasks(split))))))
         return path
-
-
-def _write_lines(path: Path, records: Iterable[Record]) -> None:
-    write_atomically(path, "".join(record.model_dump_json() + "\n" for record in records).encode())
 
 
 async def with_practice_data(recipe: Recipe, listener: Listener) -> Recipe:

@@ -7,7 +7,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from ctxagent.evals.making.splits import Split, split_of
+from ctxagent.evals.making.splits import split_of
+from ctxagent.store.pair import Split
 
 FUNCTIONS_PER_REPOSITORY = 45  # pytest starts more slowly in a larger folder.
 SHARE_WITH_NEIGHBOUR = 0.2

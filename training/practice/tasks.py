@@ -8,10 +8,10 @@ from pathlib import Path
 from ctxagent.agent.events import Listener
 from ctxagent.evals.diffs import touched_paths
 from ctxagent.evals.making.make import Wanted, make_tasks
-from ctxagent.evals.making.splits import Split
 from ctxagent.evals.tasks.source import TaskSet
 from ctxagent.evals.tasks.trees import patched_files, source_snapshot
 from ctxagent.store import Config
+from ctxagent.store.pair import Split
 from ctxagent.store.task import Task
 from ctxagent.training.practice import wordings
 from ctxagent.training.practice.corpus import Function, read_functions, write_repositories

@@ -11,7 +11,7 @@ from ctxagent.agent.judge.passages import critical, joined
 from ctxagent.evals.judging.lengths import BUCKETS
 from ctxagent.evals.judging.metrics import grade
 from ctxagent.evals.judging.rows import read_items, texts_of
-from ctxagent.training.pairs.tokens import estimate_tokens
+from ctxagent.store.text import estimate_tokens
 from support.judging import command, graded_runs, judge_server, lines_of
 from support.servers import failure
 from support.tasks import save_rows

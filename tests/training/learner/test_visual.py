@@ -17,7 +17,7 @@ from ctxagent.store.training import read_metrics
 from ctxagent.training.learner.model import load_trainable, vision_of
 from ctxagent.training.learner.stages import learn
 from ctxagent.training.visual.prompts import opened
-from support import visual_learning
+from support import sharded_head, visual_learning
 from support.learning import flat
 from support.training import train
 from support.vision_models import FAMILIES, random_vision_model, reference_logits, shown
@@ -183,3 +183,14 @@ def test_the_command_draws_its_data_and_writes_a_model_that_keeps_its_image_sett
     assert tokens.ids(shown(0)).count(tokens.token) == 4
     assert all("text_model" in name for name, _ in model.named_parameters() if "lora" in name) and model.peft_config
     assert "--mm-processor-kwargs" in (tmp_path / "README.md").read_text()
+
+
+@pytest.mark.full
+def test_under_fsdp_the_head_learns_from_every_process(models, tmp_path):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    command = [*launcher, sharded_head.__file__, models["qwen3_vl"], tmp_path]
+    done = subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    expected = sharded_head.head_gradient(sharded_head.load(models["qwen3_vl"]), sharded_head.SEQUENCES)
+    torch.testing.assert_close(torch.load(tmp_path / "gathered-0.pt"), expected)
+    assert not torch.allclose(torch.load(tmp_path / "plain-0.pt"), expected, atol=1e-3), "the cure is needed no more"

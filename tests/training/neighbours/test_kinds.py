@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 from ctxagent.evals.importing.record import Action, LoggedRun, LoggedStep
 from ctxagent.store.pair import Provenance
+from ctxagent.store.text import estimate_tokens
 from ctxagent.store.trajectory import CheckedCitation
 from ctxagent.training.neighbours import branches, citations, configs, refactors, tracebacks
 from ctxagent.training.neighbours.fitting import mirrored_pairs
 from ctxagent.training.neighbours.repository import ConfigFile, Excerpt
 from ctxagent.training.neighbours.twin import Origin
-from ctxagent.training.pairs.tokens import estimate_tokens
 from support.repos import write_files
 from support.tasks import diff
 

@@ -11,10 +11,10 @@ import pytest
 
 from ctxagent.evals.selection.pair_file import read_pairs
 from ctxagent.evals.selection.question import ask
+from ctxagent.store.text import estimate_tokens
 from ctxagent.training.neighbours.make import KINDS, Recipe
 from ctxagent.training.neighbours.saving import save_neighbours
 from ctxagent.training.pairs.audit import audit_pairs
-from ctxagent.training.pairs.tokens import estimate_tokens
 from support.command import ctxagent
 from support.offline import DATA
 from support.repos import write_files

@@ -6,10 +6,11 @@ import pytest
 
 from ctxagent.evals.selection.question import ask
 from ctxagent.store.pair import Pair, Provenance
+from ctxagent.store.text import estimate_tokens
 from ctxagent.training.pairs.audit import audit_pairs
 from ctxagent.training.pairs.mine import Miner
 from ctxagent.training.pairs.settings import Settings
-from ctxagent.training.pairs.tokens import estimate_tokens, token_counter
+from ctxagent.training.pairs.tokens import token_counter
 from support.actions import bash, cite, edit, submit, view
 from support.command import ctxagent
 from support.logs import BUGS, REAL, mini_log, needs_real_runs, save_logs

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ctxagent.evals.importing.record import Action, LoggedRun, LoggedStep
+from ctxagent.store.text import estimate_tokens
 from ctxagent.training.pairs.building import masked
 from ctxagent.training.pairs.fix import Fix
 from ctxagent.training.pairs.masking import ISSUE_MASKED, PATCH_MASKED, Mask
 from ctxagent.training.pairs.shortening import GAP, landmarks, shorten, shorten_issue
-from ctxagent.training.pairs.tokens import estimate_tokens
 from ctxagent.training.pairs.transcript import Passage, transcribe
 from support.logs import CART, diff_of
 
