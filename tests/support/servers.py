@@ -120,3 +120,21 @@ def by_turn(script, delay=0):
         return script[turn] if turn < len(script) else submit()
 
     return itertools.repeat(answer)
+
+
+def prompt_text(body, tokenizer):
+    return body.get("prompt") or tokenizer.apply_chat_template(
+        body["messages"], tokenize=False, add_generation_prompt=True
+    )
+
+
+def vllm_routes(request, tokenizer, window=None):
+    """What vLLM answers without running its model. None for a completion."""
+    if request.path == "/v1/models":
+        return {"data": [{"id": "m", "owned_by": "vllm", "max_model_len": window}]}
+    if request.path == "/detokenize":
+        return {"prompt": tokenizer.decode(request.body["tokens"])}
+    if request.path == "/tokenize":
+        text = prompt_text(request.body, tokenizer)
+        return {"tokens": tokenizer.encode(text), "token_strs": tokenizer.tokenize(text)}
+    return None

@@ -14,7 +14,7 @@ from ctxagent.store import load_config, read_trajectory
 from ctxagent.store.trajectory import Fold, Reply, Step, Turn
 from support.actions import ISSUE, WHOLE_FIX
 from support.models import TINY_MODEL, assert_token_exact, prompts_of
-from support.servers import JsonServer, failure
+from support.servers import JsonServer, failure, vllm_routes
 
 FORGETS_THINKING = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content.split('</think>')[-1] }}<|im_end|>\n{% endfor %}"
@@ -94,17 +94,10 @@ def test_vllm_is_spoken_to_in_token_ids(run, tokenizer):
 
     def answer(request):
         body = request.body
-        if request.path == "/v1/models":
-            return {"data": [{"id": "m", "owned_by": "vllm", "max_model_len": 9000}]}
-        if request.path == "/detokenize":
-            return {"prompt": tokenizer.decode(body["tokens"])}
-        if request.path == "/tokenize":
-            if "image_url" in json.dumps(body):
-                return failure(400, "m is not a multimodal model")
-            text = body.get("prompt") or tokenizer.apply_chat_template(
-                body["messages"], tokenize=False, add_generation_prompt=True
-            )
-            return {"tokens": tokenizer.encode(text), "token_strs": tokenizer.tokenize(text)}
+        if "image_url" in json.dumps(body):
+            return failure(400, "m is not a multimodal model")
+        if reply := vllm_routes(request, tokenizer, 9000):
+            return reply
         assert len(body["prompt"]) + body["max_tokens"] <= 9000 and body["structured_outputs"]["regex"]
         text = format_action(*next(script))
         ids = [tokenizer.encode(letter)[0] for letter in text]

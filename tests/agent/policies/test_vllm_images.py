@@ -12,7 +12,7 @@ from ctxagent.agent.policies.text_form import format_action
 from ctxagent.agent.tools.specs import tool_specs
 from ctxagent.store import load_config
 from ctxagent.store.trajectory import Reply, Step
-from support.servers import JsonServer, failure
+from support.servers import JsonServer, failure, prompt_text, vllm_routes
 from support.vision_models import byte_tokenizer, shown
 
 TOKENIZER = byte_tokenizer("<image>")
@@ -22,20 +22,14 @@ ACTION = format_action("bash", {"command": "ls"})
 def vllm(most_images):
     def answer(request):
         body, ids = request.body, TOKENIZER.encode(ACTION + "<|im_end|>")
-        if request.path == "/v1/models":
-            return {"data": [{"id": "m", "owned_by": "vllm", "max_model_len": 9000}]}
-        if request.path == "/detokenize":
-            return {"prompt": TOKENIZER.decode(body["tokens"])}
         if json.dumps(body).count("data:image") > most_images:
             return failure(400, f"At most {most_images} image(s) may be provided in one prompt.")
+        if reply := vllm_routes(request, TOKENIZER, 9000):
+            return reply
         choice = {"token_ids": ids, "finish_reason": "stop"}
         if request.path == "/v1/completions":
             return {"choices": [choice | {"text": ACTION, "logprobs": {"token_logprobs": [-1] * len(ids)}}]}
-        text = body.get("prompt") or TOKENIZER.apply_chat_template(
-            body["messages"], tokenize=False, add_generation_prompt=True
-        )
-        if request.path == "/tokenize":
-            return {"tokens": TOKENIZER.encode(text), "token_strs": TOKENIZER.tokenize(text)}
+        text = prompt_text(body, TOKENIZER)
         choice |= {"message": {"content": ACTION}, "logprobs": {"content": [{"logprob": -1}] * len(ids)}}
         return {"choices": [choice], "prompt_token_ids": TOKENIZER.encode(text)}
 

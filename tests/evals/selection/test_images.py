@@ -20,7 +20,7 @@ from ctxagent.evals.selection.visual_questions import read_visual_questions
 from ctxagent.evals.selection.visual_rows import VisualRow
 from ctxagent.store import CtxagentError, InputError, load_config
 from support.pictures import colour_of, encoded, pictures_in, scene
-from support.servers import JsonServer, failure
+from support.servers import JsonServer, failure, prompt_text, vllm_routes
 from support.tasks import save_rows
 
 RED = encoded(scene("red"))
@@ -217,15 +217,9 @@ def test_a_local_model_and_vllm_give_the_margin_of_a_forward_pass_from_pixels(pr
 
     def vllm(request):
         body = request.body
-        if request.path == "/v1/models":
-            return {"data": [{"id": "m", "owned_by": "vllm"}]}
-        if request.path == "/detokenize":
-            return {"prompt": tokenizer.decode(body["tokens"])}
-        text = body.get("prompt") or tokenizer.apply_chat_template(
-            body["messages"], tokenize=False, add_generation_prompt=True
-        )
-        if request.path == "/tokenize":
-            return {"tokens": tokenizer.encode(text), "token_strs": tokenizer.tokenize(text)}
+        if reply := vllm_routes(request, tokenizer):
+            return reply
+        text = prompt_text(body, tokenizer)
         inputs = processor(text=text, images=pictures_in(body["messages"][0]["content"]), return_tensors="pt")
         with torch.inference_mode():
             scores = model(**inputs).logits[0, -1].log_softmax(-1)

@@ -15,7 +15,7 @@ from ctxagent.evals.statistics import wilson_interval
 from ctxagent.store import CtxagentError, load_config
 from support.command import CTXAGENT, ctxagent, wait_until
 from support.models import TINY_MODEL
-from support.servers import JsonServer, failure
+from support.servers import JsonServer, failure, vllm_routes
 from support.tasks import save_rows
 
 KEY = "sk-never-shown-1234"
@@ -195,15 +195,8 @@ def test_a_local_model_and_vllm_give_the_margin_of_a_whole_forward_pass(probe, s
 
     def vllm(request):
         body = request.body
-        if request.path == "/v1/models":
-            return {"data": [{"id": "m", "owned_by": "vllm", "max_model_len": 200}]}
-        if request.path == "/detokenize":
-            return {"prompt": tokenizer.decode(body["tokens"])}
-        if request.path == "/tokenize":
-            text = body.get("prompt") or tokenizer.apply_chat_template(
-                body["messages"], tokenize=False, add_generation_prompt=True
-            )
-            return {"tokens": tokenizer.encode(text), "token_strs": tokenizer.tokenize(text)}
+        if reply := vllm_routes(request, tokenizer, 200):
+            return reply
         scores = log_probabilities(body["prompt"])
         top = {f"token_id:{token}": float(scores[token]) for token in body["logprob_token_ids"]}
         return {"choices": [{"logprobs": {"top_logprobs": [top]}}]}
