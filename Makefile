@@ -36,7 +36,7 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint sandbox
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 test-full: install sandbox
 	$(BIN)/pytest -m full

@@ -23,6 +23,7 @@ def model(tmp_path_factory):
     return random_model(tmp_path_factory.mktemp("model"))
 
 
+@pytest.mark.full
 def test_a_run_that_the_kernel_kills_names_its_checkpoint_resumes_and_gives_a_policy(model, tmp_path):
     out = tmp_path / "out"
     arguments = [*options(model, tmp_path, write_data(tmp_path)), "--steps", 3, "--set", "agent.prompt=bare"]

@@ -87,6 +87,7 @@ def shell_repo(tmp_path):
     return repo
 
 
+@pytest.mark.full
 def test_a_folder_without_git_gives_tasks_until_it_is_used_up(tmp_path):
     folder, out = write_files(tmp_path / "my $(shapes)", PROJECT), tmp_path / "tasks.jsonl"
     before = read_tree(folder)

@@ -99,6 +99,7 @@ def test_the_gradient_is_the_papers_however_it_is_accumulated(model, plain, both
     assert step.values["sampling/sampling_logp_difference/max"] < 1e-4
 
 
+@pytest.mark.full
 def test_two_processes_give_the_gradient_of_one(model, both_terms, tmp_path):
     """Three pairs do not divide between them."""
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
