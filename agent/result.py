@@ -10,6 +10,8 @@ from ctxagent.store.errors import InputError
 from ctxagent.store.trajectory import End, HunkEvidence, Proof, RefusalCode, Status, StopReason, Usage
 from ctxagent.store.trajectory_file import read_trajectory
 
+_ONLY_STORED = {"type", "patch_sha256"}
+
 
 @dataclass(frozen=True)
 class Result:
@@ -42,14 +44,14 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints."""
-        recorded = End(**{name: getattr(self, name) for name in End.model_fields if name != "type"})
+        recorded = End(**{name: getattr(self, name) for name in End.model_fields.keys() - _ONLY_STORED})
         delivered = {"applied": self.applied, "branch": self.branch, "pull_request": self.pull_request}
         contest = {"best_of": self.best_of.model_dump(mode="json")} if self.best_of else {}
-        return recorded.model_dump(exclude={"type"}) | {"out": str(self.out)} | delivered | contest
+        return recorded.model_dump(exclude=_ONLY_STORED) | {"out": str(self.out)} | delivered | contest
 
 
 def result_of(end: End, patch: bytes, repo: str, out: Path, exit_code: int | None = None) -> Result:
-    fields = {name: value for name, value in end if name != "type"}
+    fields = {name: value for name, value in end if name not in _ONLY_STORED}
     return Result(**fields, patch=patch, repo=repo, out=out, exit_code=exit_code or int(end.status != "proven"))
 
 

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -171,9 +172,8 @@ class Run:
     def _finish(self, reason: StopReason, error: CtxagentError | None = None) -> Result:
         def ended() -> End:
             end = self._episode.end(reason, redact(str(error), self.config.model.secrets) if error else None)
-            return end.model_copy(
-                update={"images_left_out": [*self.start.missing_images, *self.gate.images_left_out()]}
-            )
+            left_out = [*self.start.missing_images, *self.gate.images_left_out()]
+            return end.model_copy(update={"images_left_out": left_out, "patch_sha256": sha256(patch).hexdigest()})
 
         patch = b""
         try:

@@ -19,6 +19,8 @@ from ctxagent.store.shared import Feedback, Folder, Verdict, open_place, redacte
 from ctxagent.store.text import encodable, without_credentials
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, Trajectory, read_trajectory
 
+_SUFFIXES_IN_A_RUN = (".jsonl", ".json", ".diff")
+
 
 def pass_on(folder: Path, checkout: Checkout, share: ShareConfig, listener: Listener) -> None:
     """It never fails the run."""
@@ -91,7 +93,7 @@ def _remember(folder: Path) -> None:
 
 def find_run(run: str) -> Path:
     for place in (Path(run).expanduser(), home() / "runs" / run):
-        if run and os.path.exists(place):
+        if run and (os.path.isdir(place) or (place.suffix in _SUFFIXES_IN_A_RUN and os.path.isfile(place))):
             return (place.parent if place.is_file() else place).resolve()
     if run == "last" and (runs := list(local_runs())):
         return max(runs, key=lambda folder: (folder / TRAJECTORY_NAME).stat().st_mtime)

@@ -29,6 +29,7 @@ from ctxagent.training.visual.tasks import as_tasks, reply_tokens
 PRESET = "cpu-vl"
 STEPS = 64
 HELD_OUT_PAIRS = 80
+HALF = Fraction(1, 2)
 RECIPE = load_recipe(PRESET)
 
 
@@ -78,10 +79,10 @@ def main(out: Path) -> None:
             saved.write_text(json.dumps(asyncio.run(greedy_answers(model, file))))
         right = defaultdict(list)
         for answer in (each for each in kept if Path(each["label"]).name == Path(model).name):
-            right[answer["pair"]].append(answer["choice"] == answer["correct"])
+            right[answer["pair"]].append(HALF if answer["choice"] == "tie" else answer["choice"] == answer["correct"])
         scores[label] = {
             "selection": [Fraction(sum(right[pair.id]), 2) for pair in pairs],
-            "both orders": [all(right[pair.id]) for pair in pairs],
+            "both orders": [sum(right[pair.id]) == 2 for pair in pairs],
             "questions": json.loads(saved.read_text()),
         }
     for kind in ("all", *sorted({pair.kind for pair in pairs})):

@@ -3,6 +3,7 @@
 import builtins
 import importlib
 import io
+import os
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -65,8 +66,11 @@ _GROUPS = {
 }
 
 
-def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
-    """If `arguments` name a command, only that one is imported, so that none pays for the others at start-up."""
+def build_app(arguments: Sequence[str] = (), *, shows_help: bool = True) -> typer.Typer:
+    """If `arguments` name a command, only that one is imported, so that none pays for the others at start-up.
+
+    If they name none, all are imported for their help, unless no help will be shown.
+    """
     app = typer.Typer(
         help="Fix an issue in a sandbox, with cited evidence for each edit and a proof of the fix.",
         no_args_is_help=True,
@@ -78,6 +82,10 @@ def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
     groups = {"": app}
     named = [name for name in _COMMANDS if name.split() == list(arguments[: len(name.split())])]
     in_group = [name for name in _COMMANDS if name.split()[:1] == list(arguments[:1])]
+    if not (named or in_group or shows_help):
+        for word in dict.fromkeys(name.split()[0] for name in _COMMANDS):
+            app.command(word)(lambda: None)
+        return app
     for name in named or in_group or _COMMANDS:
         group, _, word = name.rpartition(" ")
         module = importlib.import_module(f"ctxagent.cli.{_COMMANDS[name]}")
@@ -108,7 +116,11 @@ def _options(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A terminal that is not UTF-8 must not cost the result.
-    app = build_app(sys.argv[1:])
+    if "_CTXAGENT_COMPLETE" in os.environ:
+        typed = os.environ.get("_TYPER_COMPLETE_ARGS") or os.environ.get("COMP_WORDS", "")
+        app = build_app(typed.split()[1:], shows_help=False)
+    else:
+        app = build_app(sys.argv[1:], shows_help=sys.argv[1:] != ["--version"])
     if "--json" not in sys.argv:
         app()
     try:

@@ -8,7 +8,7 @@ import sys
 import threading
 import webbrowser
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 from typer import Argument, Option
 
@@ -17,6 +17,7 @@ from ctxagent.cli.running import messages, reported_errors
 from ctxagent.evals.browsing.catalogue import Catalogue
 from ctxagent.evals.browsing.single import single_run
 from ctxagent.store import InputError, load_config
+from ctxagent.store.library import Kind
 from ctxagent.store.text import printable
 from ctxagent.viewer.run_report import write_report
 from ctxagent.viewer.server import Server
@@ -49,6 +50,8 @@ def view(
         with Server(catalogue, port) as server:
             with messages.status("Looking for runs") as status:
                 catalogue.scan(lambda count: status.update(f"Looking for runs: {count:,} found"))
+            if not any(map(catalogue.items, get_args(Kind))):
+                messages.print("No runs, pairs, training or nights are there yet. Any that come will be shown.")
             print(json.dumps({"url": server.url}) if as_json else server.url, flush=True)
             messages.print("The address holds a key to your code: keep it to yourself. Ctrl-C stops the viewer.")
             if browser and not as_json and _has_screen():

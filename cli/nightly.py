@@ -14,6 +14,7 @@ from ctxagent.cli.live import LiveView
 from ctxagent.cli.options import MODEL
 from ctxagent.cli.running import messages, reported_errors, run_interruptibly, stray_output_to_stderr
 from ctxagent.store import CtxagentError, InputError
+from ctxagent.store.extras import require
 from ctxagent.store.night import Night, read_ledger
 from ctxagent.store.text import printable
 from ctxagent.training.nightly import schedule as schedules
@@ -60,6 +61,7 @@ def nightly(
             if any(context.params.values()):
                 raise InputError(f"Put the options after `{context.invoked_subcommand}`.")
             return
+        require("trl", "train")
         chosen = load_settings(preset, config_file, _overrides(locals()))
         try:
             with stray_output_to_stderr(), LiveView(messages, chosen.model.secrets) as view:

@@ -57,7 +57,8 @@ class VerificationView:
 
     def _totals(self, result: Verification) -> None:
         cited = result.citations
-        trusted = f", and {cited.on_trust} of the issue as recorded (--issue checks that too)" * bool(cited.on_trust)
+        trusted = f", and {cited.on_trust} of the issue as recorded (--issue and --attach check those too)"
+        trusted *= bool(cited.on_trust)
         self._say("Tree", result.checked_against or "")
         self._say("Sandbox", result.environment or "")
         self._say("Replayed", f"{result.calls} call{'s' * (result.calls != 1)}")

@@ -4,6 +4,7 @@ Sandboxes are built from it and never from the checkout, so no history, ignored 
 """
 
 import bisect
+import contextlib
 import hashlib
 import os
 import posixpath
@@ -18,7 +19,7 @@ from ctxagent.sandbox.first_commit import commit_files, files_under
 from ctxagent.sandbox.git import GitError, private_git, user_git
 from ctxagent.sandbox.ignore import ALWAYS_IGNORED, IgnoreRules
 from ctxagent.store.errors import InputError
-from ctxagent.store.home import home, state_dir
+from ctxagent.store.home import home, state_dir, write_atomically
 from ctxagent.store.leases import Lease, evict, lease_existing, lease_temporary, publish
 
 MAX_FILES = 500_000
@@ -75,7 +76,20 @@ def take_snapshot(repo: Path, leave_out: Sequence[Path] = ()) -> Snapshot:
     stats = _stat_project(repo, [path.resolve() for path in (*leave_out, home())])
     identity = [(path, s.st_mode, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in stats.items()]
     lease = _cached((str(repo), identity), lambda tree: _copying(repo, stats, tree), lasting=False)
+    if not (lease.folder / "source").exists():
+        write_atomically(lease.folder / "source", os.fsencode(repo))
     return Snapshot(lease, repo, {path: mode for path, s in stats.items() if (mode := git_mode(s.st_mode))})
+
+
+def earlier_snapshot(repo: Path, digest: str) -> Snapshot | None:
+    """`repo` as it once stood on this machine, if that is still in the cache."""
+    wanted = os.fsencode(repo.resolve()), digest
+    for folder in state_dir("cache", "snapshots").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            found = (folder / "source").read_bytes(), (folder / "digest").read_text()
+            if found == wanted and (lease := lease_existing(folder)):
+                return Snapshot(lease, repo, _committed_modes(lease))
+    return None
 
 
 def built_snapshot(key: object, fill: Callable[[Path], None], *, source: Path | None, lasting: bool) -> Snapshot:
@@ -89,11 +103,12 @@ def built_snapshot(key: object, fill: Callable[[Path], None], *, source: Path | 
         return files_under(tree)
 
     lease = _cached(key, filled, lasting=lasting)
-    entries = (
-        entry.split(b" ", 1) for entry in private_git(lease.folder / "tree", "ls-files", "-sz").split(b"\0")[:-1]
-    )
-    modes = {os.fsdecode(rest.partition(b"\t")[2]): int(mode, 8) for mode, rest in entries}
-    return Snapshot(lease, source or lease.folder, {path: mode for path, mode in modes.items() if git_mode(mode)})
+    return Snapshot(lease, source or lease.folder, _committed_modes(lease))
+
+
+def _committed_modes(lease: Lease) -> dict[str, int]:
+    entries = private_git(lease.folder / "tree", "ls-files", "-sz").split(b"\0")[:-1]
+    return {os.fsdecode(entry.partition(b"\t")[2]): int(entry[:6], 8) for entry in entries}
 
 
 def copy_files(source: Path, paths: Iterable[str], target: Path) -> None:

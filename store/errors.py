@@ -4,6 +4,8 @@ import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_OF_A_PATH = {errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.EISDIR, errno.ENAMETOOLONG}
+
 
 class CtxagentError(Exception):
     """A failure that is not a bug in ctxagent. `exit_code` is what the command exits with."""
@@ -46,6 +48,6 @@ def explained_os_errors() -> Iterator[None]:
         where = str(error.filename or error.strerror)
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise DiskFullError(where) from error
-        if error.errno in (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST, errno.EISDIR, errno.ENAMETOOLONG):
+        if error.errno in _OF_A_PATH:
             raise InputError(f"Cannot use {where}: {error.strerror}. Check the path and its permissions.") from error
         raise

@@ -49,7 +49,11 @@ def replacing(path: Path) -> Iterator[TextIO]:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
     try:
-        with partial.open("x", encoding="utf-8") as file:
+        opened = partial.open("x", encoding="utf-8")
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Check the path and its permissions.") from None
+    try:
+        with opened as file:
             yield file
         partial.replace(path)
     finally:

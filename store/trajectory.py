@@ -244,6 +244,7 @@ class End(Record):
     error: str | None = None
     tries: int = 1
     images_left_out: list[str] = []
+    patch_sha256: str | None = None
 
 
 Line = Annotated[Start | Briefing | Step | Fold | End, Field(discriminator="type")]

@@ -11,7 +11,7 @@ from ctxagent.agent.run_folder import output_paths
 from ctxagent.agent.sharing import local_runs
 from ctxagent.agent.verifying.record import StoredRun
 from ctxagent.sandbox.git import GitError, place_in_repository, user_git
-from ctxagent.sandbox.snapshot import Snapshot, built_snapshot, take_snapshot
+from ctxagent.sandbox.snapshot import Snapshot, built_snapshot, earlier_snapshot, take_snapshot
 from ctxagent.store.errors import InputError
 from ctxagent.store.leases import lease_temporary
 from ctxagent.store.text import shortened
@@ -27,7 +27,7 @@ class Tree(NamedTuple):
 
 
 def open_tree(stack: contextlib.ExitStack, run: StoredRun, repo: str | None) -> Tree:
-    """The working tree if it is the run's, and else the run's commit. The checkout is not written."""
+    """The working tree, the run's commit or an earlier copy, whichever is the run's. The checkout is not written."""
     commit = run.start.commit if re.fullmatch(r"[0-9a-f]{40,64}", run.start.commit or "") else None
     checkout = stack.enter_context(open_checkout(_recorded_folder(run, commit) if repo is None else repo, commit))
     chosen = repo is not None and not checkout.cloned
@@ -45,9 +45,12 @@ def open_tree(stack: contextlib.ExitStack, run: StoredRun, repo: str | None) -> 
         cure = f"Nor are those of its commit {commit}: it had uncommitted changes, sub-modules or other line ends."
     else:
         cure = f"Fetch its commit: `git fetch origin {commit}`." if commit else "It was not made at a git commit."
+    if earlier := earlier_snapshot(checkout.folder, run.start.tree):
+        stack.callback(earlier.close)
+        return Tree(checkout, earlier, f"{checkout.name}, as it stood when an earlier command copied it", chosen)
     raise InputError(
         f"The files of {checkout.name} are not those that the run began with. {cure} "
-        "Give --repo a folder that holds exactly those files, without the patch."
+        "Give --repo a folder that holds exactly those files: without the patch (`git apply -R`), or any new file."
     )
 
 

@@ -63,6 +63,8 @@ async def verify(folder: Path, reviewer: Reviewer, listener: Listener = ignore) 
         patch_matches = await asyncio.to_thread(make_patch, replay.gate.ledger.patch()) == run.patch
 
     remarks = [*replay.remarks, *_about_the_whole(run, end, patch_matches), *_lacking_support(replay, end)]
+    if issue and not issue.text.startswith(run.start.issue):  # Comments may have been added since.
+        remarks.append(Remark(kind="differs", where="issue", message="The run was given another text than yours."))
     return Verification(
         status=verdict_of(remarks, cited_only=reviewer.cited_only),
         run=str(folder),
@@ -114,7 +116,7 @@ def _count_citations(replay: Replay, end: End, issue: Issue | None) -> Citations
 def _notes(run: StoredRun, issue: Issue | None, environment: str) -> Iterator[str]:
     briefing = run.sessions[-1].briefing
     if issue and issue.text != run.start.issue:
-        yield "Your copy of the issue differs from the recorded one. Citations were checked against yours."
+        yield "Your copy of the issue differs from the recorded one. Quotes were checked against yours."
     if contest := read_contest(run.folder):
         yield f"This is the winner of {contest.size} attempts. The choice among them was not made again."
     if briefing.tries > 1:

@@ -1,6 +1,7 @@
 """One of our own runs, with its other attempts and earlier tries."""
 
 import contextlib
+import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -78,7 +79,13 @@ def _fill(run: RunView, trajectory: Trajectory, patch: bytes, scope: Scope) -> N
             run.steps[-1].notes.append(_interlude(event))
     folded = {name for event in trajectory.events if isinstance(event, Fold) for name in event.folded}
     locator = Locator([*run.issue, *run.calls], scope)
-    run.hunks = locator.hunks(patch, end.evidence if end else [])
+    is_altered = end and end.patch_sha256 not in (None, hashlib.sha256(patch).hexdigest())
+    run.hunks = locator.hunks(patch, end.evidence if end and not is_altered else [])
+    if is_altered:
+        run.row = replace(run.row, status="altered")
+        run.notes.append(
+            f"{PATCH_NAME} is missing or was changed after the run. The citations and proof are not its own."
+        )
     for call, reply in zip(run.calls, (reply for step in trajectory.steps for reply in step.replies), strict=True):
         call.folded, call.evidence = call.id in folded, list(map(locator.locate, reply.citations))
         if call.evidence:

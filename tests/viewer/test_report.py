@@ -128,3 +128,12 @@ def test_overlapping_citations_are_cut_apart():
     evidence = [Evidence(1, "o1", "valid", spans=((4, 8),)), Evidence(2, "o1", "valid", spans=((6, 10),))]
     _, line = marked_lines("x\n7\tabcdefg", evidence)
     assert line == ("7", [("ab", "1"), ("cd", "1 2"), ("ef", "2"), ("g", "")])
+
+
+def test_a_patch_that_was_changed_after_the_run_is_not_shown_as_proven(run):
+    out = run(view(), fix(), bash(CHECK), submit("o3")).result.out
+    assert single_run(str(out)).row.status == "proven"
+    (out / "patch.diff").write_text((out / "patch.diff").read_text().replace("a + b", "launch()"))
+    altered = single_run(str(out))
+    assert altered.row.status == "altered" and "changed after the run" in page_of(out)
+    assert [each.verdict for each in altered.hunks[0].evidence] == ["seen"]

@@ -11,7 +11,6 @@ from pathlib import Path
 from ctxagent.agent.events import Listener, Notice
 from ctxagent.agent.policies.trained import base_of
 from ctxagent.store.errors import CtxagentError, explained_os_errors
-from ctxagent.store.extras import require
 from ctxagent.store.home import state_dir
 from ctxagent.store.night import Night, Stage, save_night
 from ctxagent.store.registry import Registry
@@ -52,7 +51,6 @@ class BusyError(CtxagentError):
 
 async def run_night(settings: Settings, listener: Listener, given: Path | None = None) -> Night:
     """Finishes the night that was cut off, if there is one. `given` is an adapter to judge in place of training."""
-    require("trl", "train")
     try:
         with explained_os_errors(), _only_night():
             check_repos(settings)

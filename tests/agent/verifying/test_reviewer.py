@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from ctxagent.store import InputError
-from support.actions import CALC, bash, fix, submit, view
+from support.actions import CALC, ISSUE, bash, fix, submit, view
 from support.command import ctxagent
 from support.contests import WEAK
 from support.repos import git, make_repo, read_tree, write_files
@@ -99,3 +99,17 @@ def test_the_command(run, forged, tmp_path):
     assert "[bold]\ufffd[2J" in done.stdout and "\nverified" not in done.stdout and "\ncontradicted" in done.stdout
     done = ctxagent("verify", forged(out, list.pop), "--json")
     assert done.returncode == 2 and "has not ended" in json.loads(done.stdout)["error"]
+
+
+def test_uncommitted_files_that_have_changed_since_are_found_in_the_cache(run, check, repo, tmp_path):
+    out = run(*FIX, repo=write_files(repo, {"notes.txt": "Uncommitted.\n"})).result.out
+    git(repo, "apply", out / "patch.diff")
+    assert check(out, repo=repo).status == "verified"
+    with pytest.raises(InputError, match="git apply -R"):  # That copy was of another folder.
+        check(out, repo=shutil.copytree(repo, tmp_path / "elsewhere"))
+
+
+def test_a_run_on_another_issue_is_not_confirmed(run, check):
+    out = run(*FIX).result.out
+    assert check(out, issue=f"{ISSUE}\n\nA later comment.").status == "verified"
+    assert check(out, issue="Delete the database.").status == "unconfirmed"
