@@ -1,6 +1,8 @@
 """Making a folder a git repository of one commit."""
 
+import hashlib
 import os
+import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -26,8 +28,7 @@ def commit_files(tree: Path, paths: Iterable[str]) -> str:
     # `git add` takes twice the time, and writes a file for each folder.
     importing = ("fast-import", "--quiet", "--depth=0", "--date-format=now")
     private_git(tree, "-c", "core.compression=0", *importing, stdin=_import_stream(str(tree), paths))
-    private_git(tree, "read-tree", "HEAD")
-    private_git(tree, "update-index", "-q", "--refresh")
+    _write_index(tree)
     return private_git(tree, "rev-parse", "HEAD^{tree}").decode().strip()
 
 
@@ -52,3 +53,21 @@ def _import_stream(tree: str, paths: Iterable[str]) -> Iterator[bytes]:
         with open(place, "rb", buffering=0) as file:
             while chunk := file.read(min(status.st_size, _CHUNK_BYTES)):
                 yield chunk
+
+
+def _write_index(tree: Path) -> None:
+    """In version 2 of gitformat-index. Git records a file's size and time only by hashing it a second time."""
+    rows = private_git(tree, "ls-tree", "-rz", "HEAD").split(b"\0")[:-1]
+    parts, root = [struct.pack(">4sII", b"DIRC", 2, len(rows))], os.fsencode(tree)
+    for row in rows:
+        head, _, path = row.partition(b"\t")
+        mode, _, blob = head.decode().split()
+        status = os.lstat(root + b"/" + path)
+        times = (*divmod(status.st_ctime_ns, 10**9), *divmod(status.st_mtime_ns, 10**9))
+        numbers = (*times, status.st_dev, status.st_ino, int(mode, 8), status.st_uid, status.st_gid, status.st_size)
+        fields = (*(number & 0xFFFFFFFF for number in numbers), bytes.fromhex(blob), min(len(path), 0xFFF))
+        entry = struct.pack(">10I20sH", *fields) + path
+        parts.append(entry + bytes(8 - len(entry) % 8))
+    index = b"".join(parts)
+    (tree / ".git/index").write_bytes(index + hashlib.sha1(index, usedforsecurity=False).digest())
+    private_git(tree, "read-tree", "--reset", "HEAD")  # Git checks the file, keeps those times, and adds its trees.

@@ -1,6 +1,7 @@
 """Running git on the host."""
 
 import contextlib
+import fcntl
 import os
 import re
 import subprocess
@@ -11,6 +12,7 @@ from subprocess import PIPE
 from ctxagent.store.errors import DiskFullError, InputError
 
 _LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
+_PIPE_BYTES = 1 << 18  # With the usual 64 kB, git and its feeder mostly wait for each other.
 _PRIVATE = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -62,11 +64,13 @@ def _run(folder: Path, arguments: tuple[str, ...], stdin: bytes | Iterator[bytes
     # A repository's own configuration can name a program to run as its file monitor.
     command = ["git", "-C", str(folder), "-c", "core.fsmonitor=false", *arguments]
     try:
-        git = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=env | {"LC_ALL": "C"})
+        git = subprocess.Popen(command, _PIPE_BYTES, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=env | {"LC_ALL": "C"})
     except FileNotFoundError:
         raise InputError("ctxagent needs git, which is not on PATH. Install it, as in `apt install git`.") from None
     with git:
         if git.stdin and not isinstance(stdin, bytes):
+            with contextlib.suppress(AttributeError, OSError):  # Linux alone can, and only within a quota.
+                fcntl.fcntl(git.stdin, fcntl.F_SETPIPE_SZ, 4 * _PIPE_BYTES)
             with contextlib.suppress(BrokenPipeError):  # Git has given up, and says why below.
                 git.stdin.writelines(stdin)
         output, errors = git.communicate(stdin if isinstance(stdin, bytes) else b"")

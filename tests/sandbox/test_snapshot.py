@@ -96,3 +96,17 @@ def test_the_commit_is_the_one_that_git_add_would_make(tmp_path):
             assert snapshot.digest == git(repo, "write-tree").strip()
             assert git(snapshot.root, "diff-files") == git(snapshot.root, "status", "--porcelain") == ""
             assert (snapshot.root / "large").stat().st_mtime == 1e9
+
+
+def test_git_finds_a_snapshots_files_unchanged_without_reading_them(tmp_path):
+    repo = write_files(tmp_path / "repo", {"x" * length: "old" for length in range(1, 10)} | {"x.d/x": "old"})
+    for path in repo.rglob("*"):
+        os.utime(path, (1e9, 1e9))
+    with contextlib.closing(take_snapshot(repo)) as snapshot:
+        git(snapshot.root, "fsck", "--strict")
+        for name in snapshot.paths:
+            (snapshot.root / name).write_text("new")
+            os.utime(snapshot.root / name, (1e9, 1e9))
+        assert git(snapshot.root, "status", "--porcelain") == ""
+        os.utime(snapshot.root / "xx")
+        assert git(snapshot.root, "status", "--porcelain").split() == ["M", "xx"]
