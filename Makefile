@@ -42,4 +42,5 @@ test-full: install sandbox
 	$(BIN)/pytest -m full
 
 bench: install sandbox
+	$(BIN)/python benchmarks/peer_speed.py $(REPO) build/bench
 	$(BIN)/python benchmarks/sandbox_speed.py $(REPO)

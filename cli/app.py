@@ -1,6 +1,8 @@
 """The `ctxagent` command."""
 
+import atexit
 import builtins
+import gc
 import importlib
 import io
 import os
@@ -114,6 +116,7 @@ def _options(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # Spares the last collection, which takes half a second after swebench or torch.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A terminal that is not UTF-8 must not cost the result.
     if "_CTXAGENT_COMPLETE" in os.environ:
