@@ -155,7 +155,8 @@ async def compare_first_steps(agents: list[Agent], source: Path, folder: Path, c
         subprocess.run(["git", *command], cwd=folder, check=True, capture_output=True)
 
     async def unseen(agent: Agent) -> Figures:
-        shutil.rmtree(Path(os.environ["CTXAGENT_HOME"], "cache/snapshots"), ignore_errors=True)
+        if isinstance(agent, Ours):
+            shutil.rmtree(Path(os.environ["CTXAGENT_HOME"], "cache/snapshots"), ignore_errors=True)
         return await solve(agent, folder, SHORT)
 
     await compare(f"{title}, never seen", agents, rounds, unseen, "first step, s")
