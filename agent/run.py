@@ -190,7 +190,7 @@ class Run:
 def new_start(repo: str, commit: str | None, snapshot: Snapshot, issue: Issue) -> Start:
     return Start(
         ctxagent=version("ctxagent"),
-        started_at=datetime.now(UTC).isoformat(timespec="seconds"),
+        started_at=datetime.now(UTC).isoformat(),  # Its fraction tells apart runs that are otherwise alike.
         repo=repo,
         commit=commit,
         tree=snapshot.digest,
