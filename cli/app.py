@@ -92,9 +92,10 @@ def build_app(arguments: Sequence[str] = (), *, shows_help: bool = True) -> type
         group, _, word = name.rpartition(" ")
         module = importlib.import_module(f"ctxagent.cli.{_COMMANDS[name]}")
         if group not in groups:
-            groups[group] = typer.Typer(help=_GROUPS.get(group), no_args_is_help=group in _GROUPS)
-            if group not in _GROUPS:
-                groups[group].callback(invoke_without_command=True)(getattr(module, group))
+            if group in _GROUPS:
+                groups[group] = typer.Typer(help=_GROUPS[group], no_args_is_help=True)
+            else:
+                groups[group] = typer.Typer(callback=getattr(module, group), invoke_without_command=True)
             app.add_typer(groups[group], name=group)
         function = word.replace("-", "_")
         groups[group].command(word)(getattr(module, function + "_" * hasattr(builtins, function)))

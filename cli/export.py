@@ -12,6 +12,7 @@ from ctxagent.cli import options
 from ctxagent.cli import pairs_view as view
 from ctxagent.cli.running import reported_errors, stopped_by_signals, stray_output_to_stderr
 from ctxagent.evals.importing.export import Export
+from ctxagent.viewer.wording import counted
 
 
 def export(
@@ -39,11 +40,12 @@ def export(
         print(json.dumps({"out": str(out), **job.counts, **problems}))
     else:
         notes = {
-            "duplicates": "repeat others, and are left out",
-            "not_resolved": "are not known to be resolved, and are left out",
-            "evaluation": "are on an evaluation set, and are marked `evaluation`. Do not train on them",
+            "duplicates": "Left out as repeats",
+            "not_resolved": "Left out as not known to be resolved",
+            "evaluation": "Marked `evaluation`, and not to be trained on",
         }
-        lines = [f"Wrote {job.counts['runs']:,} runs to {out}." if job.counts["runs"] else "There is no run to write."]
-        lines += [f"{job.counts[name]:,} {note}." for name, note in notes.items() if job.counts[name]]
+        written = job.counts["runs"]
+        lines = [f"Wrote {counted(written, 'run')} to {out}." if written else "There is no run to write."]
+        lines += [f"{note}: {job.counts[name]:,}." for name, note in notes.items() if job.counts[name]]
         view.say("\n".join(lines), Console(highlight=False))
     raise typer.Exit(0 if job.counts["runs"] else 1)

@@ -46,7 +46,7 @@ def print_counts(headline: str, counts: Mapping[str, Mapping[str, int]], out: Pa
     lines = [headline]
     for name, group in counts.items():
         title = name.replace("_", " ").capitalize()
-        if name.startswith("by_"):
+        if name == "counts" or name.startswith("by_"):
             lines.append(f"{title}: {', '.join(f'{count} {key}' for key, count in group.items())}")
         else:
             lines += [f"{title}, {reason}: {count}" for reason, count in group.items()]

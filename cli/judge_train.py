@@ -1,5 +1,6 @@
 """`ctxagent judge teach`, `vote`, `train` and `distil`."""
 
+import shlex
 from typing import Annotated
 
 import typer
@@ -134,7 +135,7 @@ def distil(
             raise ModelError(distillation.failure)
         if chosen:
             write_chosen(folder, chosen)
-    command = f"ctxagent train --method sft --runs {folder}"
+    command = f"ctxagent train --preset gpu --method sft --runs {shlex.quote(str(folder))}"
     headline = f"Train on the chosen runs with: {command}" if chosen else "No run was chosen, so nothing was written."
     passed_over = {f"issues {reason}": count for reason, count in distillation.passed_over.items()}
     counts = {"counts": {"issues": len(groups), "chosen": len(chosen)}, "left_out": passed_over}

@@ -15,6 +15,7 @@ from ctxagent.cli.running import messages, reported_errors, run_interruptibly
 from ctxagent.evals.making.make import Kind, Made, Wanted, make_tasks
 from ctxagent.store import load_config
 from ctxagent.store.text import printable
+from ctxagent.viewer.wording import counted
 
 
 def make(
@@ -73,7 +74,7 @@ def _summary(made: Made) -> str:
 
     lines = [f"Made {made.made} new tasks in {made.seconds:.0f} s."]
     if made.total:
-        lines.append(f"{made.out} has {made.total} from {made.functions} functions of {made.repo}.")
+        lines.append(f"{made.out} has {made.total} from {counted(made.functions, 'function')} of {made.repo}.")
         lines += [f"  Kinds: {listed(made.kinds)}", f"  Splits: {listed(made.splits)}"]
     if made.rejected:
         lines += ["Rejected:", *(f"{count:>6}  {reason}" for reason, count in made.rejected.items())]

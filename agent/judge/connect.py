@@ -32,6 +32,8 @@ async def connect(
     alone = Config(model=model, serve=config.serve.model_copy(update={"port": 0, "host": "127.0.0.1"}))
     if is_scalar(config):
         return await _scalar_reader(alone, settings, listener, stack)
+    if policy is None and not model.name and route(model) == "cpu":
+        raise InputError("The starter policy cannot judge. Name a model that can, with --model or `judge.name`.")
     if policy is None or (own and (own.base_url or policy.kind != "local" or own.name != policy.model)):
         policy = await stack.enter_async_context(open_policy(alone, listener))
     parts: Any = policy

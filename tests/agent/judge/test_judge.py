@@ -90,6 +90,11 @@ def test_a_judge_that_is_down_is_reported_in_its_own_settings():
     assert "cannot judge" in judged(["x"], model={"name": "manual"}).problem
 
 
+def test_the_starter_policy_is_not_loaded_for_want_of_a_judge(monkeypatch):
+    monkeypatch.setattr("ctxagent.agent.policies.managed.gpus", list)
+    assert "The starter policy cannot judge" in judged(["x"]).problem
+
+
 def test_one_refusal_costs_one_score():
     with judge_server(lambda text: failure(400, "No.") if "quality 9" in text else by_quality(text)) as server:
         judgement = judged(QUALITIES[:3], **at(server))
