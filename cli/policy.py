@@ -110,11 +110,12 @@ def sync(
     """Load the promoted policy into your own vLLM, as after its restart, and unload retired ones."""
     with reported_errors(), contextlib.suppress(Interrupted):
         if forget:
-            return Registry().remember_server(None)
+            Registry().remember_server(None)
+            print("No server is remembered now.")
+            return
         config = _config(locals())
         run_interruptibly(serving.sync(config, LiveView(messages, config.model.secrets), watch=watch))
         print("The server is up to date.")
-    return None
 
 
 def _change(

@@ -27,7 +27,8 @@ def sources(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sources")
     git(folder, "clone", str(PROJECT), "clone")
     subprocess.run([sys.executable, "-m", "pip", "wheel", "-qq", "--no-deps", "./clone"], cwd=folder, check=True)
-    return {"wheel": str(next(folder.glob("*.whl"))), "git": f"ctxagent @ git+{(folder / 'clone').as_uri()}"}
+    # pip 23 refuses a URL without a host.
+    return {"wheel": str(next(folder.glob("*.whl"))), "git": f"ctxagent @ git+file://localhost{folder}/clone"}
 
 
 @pytest.fixture

@@ -35,7 +35,7 @@ async def grade(runner: TestRunner, patch: str, folder: Path) -> Grade:
     write_atomically(folder / "report.json", json.dumps({task.instance_id: run.report}, indent=2).encode())
     if not run.resolved:
         failed = run.tests("failure")
-        detail = f"{len(failed)} tests do not pass, first {failed[0]}" if failed else "No test ran."
+        detail = f"Tests that do not pass: {len(failed)}, first {failed[0]}" if failed else "No test ran."
         return Grade("unresolved", detail, official=False)
     reason = await _forgery(runner, patch, run, folder)
     return Grade("forged" if reason else "resolved", reason or "", official=True)

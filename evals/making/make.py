@@ -146,7 +146,7 @@ async def _search(bench: Bench, environment: Environment, commits: list[Commit],
         command = pytest.command(pytest.paths) if pytest else wanted.test_cmd or ""
         async with await Workspace.start(environment) as workspace:
             check_suite(await run_tests(workspace, command, wanted.test_timeout), wanted.test_timeout)
-        bench.listener(Notice(f"Making tasks from history alone. {len(commits)} commits could be fixes."))
+        bench.listener(Notice(f"Making tasks from history alone. Commits that could be fixes: {len(commits)}."))
     await replay(commits)
 
 

@@ -51,6 +51,8 @@ class Browser:
         return self
 
     def __exit__(self, *_: object) -> None:
+        # A call that a signal cut off fails as the browser closes, which the loop would log with a traceback.
+        self._loop.get_loop().set_exception_handler(lambda *_: None)
         with self._loop, contextlib.suppress(TimeoutError, self._playwright.Error):
             self._loop.run(asyncio.wait_for(self._stack.aclose(), _SECONDS_TO_CLOSE))
 

@@ -176,7 +176,7 @@ def test_the_command_draws_its_data_and_writes_a_model_that_keeps_its_image_sett
     options = {"size": {"longest_edge": 16}, "max_image_size": {"longest_edge": 16}, "image_seq_len": 4}
     settings = [f"model.extra.mm_processor_kwargs.{name}.longest_edge=16" for name in list(options)[:2]]
     settings += ["model.extra.mm_processor_kwargs.image_seq_len=4", "data.practice=4"]
-    command = ["--preset", "cpu-vl", "--model", models["idefics3"], "--steps", 2, "--out", tmp_path]
+    command = ["--preset", "cpu-vl", "--model", models["idefics3"], "--steps", 4, "--out", tmp_path]
     assert train(*command, *(word for each in settings for word in ("--set", each)))["counts"]["pairs"] == 4
     model, tokenizer = load_model(str(tmp_path))
     tokens = load_vision(str(tmp_path), model, tokenizer, ModelConfig()).tokens

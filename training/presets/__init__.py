@@ -1,1 +1,0 @@
-"""The presets, as TOML files."""
