@@ -47,7 +47,7 @@ def decoder_for(model: Any) -> Decoder:
     return PackedDecoder(model) if is_packable else OneByOneDecoder(model)
 
 
-def _arguments(feeds: list[Feed], device: torch.device) -> dict[str, Any]:
+def _arguments(feeds: list[Feed], model: Any) -> dict[str, Any]:
     """The feeds in one row."""
     ids, stretches = [], []
     for sequence, keys, _, sight in feeds:
@@ -55,7 +55,8 @@ def _arguments(feeds: list[Feed], device: torch.device) -> dict[str, Any]:
         stretches.append(sight.stretch(start, end) if sight else Stretch(keys, torch.arange(start, end), []))
         ids += stretches[-1].ids + keys[len(stretches[-1].ids) :]
     positions = torch.cat(alike_positions(stretches), -1).unsqueeze(-2)
-    return {"input_ids": torch.tensor([ids], device=device), **image_arguments(stretches, positions, device)}
+    device = model.device
+    return {"input_ids": torch.tensor([ids], device=device), **image_arguments(stretches, positions, model, device)}
 
 
 class PackedDecoder:
@@ -78,7 +79,7 @@ class PackedDecoder:
         ends = itertools.accumulate(len(feed.ids) for feed in feeds)
         rows = [row for feed, end in zip(feeds, ends, strict=True) for row in range(end - feed.wanted, end)]
         config, device = self._model.config.get_text_config(), self._model.device
-        arguments = _arguments(feeds, device)
+        arguments = _arguments(feeds, self._model)
         usual, config._attn_implementation = config._attn_implementation, _ATTENTION
         try:
             output = self._model(
@@ -140,7 +141,7 @@ class OneByOneDecoder:
             sequence, ids, wanted, sight = feed
             device, held = self._model.device, {self._cache_name: sequence.cache}
             is_placed = sight or self._needs_positions
-            inputs = _arguments([feed], device) if is_placed else {"input_ids": torch.tensor([ids], device=device)}
+            inputs = _arguments([feed], self._model) if is_placed else {"input_ids": torch.tensor([ids], device=device)}
             output = self._model(**inputs, **held, use_cache=True, logits_to_keep=max(wanted, 1))
             sequence.cache = getattr(output, self._cache_name)
             sequence.ids += ids

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jinja2
+import numpy as np
 import PIL.Image
 import transformers
 from transformers.utils.import_utils import is_torchvision_available
@@ -94,9 +95,10 @@ class ImageTokens:
 
     def _process(self, picture: PIL.Image.Image) -> Any:
         # The format is named, or a picture of three rows would be taken for one of three channels.
-        form = {"add_special_tokens": False, "return_tensors": "pt", "input_data_format": "channels_first"}
+        # It goes as an array, since releases of transformers disagree on what the format means for a PIL image.
+        form = {"add_special_tokens": False, "return_tensors": "pt", "input_data_format": "channels_last"}
         try:
-            return self.processor(text=[self._marker], images=[[picture]], **form)
+            return self.processor(text=[self._marker], images=[[np.array(picture.convert("RGB"))]], **form)
         except ValueError as error:
             raise InputError(
                 f"The model cannot take an image of {picture.width} by {picture.height} pixels "

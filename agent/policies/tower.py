@@ -106,9 +106,10 @@ def _trim(cache: Path) -> None:
 class TowerOutput:
     """What a model takes in place of pixels. DDP and FSDP would rebuild transformers' own class as a plain mapping."""
 
-    def __init__(self, features: torch.Tensor) -> None:
-        self.pooler_output = [features[0]]
+    def __init__(self, features: torch.Tensor, model_type: str) -> None:
+        # SmolVLM takes no list in transformers 5.19, the last that vLLM allows. Qwen takes nothing else.
+        self.pooler_output = features[0] if model_type == "idefics3" else [features[0]]
         self.deepstack_features = [[stream] for stream in features[1:]]
 
-    def to_tuple(self) -> tuple[list[torch.Tensor]]:
+    def to_tuple(self) -> tuple[torch.Tensor | list[torch.Tensor]]:
         return (self.pooler_output,)

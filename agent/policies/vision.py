@@ -41,7 +41,7 @@ class Vision:
     def arguments(self, ids: torch.Tensor, images: Sequence[Sequence[Image]]) -> dict[str, Any]:
         """What the model needs beside `ids`, [rows, tokens], which are padded on the right."""
         rows = [Sight(self, row, own).stretch(0, len(row)) for row, own in zip(ids.tolist(), images, strict=True)]
-        return image_arguments(rows, torch.stack(alike_positions(rows), -2), ids.device)
+        return image_arguments(rows, torch.stack(alike_positions(rows), -2), self._backbone, ids.device)
 
 
 class Sight:
@@ -77,7 +77,11 @@ def alike_positions(stretches: list[Stretch]) -> list[torch.Tensor]:
     return [stretch.positions.expand(*axes, -1) for stretch in stretches]
 
 
-def image_arguments(stretches: list[Stretch], positions: torch.Tensor, device: torch.device) -> dict[str, Any]:
-    features = [part for stretch in stretches for part in stretch.features]
-    shown = {"mm_encoder_outputs": {"image": TowerOutput(torch.cat(features, 1).to(device))}} if features else {}
-    return {"position_ids": positions.to(device), **shown}
+def image_arguments(
+    stretches: list[Stretch], positions: torch.Tensor, model: Any, device: torch.device
+) -> dict[str, Any]:
+    arguments: dict[str, Any] = {"position_ids": positions.to(device)}
+    if features := [part for stretch in stretches for part in stretch.features]:
+        output = TowerOutput(torch.cat(features, 1).to(device), model.config.model_type)
+        arguments["mm_encoder_outputs"] = {"image": output}
+    return arguments
