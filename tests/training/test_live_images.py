@@ -74,4 +74,6 @@ def test_the_server_and_the_trainer_agree_on_replies_to_images(server, seeing, t
 def test_a_colocated_vllm_and_the_trainer_agree_on_replies_to_images(seeing, tmp_path):
     settings = "rollouts.sampler=colocate", "model.extra.mm_processor_kwargs.do_image_splitting=false"
     train(*options(seeing, tmp_path, *settings))
-    assert [step.values[GAP] < 1e-2 for step in read_metrics(tmp_path / "out")] == [True, True]
+    # TRL leaves vLLM in bf16, which alone makes a mean gap of 0.06. With the last step's weights it is 0.3.
+    gaps = [step.values["sampling/sampling_logp_difference/mean"] for step in read_metrics(tmp_path / "out")]
+    assert [gap < 0.15 for gap in gaps] == [True, True]
