@@ -118,7 +118,11 @@ def test_an_output_agrees_with_itself_wherever_it_was_cut(lines, limit):
     ("recorded", "replayed", "reasons"),
     [
         ("==== 1 failed in 0.12s ====", "=== 1 failed in 10.50s ====", ["timings"]),
-        ("/root/.pyenv/versions/3.11.7/lib/python3.11/re.py:3", "/usr/lib/python3.12/re.py:3", ["Python's location"]),
+        (
+            "/home/user/.pyenv/versions/3.11.9/lib/python3.11/re.py:3",
+            "/usr/lib/python3.12/re.py:3",
+            ["Python's location"],
+        ),
         ("-rw-r--r-- 1 agent agent 12 Dec  5 10:01 a", "-rw-rw-r-- 1 root root 12 Jan 15  2025 a", ["file listings"]),
         ("/tmp/tmpab12cd34/x\nb", "b\n/tmp/tmpzz_99xyz/x", ["temporary names", "the order of lines"]),
         ("1 failed in 0.12s", "2 failed in 0.12s", []),
