@@ -98,7 +98,7 @@ class ImageTokens:
         # It goes as an array, since releases of transformers disagree on what the format means for a PIL image.
         form = {"add_special_tokens": False, "return_tensors": "pt", "input_data_format": "channels_last"}
         try:
-            return self.processor(text=[self._marker], images=[[np.array(picture.convert("RGB"))]], **form)
+            return self.processor(text=[self._marker], images=[[np.array(picture)]], **form)
         except ValueError as error:
             raise InputError(
                 f"The model cannot take an image of {picture.width} by {picture.height} pixels "
