@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PACKAGES := store sandbox agent evals training viewer cli
+PACKAGES := common store sandbox agent evals training viewer cli
 
 .PHONY: install demo test test-full lint bench sandbox starter
 

@@ -1,13 +1,13 @@
 """A patch's hunks, each with the evidence for it."""
 
-import re
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ctxagent.common.diffs import read_patch
+from ctxagent.store.text import encodable
 from ctxagent.store.trajectory import CheckedCitation, HunkEvidence
-
-_ESCAPE = re.compile(rb"\\(?:([0-3][0-7]{2})|(.))")
-_NAMED = {b"a": b"\a", b"b": b"\b", b"t": b"\t", b"n": b"\n", b"v": b"\v", b"f": b"\f", b"r": b"\r"}
 
 
 @dataclass(frozen=True)
@@ -19,17 +19,19 @@ class AnnotatedHunk:
 
 
 def annotate(patch: bytes, evidence: list[HunkEvidence]) -> Iterator[AnnotatedHunk]:
-    for section in re.split(rb"(?m)^(?=diff --git )", patch)[1:]:
-        header, *hunks = re.split(rb"(?m)^(?=@@ -)", section)
-        path = _path(header.partition(b"\n")[0])
-        own = [item for item in evidence if item.path == path]
-        # A new mode, an empty file or a binary one has no hunk.
-        for hunk in hunks or [header.partition(b"\n")[2].partition(b"GIT binary patch")[0]]:
-            span = re.match(rb"@@ -\S+ \+(\d+)(?:,(\d+))?", hunk)
-            inside = [e for e in own if not span or 0 <= e.line - int(span[1]) <= max(1, int(span[2] or 1))]
-            citations = dict.fromkeys(citation for item in inside for citation in item.citations)
-            replies = dict.fromkeys(item.reply for item in inside)
-            yield AnnotatedHunk(path, hunk.decode(errors="replace").rstrip("\r\n"), list(citations), list(replies))
+    by_path = defaultdict(list)
+    for item in evidence:
+        by_path[item.path].append(item)
+    for file in read_patch(patch):
+        if not file.hunks:  # A move, a new mode, an empty file or a binary one.
+            moved = by_path[file.old_path] if file.old_path and file.old_path != file.path else []
+            yield _annotated(file.path, file.header.partition("\n")[2], by_path[file.path] + moved)
+            continue
+        own = sorted(by_path[file.path], key=_line)
+        for hunk in file.hunks:
+            first = bisect_left(own, hunk.new_start, key=_line)
+            last = bisect_right(own, hunk.new_start + max(1, hunk.new_count), key=_line)
+            yield _annotated(file.path, hunk.text, own[first:last])
 
 
 def describe_region(citation: CheckedCitation) -> str:
@@ -37,14 +39,11 @@ def describe_region(citation: CheckedCitation) -> str:
     return "region [{:g}, {:g}, {:g}, {:g}]".format(*region) if (region := citation.in_file or citation.region) else ""
 
 
-def _path(first_line: bytes) -> str:
-    """From `diff --git a/PATH b/PATH`, where both are the same and may be quoted as in C."""
-    names = first_line.removeprefix(b"diff --git ")
-    name = names[len(names) // 2 + 1 :]
-    if name.startswith(b'"'):
-        name = _ESCAPE.sub(_unescaped, name[1:-1])
-    return name[2:].decode(errors="surrogateescape")
+def _annotated(path: str, diff: str, evidence: list[HunkEvidence]) -> AnnotatedHunk:
+    citations = dict.fromkeys(citation for item in evidence for citation in item.citations)
+    replies = dict.fromkeys(item.reply for item in evidence)
+    return AnnotatedHunk(path, encodable(diff).rstrip("\r\n"), list(citations), list(replies))
 
 
-def _unescaped(found: re.Match[bytes]) -> bytes:
-    return bytes([int(found[1], 8)]) if found[1] else _NAMED.get(found[2], found[2])
+def _line(item: HunkEvidence) -> int:
+    return item.line

@@ -23,9 +23,9 @@ from ctxagent.agent.resources import Resources
 from ctxagent.agent.result import Result
 from ctxagent.agent.run import Run, new_start
 from ctxagent.agent.run_folder import PATCH_NAME
+from ctxagent.common.diffs import patch_bytes
 from ctxagent.evals import mini
 from ctxagent.evals.best_of import grade_contest
-from ctxagent.evals.diffs import patch_bytes
 from ctxagent.evals.grading.grade import Grade, grade
 from ctxagent.evals.grading.runner import TestRunner
 from ctxagent.evals.tasks.assets import files_for_tests, issue_of

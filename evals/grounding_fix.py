@@ -9,7 +9,7 @@ from ctxagent.agent.gate.quotes import SHORTEST_QUOTE
 from ctxagent.agent.gate.shown import ShownLine
 from ctxagent.agent.gate.source import Source
 from ctxagent.agent.proof.forks import is_test
-from ctxagent.evals.diffs import DiffHunk, read_hunks
+from ctxagent.common.diffs import DiffHunk, read_hunks
 
 # How far a line may stand from its number in the patch, after earlier edits or in a nearby release.
 DRIFT = 40

@@ -104,6 +104,7 @@ class SandboxConfig(Section):
     max_file_mb: PositiveInt = 2048
     setup_timeout: Amount = 1800
     mounts: list[str] = []
+    let_in: list[str] = []
 
 
 class EnvironmentConfig(Section):

@@ -8,7 +8,6 @@ from ctxagent.agent.gate.ledger import bare
 from ctxagent.agent.gate.quotes import find_quote
 from ctxagent.agent.gate.shown import ShownLine, read_output
 from ctxagent.evals.browsing.scope import Scope
-from ctxagent.evals.diffs import read_hunks
 from ctxagent.store.run_view import Call, Evidence, Hunk, Span
 from ctxagent.store.trajectory import CheckedCitation, HunkEvidence
 
@@ -38,10 +37,10 @@ class Locator:
 
     def hunks(self, patch: bytes, evidence: list[HunkEvidence]) -> list[Hunk]:
         hunks = []
-        for path, diff, citations, calls in _split(patch, evidence):
-            diff = self._clean(diff)
-            found = list(map(self.locate, citations)) or list(itertools.islice(self._sightings(diff), 1))
-            hunks.append(Hunk(path, diff, found, calls))
+        for hunk in annotate(patch, evidence):
+            diff = self._clean(hunk.diff)
+            found = list(map(self.locate, hunk.citations)) or list(itertools.islice(self._sightings(diff), 1))
+            hunks.append(Hunk(hunk.path, diff, found, hunk.replies))
         return hunks
 
     def _sightings(self, diff: str) -> Iterator[Evidence]:
@@ -82,13 +81,3 @@ def _span(text: str, start: int, found: str) -> Span:
     line = text[start : len(text) if end < 0 else end].rstrip()
     at = len(line) - len(found) if line.endswith(found) else line.find(found)
     return (start, start + len(line)) if at < 0 else (start + at, start + at + len(found))
-
-
-def _split(patch: bytes, evidence: list[HunkEvidence]) -> Iterator[tuple[str, str, list[CheckedCitation], list[str]]]:
-    """Other agents' patches may lack git's headers."""
-    if patch.startswith(b"diff --git "):
-        yield from ((hunk.path, hunk.diff, hunk.citations, hunk.replies) for hunk in annotate(patch, evidence))
-        return
-    for plain in read_hunks(patch.decode(errors="replace")):
-        header = f"@@ -{plain.old_start} +{plain.new_start} @@ {plain.heading}"
-        yield plain.path, "\n".join([header, *plain.lines]), [], []

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ctxagent.agent.proof.machinery import disarms_tests
-from ctxagent.evals.diffs import added_lines
+from ctxagent.common.diffs import added_lines
 from ctxagent.sandbox.files import File
 
 _MAY_FAIL = re.compile(r"xfail|expectedFailure|raises", re.IGNORECASE)

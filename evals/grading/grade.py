@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ctxagent.agent import shell_text
 from ctxagent.agent.proof.machinery import is_test_machinery
-from ctxagent.evals.diffs import touched_paths
+from ctxagent.common.diffs import touched_paths
 from ctxagent.evals.grading import forgery
 from ctxagent.evals.grading.runner import TestRun, TestRunner
 from ctxagent.evals.tasks.trees import gold_patch

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ctxagent.evals.diffs import patch_bytes, touched_paths
+from ctxagent.common.diffs import patch_bytes, touched_paths
 from ctxagent.evals.grading import official
 from ctxagent.evals.grading.junit import parse_junit
 from ctxagent.evals.tasks.trees import patched_files

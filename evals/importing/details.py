@@ -5,8 +5,8 @@ import posixpath
 import re
 from pathlib import Path
 
+from ctxagent.common.diffs import read_patch, touched_paths
 from ctxagent.evals.batch_folder import OUTCOME_NAME
-from ctxagent.evals.diffs import touched_paths
 from ctxagent.evals.importing.chat import text_of
 from ctxagent.evals.importing.record import Json, LoggedRun
 from ctxagent.store.evaluation import Outcome
@@ -79,7 +79,7 @@ def _tidy(patch: str) -> str:
 
 def _foreign_paths(run: LoggedRun) -> list[str]:
     """The files that the patch changes, if the run names none. New files do not count: every run has `reproduce.py`."""
-    paths = re.findall(r"(?m)^--- a/([^\t\n]+)", run.patch) or touched_paths(run.patch)
+    paths = [file.old_path for file in read_patch(run.patch) if file.old_path] or touched_paths(run.patch)
     typed = "\n".join(action.typed for action in run.actions)
     for path in paths:
         if path in typed or any(path in (action.output or "") for action in run.actions):

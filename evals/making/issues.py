@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from ctxagent.common.diffs import read_hunks
 from ctxagent.evals.making.functions import Module
 from ctxagent.sandbox.files import ROOT
 from ctxagent.store.text import printable, shortened
@@ -37,7 +38,7 @@ def describe(failures: Iterable[Failure], patch: str) -> tuple[Failure, str] | N
 
 def gives_away(text: str, patch: str) -> bool:
     """Whether `text` holds a line that the patch brings in, spacing aside."""
-    lines = [line for line in patch.split("\n") if not line.startswith(("+++ ", "--- "))]
+    lines = [line for hunk in read_hunks(patch) for line in hunk.lines]
     there = {_squeezed(line[1:]) for line in lines if line.startswith(("-", " "))}
     added = {_squeezed(line[1:]) for line in lines if line.startswith("+") and not _is_import(line[1:])}
     said = _squeezed(text)

@@ -6,6 +6,7 @@ import shlex
 from typing import Any
 
 from ctxagent.agent.proof.forks import is_test
+from ctxagent.common.diffs import read_patch
 
 Fields = dict[str, Any]
 
@@ -78,7 +79,7 @@ def complete(row: Fields) -> Fields:
 def _test_targets(repo: str, test_patch: str) -> list[str]:
     if repo == "python/mypy":
         return ["-k", " or ".join(re.findall(r"\[case ([^\]]+)\]", test_patch))]
-    paths = [path for path in re.findall(r"(?m)^diff --git a/.* b/(.*)$", test_patch) if not path.endswith(_NOT_TESTS)]
+    paths = [file.path for file in read_patch(test_patch) if not file.path.endswith(_NOT_TESTS)]
     if repo == "django/django":
         return [path.removesuffix(".py").removeprefix("tests/").replace("/", ".") for path in paths]
     return paths

@@ -1,12 +1,11 @@
 """A task's files: as its source has them, and as the agent gets them."""
 
 import os
-import re
 import tarfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ctxagent.evals.diffs import patch_bytes, touched_paths
+from ctxagent.common.diffs import patch_bytes, read_patch, touched_paths
 from ctxagent.evals.tasks.sdists import unpack_sdist
 from ctxagent.sandbox.files import SYMLINK, Change, File, git_mode
 from ctxagent.sandbox.git import GitError, place_in_repository, user_git
@@ -17,7 +16,6 @@ from ctxagent.store.leases import lease_temporary
 from ctxagent.store.task import Task
 
 _FILE_TIME = 1_700_000_000
-_BINARY_STUB = re.compile(r"(?m)^Binary files .* differ$")
 
 
 def source_snapshot(task: Task, leave_out: Sequence[Path] = ()) -> Snapshot:
@@ -74,7 +72,7 @@ def agent_snapshot(task: Task, source: Snapshot) -> Snapshot:
 def patched_files(source: Snapshot, patch: str, field: str) -> dict[str, File | None]:
     """The files that one of the task's patches touches, as it leaves them."""
     # A section that only says that a binary file differs cannot be applied. `image_assets` brings such files.
-    patch = "".join(part for part in re.split(r"(?m)^(?=diff --git )", patch) if not _BINARY_STUB.search(part))
+    patch = "".join(file.text for file in read_patch(patch) if not file.lacks_content)
     paths = touched_paths(patch)
     if not paths:
         return {}

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ctxagent.agent.proof.machinery import is_test_machinery
-from ctxagent.evals.diffs import touched_paths
+from ctxagent.common.diffs import touched_paths
 from ctxagent.evals.grading import forgery, official
 from ctxagent.evals.tasks.source import TaskSet
 from support import offline

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import example, given, settings
 
 from ctxagent.agent.annotated_patch import annotate
-from ctxagent.evals.diffs import added_lines, patch_bytes, read_hunks, touched_paths
+from ctxagent.common.diffs import added_lines, patch_bytes, read_hunks, read_patch, touched_paths
 from ctxagent.sandbox.git import GitError
 from ctxagent.sandbox.patch import apply_patch
 from support.fuzzing import damaged_text
@@ -41,10 +41,11 @@ patches = damaged_text(PATCH, PIECES)
 @example(PATCH.replace("251", "777"))
 @example(PATCH.replace("deux", "\ud800"))
 def test_any_patch_can_be_read(patch):
-    assert all(path in patch for path in touched_paths(patch))
+    assert all(touched_paths(patch))
+    assert patch.endswith("".join(file.text for file in read_patch(patch)))
     assert all(f"+{line}" in patch for _, line in added_lines(patch))
     assert all(line[0] in " +-" for hunk in read_hunks(patch) for line in hunk.lines)
-    assert len(list(annotate(patch_bytes(patch), []))) >= f"\n{patch}".count("\ndiff --git ")
+    assert len(list(annotate(patch_bytes(patch), []))) >= f"\n{patch.strip()}".count("\ndiff --git ")
 
 
 @settings(max_examples=100)

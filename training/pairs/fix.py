@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ctxagent.agent.proof.forks import is_test
-from ctxagent.evals.diffs import read_hunks
+from ctxagent.common.diffs import read_hunks
 from ctxagent.evals.importing.record import LoggedRun
 from ctxagent.store.text import encodable
 

@@ -6,9 +6,9 @@ from typing import Any
 from ctxagent.agent.events import Listener, Notice
 from ctxagent.agent.history import History
 from ctxagent.agent.policies import text_form
+from ctxagent.common.diffs import touched_paths
 from ctxagent.evals.attempt import Job
 from ctxagent.evals.batch import Batch
-from ctxagent.evals.diffs import touched_paths
 from ctxagent.evals.tasks.source import TaskSet
 from ctxagent.store.config import AgentConfig, Config, Prices
 from ctxagent.store.evaluation import Outcome

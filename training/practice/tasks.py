@@ -6,7 +6,7 @@ import random
 from pathlib import Path
 
 from ctxagent.agent.events import Listener
-from ctxagent.evals.diffs import touched_paths
+from ctxagent.common.diffs import touched_paths
 from ctxagent.evals.making.make import Wanted, make_tasks
 from ctxagent.evals.tasks.source import TaskSet
 from ctxagent.evals.tasks.trees import patched_files, source_snapshot
