@@ -5,14 +5,21 @@ import re
 from ctxagent.agent.annotated_patch import annotate, describe_region
 from ctxagent.agent.contest.standings import HEADINGS, standings
 from ctxagent.agent.result import Result
+from ctxagent.store.secrets import Redactor
 from ctxagent.store.text import encodable, shortened
 
 MAX_BODY_CHARS = 60_000  # GitHub takes 65,536.
 
 
-def pull_request_body(result: Result, issue_url: str | None) -> str:
-    parts = [f"{'Fixes' if result.status == 'proven' else 'An attempt at'} {issue_url}"] if issue_url else []
-    parts += [_fenced(result.summary)] if result.summary else []
+def pull_request_body(result: Result, issue_url: str | None, redactor: Redactor | None = None) -> str:
+    """Write the body, with secrets hidden. Its hunks are there to be read: the branch holds the exact patch."""
+    hide = (redactor or Redactor.of()).for_publishing
+
+    def fenced(text: str, language: str = "text") -> str:
+        return _fenced(hide(text), language)
+
+    parts = [f"{'Fixes' if result.status == 'proven' else 'An attempt at'} {hide(issue_url)}"] if issue_url else []
+    parts += [fenced(result.summary)] if result.summary else []
     parts.append("## Proof")
     if result.proof is None:
         parts.append("**Not proven.** No command was shown to fail without this change and pass with it.")
@@ -20,22 +27,23 @@ def pull_request_body(result: Result, issue_url: str | None) -> str:
         proof = result.proof
         parts += [
             "**Proven.**" if proof.proven else "**Not proven.**",
-            _fenced(proof.reason),
-            _fenced(proof.command, "sh"),
+            fenced(proof.reason),
+            fenced(proof.command, "sh"),
         ]
         for label, run in (("Without the change", proof.before), ("With it", proof.after)):
-            parts += [f"{label}, exit code {run.exit_code}:", _fenced(run.output or "(no output)")] if run else []
+            parts += [f"{label}, exit code {run.exit_code}:", fenced(run.output or "(no output)")] if run else []
     if contest := result.best_of:
         rows = [HEADINGS, ["---"] * len(HEADINGS), *standings(contest)]
-        parts += ["## Why this attempt", contest.reason, "\n".join(f"| {' | '.join(row)} |" for row in rows)]
+        table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        parts += ["## Why this attempt", hide(contest.reason), hide(table)]
         if contest.judge and (said := contest.judge.explanations.get(contest.winner or 0)):
-            parts += ["The judge, a model, wrote:", _fenced(said)]
+            parts += ["The judge, a model, wrote:", fenced(said)]
     parts.append("## Evidence")
     for hunk in annotate(result.patch, result.evidence):
-        block = [_fenced(f"{hunk.path}\n{hunk.diff}", "diff")]
+        block = [fenced(f"{hunk.path}\n{hunk.diff}", "diff")]
         for cited in hunk.citations:
             said = cited.quote or describe_region(cited)
-            block.append(_fenced(f"Cited from {cited.source} ({cited.verdict}):\n{said}"))
+            block.append(fenced(f"Cited from {cited.source} ({cited.verdict}):\n{said}"))
         if sum(map(len, parts + block)) > MAX_BODY_CHARS:
             parts.append("The evidence for the remaining hunks is in the run's trajectory.")
             break
