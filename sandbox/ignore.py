@@ -1,11 +1,14 @@
-"""Which new files are by-products rather than work."""
+"""Which new files are by-products rather than work, and which files the user's patterns name."""
 
+import os
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
 from ctxagent.sandbox.files import parents
+from ctxagent.store.errors import InputError
 
 # Never looked into, unless the project keeps files there.
 CACHE_FOLDERS = frozenset(
@@ -15,14 +18,31 @@ CACHE_FOLDERS = frozenset(
 CACHE_FOLDER_PREFIX = "pytest-of-"
 
 # These hold even without a .gitignore, for any file that git does not track.
-ALWAYS_IGNORED = [
+BY_PRODUCTS = [
     *(f"{name}/" for name in sorted(CACHE_FOLDERS)),
-    *("/venv/", "*.egg-info/", "*.pyc", ".coverage", ".DS_Store", ".env", ".env.*", "!.env.example"),
+    *("/venv/", "*.egg-info/", "*.pyc", ".coverage", ".DS_Store", ".env/", ".env.*/"),
 ]
+ALWAYS_IGNORED = [*BY_PRODUCTS, ".env", ".env.*", "!.env.example"]
 
 
 def is_cache_folder(name: str) -> bool:
     return name in CACHE_FOLDERS or name.startswith(CACHE_FOLDER_PREFIX)
+
+
+def files_matching(root: Path, patterns: Sequence[str]) -> set[str]:
+    """The files under `root` that patterns in .gitignore's syntax name, ignored ones too, but none in a cache."""
+    if not patterns:
+        return set()
+    try:
+        wanted = GitIgnoreSpec.from_lines(pattern.removeprefix("./") for pattern in patterns)
+    except ValueError as error:
+        raise InputError(f"`sandbox.let_in` cannot be read: {error}. Write each pattern as in .gitignore.") from None
+    by_products, found = _parse(BY_PRODUCTS), set[str]()
+    for parent, folders, files in os.walk(root):
+        prefix = f"{parent}/".removeprefix(f"{root}/")
+        folders[:] = [name for name in folders if not by_products.match_file(f"{prefix}{name}/")]
+        found.update(wanted.match_files(prefix + name for name in files if name != ".git"))
+    return found
 
 
 class IgnoreRules:

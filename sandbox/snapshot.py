@@ -1,11 +1,14 @@
 """A frozen copy of a repository's unignored files, as a git repository of one commit.
 
 Sandboxes are built from it and never from the checkout, so no history, ignored file or later edit reaches them.
+Nor does a file that holds credentials, unless it is committed or the user lets it in.
 """
 
 import bisect
 import contextlib
 import hashlib
+import itertools
+import json
 import os
 import posixpath
 import shutil
@@ -13,11 +16,13 @@ import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
+from ctxagent.sandbox.credentials import credentials_in, holds_credentials
 from ctxagent.sandbox.files import DIRECTORY, SYMLINK, File, git_mode, parents
 from ctxagent.sandbox.first_commit import commit_files, files_under
 from ctxagent.sandbox.git import GitError, private_git, user_git
-from ctxagent.sandbox.ignore import ALWAYS_IGNORED, IgnoreRules
+from ctxagent.sandbox.ignore import BY_PRODUCTS, IgnoreRules, files_matching
 from ctxagent.store.errors import InputError
 from ctxagent.store.home import home, state_dir, write_atomically
 from ctxagent.store.leases import Lease, evict, lease_existing, lease_temporary, publish
@@ -25,10 +30,32 @@ from ctxagent.store.leases import Lease, evict, lease_existing, lease_temporary,
 MAX_FILES = 500_000
 MAX_BYTES = 8 << 30
 SNAPSHOTS_KEPT = 16
+MAX_SECRETS = 1000
+# Part of the cache's key. Raise it when `holds_credentials` changes, so that no older verdict is reused.
+_SCREENING_VERSION = 1
+
+
+class _Entry(NamedTuple):
+    status: os.stat_result
+    is_committed: bool
 
 
 class Snapshot:
-    def __init__(self, lease: Lease, source: Path, modes: dict[str, int]) -> None:
+    """`withheld` names the files that were kept out for holding credentials.
+
+    `secrets` are the values in those files, in the ones that were let in and in `.env`, for a `Redactor` to hide.
+    """
+
+    def __init__(
+        self,
+        lease: Lease,
+        source: Path,
+        modes: dict[str, int],
+        withheld: Sequence[str] = (),
+        secrets: Sequence[str] = (),
+    ) -> None:
+        self.withheld = list(withheld)
+        self.secrets = list(secrets)
         self._lease = lease
         self._modes = modes
         self.source = source
@@ -68,17 +95,49 @@ class Snapshot:
         self._lease.release()
 
 
-def take_snapshot(repo: Path, leave_out: Sequence[Path] = ()) -> Snapshot:
-    """Copy `repo` as it is now, uncommitted changes included. An unchanged repository is copied only once."""
+def take_snapshot(repo: Path, leave_out: Sequence[Path] = (), let_in: Sequence[str] = ()) -> Snapshot:
+    """Copy `repo` as it is now, uncommitted changes included. An unchanged repository is copied only once.
+
+    Files that match a pattern of `let_in` are copied even if they hold credentials, or git ignores them.
+    """
     repo = repo.resolve()
     if repo in (Path.home().resolve(), Path("/")):
         raise InputError(f"{repo} is not a project's folder, and may hold credentials. Give the repository itself.")
-    stats = _stat_project(repo, [path.resolve() for path in (*leave_out, home())])
-    identity = [(path, s.st_mode, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in stats.items()]
-    lease = _cached((str(repo), identity), lambda tree: _copying(repo, stats, tree), lasting=False)
+    admitted = files_matching(repo, let_in)
+    entries = _list_project(repo, [path.resolve() for path in (*leave_out, home())], admitted)
+    uncommitted = [path for path, entry in entries.items() if not entry.is_committed and _is_regular(entry)]
+    screened = [path for path in uncommitted if path not in admitted]
+
+    def fill(tree: Path) -> Iterator[str]:
+        withheld = {path for path in screened if holds_credentials(repo, path)}
+        if len(withheld) == len(entries):
+            raise InputError(f"{repo} holds only files of credentials. Give the folder of a project.")
+        (tree.parent / "withheld").write_text(json.dumps(sorted(withheld)))
+        return _copying(repo, (path for path in entries if path not in withheld), tree)
+
+    identity = [(path, s.st_mode, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, (s, _) in entries.items()]
+    lease = _cached((str(repo), identity, screened, _SCREENING_VERSION), fill, lasting=False)
     if not (lease.folder / "source").exists():
         write_atomically(lease.folder / "source", os.fsencode(repo))
-    return Snapshot(lease, repo, {path: mode for path, s in stats.items() if (mode := git_mode(s.st_mode))})
+    withheld = json.loads((lease.folder / "withheld").read_text())
+    modes = {path: mode for path, entry in entries.items() if (mode := git_mode(entry.status.st_mode))}
+    for path in withheld:
+        del modes[path]
+    return Snapshot(lease, repo, modes, withheld, _secrets(repo, [*withheld, *admitted.intersection(uncommitted)]))
+
+
+def _is_regular(entry: _Entry) -> bool:
+    return stat.S_ISREG(entry.status.st_mode)
+
+
+def _secrets(repo: Path, paths: list[str]) -> list[str]:
+    """With those of `.env`, which git mostly ignores, and whose values people paste into issues."""
+    values: dict[str, None] = {}
+    for path in sorted({".env", ".env.local", *paths}):
+        with contextlib.suppress(OSError):
+            if len(values) < MAX_SECRETS and stat.S_ISREG(os.lstat(repo / path).st_mode):
+                values |= dict.fromkeys(credentials_in(repo / path))
+    return list(values)
 
 
 def earlier_snapshot(repo: Path, digest: str) -> Snapshot | None:
@@ -154,27 +213,30 @@ def _cached(key: object, fill: Callable[[Path], Iterator[str]], *, lasting: bool
     return lease
 
 
-def _stat_project(repo: Path, leave_out: list[Path]) -> dict[str, os.stat_result]:
+def _list_project(repo: Path, leave_out: list[Path], admitted: set[str]) -> dict[str, _Entry]:
     skipped = tuple(f"{path.relative_to(repo)}/" for path in leave_out if repo in path.parents)
-    stats = {}
+    entries = {}
     size = 0
-    for path, status in _walk(repo, ""):
-        if f"{path}/".startswith(skipped):
+    let_in = ((path, _Entry(os.lstat(repo / path), False)) for path in sorted(admitted))
+    for path, entry in itertools.chain(_walk(repo, "", is_project=True), let_in):
+        if path in entries or f"{path}/".startswith(skipped) or not git_mode(entry.status.st_mode):
             continue
-        stats[path] = status
-        size += status.st_size
-        if len(stats) > MAX_FILES or size > MAX_BYTES:
+        entries[path] = entry
+        size += entry.status.st_size
+        if len(entries) > MAX_FILES or size > MAX_BYTES:
             raise InputError(
                 f"{repo} holds over {MAX_FILES:,} files or {MAX_BYTES >> 30} GB that git does not ignore. "
                 "Add data and build output to .gitignore, or give a sub-folder."
             )
-    if not stats:
+    if not entries:
         raise InputError(f"{repo} holds no files that git would keep. Give the folder of a project.")
-    return stats
+    return entries
 
 
-def _walk(folder: Path, prefix: str) -> Iterator[tuple[str, os.stat_result]]:
+def _walk(folder: Path, prefix: str, *, is_project: bool) -> Iterator[tuple[str, _Entry]]:
+    """A submodule is part of the project. Another nested repository is not, so its commits vouch for nothing."""
     paths = _unignored(folder)
+    committed = _committed(folder) if is_project else set()
     # The index may still list files of a folder that is now a link to somewhere else.
     folders = set(map(posixpath.dirname, paths))
     linked = {name for name in folders if os.path.realpath(folder / name) != str(folder / name)}
@@ -185,15 +247,22 @@ def _walk(folder: Path, prefix: str) -> Iterator[tuple[str, os.stat_result]]:
             continue
         if posixpath.dirname(path) in linked:
             continue
-        if stat.S_ISDIR(status.st_mode) and (folder / path / ".git").exists():  # A submodule or nested repository.
-            yield from _walk(folder / path, f"{prefix}{path}/")
+        if stat.S_ISDIR(status.st_mode) and (folder / path / ".git").exists():
+            yield from _walk(folder / path, f"{prefix}{path}/", is_project=path in committed)
         elif git_mode(status.st_mode) not in (None, DIRECTORY):
-            yield prefix + path, status
+            yield prefix + path, _Entry(status, path in committed)
+
+
+def _committed(folder: Path) -> set[str]:
+    try:
+        return set(os.fsdecode(user_git(folder, "ls-tree", "-rz", "--name-only", "HEAD")).split("\0"))
+    except GitError:  # Not a git repository, or one without a commit.
+        return set()
 
 
 def _unignored(folder: Path) -> list[str]:
     arguments = ["ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    arguments += [f"--exclude={pattern}" for pattern in ALWAYS_IGNORED]
+    arguments += [f"--exclude={pattern}" for pattern in BY_PRODUCTS]
     try:
         listing = user_git(folder, *arguments)
     except GitError:
