@@ -1,4 +1,4 @@
-"""The state folder, and writes that are all or nothing."""
+"""The state folder, and writes that are all or nothing. What is written here is private to its owner."""
 
 import contextlib
 import os
@@ -21,13 +21,28 @@ def home() -> Path:
 
 def state_dir(*parts: str) -> Path:
     """A folder under the state folder, made on first use. It holds copies of private code, so it is private."""
-    folder = home().joinpath(*parts)
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return make_private_folder(home().joinpath(*parts))
+
+
+def make_private_folder(folder: Path) -> Path:
+    """Make a folder and its missing parents for their owner alone. A folder that exists keeps its permissions."""
+    try:
+        folder.mkdir(mode=0o700, exist_ok=True)
+    except FileNotFoundError:
+        if folder.parent == folder:
+            raise
+        make_private_folder(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
     return folder
 
 
-def write_atomically(path: Path, data: bytes, mode: int = 0o666, *, durable: bool = False) -> None:
-    """With `durable`, not even a power cut leaves it empty."""
+def private_opener(path: str, flags: int) -> int:
+    """An `opener` for `open`, with which a new file is its owner's alone."""
+    return os.open(path, flags, 0o600)
+
+
+def write_atomically(path: Path, data: bytes, mode: int = 0o600, *, durable: bool = False) -> None:
+    """Write a file whole or not at all. With `durable`, not even a power cut leaves it empty."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
     try:
         with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
@@ -46,10 +61,10 @@ def replacing(path: Path) -> Iterator[TextIO]:
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a regular file. Give a file's name, such as {path.name or 'out'}.jsonl.")
     path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_private_folder(path.parent)
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")
     try:
-        opened = partial.open("x", encoding="utf-8")
+        opened = open(partial, "x", encoding="utf-8", opener=private_opener)  # noqa: SIM115
     except (FileNotFoundError, PermissionError) as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Check the path and its permissions.") from None
     try:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ctxagent.store.errors import InputError
-from ctxagent.store.home import replacing, write_atomically
+from ctxagent.store.home import make_private_folder, replacing, write_atomically
 from ctxagent.store.text import decode_saved_text
 from ctxagent.store.trajectory import Record
 
@@ -45,7 +45,7 @@ def write_lines(path: Path, records: Iterable[Record]) -> Path:
 def write_record(path: Path, record: Record, *, spare: bool = False) -> None:
     """All or nothing, and on the disk when this returns. A `spare` is for what could not be made again."""
     data = json.dumps(record.model_dump(mode="json"), indent=1).encode() + b"\n"
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_private_folder(path.parent)
     _spare(path).unlink(missing_ok=True)  # It must never be behind.
     write_atomically(path, data, durable=True)
     if spare:

@@ -99,7 +99,10 @@ class Folder:
         with contextlib.suppress(FileExistsError):
             (self._root / kind).mkdir()
             shutil.copymode(self._root, self._root / kind)  # Whoever may write to the share may write here.
-        write_atomically(self._root / kind / f"{run}.json", record.model_dump_json().encode())
+        file = self._root / kind / f"{run}.json"
+        write_atomically(file, record.model_dump_json().encode())
+        with contextlib.suppress(PermissionError):  # Some network file systems set permissions themselves.
+            file.chmod(file.parent.stat().st_mode & 0o644)  # Whoever may read the share may read it.
 
     def get(self, kind: Kind, run: str) -> bytes:
         with (self._root / kind / f"{run}.json").open("rb") as file:

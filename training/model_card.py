@@ -10,6 +10,7 @@ from ctxagent.agent.briefing import prompt_style
 from ctxagent.agent.policies.trained import servable_rank
 from ctxagent.store.config_sources import POLICY_CONFIG, policy_toml
 from ctxagent.store.home import write_atomically
+from ctxagent.store.secrets import Redactor
 from ctxagent.store.training import TrainingInfo
 from ctxagent.training.recipe import Recipe
 from ctxagent.training.start import StartingModel
@@ -22,10 +23,11 @@ def write_model_files(folder: Path, recipe: Recipe, start: StartingModel, info: 
     options = start.images and start.images.options
     flag = f" --mm-processor-kwargs {shlex.quote(json.dumps(options))}" if options else ""
     card = template.render(recipe=recipe, base=start.base, rank=rank, info=info, image_options=flag)
-    write_atomically(folder / "README.md", card.encode())
+    # A model's folder is there to be passed on, and is served by other accounts, so these two are not private.
+    write_atomically(folder / "README.md", Redactor.of(recipe).for_publishing(card).encode(), mode=0o666)
     if start.images:
         start.images.processor.save_pretrained(folder)
-    write_atomically(folder / POLICY_CONFIG, _policy_settings(recipe).encode())
+    write_atomically(folder / POLICY_CONFIG, _policy_settings(recipe).encode(), mode=0o666)
 
 
 def _policy_settings(recipe: Recipe) -> str:
