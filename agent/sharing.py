@@ -14,16 +14,18 @@ from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.store.config import ShareConfig
 from ctxagent.store.errors import CtxagentError, InputError
 from ctxagent.store.home import home, state_dir
-from ctxagent.store.secrets import redact_secrets
-from ctxagent.store.shared import Feedback, Folder, Verdict, open_place, redacted_run, run_id
+from ctxagent.store.secrets import Redactor
+from ctxagent.store.shared import Feedback, Folder, SecretInPatchError, Verdict, open_place, redacted_run, run_id
 from ctxagent.store.text import encodable, without_credentials
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, Trajectory, read_trajectory
 
 _SUFFIXES_IN_A_RUN = (".jsonl", ".json", ".diff")
 
 
-def pass_on(folder: Path, checkout: Checkout, share: ShareConfig, listener: Listener) -> None:
-    """It never fails the run."""
+def pass_on(
+    folder: Path, checkout: Checkout, share: ShareConfig, listener: Listener, redactor: Redactor | None = None
+) -> None:
+    """Note where the run lies, and send it to the shared place if there is one. It never fails the run."""
     with contextlib.suppress(OSError):
         _remember(folder)
     if share.place:
@@ -32,24 +34,31 @@ def pass_on(folder: Path, checkout: Checkout, share: ShareConfig, listener: List
         except InputError:
             return
         try:
-            shared = redacted_run(trajectory, patch, repo_names(checkout))
+            shared = redacted_run(trajectory, patch, repo_names(checkout), redactor or Redactor.of())
             open_place(share.place).put("runs", run_id(trajectory, patch), shared)
+        except SecretInPatchError as error:
+            listener(Notice(f"Warning: The run was not shared. {error}"))
         except (OSError, CtxagentError) as error:
             listener(Notice(f"Warning: {_not_sent('run', share, error)} `ctxagent feedback` sends it again."))
 
 
-def give_feedback(run: str, verdict: Verdict, note: str, share: ShareConfig) -> Path:
+def give_feedback(run: str, verdict: Verdict, note: str, share: ShareConfig, redactor: Redactor | None = None) -> Path:
     """`run` is a folder, its name in the state folder, or `last`. A later verdict replaces an earlier one."""
     folder = find_run(run)
     trajectory, patch = read_finished_run(folder)
-    feedback = Feedback(verdict=verdict, note=redact_secrets(encodable(note)), at=datetime.now(UTC))
+    redactor = redactor or Redactor.of()
+    feedback = Feedback(verdict=verdict, note=redactor.for_publishing(encodable(note)), at=datetime.now(UTC))
     _remember(folder)
-    Folder(state_dir()).put("feedback", run_id(trajectory, patch), feedback)
+    Folder(state_dir("feedback").parent).put("feedback", run_id(trajectory, patch), feedback)
     if share.place:
         try:
             place = open_place(share.place)
-            place.put("runs", run_id(trajectory, patch), redacted_run(trajectory, patch, names_of_run(trajectory)))
+            # First, since a rejection must reach a copy of the run that an earlier release has sent.
             place.put("feedback", run_id(trajectory, patch), feedback)
+            shared = redacted_run(trajectory, patch, names_of_run(trajectory), redactor)
+            place.put("runs", run_id(trajectory, patch), shared)
+        except SecretInPatchError as error:
+            raise CtxagentError(f"The verdict was sent, but not its run, which is never trained on. {error}") from None
         except OSError as error:
             said = _not_sent("verdict", share, error)
             raise CtxagentError(f"{said} It is kept on this machine. Run the command again to send it.") from None

@@ -16,8 +16,8 @@ from ctxagent.cli import options
 from ctxagent.cli.running import messages, reported_errors
 from ctxagent.evals.browsing.catalogue import Catalogue
 from ctxagent.evals.browsing.single import single_run
-from ctxagent.store import InputError, load_config
 from ctxagent.store.library import Kind
+from ctxagent.store.secrets import Redactor
 from ctxagent.store.text import printable
 from ctxagent.viewer.run_report import write_report
 from ctxagent.viewer.server import Server
@@ -30,7 +30,11 @@ def report(
 ) -> None:
     """Write one self-contained HTML page for a run: the patch with its evidence, the proof and the timeline."""
     with reported_errors(as_json=as_json):
-        write_report(single_run(run, _secrets()), out.expanduser())
+        redactor = Redactor.of_user()
+        shown = single_run(run, redactor.values)
+        if shown.contest:
+            shown.contest = shown.contest.model_validate(redactor.json_for_publishing(shown.contest.model_dump()))
+        write_report(shown, out.expanduser())
     print(json.dumps({"out": str(out)}) if as_json else printable(f"Wrote {out}."))
 
 
@@ -46,7 +50,7 @@ def view(
     """Browse runs, batches, pairs, training curves and nights. It serves this machine alone, until Ctrl-C."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with reported_errors(as_json=as_json), contextlib.suppress(KeyboardInterrupt):
-        catalogue = Catalogue(paths or [], _secrets())
+        catalogue = Catalogue(paths or [], Redactor.of_user().values)
         with Server(catalogue, port) as server:
             with messages.status("Looking for runs") as status:
                 catalogue.scan(lambda count: status.update(f"Looking for runs: {count:,} found"))
@@ -57,14 +61,6 @@ def view(
             if browser and not as_json and _has_screen():
                 threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()
             server.serve_forever()
-
-
-def _secrets() -> list[str]:
-    """A mistake in the settings is no reason to hide a run."""
-    with contextlib.suppress(InputError):
-        config = load_config()
-        return [key.get_secret_value() for key in (config.model.api_key, config.judge.api_key) if key]
-    return []
 
 
 def _has_screen() -> bool:

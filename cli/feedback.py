@@ -9,6 +9,7 @@ from ctxagent.agent.sharing import give_feedback
 from ctxagent.cli import options
 from ctxagent.cli.running import reported_errors
 from ctxagent.store import load_config
+from ctxagent.store.secrets import Redactor
 from ctxagent.store.shared import Verdict
 from ctxagent.store.text import printable
 
@@ -23,9 +24,10 @@ def feedback(
 ) -> None:
     """Label a run for `nightly`. An accepted run is imitated, and a rejected one is not trained on."""
     with reported_errors(as_json=as_json):
-        share = load_config(config_file, options.overrides(settings)).share
-        folder = give_feedback(run, verdict, note, share)
+        config = load_config(config_file, options.overrides(settings))
+        folder = give_feedback(run, verdict, note, config.share, Redactor.of(config))
     if as_json:
-        print(json.dumps({"run": str(folder), "verdict": verdict, "shared": bool(share.place)}))
+        print(json.dumps({"run": str(folder), "verdict": verdict, "shared": bool(config.share.place)}))
     else:
-        print(printable(f"{verdict.capitalize()}ed {folder}" + ", and sent it" * bool(share.place) + "."))
+        sent = ", and sent it" if config.share.place else ""
+        print(printable(f"{verdict.capitalize()}ed {folder}{sent}."))

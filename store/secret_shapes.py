@@ -72,7 +72,7 @@ _PRIVATE_KEYS = [
     ),
     re.compile(r"PuTTY-User-Key-File-\d: (?:(?!PuTTY).){0,8000}?Private-MAC: \w+", re.DOTALL),
 ]
-_KEY_LINE = re.compile(r"[A-Za-z0-9+/]{16,}")
+KEY_LINE = re.compile(r"[A-Za-z0-9+/]{16,}")
 _KEY_END = re.compile(rf"-----END {_KEY_KIND}")
 _KEY_LINES_BACKWARDS = re.compile(r"(?:[^-]{0,100}?[A-Za-z0-9+/]{40,}+)++")
 
@@ -143,7 +143,7 @@ def private_keys(text: str) -> Iterator[Span]:
 
 def private_key_lines(text: str) -> Iterator[str]:
     for start, end in private_keys(text):
-        yield from _KEY_LINE.findall(text[start:end].replace("\\n", "\n"))
+        yield from KEY_LINE.findall(text[start:end].replace("\\n", "\n"))
 
 
 def request_credentials(text: str) -> Iterator[Span]:

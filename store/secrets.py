@@ -14,6 +14,8 @@ from pydantic import BaseModel, SecretStr
 from ctxagent.common.diffs import FileDiff, read_patch
 from ctxagent.store import secret_shapes as shapes
 from ctxagent.store.config import Config
+from ctxagent.store.config_sources import load_config
+from ctxagent.store.errors import InputError
 from ctxagent.store.secret_shapes import Span
 from ctxagent.store.secret_values import is_secret, secrets_in_urls, secrets_in_variables
 from ctxagent.store.text import REDACTED, SHORTEST_SECRET
@@ -26,6 +28,7 @@ _TOKEN_CHARACTERS = re.compile(r"[A-Za-z0-9_+/-]{0,300}")
 # Output is cut at a line's end, unless that line is at least this long.
 _LONG_LINE = 100
 _SHORTEST_FRAGMENT = 6
+_MAX_KEY_LINES = 120
 _MAX_BINARY_BYTES = 16 << 20
 _BINARY_HUNK = re.compile(r"(?m)^(?:literal|delta) \d+\n((?:.+\n)+)")
 
@@ -51,6 +54,14 @@ class Redactor:
             values += (os.environ.get(name, "") for name in config.environment.secrets)
         return cls(values, hides_all_from_model=bool(config and config.agent.redact))
 
+    @classmethod
+    def of_user(cls) -> Self:
+        """For a command that needs no settings. A mistake in them is no reason for it to fail."""
+        try:
+            return cls.of(load_config())
+        except InputError:
+            return cls.of()
+
     def for_model(self, text: str) -> str:
         """Hide known values and vendors' tokens. A fixture's keys and passwords stay, unless `agent.redact` is set."""
         return self.for_publishing(text) if self._hides_all_from_model else _hidden(text, self._certain_secrets)
@@ -59,13 +70,35 @@ class Redactor:
         """Hide all that is or looks like a secret. Never give it a patch that is to be applied."""
         return _hidden(text, self._possible_secrets)
 
+    def lines_for_publishing(self, lines: Iterable[str]) -> Iterator[str]:
+        """`for_publishing` for a log as it is written. A key is held back until it ends."""
+        held: list[str] = []
+        for line in lines:
+            held.append(line.rstrip("\n"))
+            is_in_key = "-----BEGIN" in held[0] and "-----END" not in line and len(held) < _MAX_KEY_LINES
+            if not is_in_key:
+                yield self._log_entry(held)
+                held = []
+        if held:
+            yield self._log_entry(held)
+
     def json_for_publishing(self, value: Any) -> Any:
         """Apply `for_publishing` to every string in a JSON value, before escapes can disguise a secret."""
         if isinstance(value, Mapping):
-            return {self.json_for_publishing(key): self._field_for_publishing(key, item) for key, item in value.items()}
+            return {self.json_for_publishing(key): self.field_for_publishing(key, item) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self.json_for_publishing(item) for item in value]
+            # A file's lines may be a list's items, and no line of a private key looks like one by itself.
+            key_lines = set(shapes.private_key_lines("\n".join(item for item in value if isinstance(item, str))))
+            return [REDACTED if _is_key_line(item, key_lines) else self.json_for_publishing(item) for item in value]
         return self.for_publishing(value) if isinstance(value, str) else value
+
+    def field_for_publishing(self, key: object, value: Any) -> Any:
+        """`json_for_publishing` for the value of a field, whose name may show that it is a secret."""
+        if isinstance(value, str) and SHORTEST_SECRET <= len(value) < 200:
+            assignment = f'{key}: "{value}"'
+            if (len(assignment) - len(value) - 1, len(assignment) - 1) in shapes.labelled_values(assignment):
+                return REDACTED
+        return self.json_for_publishing(value)
 
     def leak_in_patch(self, patch: bytes) -> str | None:
         """The first file to which a patch adds a known value, a vendor's token or a private key.
@@ -77,18 +110,17 @@ class Redactor:
         return next((path for path, _, after in sides if not old.issuperset(self._secrets_in_file(after))), None)
 
     def secret_in_patch(self, patch: bytes) -> str | None:
-        """The first file whose part of a patch shows such a secret, even in a removed or a context line."""
+        """The first file in whose part of a patch `for_publishing` would hide something, even in a context line."""
         for file in read_patch(patch):
-            if any(self._secrets_in_file("\n".join([*_sides(file), *(hunk.heading for hunk in file.hunks)]))):
+            texts = (*_sides(file), *(hunk.heading for hunk in file.hunks))
+            if any(self.for_publishing(text) != text for text in texts):
                 return file.path
-        return None
+        text = patch.decode(errors="replace")  # There may be text outside any file's part, as in a mailed patch.
+        return "(no file)" if self.for_publishing(text) != text else None
 
-    def _field_for_publishing(self, key: object, value: Any) -> Any:
-        if isinstance(value, str) and len(value) < 200:
-            assignment = f'{key}: "{value}"'
-            if (len(assignment) - len(value) - 1, len(assignment) - 1) in shapes.labelled_values(assignment):
-                return REDACTED
-        return self.json_for_publishing(value)
+    def _log_entry(self, lines: list[str]) -> str:
+        """A progress display cuts long lines without a mark, so the end is taken for a cut."""
+        return self.for_publishing("\n".join(lines) + "…").removesuffix("…") + "\n"
 
     def _certain_secrets(self, text: str) -> Iterator[Span]:
         yield from self._known_values(text)
@@ -168,6 +200,11 @@ def _length_of_cut_word(outwards: str) -> int:
     is_long_line = len(outwards.partition("\n")[0]) >= _LONG_LINE
     is_mixed = sum(any(map(kind, word)) for kind in (str.isdigit, str.islower, str.isupper)) > 1
     return len(word) if is_long_line and is_mixed and len(word) >= _SHORTEST_FRAGMENT else 0
+
+
+def _is_key_line(item: object, key_lines: set[str]) -> bool:
+    """Whether it is a line of a key and little else. A text that holds a whole key is redacted as a text."""
+    return isinstance(item, str) and len(item) < 200 and not key_lines.isdisjoint(shapes.KEY_LINE.findall(item))
 
 
 def _common_length(one: str, other: str) -> int:

@@ -10,9 +10,10 @@ from typing import Any, Literal, Protocol
 
 from ctxagent.store.errors import InputError
 from ctxagent.store.home import write_atomically
-from ctxagent.store.secrets import redact_secrets, redact_values
+from ctxagent.store.redacted_runs import redacted_record, why_withheld
+from ctxagent.store.secrets import Redactor
 from ctxagent.store.text import encodable, without_credentials
-from ctxagent.store.trajectory import Briefing, Record, Reply, Step
+from ctxagent.store.trajectory import Briefing, Record, Step
 from ctxagent.store.trajectory_file import Trajectory
 
 Kind = Literal["runs", "feedback"]
@@ -45,25 +46,23 @@ def run_id(trajectory: Trajectory, patch: bytes) -> str:
     return hashlib.sha256(ascii((start.started_at, start.tree, start.issue, patch)).encode()).hexdigest()[:20]
 
 
-def redacted_run(trajectory: Trajectory, patch: bytes, repo: list[str]) -> SharedRun:
+class SecretInPatchError(InputError):
+    """A run is not shared, because its patch cannot be published, and a rewritten one would teach a wrong fix."""
+
+
+def redacted_run(trajectory: Trajectory, patch: bytes, repo: list[str], redactor: Redactor) -> SharedRun:
     """Token ids, a provider's own fields and images are left out, since they could not be redacted."""
+    if problem := why_withheld(patch, redactor):
+        raise SecretInPatchError(problem)
     start = trajectory.start.model_copy(update={"repo": without_credentials(trajectory.start.repo)})
     records = []
     for record in filter(None, (start, *trajectory.events, trajectory.end)):
         if isinstance(record, Step):
-            turn = record.turn.model_copy(update={"tokens": None, "native": None})
-            record = record.model_copy(update={"turn": turn, "replies": list(map(_redacted_reply, record.replies))})
+            record = record.model_copy(update={"turn": record.turn.model_copy(update={"tokens": None, "native": None})})
         elif isinstance(record, Briefing):
             record = record.model_copy(update={"config": {"agent": record.config.get("agent", {})}})
-        records.append(redact_values(_text_alone(record.model_dump())))
-    return SharedRun(repo=repo, records=records, patch=redact_secrets(patch.decode(errors="replace")))
-
-
-def _redacted_reply(reply: Reply) -> Reply:
-    """In parts, so that the citable span stays right."""
-    start, end = reply.output
-    before, output, after = map(redact_secrets, (reply.text[:start], reply.text[start:end], reply.text[end:]))
-    return reply.model_copy(update={"text": before + output + after, "output": (len(before), len(before + output))})
+        records.append(redacted_record(_text_alone(record.model_dump()), redactor))
+    return SharedRun(repo=redactor.json_for_publishing(repo), records=records, patch=patch.decode(errors="replace"))
 
 
 def _text_alone(value: Any) -> Any:

@@ -9,8 +9,7 @@ from typing import TypeVar, cast
 
 from ctxagent.store.errors import InputError
 from ctxagent.store.library import Item
-from ctxagent.store.secrets import redact_secrets
-from ctxagent.store.text import redact
+from ctxagent.store.secrets import Redactor
 
 T = TypeVar("T")
 
@@ -21,7 +20,7 @@ class Scope:
     def __init__(self, roots: Sequence[Path], secrets: Sequence[str] = ()) -> None:
         self._roots = {os.path.realpath(root) for root in roots}
         self._named_roots = set(self._roots) if len(roots) > 1 else set()
-        self._secrets = secrets
+        self._redactor = Redactor(secrets)
         self._read: dict[tuple[str, Path], tuple[object, object]] = {}
 
     def add(self, root: Path) -> None:
@@ -43,7 +42,7 @@ class Scope:
         return Item(key, f"{os.path.basename(root)}/{name}" if several else name)
 
     def clean(self, text: str) -> str:
-        return redact_secrets(redact(text, self._secrets))
+        return self._redactor.for_publishing(text)
 
     def cached(self, purpose: str, files: Sequence[Path], read: Callable[[], T]) -> T:
         """`read` is called again only once one of `files` has changed."""

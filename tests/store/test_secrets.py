@@ -133,7 +133,8 @@ def test_no_half_survives_a_test_runners_ellipsis(secret):
         ({"wide.txt": TOKEN.encode("utf-16")}, "wide.txt", "wide.txt"),
         ({"old.py": f"y = 2\nkey = '{VENDOR_TOKENS[1]}'\n"}, None, "old.py"),
         ({"old.py": "y = 1\n", "a.py": f"moved = '{VENDOR_TOKENS[1]}'\n"}, None, "a.py"),
-        ({"a.py": f"password = 'hunter2hunter'\njwt = '{JWT}'\nlike = 'ghp_{'x' * 36}'\n"}, None, None),
+        ({"a.py": f"password = 'hunter2hunter'\njwt = '{JWT}'\nlike = 'ghp_{'x' * 36}'\n"}, None, "a.py"),
+        ({"a.py": "password = read_password()\n", "image": bytes(range(256))}, None, None),
     ],
 )
 def test_secrets_in_a_patch(tmp_path, files, added, shown):

@@ -11,8 +11,21 @@ from ctxagent.agent.checkout import Checkout, is_url
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.evals.making.splits import split_of
 from ctxagent.store.errors import InputError
-from ctxagent.store.home import remove_tree, state_dir
-from ctxagent.store.shared import Feedback, Folder, Kind, Place, SharedRun, Verdict, open_place, redacted_run, run_id
+from ctxagent.store.home import make_private_folder, remove_tree, state_dir
+from ctxagent.store.redacted_runs import why_withheld
+from ctxagent.store.secrets import Redactor
+from ctxagent.store.shared import (
+    Feedback,
+    Folder,
+    Kind,
+    Place,
+    SecretInPatchError,
+    SharedRun,
+    Verdict,
+    open_place,
+    redacted_run,
+    run_id,
+)
 from ctxagent.store.text import without_credentials
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, read_trajectory
 from ctxagent.training.nightly.folder import NightFolder
@@ -30,15 +43,18 @@ def collect_runs(tonight: Tonight) -> None:
     repos = {name: repo_name(repo) for repo in tonight.settings.nightly.repos for name in _names(repo)}
     held_out = {task.origin.function.rpartition("::")[2] for task in held_out_tasks(tonight) if task.origin}
     remove_tree(folder.runs)
-    for name, run in _new_runs(tonight, earlier, seen):
+    redactor = Redactor.of(tonight.settings)
+    for name, run in _new_runs(tonight, earlier, seen, redactor):
         tonight.status(f"Importing runs: {len(seen)} looked at")
         if not (repo := next((repos[each] for each in run.repo if each in repos), None)):
             left_out["runs_of_other_repos"] += 1
+        elif problem := why_withheld(run.patch.encode(), redactor):
+            tonight.note(f"The run {name} is left out. {problem}")
         elif _touches_held_out(run.patch, held_out):
             left_out["runs_in_held_out_functions"] += 1
         elif _cites_an_image(run):
             left_out["runs_that_cite_images"] += 1
-        elif not _keep(run, folder.runs / repo / name):
+        elif not _keep(run, folder.runs / repo / name, redactor):
             tonight.note(f"The shared run {name} cannot be read, and is left out.")
     _fetch_verdicts(tonight)
     folder.note(seen=sorted(seen))
@@ -79,7 +95,9 @@ def _names(repo: str) -> list[str]:
     return sharing.repo_names(Checkout(repo, Path(repo), None, cloned=is_url(repo)))
 
 
-def _new_runs(tonight: Tonight, earlier: set[str], seen: set[str]) -> Iterator[tuple[str, SharedRun]]:
+def _new_runs(
+    tonight: Tonight, earlier: set[str], seen: set[str], redactor: Redactor
+) -> Iterator[tuple[str, SharedRun]]:
     def is_new(key: str) -> bool:
         if key in earlier or key in seen:
             return False
@@ -91,7 +109,10 @@ def _new_runs(tonight: Tonight, earlier: set[str], seen: set[str]) -> Iterator[t
             if is_new(f"{folder}@{(folder / TRAJECTORY_NAME).stat().st_mtime_ns}"):
                 trajectory, patch = sharing.read_finished_run(folder)
                 if is_new(name := run_id(trajectory, patch)):
-                    yield name, redacted_run(trajectory, patch, sharing.names_of_run(trajectory))
+                    try:
+                        yield name, redacted_run(trajectory, patch, sharing.names_of_run(trajectory), redactor)
+                    except SecretInPatchError as error:
+                        tonight.note(f"The run {name} is left out. {error}")
     for place, names in _shared(tonight, "runs"):
         for name in [name for name in names if name not in earlier and name not in seen]:
             try:
@@ -104,17 +125,17 @@ def _new_runs(tonight: Tonight, earlier: set[str], seen: set[str]) -> Iterator[t
                 yield name, run
 
 
-def _keep(run: SharedRun, target: Path) -> bool:
+def _keep(run: SharedRun, target: Path, redactor: Redactor) -> bool:
     """It is redacted again here, since another release, or another program, may have sent it."""
 
     def write(run: SharedRun) -> None:
         (target / TRAJECTORY_NAME).write_text("".join(json.dumps(record) + "\n" for record in run.records))
         (target / PATCH_NAME).write_bytes(run.patch.encode())
 
-    target.mkdir(parents=True)
+    make_private_folder(target)
     write(run)
     try:
-        write(redacted_run(*sharing.read_finished_run(target), run.repo))
+        write(redacted_run(*sharing.read_finished_run(target), run.repo, redactor))
         read_trajectory(target)
     except InputError:
         remove_tree(target)

@@ -8,8 +8,8 @@ import httpx
 from ctxagent.agent.events import Listener, Notice
 from ctxagent.store.errors import CtxagentError
 from ctxagent.store.night import Night
-from ctxagent.store.secrets import redact_secrets
-from ctxagent.store.text import encodable, redact, shortened
+from ctxagent.store.secrets import Redactor
+from ctxagent.store.text import encodable, shortened
 from ctxagent.training.nightly.settings import Settings
 
 _TRIES = 3
@@ -33,7 +33,8 @@ async def _post(settings: Settings, text: str, fields: dict[str, Any], listener:
     """It never fails the night. The URL is a secret, so no message holds it."""
     if not settings.nightly.webhook:
         return
-    text = shortened(redact_secrets(redact(encodable(text), settings.model.secrets)), 1500)
+    redactor = Redactor.of(settings)
+    text, fields = shortened(redactor.for_publishing(encodable(text)), 1500), redactor.json_for_publishing(fields)
     # In chat, `<!channel>` from a test's output would call everyone.
     body = {"version": 1, "text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"), **fields}
     async with httpx.AsyncClient(timeout=10) as client:

@@ -27,8 +27,11 @@ from support.servers import ModelServer
 
 TOKEN = "ghp_" + "a1" * 18
 SOURCE = f"""\
+KEY = "{TOKEN}"
+RATE = 1
+
+
 def total(prices, tax, tip):
-    key = "{TOKEN}"
     net = sum(prices) - 1
     gross = net - tax
     return gross - tip
@@ -92,6 +95,13 @@ def test_a_night_takes_only_what_is_new_and_heeds_later_verdicts(shop, tmp_path,
     assert asyncio.run(runs_to_imitate(three)) == [chosen]  # Night two's candidate was not kept.
     three.update(parent=store(write_adapter(tmp_path / "adapter"), night=2))
     assert asyncio.run(runs_to_imitate(three)) == []
+
+
+def test_a_run_whose_patch_shows_a_secret_is_left_out(tmp_path):
+    shop = make_repo(tmp_path / "shop", {"bill.py": SOURCE.replace("RATE = 1\n\n", "")})
+    solved(shop, "net")
+    tonight = night(1, shop)
+    assert tonight.record.counts["real_runs"] == 0 and "bill.py" in tonight.record.notes[0]
 
 
 @pytest.mark.parametrize(("held_out", "is_left_out"), [({"Order.ship"}, True), ({"Cart.ship"}, False)])
