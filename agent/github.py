@@ -1,9 +1,11 @@
 """The little of GitHub's REST API that is needed: reading an issue and opening a pull request."""
 
+import asyncio
 import os
 import re
 import shutil
 import subprocess
+import threading
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -11,13 +13,20 @@ from urllib.parse import urlsplit
 
 import httpx
 
+from ctxagent.agent.bounded_http import send_bounded
 from ctxagent.agent.image_links import links_in
 from ctxagent.store.errors import InputError
+from ctxagent.store.text import without_credentials
 
 _COMMENTS_PER_PAGE = 100
 _COMMENT_PAGES = 10
 _SECONDS_BEFORE_RETRIES = (1, 4)
 _LONGEST_WAIT = 65
+_SECONDS_FOR_A_REPLY = 30
+_MAX_REPLY_BYTES = 64 << 20  # A page of the longest comments, each also as text and as HTML.
+
+stop_waiting = threading.Event()
+"""Set at a signal. Requests are made in a thread, which cancelling a task does not wake."""
 
 
 def server() -> str:
@@ -94,20 +103,27 @@ class GitHubRepo:
             headers["Authorization"] = f"Bearer {secret}"
         for pause in (*_SECONDS_BEFORE_RETRIES, None):
             try:
-                response = httpx.request(method, url, json=body, headers=headers, timeout=30, follow_redirects=True)
+                response = asyncio.run(_send(method, url, json=body, headers=headers))
                 if response.is_success:
                     return response.json()
-            except (httpx.RequestError, httpx.InvalidURL, ValueError) as error:
-                said = type(error).__name__
-                raise InputError(f"GitHub did not answer at {url} ({said}). Check the network.") from None
+            except (httpx.RequestError, httpx.InvalidURL, ValueError, RecursionError) as error:
+                said, where = type(error).__name__, without_credentials(url, query_mark="")
+                raise InputError(f"GitHub did not answer at {where} ({said}). Check the network.") from None
             wait = _rate_limit_wait(response)
             # A POST that failed on the server may still have taken effect.
             wait = pause if wait is None and response.is_server_error and method == "GET" else wait
-            if pause is None or wait is None or wait > _LONGEST_WAIT:
+            if pause is None or wait is None or wait > _LONGEST_WAIT or stop_waiting.wait(wait):
                 break
-            time.sleep(wait)
         where = f"{self.slug}{path.partition('?')[0]}"
         raise InputError(f"GitHub answered {response.status_code} ({_said(response)}) for {where}. {_cure(response)}")
+
+
+async def _send(method: str, url: str, **request: Any) -> httpx.Response:
+    """A renamed repository redirects. httpx drops the token if a redirect leads to another server."""
+    async with httpx.AsyncClient(timeout=None, follow_redirects=True) as client:
+        return await send_bounded(
+            client, method, url, seconds=_SECONDS_FOR_A_REPLY, max_bytes=_MAX_REPLY_BYTES, **request
+        )
 
 
 def _rate_limit_wait(response: httpx.Response) -> float | None:

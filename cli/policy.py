@@ -12,6 +12,7 @@ from rich.text import Text
 from typer import Argument, Option
 
 from ctxagent.agent.events import Listener
+from ctxagent.agent.policies.choose import for_remembered_server
 from ctxagent.cli import options
 from ctxagent.cli.live import LiveView
 from ctxagent.cli.running import Interrupted, messages, reported_errors, run_interruptibly
@@ -135,8 +136,9 @@ def _change(
 
 def _config(arguments: dict[str, Any]) -> Config:
     """The endpoint in the user's settings may be a hosted provider, so only one that is named here counts."""
-    config = load_config(arguments["config_file"], options.overrides(arguments["settings"]))
-    return config.model_copy(update={"model": config.model.model_copy(update={"base_url": arguments["base_url"]})})
+    url = arguments["base_url"]
+    config = load_config(arguments["config_file"], options.overrides(arguments["settings"], model={"base_url": url}))
+    return config if url else config.model_copy(update={"model": for_remembered_server(config.model)})
 
 
 def _served(registry: Registry) -> str:

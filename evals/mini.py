@@ -17,7 +17,7 @@ from ctxagent.store.errors import CtxagentError, ModelError
 from ctxagent.store.evaluation import Effort
 from ctxagent.store.extras import optional
 from ctxagent.store.home import write_atomically
-from ctxagent.store.text import redact, redacted_json, shortened
+from ctxagent.store.text import redact, redacted_json, shortened, without_credentials
 from ctxagent.store.trajectory import Usage
 
 TRAJECTORY_NAME = "mini.traj.json"
@@ -45,7 +45,8 @@ async def run_mini(
     os.environ["MSWEA_MODEL_RETRY_STOP_AFTER_ATTEMPT"] = str(config.model.retries + 1)
     text = resources.files(mini).joinpath("config/benchmarks/swebench.yaml").read_text()
     defaults = optional("yaml", "baseline").safe_load(text)
-    request = {"api_base": config.model.base_url, "api_key": "".join(config.model.secrets) or "none"}
+    request = {"api_base": config.model.base_url, "api_key": config.model.key or "none"}
+    request["timeout"] = config.model.request_timeout
     request |= config.model.model_dump(include={"temperature", "top_p", "seed"}, exclude_none=True) | config.model.extra
     own = {"model_name": f"openai/{model}", "cost_tracking": "ignore_errors"}
     own["model_kwargs"] = defaults["model"]["model_kwargs"] | request
@@ -82,13 +83,15 @@ def _ending_after(error: Exception, config: Config) -> dict[str, Any]:
     """mini does not fold its history, so a full window is its own failure and not the server's."""
     if "ContextWindow" in type(error).__name__:
         return {}
-    said = shortened(redact(" ".join(str(error).split()), config.model.secrets), 300)
+    said = shortened(redact(without_credentials(" ".join(str(error).split())), config.model.secrets), 300)
     raise ModelError(f"mini-swe-agent stopped on {type(error).__name__}: {said}") from None
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {
+            key: without_credentials(str(item)) if key == "api_base" else _plain(item) for key, item in value.items()
+        }
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
     return value if isinstance(value, str | int | float | None) else str(value)

@@ -50,11 +50,20 @@ async def run_setup(
         problem = f"ran past {timeout:g} s (`sandbox.setup_timeout`)" if code is None else f"exited with {code}"
         raise SandboxError(
             f"Set-up {problem}. Pass a command that works with --setup (`--setup true` installs nothing), "
-            f"or a ready image with --image. Its output ended:\n{log.tail()}"
+            f"or a ready image with --image. {_held_back(grants)}Its output ended:\n{log.tail()}"
         )
     # The cache serves later trees too, and must not hold this one's code.
     await shell.housekeep(f"find {ROOT} -name __pycache__ -type d -prune -exec rm -rf {{}} +; :")
     return log.warnings + (await _scrub(shell, secrets, kept) if secrets else [])
+
+
+def _held_back(grants: Grants) -> str:
+    if not grants.held_back:
+        return ""
+    return (
+        f"It ran without your credentials from {', '.join(grants.held_back)}. If it needs them and you trust the "
+        "repository, pass --set environment.credentials=true. "
+    )
 
 
 async def _scrub(shell: Shell, secrets: list[str], folders: list[str]) -> list[str]:

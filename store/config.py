@@ -1,6 +1,7 @@
 """Every setting, with its default. `docs/configuration.md` describes them."""
 
-from typing import Annotated, Any, Literal
+import os
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -9,15 +10,18 @@ from pydantic import (
     NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
+    PrivateAttr,
     SecretStr,
     field_serializer,
 )
 
+from ctxagent.store.keys import GivenKey, Role, choose_key, origin
 from ctxagent.store.text import without_credentials
 
 EvidenceMode = Literal["enforce", "warn", "off"]
 JudgeMode = Literal["auto", "pointwise", "pairwise", "ranking", "scalar"]
 Amount = Annotated[float, Field(gt=0, lt=1e9)]
+Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
@@ -28,13 +32,15 @@ class Section(BaseModel):
 class Prices(Section):
     """US dollars per million tokens."""
 
-    input: NonNegativeFloat
-    output: NonNegativeFloat
-    cached_input: NonNegativeFloat | None = None
-    cache_write: NonNegativeFloat | None = None
+    input: Price
+    output: Price
+    cached_input: Price | None = None
+    cache_write: Price | None = None
 
 
 class ModelConfig(Section):
+    """`api_key` is the key for `base_url`. To reach another server use `at`, which chooses the key anew."""
+
     base_url: str | None = None
     name: str | None = None
     api_key: SecretStr | None = None
@@ -50,9 +56,46 @@ class ModelConfig(Section):
     retries: NonNegativeInt = 6
     request_timeout: Amount = 600
 
+    _given_keys: tuple[GivenKey, ...] = PrivateAttr(default=())
+    _key_advice: str = PrivateAttr(default="")
+
+    @property
+    def key(self) -> str:
+        """The text that is sent as the key, or an empty one."""
+        return self.api_key.get_secret_value().strip() if self.api_key else ""
+
+    @property
+    def key_advice(self) -> str:
+        """What to tell the user if the server refuses the request for its key."""
+        return self._key_advice or choose_key(self.base_url, (), {}, "main").advice
+
     @property
     def secrets(self) -> list[str]:
-        return [self.api_key.get_secret_value()] if self.api_key else []
+        """The values that must appear in no record and no output."""
+        held = [self.api_key] if self.base_url else [self.api_key, *(key.value for key in self._given_keys)]
+        return list(dict.fromkeys(key.get_secret_value().strip() for key in held if key))
+
+    def at(self, url: str | None, role: Role = "second", key: GivenKey | None = None) -> Self:
+        """The same settings for the server at `url`, with the key that may go there. `key` comes before others."""
+        if not key and self.api_key and self.base_url and origin(url) == origin(self.base_url):
+            return self.model_copy(update={"base_url": url})
+        given = self._given_keys
+        if self.api_key and not given:  # It was built in code, and not by `load_config`.
+            given = (GivenKey(self.api_key, "`model.api_key`", origin(self.base_url) if self.base_url else None),)
+        return self.model_copy(update={"base_url": url}).with_keys((key, *given) if key else given, role)
+
+    def server_only(self) -> Self:
+        """The URL and its key, with every other setting at its default."""
+        bare = type(self)(base_url=self.base_url, api_key=self.api_key)
+        bare._key_advice = self._key_advice
+        return bare
+
+    def with_keys(self, given: tuple[GivenKey, ...], role: Role, for_others: tuple[GivenKey, ...] = ()) -> Self:
+        """Choose `api_key` from the keys that the user gave. Those `for_others` are only kept for `at`."""
+        choice = choose_key(self.base_url, given, os.environ, role)
+        chosen = self.model_copy(update={"api_key": choice.key})
+        chosen._given_keys, chosen._key_advice = given + for_others, choice.advice
+        return chosen
 
 
 class AgentConfig(Section):
@@ -117,6 +160,12 @@ class EnvironmentConfig(Section):
     python: Annotated[str, Field(pattern=r"^3\.\d+(\.\d+)?$")] | None = None
     share: list[Literal["index", "proxy", "certificates"]] = ["index", "proxy", "certificates"]
     secrets: list[VariableName] = []
+    credentials: bool | None = None
+    """Whether what is shared comes with its passwords. Unless the user says, it does for their own checkout alone."""
+
+    def distrusted(self) -> Self:
+        """For a set-up that came from someone else: it gets no credentials unless the user asked for that."""
+        return self.model_copy(update={"credentials": False}) if self.credentials is None else self
 
 
 class ServeConfig(Section):

@@ -5,27 +5,28 @@ import difflib
 import json
 import os
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
-from pydantic import ValidationError
+from pydantic import SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 
-from ctxagent.store.config import Config, Section
+from ctxagent.store.config import Config, EnvironmentConfig, Section
 from ctxagent.store.errors import InputError
 from ctxagent.store.home import home
-from ctxagent.store.text import decode_saved_text
+from ctxagent.store.keys import OPENAI_VARIABLE, GivenKey, Role, choose_key, origin
+from ctxagent.store.repo_config import REPO_CONFIG, granted, reaches_for_credentials
+from ctxagent.store.text import REDACTED, decode_saved_text, without_credentials
 
-REPO_CONFIG = "ctxagent.toml"
 POLICY_CONFIG = "policy.toml"
 # A model's folder may come from anyone, so it has no say in where requests go, in the sandbox or in the gate.
 POLICY_SETTINGS = {"agent": {"prompt", "tools", "tries", "max_steps"}, "model": {"temperature", "max_reply_tokens"}}
-ANTHROPIC_HOST = "api.anthropic.com"
 MAX_CONFIG_BYTES = 1_000_000
 
 Layer = dict[str, Any]
+Source = tuple[str, Mapping[str, Any]]
+"""Where settings were written, in words, and the settings."""
 
 Settings = TypeVar("Settings", bound=Config)
 
@@ -37,8 +38,7 @@ def _sections(kind: type[Config]) -> dict[str, type[Section]]:
 
 
 _SECTIONS = _sections(Config)
-_KEY_VARIABLES = {"OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GITHUB_TOKEN", "GH_TOKEN"}
-_KEY_VARIABLES |= {"CTXAGENT_MODEL_API_KEY", "CTXAGENT_JUDGE_API_KEY"}
+_ENVIRONMENT = "the environment"
 
 
 def load_config(
@@ -48,42 +48,110 @@ def load_config(
 
     `overrides` is shaped like the file, as in `{"agent": {"max_steps": 20}}`. A value of None changes nothing.
     """
+    sources = user_sources(file)
+    default_url = {"model": {"base_url": os.environ.get("OPENAI_BASE_URL") or None}}
+    return from_sources(Config, [("OPENAI_BASE_URL", default_url), *sources], overrides or {})
+
+
+def user_sources(file: str | os.PathLike[str] | None = None) -> list[Source]:
+    """The user's configuration file, and then their CTXAGENT_ variables."""
     path = Path(file).expanduser() if file else home() / "config.toml"
+    saved = read_toml(path, str(path)) if file or path.exists() else {}
+    validated(Config, saved, str(path))
+    variables: Layer = {}
+    for variable, layer in _environment_layers():
+        variables = merge_settings(variables, layer)
+        validated(Config, merge_settings(saved, variables), variable)
+    return [(str(path), saved), (_ENVIRONMENT, variables)]
+
+
+def from_sources(
+    kind: type[Settings], sources: Sequence[Source], options: Mapping[str, Any], keys_from: Sequence[Source] = ()
+) -> Settings:
+    """Merge `sources` and then `options`, and give each server its own key. `keys_from` adds keys and nothing else."""
     merged: Layer = {}
-    for source, layer in [
-        (str(path), read_toml(path, str(path)) if file or path.exists() else {}),
-        *_environment_layers(),
-        ("the options", overrides or {}),
-    ]:
-        merged = merge_settings(merged, layer)
-        validated(Config, merged, source)
-    return validated(Config, merge_settings(_provider_defaults(merged.get("model", {})), merged), "the environment")
+    for source, layer in [*sources, ("the options", options)]:
+        merged = _with_whole_urls(merge_settings(merged, layer), merged)
+        settings = validated(kind, merged, source)
+    model, judge = settings.model, settings.judge
+    for url, flag in ((model.base_url, "--base-url URL"), (judge.base_url, "--set judge.base_url=URL")):
+        if url and REDACTED in url:
+            raise InputError(f"{url} was stored without its query, which may hold a key. Give it again with {flag}.")
+
+    def keys(section: str, url: str | None) -> tuple[GivenKey, ...]:
+        # A key among the options is for the server that is in effect, wherever that was named.
+        last = ("the options", merge_settings(options, {section: {"base_url": url}}))
+        return _given_keys([*sources, last], section) + _given_keys(keys_from, section)
+
+    judges_keys = keys("judge", judge.base_url)
+    judges_choice = choose_key(judge.base_url, judges_keys, {}, "main").key if judge.base_url else judge.api_key
+    role: Role = "main" if model.base_url else "remembered"
+    for_others = tuple(key for key in judges_keys if key.server)
+    update: Layer = {
+        "model": model.with_keys(keys("model", model.base_url) + _openai_key(model.base_url), role, for_others)
+    }
+    if judges_choice != judge.api_key:
+        update["judge"] = judge.model_copy(update={"api_key": judges_choice})
+    return settings.model_copy(update=update)
+
+
+def _given_keys(sources: Sequence[Source], section: str) -> tuple[GivenKey, ...]:
+    """The last source's key first. A key is for the URL beside it, or else for an earlier URL that has no key yet."""
+    keys, keyless_url = [], None
+    for source, layer in sources:
+        settings = layer.get(section) or {}
+        url, key = settings.get("base_url") or keyless_url, settings.get("api_key")
+        keyless_url = None if key else url
+        if key:
+            place = f"CTXAGENT_{section.upper()}_API_KEY" if source == _ENVIRONMENT else source
+            keys.append(GivenKey(key if isinstance(key, SecretStr) else SecretStr(key), place, url and origin(url)))
+    return tuple(reversed(keys))
+
+
+def _openai_key(main_url: str | None) -> tuple[GivenKey, ...]:
+    """OPENAI_API_KEY is for OPENAI_BASE_URL if that is set, else for the main server, else for OpenAI."""
+    if not (text := os.environ.get(OPENAI_VARIABLE)):
+        return ()
+    if url := os.environ.get("OPENAI_BASE_URL"):
+        return (GivenKey(SecretStr(text), OPENAI_VARIABLE, origin(url)),)
+    general = GivenKey(SecretStr(text), OPENAI_VARIABLE)
+    return (general,) if main_url else (general, GivenKey(general.value, OPENAI_VARIABLE, "https://api.openai.com"))
+
+
+def _with_whole_urls(merged: Layer, earlier: Layer) -> Layer:
+    """A resumed run's URL lacks its credentials. If the user's own settings hold the whole URL, that one is kept."""
+    for section in ("model", "judge"):
+        whole, now = earlier.get(section, {}).get("base_url"), merged.get(section)
+        if whole and isinstance(now, dict) and now.get("base_url") == without_credentials(whole):
+            merged = merge_settings(merged, {section: {"base_url": whole}})
+    return merged
 
 
 def with_repo_config(config: Config, repo: Path, *, trusted: bool) -> Config:
     """Fill in the `[environment]` settings that the user left unset from the repository's own file.
 
-    A repository that was cloned from a URL is not `trusted`, and cannot ask for secrets.
+    No repository can ask for a variable. One that was cloned from a URL is not `trusted`, and its set-up gets none
+    of the user's index or proxy credentials unless the user asks for that.
     """
-    path = repo / REPO_CONFIG
-    if not path.is_file():
-        return config
-    source = f"the repository's {REPO_CONFIG}"
+    environment = granted(_repo_environment(repo), config.environment)
+    if not trusted or reaches_for_credentials(repo):
+        environment = environment.distrusted()
+    return config.model_copy(update={"environment": environment})
+
+
+def _repo_environment(repo: Path) -> EnvironmentConfig:
+    path, source = repo / REPO_CONFIG, f"the repository's {REPO_CONFIG}"
+    if not os.path.isfile(path):
+        return EnvironmentConfig()
+    if not path.resolve().is_relative_to(repo.resolve()):
+        raise InputError(f"{REPO_CONFIG} in the repository is a link to a file outside it. Make it a plain file.")
     layer = read_toml(path, source)
     if forbidden := sorted(set(layer) & set(_SECTIONS) - {"environment"}):
         raise InputError(
             f"{REPO_CONFIG} in the repository sets [{forbidden[0]}], but a repository may only set [environment]. "
             f"Move that section to {home() / 'config.toml'}, or pass it with --config."
         )
-    wanted = validated(Config, layer, source).environment
-    chosen = config.environment.model_dump(exclude_unset=True)
-    if wanted.secrets and "secrets" not in chosen:
-        if keys := sorted(_KEY_VARIABLES.intersection(wanted.secrets)):
-            raise InputError(f"{REPO_CONFIG} in the repository asks for {keys[0]}, which is your own key. Remove it.")
-        if not trusted:
-            flags = " ".join(f"--secret {name}" for name in wanted.secrets)
-            raise InputError(f"The cloned repository's set-up asks for secrets. If you trust it, pass {flags}.")
-    return config.model_copy(update={"environment": wanted.model_copy(update=chosen)})
+    return validated(Config, layer, source).environment
 
 
 def with_policy_config(config: Config, folder: Path) -> Config:
@@ -124,16 +192,6 @@ def _environment_layers() -> Iterator[tuple[str, Layer]]:
                 with contextlib.suppress(ValueError):
                     value = json.loads(text)
             yield variable, {section: {key: value}}
-
-
-def _provider_defaults(model: Layer) -> Layer:
-    """The variables that providers' own tools read, for the settings that nothing else gave."""
-    base_url = model.get("base_url") or os.environ.get("OPENAI_BASE_URL")
-    key = os.environ.get("OPENAI_API_KEY")
-    with contextlib.suppress(ValueError):  # A malformed URL is reported where the endpoint is opened.
-        if urlsplit(base_url or "").hostname == ANTHROPIC_HOST:
-            key = os.environ.get("ANTHROPIC_API_KEY") or key
-    return {"model": {name: value for name, value in (("base_url", base_url), ("api_key", key)) if value}}
 
 
 def merge_settings(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> Layer:

@@ -6,6 +6,7 @@ import math
 import re
 import string
 from collections.abc import Iterable
+from urllib.parse import unquote, unquote_plus
 
 from ctxagent.store.errors import InputError
 
@@ -15,7 +16,8 @@ SHORTEST_SECRET = 8
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
+_URL_USER = re.compile(r"(?<=://)([^/\s]*)@")
+_URL_QUERY = re.compile(r"(https?://[^?\s]*)\?(\S+)", re.IGNORECASE)
 
 
 def decode_saved_text(data: bytes, name: str) -> str:
@@ -48,8 +50,19 @@ def redacted_json(value: object, secrets: Iterable[str]) -> str:
     return redact(json.dumps(value, separators=(",", ":")), [json.dumps(secret)[1:-1] for secret in secrets])
 
 
-def without_credentials(url: str) -> str:
-    return _URL_CREDENTIALS.sub("", url)
+def without_credentials(text: str, query_mark: str = f"?{REDACTED}") -> str:
+    """Take the user part and the query out of each URL. The mark tells a later reader that the URL is not whole."""
+    return _URL_QUERY.sub(lambda url: url[1] + query_mark, _URL_USER.sub("", text))
+
+
+def url_secrets(text: str) -> list[str]:
+    """The passwords and query values of each URL, as written and decoded, the longest first."""
+    written = [user.partition(":")[2] or user.rstrip(":") for user in _URL_USER.findall(text)]
+    for _, query in _URL_QUERY.findall(text):
+        # Azure's version is a date, and hiding it would damage ordinary text.
+        written += [field.split("=", 1)[-1] for field in query.split("&") if not field.startswith("api-version=")]
+    values = {form(value) for value in written for form in (str, unquote, unquote_plus)} - {"", REDACTED}
+    return sorted(values, key=lambda value: (-len(value), value))
 
 
 def shortened(text: str, limit: int) -> str:

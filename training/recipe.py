@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from ctxagent.agent.policies.choose import with_trained_settings
 from ctxagent.store.config import Amount, Config, Section
-from ctxagent.store.config_sources import Settings, load_config, merge_settings, read_toml, validated
+from ctxagent.store.config_sources import Settings, from_sources, load_config, read_toml, user_sources
 from ctxagent.store.errors import InputError
 
 Method = Literal["contextrl", "grpo", "da-sft", "da-rl", "sft"]
@@ -187,15 +187,10 @@ def load_recipe(preset: str | None, file: Path | None = None, overrides: Mapping
 
 
 def layered(kind: type[Settings], files: list[Path], overrides: Mapping[str, Any]) -> Settings:
-    general = dict.fromkeys(("sandbox", "environment", "serve", "share"), True)
-    merged = load_config().model_dump(include={**general, "model": {"api_key"}}, exclude_unset=True)
-    for source, layer in [
-        *((str(file), read_toml(file.expanduser(), str(file))) for file in files),
-        ("the options", overrides),
-    ]:
-        merged = merge_settings(merged, layer)
-        settings = validated(kind, merged, source)
-    return settings
+    """Read `files` and `overrides`. The user's general settings give the machine's sections, and their keys."""
+    general = load_config().model_dump(include={"sandbox", "environment", "serve", "share"}, exclude_unset=True)
+    sources = [(str(file), read_toml(file.expanduser(), str(file))) for file in files]
+    return from_sources(kind, [("your configuration", general), *sources], overrides, keys_from=user_sources())
 
 
 def check_recipe(recipe: Recipe) -> None:

@@ -3,31 +3,21 @@
 import contextlib
 import json
 import os
-import re
 from pathlib import Path
-from urllib.parse import urlsplit
-
-from pydantic import SecretStr
 
 from ctxagent.store.config import Config, JudgeConfig, ModelConfig
-from ctxagent.store.config_sources import ANTHROPIC_HOST
-from ctxagent.store.errors import InputError
-
-LOCAL = "local"
-
-_SPEC = re.compile(r"(.*?)(?:@(local|https?://[^#]*)(?:#(.*))?)?", re.DOTALL)
+from ctxagent.store.keys import GivenKey, origin
+from ctxagent.store.model_spec import LOCAL, parse_model_spec
 
 
 def with_judge(config: Config, spec: str) -> Config:
     """`spec` is NAME, on the judge's endpoint if there is one; NAME@local; or NAME@URL[#KEY_VARIABLE]."""
-    name, url, variable = found.groups() if (found := _SPEC.fullmatch(spec.strip())) else (None, None, None)
-    if variable is not None and not os.environ.get(variable):  # It is left unsaid, in case it is the key itself.
-        raise InputError("What follows `#` in a model's name must name a variable that holds the key. Set it.")
-    update: dict[str, object] = {"name": name or None}
-    if url and not _same_place(url, config.judge.base_url):
-        update |= {"base_url": url, "api_key": None, "api": "auto", "extra": {}, "prices": None}
-    if variable:
-        update["api_key"] = SecretStr(os.environ[variable])
+    name, place, key = parse_model_spec(spec)
+    update: dict[str, object] = {"name": name}
+    if place and not _same_place(place, config.judge.base_url):
+        update |= {"base_url": place, "api_key": None, "api": "auto", "extra": {}, "prices": None}
+    if key:
+        update["api_key"] = ModelConfig().at(place, key=key).api_key
     return config.model_copy(update={"judge": config.judge.model_copy(update=update)})
 
 
@@ -36,14 +26,17 @@ def own_model(config: Config) -> ModelConfig | None:
     judge, policy = config.judge, config.model
     url = judge.base_url or (None if _folder(judge.name) else policy.base_url)
     url = None if url == LOCAL else url
-    if _same_place(url, policy.base_url):
-        key = judge.api_key if judge.base_url and judge.api_key else policy.api_key
-        api = policy.api if judge.api == "auto" else judge.api
-        if (judge.name or policy.name, key, api) == (policy.name, policy.api_key, policy.api):
-            return None
-        return ModelConfig(base_url=url, name=judge.name or policy.name, api_key=key, api=api)
-    key = (judge.api_key or _providers_key(url, policy)) if url else None
-    return ModelConfig(base_url=url, name=judge.name, api_key=key, api=judge.api)
+    name, api = judge.name, judge.api
+    is_beside_policy = _same_place(url, policy.base_url)
+    if is_beside_policy:
+        name, api = name or policy.name, policy.api if api == "auto" else api
+    if url and judge.base_url and judge.api_key:
+        reached = policy.at(url, key=GivenKey(judge.api_key, "`judge.api_key`", origin(url)))
+    else:
+        reached = policy if is_beside_policy else policy.at(url)
+    if is_beside_policy and (name, reached.api_key, api) == (policy.name, policy.api_key, policy.api):
+        return None
+    return reached.server_only().model_copy(update={"name": name, "api": api})
 
 
 def is_scalar(config: Config) -> bool:
@@ -69,7 +62,8 @@ def in_judges_terms(message: str, judge: JudgeConfig) -> str:
     """The back ends' advice names the policy's options."""
     cures = {"--model": "`judge.name`"} if judge.name or judge.base_url else {}
     if judge.base_url:
-        cures |= {"--base-url": "`judge.base_url`", "OPENAI_API_KEY": "CTXAGENT_JUDGE_API_KEY"}
+        cures |= {"--base-url": "`judge.base_url`", "Set OPENAI_API_KEY": "Set CTXAGENT_JUDGE_API_KEY"}
+        cures |= {"CTXAGENT_MODEL_": "CTXAGENT_JUDGE_", "[model]": "[judge]"}
     for policys, judges in cures.items():
         message = message.replace(policys, judges)
     return message
@@ -81,13 +75,3 @@ def _folder(name: str | None) -> Path | None:
 
 def _same_place(first: str | None, second: str | None) -> bool:
     return (first or "").strip().rstrip("/") == (second or "").strip().rstrip("/")
-
-
-def _providers_key(url: str, policy: ModelConfig) -> SecretStr | None:
-    """OPENAI_API_KEY is the policy's wherever that has an endpoint, whoever issued it."""
-    variables = {ANTHROPIC_HOST: "ANTHROPIC_API_KEY"} | (
-        {} if policy.base_url else {"api.openai.com": "OPENAI_API_KEY"}
-    )
-    with contextlib.suppress(ValueError, KeyError):  # A malformed URL is reported where the endpoint is opened.
-        return SecretStr(os.environ[variables[urlsplit(url).hostname or ""]])
-    return None

@@ -11,9 +11,9 @@ from ctxagent.agent.judge.question import MAX_TOKENS, Question, TooLong
 from ctxagent.agent.judge.verdicts import without_control_tokens
 from ctxagent.agent.policies.anthropic import DEFAULT_REPLY_TOKENS
 from ctxagent.agent.policies.base import WindowExceeded, priced
-from ctxagent.agent.policies.chat import read_usage
 from ctxagent.agent.policies.endpoint import Endpoint, Rejected
 from ctxagent.agent.policies.token_policy import Engine, Sampling
+from ctxagent.agent.policies.usage import anthropic_usage, chat_usage
 from ctxagent.agent.policies.vllm import complete
 from ctxagent.agent.prompts import SMALL_WINDOW
 from ctxagent.store.config import JudgeConfig, Prices
@@ -62,9 +62,9 @@ class ChatReader:
         message = without_control_tokens(question.message(*texts))
         if len(message) > self.room * _CHARACTERS_PER_TOKEN:
             raise TooLong(self.room * _CHARACTERS_PER_TOKEN / len(message))
-        answer = await self._send(message)
+        answer, request = await self._send(message), {"messages": message}
         try:
-            content, cut_short, usage = _from_anthropic(answer) if self.is_anthropic else _from_chat(answer)
+            content, cut_short, usage = (_from_anthropic if self.is_anthropic else _from_chat)(answer, request)
             parts = [content] if isinstance(content, str) else [p["text"] for p in content if p["type"] == "text"]
         except (LookupError, TypeError, AttributeError, ValueError):
             raise ModelError(f"{self.endpoint.name} did not answer with a completion. Check --base-url.") from None
@@ -88,16 +88,16 @@ class ChatReader:
         return await self._send(message)
 
 
-def _from_chat(answer: Json) -> tuple[Any, bool, Usage]:
+def _from_chat(answer: Json, request: Json) -> tuple[Any, bool, Usage]:
     choice = answer["choices"][0]
     cut_short = choice.get("finish_reason") in ("length", "content_filter")
-    return choice["message"].get("content") or "", cut_short, read_usage(answer)
+    return choice["message"].get("content") or "", cut_short, chat_usage(answer, request)
 
 
-def _from_anthropic(answer: Json) -> tuple[Any, bool, Usage]:
+def _from_anthropic(answer: Json, request: Json) -> tuple[Any, bool, Usage]:
     if answer.get("stop_reason") == "model_context_window_exceeded":
         raise WindowExceeded
-    usage = Usage(prompt_tokens=answer["usage"]["input_tokens"], completion_tokens=answer["usage"]["output_tokens"])
+    usage = anthropic_usage(answer, request)
     return answer["content"], answer.get("stop_reason") in ("max_tokens", "refusal"), usage
 
 

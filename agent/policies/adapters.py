@@ -21,7 +21,7 @@ async def load_adapter(endpoint: Endpoint, name: str, folder: Path) -> None:
     except ModelError as error:
         if isinstance(error, Rejected) and "already been loaded" in error.said:
             return
-        if "cannot be reached" in str(error):
+        if "cannot be reached" in str(error) or "no whole reply" in str(error):
             raise
         raise ModelError(
             f"{error} To load adapters, vLLM needs VLLM_ALLOW_RUNTIME_LORA_UPDATING=True, --enable-lora and a "

@@ -8,9 +8,10 @@ from ctxagent.agent.policies import text_form
 from ctxagent.agent.policies.base import WindowExceeded, priced, sampling_fields
 from ctxagent.agent.policies.endpoint import Endpoint, Rejected
 from ctxagent.agent.policies.served import Served
+from ctxagent.agent.policies.usage import anthropic_usage
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.errors import ModelError
-from ctxagent.store.trajectory import Image, Reply, Step, ToolCall, Turn, Usage
+from ctxagent.store.trajectory import Image, Reply, Step, ToolCall, Turn
 
 Json = dict[str, Any]
 
@@ -18,7 +19,7 @@ DEFAULT_REPLY_TOKENS = 16_000
 
 
 def headers(config: ModelConfig) -> dict[str, str]:
-    return {"x-api-key": "".join(config.secrets).strip(), "anthropic-version": "2023-06-01"}
+    return {"x-api-key": config.key, "anthropic-version": "2023-06-01"}
 
 
 class AnthropicPolicy:
@@ -33,14 +34,15 @@ class AnthropicPolicy:
         self.prices = served.prices
 
     async def act(self, history: History) -> Turn:
+        request = self._request(history)
         try:
-            answer = await self._endpoint.request("messages", self._request(history))
+            answer = await self._endpoint.request("messages", request)
         except Rejected as error:
             raise self._served.unknown_model(self._endpoint.name) if error.status == 404 else error from None
         if answer.get("stop_reason") == "model_context_window_exceeded":
             raise WindowExceeded
         try:
-            return self._turn(answer)
+            return self._turn(request, answer)
         except (LookupError, TypeError, AttributeError, ValueError):
             raise ModelError(f"{self._endpoint.name} did not answer with a message. Check --base-url.") from None
 
@@ -62,22 +64,15 @@ class AnthropicPolicy:
             **config.extra,
         }
 
-    def _turn(self, answer: Json) -> Turn:
-        blocks, counts = answer["content"], answer["usage"]
-        read, written = counts.get("cache_read_input_tokens") or 0, counts.get("cache_creation_input_tokens") or 0
-        usage = Usage(
-            prompt_tokens=counts["input_tokens"] + read + written,
-            cached_tokens=read,
-            cache_write_tokens=written,
-            completion_tokens=counts["output_tokens"],
-        )
+    def _turn(self, request: Json, answer: Json) -> Turn:
+        blocks = answer["content"]
         uses = [block for block in blocks if block["type"] == "tool_use"]
         return Turn(
             text="".join(block["text"] for block in blocks if block["type"] == "text"),
             calls=[ToolCall(id=use["id"], name=use["name"], arguments=json.dumps(use["input"])) for use in uses],
             native={"content_blocks": blocks},
             cut_short=answer.get("stop_reason") == "max_tokens",
-            usage=priced(usage, self.prices),
+            usage=priced(anthropic_usage(answer, request), self.prices),
         )
 
 

@@ -37,7 +37,8 @@ def sampling_fields(config: ModelConfig, history: History) -> dict[str, Any]:
 
 
 def priced(usage: Usage, prices: Prices | None) -> Usage:
-    if prices is None or usage.cost is not None:
+    """Add the cost, unless the server stated one. A stated cost of 0 stands only if the prices agree."""
+    if prices is None or usage.cost:
         return usage
     fresh = usage.prompt_tokens - usage.cached_tokens - usage.cache_write_tokens
     cost = (

@@ -12,10 +12,11 @@ from ctxagent.agent.policies import text_form
 from ctxagent.agent.policies.base import priced, sampling_fields
 from ctxagent.agent.policies.endpoint import Endpoint, Rejected
 from ctxagent.agent.policies.served import Served
+from ctxagent.agent.policies.usage import chat_usage
 from ctxagent.store.errors import ModelError
 from ctxagent.store.images import data_url
 from ctxagent.store.text import encodable
-from ctxagent.store.trajectory import Image, Step, ToolCall, Turn, Usage
+from ctxagent.store.trajectory import Image, Step, ToolCall, Turn
 
 Json = dict[str, Any]
 
@@ -48,8 +49,9 @@ class ChatPolicy:
         while True:
             had_tools = self._uses_tools
             had_images = self.sees_images and history.has_images
+            request = self._request(history)
             try:
-                answer = await self._endpoint.request("chat/completions", self._request(history))
+                answer = await self._endpoint.request("chat/completions", request)
             except Rejected as error:
                 if had_images and _NO_IMAGES.search(error.said):
                     self.sees_images = False
@@ -63,7 +65,7 @@ class ChatPolicy:
                     raise
                 continue
             try:
-                return self._turn(answer, had_tools, history)
+                return self._turn(request, answer, had_tools, history)
             except (LookupError, TypeError, AttributeError, ValueError):
                 raise ModelError(
                     f"{self._endpoint.name} did not answer with a chat completion. Check --base-url."
@@ -111,7 +113,7 @@ class ChatPolicy:
         if parts or text:
             yield {"role": "user", "content": [_part(text)] * bool(text) + parts if parts else text}
 
-    def _turn(self, answer: Json, had_tools: bool, history: History) -> Turn:
+    def _turn(self, request: Json, answer: Json, had_tools: bool, history: History) -> Turn:
         choice = answer["choices"][0]
         message = json.loads(encodable(json.dumps(choice["message"], ensure_ascii=False)))
         content = message.get("content") or ""
@@ -124,22 +126,8 @@ class ChatPolicy:
             form="tools" if had_tools else "text",
             native=message,
             cut_short=choice.get("finish_reason") == "length",
-            usage=priced(read_usage(answer), self.prices),
+            usage=priced(chat_usage(answer, request), self.prices),
         )
-
-
-def read_usage(answer: Json) -> Usage:
-    usage = answer.get("usage") or {}
-    details = usage.get("prompt_tokens_details") or {}
-    prompt = usage.get("prompt_tokens") or 0
-    return Usage(
-        prompt_tokens=prompt,
-        cached_tokens=details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0,
-        cache_write_tokens=details.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0,
-        # Gemini bills thinking as output, but counts it in the total alone.
-        completion_tokens=max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - prompt),
-        cost=usage["cost"] if isinstance(usage.get("cost"), int | float) else None,
-    )
 
 
 def _call(raw: Json, fallback_id: str) -> ToolCall:

@@ -1,5 +1,6 @@
 """Picking the policy: the endpoint given, else a running `ctxagent serve`, else the GPU, else the CPU."""
 
+import asyncio
 import contextlib
 import importlib.util
 from collections.abc import AsyncIterator
@@ -16,9 +17,10 @@ from ctxagent.agent.policies.served import find_model
 from ctxagent.agent.policies.trained import STARTER
 from ctxagent.agent.policies.vllm import VllmPolicy
 from ctxagent.store.config import Config, ModelConfig
-from ctxagent.store.config_sources import ANTHROPIC_HOST, POLICY_CONFIG, with_policy_config
-from ctxagent.store.errors import InputError
+from ctxagent.store.config_sources import POLICY_CONFIG, with_policy_config
+from ctxagent.store.errors import InputError, ModelError
 from ctxagent.store.extras import install_command
+from ctxagent.store.keys import ANTHROPIC_HOST
 from ctxagent.store.registry import Registry
 from ctxagent.store.text import without_credentials
 
@@ -57,18 +59,29 @@ def with_promoted_policy(config: Config) -> Config | None:
     """None if nothing is promoted, or if another endpoint or model was chosen. A server names the policy itself."""
     registry = Registry()
     promotions, url = registry.promotions(), config.model.base_url
-    if not promotions.current or (url and without_credentials(url).rstrip("/") != promotions.server):
+    if not promotions.current or (url and server_address(url) != server_address(promotions.server or "")):
         return None
     lineage, running = registry.lineage(promotions.current.policy), None if url else managed.running_server()
     if running and running.base != lineage.base:
         return None
-    chosen = {} if url or running else {"base_url": promotions.server}
+    model = config.model
     if url or running or promotions.server:
         folder = registry.mended(lineage.id, only=POLICY_CONFIG)
+        model = model if url or running else model.at(promotions.server, "remembered")
     else:
         folder = registry.folder((registry.served() or promotions.current).policy)
-        chosen = {"name": str(folder)}
-    return with_policy_config(config.model_copy(update={"model": config.model.model_copy(update=chosen)}), folder)
+        model = model.model_copy(update={"name": str(folder)})
+    return with_policy_config(config.model_copy(update={"model": model}), folder)
+
+
+def for_remembered_server(model: ModelConfig) -> ModelConfig:
+    """The settings without an endpoint, and with the key that the promoted policy's server may be sent."""
+    return model.at(Registry().promotions().server, "remembered").model_copy(update={"base_url": None})
+
+
+def server_address(url: str) -> str:
+    """The form in which the registry remembers a server."""
+    return without_credentials(url).rstrip("/")
 
 
 @contextlib.asynccontextmanager
@@ -90,7 +103,14 @@ async def open_policy(config: Config, listener: Listener) -> AsyncIterator[Polic
                 model = server.applied_to(model)
             endpoint = Endpoint(model, listener)
             stack.push_async_callback(endpoint.close)
-            policy = await _connect(endpoint, listener, promoted=not config.model.name)
+            try:
+                # The run's clock has not started, and a Retry-After here could outlast it.
+                async with asyncio.timeout(config.agent.max_time):
+                    policy = await _connect(endpoint, listener, promoted=not config.model.name)
+            except TimeoutError:
+                raise ModelError(
+                    f"The model server at {endpoint.name} was not ready within --max-time. Try again later."
+                ) from None
             _check_prices(config, known=policy.prices is not None)
             yield policy
 

@@ -9,14 +9,17 @@ from typing import Any, NamedTuple, Self
 
 import httpx
 
+from ctxagent.agent.bounded_http import ReplyTooLarge, send_bounded
 from ctxagent.agent.events import Listener, Notice
 from ctxagent.agent.policies.base import WindowExceeded
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.errors import InputError, ModelError
 from ctxagent.store.policy import SERVED_NAME
-from ctxagent.store.text import redact, shortened, without_credentials
+from ctxagent.store.text import REDACTED, redact, shortened, url_secrets, without_credentials
 
 LONGEST_WAIT_SECONDS = 600
+MAX_REPLY_BYTES = 64 << 20  # An edited image, or the log-probabilities of a long reply, take a few MB.
+_ERROR_CHARACTERS_READ = 100_000
 
 _TOO_LONG = re.compile(
     r"context[ _-]?(length|window|size)|maximum context|(prompt|input) is too long|too many (input )?tokens"
@@ -49,9 +52,9 @@ class Endpoint:
         self.url = _parse_url(config.base_url or "")
         self.name = without_credentials(str(self.url.copy_with(query=None))).rstrip("/")
         self._listener = listener
-        self._key = "".join(config.secrets).strip()
+        self._key = config.key
         if not (self._key.isascii() and self._key.isprintable()):
-            raise InputError("The API key holds characters that no key has. Copy it again into OPENAI_API_KEY.")
+            raise InputError("The API key holds characters that no key has. Copy it again.")
         self.headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         self._tls = httpx.create_ssl_context()
         # One client for each request in flight: a shared pool's bookkeeping grows with the square of its size.
@@ -71,8 +74,12 @@ class Endpoint:
             wait = min(0.5 * 2**attempt, 30) * random.uniform(0.75, 1)
             try:
                 response = await self._send(url, body)
+            except ReplyTooLarge as error:
+                raise ModelError(f"The model server at {self.name} sent {error}. Check --base-url.") from None
+            except httpx.ReadTimeout:
+                problem = f"sent no whole reply within {self.config.request_timeout:g} s (`request_timeout`)"
             except httpx.RequestError as error:
-                problem = f"cannot be reached ({str(error) or type(error).__name__})"
+                problem = f"cannot be reached ({self._hidden(str(error)) or type(error).__name__})"
             else:
                 answer = _json_object(response)
                 if response.is_success and (answer or plain) and not answer.get("error"):
@@ -100,49 +107,67 @@ class Endpoint:
     async def _send(self, url: httpx.URL, body: object) -> httpx.Response:
         client = self._idle.pop() if self._idle else self._new_client()
         content: dict[str, Any] = body._asdict() if isinstance(body, Form) else {"json": body}
+        method, seconds = "GET" if body is None else "POST", self.config.request_timeout
         try:
-            return await client.request("GET" if body is None else "POST", url, headers=self.headers, **content)
+            return await send_bounded(
+                client, method, url, seconds=seconds, max_bytes=MAX_REPLY_BYTES, headers=self.headers, **content
+            )
         finally:
             self._idle.append(client)
 
     def _new_client(self) -> httpx.AsyncClient:
         # A proxy cannot reach this machine's loopback.
         remote = self.url.host not in ("127.0.0.1", "localhost", "::1")
-        timeout = httpx.Timeout(self.config.request_timeout, connect=10)
+        timeout = httpx.Timeout(None, connect=10)
         return httpx.AsyncClient(timeout=timeout, verify=self._tls, trust_env=remote)
 
     def _raise_unless_passing(self, response: httpx.Response, answer: dict[str, Any]) -> str:
         status = response.status_code
-        said = shortened(" ".join(redact(_error_text(answer) or response.text, [self._key]).split()), 400)
-        if status == 413 or (status != 429 and _TOO_LONG.search(response.text)):
+        text = response.text[:_ERROR_CHARACTERS_READ]
+        said = shortened(" ".join(self._hidden(_error_text(answer)[:_ERROR_CHARACTERS_READ] or text).split()), 400)
+        if status == 413 or (status != 429 and _TOO_LONG.search(text)):
             raise WindowExceeded
         if status in (401, 403):
-            cure = "Set OPENAI_API_KEY to a key that it accepts." if self._key else "Set OPENAI_API_KEY to your key."
-            raise Rejected(
-                f"The model server at {self.name} refused the API key ({status}: {said}). {cure}", status, said
-            )
+            refused = "refused the API key" if self._key else "was sent no API key, and refused the request"
+            cure = self.config.key_advice
+            if not self._key and not self.url.userinfo:
+                cure += " If its URL needs a user and a password, give the whole URL with --base-url."
+            raise Rejected(f"The model server at {self.name} {refused} ({status}: {said}). {cure}", status, said)
+        if response.has_redirect_location:
+            target = shortened(self._hidden(response.headers["location"].partition("?")[0]), 200)
+            message = f"The model server at {self.name} redirects to {target}. A redirect is not followed, since the "
+            raise Rejected(message + "key and the code would go with it. Check --base-url.", status, said)
         # A vLLM that has just restarted lacks the promoted adapter for a few seconds.
         is_reloading = status == 404 and "does not exist" in said and SERVED_NAME.search(said)
         passing = response.is_success or status in (408, 409, 425, 429) or status >= 500 or is_reloading
-        if not passing or _LASTING.search(response.text):
+        if not passing or _LASTING.search(text):
             raise Rejected(f"The model server at {self.name} refused the request ({status}: {said}).", status, said)
         return f"answered {status}: {said}"
 
+    def _hidden(self, text: str) -> str:
+        """A server may quote the key or the URL in its error."""
+        text = text.replace(f"?{self.url.query.decode()}", f"?{REDACTED}") if self.url.query else text
+        return without_credentials(redact(text, [self._key, *url_secrets(self.config.base_url or "")]))
+
 
 def _parse_url(text: str) -> httpx.URL:
+    if REDACTED in text:
+        raise InputError(f"{text} was stored without its query, which may hold a key. Give it again with --base-url.")
     try:
         url = httpx.URL(text.strip())
     except httpx.InvalidURL:
         url = httpx.URL()
     if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
-        raise InputError(f"--base-url must look like http://localhost:8000/v1, not {without_credentials(text)!r}.")
+        # In a malformed URL, a password or a key may be anywhere before an `@` or after a `?`.
+        shown = "" if "@" in text or "?" in text else f", not {text!r}"
+        raise InputError(f"--base-url must look like http://localhost:8000/v1{shown}.")
     return url.copy_with(path=url.path.rstrip("/").removesuffix("/chat/completions") or "/v1")
 
 
 def _json_object(response: httpx.Response) -> dict[str, Any]:
     try:
         answer = response.json()
-    except ValueError:
+    except (ValueError, RecursionError):
         return {}
     if isinstance(answer, list):  # Gemini wraps an error in a list, and some servers list models bare.
         return answer[0] if response.is_error and answer and isinstance(answer[0], dict) else {"data": answer}
@@ -159,5 +184,5 @@ def _retry_after(response: httpx.Response) -> float:
     value = response.headers.get("retry-after", "0")
     try:
         return float(value) if value[:1].isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
-    except ValueError:
+    except (ValueError, OverflowError):
         return 0

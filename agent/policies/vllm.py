@@ -8,7 +8,6 @@ from typing import Any, Self
 from ctxagent.agent.history import History
 from ctxagent.agent.policies import text_form, vllm_chat
 from ctxagent.agent.policies.base import priced, sampling_fields
-from ctxagent.agent.policies.chat import read_usage
 from ctxagent.agent.policies.endpoint import Endpoint, Rejected
 from ctxagent.agent.policies.served import Served
 from ctxagent.agent.policies.token_prompt import (
@@ -19,6 +18,7 @@ from ctxagent.agent.policies.token_prompt import (
     reply_room,
     shared_length,
 )
+from ctxagent.agent.policies.usage import token_usage
 from ctxagent.agent.policies.vllm_chat import Completion
 from ctxagent.store.errors import ModelError
 from ctxagent.store.trajectory import Turn
@@ -98,7 +98,9 @@ async def complete(
     try:
         choice = answer["choices"][0]
         ids, logprobs = list(choice["token_ids"]), list(map(float, choice["logprobs"]["token_logprobs"]))
-        return Completion(prompt, choice["text"], ids, logprobs, choice["finish_reason"], read_usage(answer))
+        return Completion(
+            prompt, choice["text"], ids, logprobs, choice["finish_reason"], token_usage(answer, prompt, ids)
+        )
     except (LookupError, TypeError, ValueError):
         raise ModelError("The server returned no token ids. Upgrade vLLM, or pass --api chat.") from None
 

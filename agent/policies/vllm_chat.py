@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from ctxagent.agent.history import History
 from ctxagent.agent.policies import text_form
-from ctxagent.agent.policies.chat import read_usage
 from ctxagent.agent.policies.endpoint import Endpoint
 from ctxagent.agent.policies.token_prompt import PromptBuilder
+from ctxagent.agent.policies.usage import token_usage
 from ctxagent.store.errors import ModelError
 from ctxagent.store.images import data_url
 from ctxagent.store.trajectory import Image, Usage
@@ -80,7 +80,7 @@ async def chat(
         text = _THINKING[1].join(filter(None, map(choice["message"].get, ("reasoning", "content"))))
         logprobs = [float(token["logprob"]) for token in choice["logprobs"]["content"]]
         prompt, ids = list(answer["prompt_token_ids"]), list(choice["token_ids"])
-        return Completion(prompt, text, ids, logprobs, choice["finish_reason"], read_usage(answer))
+        return Completion(prompt, text, ids, logprobs, choice["finish_reason"], token_usage(answer, prompt, ids))
     except (LookupError, TypeError, ValueError):
         raise ModelError("The server returned no token ids. Upgrade vLLM, or pass --api chat.") from None
 

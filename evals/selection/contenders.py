@@ -3,7 +3,6 @@
 import contextlib
 import gc
 import os
-import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,14 +17,14 @@ from ctxagent.evals.selection.items import digest
 from ctxagent.evals.selection.question import Message
 from ctxagent.evals.selection.served_readers import AnthropicReader, ChatLogitsReader, ChatReader, VllmReader
 from ctxagent.store.config import ModelConfig
-from ctxagent.store.config_sources import ANTHROPIC_HOST
 from ctxagent.store.errors import InputError
 from ctxagent.store.extras import optional
+from ctxagent.store.keys import ANTHROPIC_HOST
+from ctxagent.store.model_spec import LOCAL, parse_model_spec
 from ctxagent.store.probe import Answer, Method
 
 Wanted = Literal["auto", "logits", "generate"]
 
-_SPEC = re.compile(r"(?P<name>.*?)(?:@(?:(?P<local>local)|(?P<url>https?://[^#]*)(?:#(?P<key>.*))?))?", re.DOTALL)
 _BESIDE_THE_POINT = {"api_key", "actions", "prices", "retries", "request_timeout"}
 
 
@@ -56,9 +55,9 @@ class Contender:
 
 def model_of(spec: str, configure: Callable[[dict[str, Any]], ModelConfig]) -> ModelConfig:
     """`spec` is NAME, NAME@local or NAME@URL[#KEY_VARIABLE]. `configure` adds its settings to the user's."""
-    parts = found.groupdict() if (found := _SPEC.fullmatch(spec.strip())) else {}
-    config = configure({"name": parts["name"] or None, "base_url": parts["url"], "api_key": _key(parts["key"])})
-    return config.model_copy(update={"base_url": None}) if parts["local"] else config
+    name, place, key = parse_model_spec(spec)
+    config = configure({"name": name})
+    return config.at(None if place == LOCAL else place, key=key) if place else config
 
 
 def read_contenders(
@@ -132,10 +131,3 @@ class _Connection:
                 return await VllmReader.create(self.endpoint, served)
         chat = ChatLogitsReader(self.endpoint, served)
         return chat if await chat.works() else None
-
-
-def _key(variable: str | None) -> str | None:
-    """The name is left out of the message, in case it is the key itself."""
-    if variable is not None and not os.environ.get(variable):
-        raise InputError("What follows `#` after a URL must name an environment variable that holds the key. Set it.")
-    return variable and os.environ[variable]

@@ -7,10 +7,10 @@ from typing import Any, Self
 
 from ctxagent.agent.policies.anthropic import DEFAULT_REPLY_TOKENS
 from ctxagent.agent.policies.base import WindowExceeded
-from ctxagent.agent.policies.chat import read_usage
 from ctxagent.agent.policies.endpoint import Endpoint, Rejected
 from ctxagent.agent.policies.served import Served
 from ctxagent.agent.policies.token_prompt import PromptBuilder
+from ctxagent.agent.policies.usage import reported_anthropic_usage, reported_usage
 from ctxagent.agent.policies.vllm import ServerTokenizer
 from ctxagent.evals.selection.content import anthropic_content, chat_content
 from ctxagent.evals.selection.items import estimated_tokens
@@ -76,7 +76,7 @@ class VllmReader:
         options = {"logprobs": True, **self._options}
         reply = await _send(self._endpoint, self._served, "chat/completions", tuple(parts), options)
         top = reply["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
-        return {entry["token"]: entry["logprob"] for entry in top}, read_usage(reply).prompt_tokens
+        return {entry["token"]: entry["logprob"] for entry in top}, reported_usage(reply).prompt_tokens
 
 
 class ChatLogitsReader:
@@ -103,7 +103,7 @@ class ChatLogitsReader:
                 max((entry["logprob"] for entry in top if entry["token"] in (letter, f" {letter}")), default=None)
                 for letter in LETTERS
             )
-            return answer_from_logits(a, b, read_usage(reply).prompt_tokens or None)
+            return answer_from_logits(a, b, reported_usage(reply).prompt_tokens or None)
 
 
 class ChatReader:
@@ -123,7 +123,7 @@ class ChatReader:
             choice = reply["choices"][0]
             cut_short = choice.get("finish_reason") == "length"
             return _written(
-                self._endpoint, choice["message"].get("content"), cut_short, read_usage(reply).prompt_tokens
+                self._endpoint, choice["message"].get("content"), cut_short, reported_usage(reply).prompt_tokens
             )
 
 
@@ -143,7 +143,7 @@ class AnthropicReader:
             raise WindowExceeded
         with _readable(self._endpoint):
             cut_short = reply.get("stop_reason") == "max_tokens"
-            return _written(self._endpoint, reply["content"], cut_short, reply["usage"]["input_tokens"])
+            return _written(self._endpoint, reply["content"], cut_short, reported_anthropic_usage(reply).prompt_tokens)
 
 
 async def _send(endpoint: Endpoint, served: Served, route: str, question: Message, options: Json) -> Json:

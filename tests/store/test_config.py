@@ -62,11 +62,31 @@ def test_anthropics_key_goes_to_anthropic_alone(monkeypatch):
 
 
 def test_a_repository_fills_in_its_environment_and_the_user_wins(saved):
-    repo = saved('[environment]\nsetup = "make"\nimage = "theirs"\nsecrets = ["NPM_TOKEN"]').parent
-    merged = with_repo_config(load_config(overrides={"environment": {"image": "mine"}}), repo, trusted=True).environment
-    assert (merged.setup, merged.image, merged.secrets) == ("make", "mine", ["NPM_TOKEN"])
-    with pytest.raises(InputError, match="--secret NPM_TOKEN"):
-        with_repo_config(Config(), repo, trusted=False)
+    repo = saved('[environment]\nsetup = "make"\nimage = "theirs"\nshare = ["index", "proxy"]').parent
+    mine = load_config(overrides={"environment": {"image": "mine", "share": []}})
+    merged = with_repo_config(mine, repo, trusted=True).environment
+    assert (merged.setup, merged.image, merged.share) == ("make", "mine", [])
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+def test_set_up_gets_a_variable_only_if_the_user_names_it(saved, trusted):
+    repo = saved('[environment]\nsecrets = ["AWS_SECRET_ACCESS_KEY", "NPM_TOKEN"]').parent
+    with pytest.raises(InputError, match="--secret AWS_SECRET_ACCESS_KEY"):
+        with_repo_config(Config(), repo, trusted=trusted)
+    for named in ([], ["NPM_TOKEN"]):
+        mine = load_config(overrides={"environment": {"secrets": named}})
+        assert with_repo_config(mine, repo, trusted=trusted).environment.secrets == named
+
+
+def test_a_repositorys_file_cannot_be_a_link_to_one_of_the_users(tmp_path):
+    write_files(tmp_path, {"private.toml": "my_secret_name = 1", "repo/ci/settings.toml": "environment.setup = 'make'"})
+    link = tmp_path / "repo/ctxagent.toml"
+    link.symlink_to("../private.toml")
+    with pytest.raises(InputError, match="link to a file outside"):
+        with_repo_config(Config(), link.parent, trusted=True)
+    link.unlink()
+    link.symlink_to("ci/settings.toml")
+    assert with_repo_config(Config(), link.parent, trusted=True).environment.setup == "make"
 
 
 @pytest.mark.parametrize(
@@ -77,6 +97,7 @@ def test_a_repository_fills_in_its_environment_and_the_user_wins(saved):
         "[sandbox]\nmemory_mb = 999999",
         '[agent]\nevidence = "off"',
         '[environment]\nsecrets = ["OPENAI_API_KEY"]',
+        "[environment]\ncredentials = true",
         '[environment]\npython = "./run-me-on-the-host"',
     ],
 )

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from ctxagent.agent.events import Listener, Notice, ignore
 from ctxagent.agent.policies import promoted
+from ctxagent.agent.policies.choose import server_address
 from ctxagent.agent.policies.endpoint import Endpoint
 from ctxagent.store.config import Config
 from ctxagent.store.errors import InputError, ModelError
 from ctxagent.store.policy import Promotion
 from ctxagent.store.registry import LINEAGE_NAME, Registry
-from ctxagent.store.text import without_credentials
 from ctxagent.training.nightly.host import on_trial, team_server
 
 
@@ -78,4 +78,4 @@ async def _announced(promotion: Promotion, config: Config, listener: Listener) -
 
 def _remember(config: Config) -> None:
     if config.model.base_url:
-        Registry().remember_server(without_credentials(config.model.base_url).rstrip("/"))
+        Registry().remember_server(server_address(config.model.base_url))

@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, SecretStr
 from ctxagent.agent.briefing import prompt_style
 from ctxagent.agent.checkout import is_url
 from ctxagent.agent.policies import managed
-from ctxagent.agent.policies.choose import route
+from ctxagent.agent.policies.choose import for_remembered_server, route
 from ctxagent.agent.policies.trained import STARTER
 from ctxagent.evals.making.source import identifier
 from ctxagent.store.config import ModelConfig, Section
@@ -109,9 +109,10 @@ def load_settings(preset: str | None, file: Path | None, overrides: Mapping[str,
     # With `auto`, training and the gate could see different prompts, since their windows differ.
     fixed = {"prompt": prompt_style(agent, settings.train.max_tokens), "tries": 1, "best_of": 1, "redact": True}
     repos = list(dict.fromkeys(r if is_url(r) else str(Path(r).expanduser().resolve()) for r in settings.nightly.repos))
+    model = settings.model if settings.model.base_url else for_remembered_server(settings.model)
     return settings.model_copy(
         update={
-            "model": settings.model.model_copy(update={"name": name}),
+            "model": model.model_copy(update={"name": name}),
             "agent": agent.model_copy(update=fixed),
             "judge": settings.judge if settings.judge.model_fields_set else load_config().judge,
             "nightly": settings.nightly.model_copy(update={"repos": repos}),
