@@ -94,7 +94,8 @@ def choose_key(url: str | None, given: Sequence[GivenKey], environ: Mapping[str,
         if name != OPENAI_VARIABLE and environ.get(name)
     ]
     named = [key for key in given if key.server == server and key.source != OPENAI_VARIABLE]
-    cure, held_back = _cure(variables, role, has_given_keys=bool(given)), []
+    cure = _cure(variables, role, has_given_keys=bool(given))
+    held_back: list[str] = []
     for key in [*named, *providers_own, *given] if providers_own else given:
         if not (reason := next(_objections(key, server, provider, role), None)):
             return KeyChoice(key.value, " ".join([f"It was sent the key from {key.source}.", *held_back, cure]))
