@@ -41,7 +41,7 @@ outputs:
     description: The branch that holds the patch, if there is one.
     value: ${{ steps.solve.outputs.branch }}
   run:
-    description: The run's folder, on the runner.
+    description: The folder on the runner that holds the run without its secrets, which is the artifact.
     value: ${{ steps.solve.outputs.run }}
 
 runs:

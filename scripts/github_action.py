@@ -1,8 +1,11 @@
 """The GitHub Action's main step: `ctxagent solve --pr`, and its result in the runner's terms.
 
 It is given the issue's number alone. ctxagent fetches the text, which so meets no shell and no workflow expression.
+Whoever can read the repository can read the log, the summary and the artifact, so all of it goes through a `Redactor`.
 """
 
+import argparse
+import contextlib
 import json
 import os
 import re
@@ -15,7 +18,15 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from ctxagent.cli.options import overrides
+from ctxagent.sandbox.snapshot import take_snapshot
+from ctxagent.store import CtxagentError, load_config
+from ctxagent.store.home import remove_tree, write_atomically
+from ctxagent.store.redacted_runs import copy_for_publishing
+from ctxagent.store.secrets import Redactor
+
 BAD_INPUT = 2
+FOLDERS = ("ctxagent-private-", "ctxagent-run-")
 BOT = {"NAME": "github-actions[bot]", "EMAIL": "41898282+github-actions[bot]@users.noreply.github.com"}
 # The token stays in the environment: out of every file, URL and command line.
 CREDENTIAL_HELPER = """!f() { echo username=x-access-token; echo "password=$GITHUB_TOKEN"; }; f"""
@@ -26,12 +37,17 @@ def main() -> int:
         arguments = solve_arguments()
     except ValueError as error:
         set_outputs({"status": "error"})
-        annotate("error", str(error))
+        annotate("error", Redactor.of().for_publishing(str(error)))
         return BAD_INPUT
-    run = Path(tempfile.mkdtemp(prefix="ctxagent-run-", dir=os.environ["RUNNER_TEMP"]))
-    set_outputs({"run": str(run)})  # First, so that a run which is killed is still kept.
-    code, result = solve([*arguments, "--pr", "--json", "--out", str(run)])
-    (run / "result.json").write_text(json.dumps(result))
+    redactor = redactor_for(arguments)
+    run, artifact = (Path(tempfile.mkdtemp(prefix=name, dir=os.environ["RUNNER_TEMP"])) for name in FOLDERS)
+    set_outputs({"run": str(artifact)})
+    code, result = solve([*arguments, "--pr", "--json", "--out", str(run)], redactor)
+    write_atomically(run / "result.json", json.dumps(result).encode())
+    if notes := copy_for_publishing(run, artifact, redactor):
+        write_atomically(artifact / "redactions.txt", "".join(f"{note}\n" for note in notes).encode(errors="replace"))
+    remove_tree(run)
+    result = redactor.json_for_publishing(result)
     status, url = result["status"], result.get("pull_request") or ""
     set_outputs({"status": status, "pull-request": url, "branch": result.get("branch") or ""})
     if error := result.get("error"):
@@ -40,7 +56,10 @@ def main() -> int:
         annotate("warning", "The fix is not proven." if status == "unproven" else "The model changed nothing.")
     with open(os.environ["GITHUB_STEP_SUMMARY"], "a") as summary:
         print(f"### ctxagent: {status}\n\n{url or 'No pull request was opened.'}\n", file=summary)
-        if url:
+        if notes:
+            print("The artifact lacks secrets that the run holds, so it may not verify.", file=summary)
+            print("Its `redactions.txt` names the files that differ or were withheld.", file=summary)
+        elif url:
             print("To check it, download the artifact and run `ctxagent verify FOLDER --repo .`.", file=summary)
     return code
 
@@ -63,16 +82,40 @@ def solve_arguments() -> list[str]:
     return [str(repo), issue, *options]
 
 
-def solve(arguments: list[str]) -> tuple[int, dict[str, Any]]:
+def redactor_for(arguments: list[str]) -> Redactor:
+    """One that knows what `solve` will know, from its options. `solve` reports any mistake in them."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    for option in ("--set", "--secret", "--let-in"):
+        parser.add_argument(option, action="append", default=[])
+    for option in ("--config", "--base-url"):
+        parser.add_argument(option)
+    config, values = None, []
+    with contextlib.suppress(argparse.ArgumentError, CtxagentError, OSError):
+        given, _ = parser.parse_known_args(arguments[2:])
+        values += [os.environ.get(name, "") for name in given.secret]
+        config = load_config(given.config, overrides(given.set, model={"base_url": given.base_url}))
+        let_in = [*getattr(config.sandbox, "let_in", []), *given.let_in]
+        with contextlib.closing(take_snapshot(Path(arguments[0]), let_in=let_in)) as snapshot:
+            values += snapshot.secrets
+    return Redactor.of(config, values)
+
+
+def solve(arguments: list[str], redactor: Redactor) -> tuple[int, dict[str, Any]]:
     """Progress shows text from the issue and the model, and the runner would obey a `::command::` in it."""
     resume = secrets.token_hex(16)
     print(f"::stop-commands::{resume}", flush=True)
     command = [str(Path(sys.executable).with_name("ctxagent")), "solve", *arguments]
-    # One stream, or the runner could read the progress before the line above.
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=sys.stdout, env=git_environment()) as process:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: process.terminate())
-        printed, _ = process.communicate()
+    # A wide log, since a token that is wrapped over two lines has no shape.
+    env = git_environment() | {"COLUMNS": "10000"}
+    with tempfile.TemporaryFile() as output:
+        with subprocess.Popen(command, stdout=output, stderr=subprocess.PIPE, env=env, errors="replace") as process:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                signal.signal(number, lambda *_: process.terminate())
+            # On the same stream, or the runner could read the progress before the line above.
+            for text in redactor.lines_for_publishing(process.stderr or ()):
+                print(text, end="", flush=True)
+        output.seek(0)
+        printed = output.read()
     print(f"\n::{resume}::", flush=True)
     try:
         return process.returncode, json.loads(printed)
