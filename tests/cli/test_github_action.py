@@ -12,9 +12,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from support.actions import CALC, FROM_ISSUE, ISSUE, bash, fix, submit, view
+from support.actions import CALC, CHECK, FROM_ISSUE, ISSUE, bash, fix, submit, view
 from support.command import ctxagent, wait_until
 from support.contests import WEAK
+from support.credentials import JWT, PASSWORD, VENDOR_TOKENS
 from support.repos import git, read_tree, write_files
 from support.servers import Http, JsonServer, ModelServer
 
@@ -100,6 +101,19 @@ def test_an_issue_becomes_a_pull_request_whose_run_verifies(runner, tmp_path):
 
     downloaded = shutil.copytree(artifact, tmp_path / "downloaded")
     assert ctxagent("verify", downloaded, "--repo", tmp_path / "repo", "--cited-only").returncode == 0
+
+
+def test_no_secret_reaches_the_log_the_summary_or_the_artifact(runner, monkeypatch):
+    monkeypatch.setenv("LICENCE", PASSWORD)
+    said = f"{PASSWORD} {VENDOR_TOKENS[1]} {JWT} password=hunter2hunter"
+    script = [view(), fix(), bash(f"echo '{said}'; {CHECK}"), ("submit", {"summary": said, "proof": "o3"})]
+    with ModelServer(script) as model:
+        assert runner.finish(runner.start(model.url, options="--secret LICENCE")) == 0
+    artifact = read_tree(Path(runner.outputs["run"]))
+    public = runner.log + repr(artifact) + (runner.temp / "summary").read_text()
+    assert not any(secret[-12:] in public for secret in said.split())
+    assert "[redacted]" in runner.log and b"trajectory.jsonl" in artifact["redactions.txt"]
+    assert b"+    return a + b" in artifact["patch.diff"] and not list(runner.temp.glob("ctxagent-private-*"))
 
 
 def test_a_cancelled_job_keeps_its_patch_and_opens_nothing(runner):
