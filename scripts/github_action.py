@@ -94,7 +94,7 @@ def redactor_for(arguments: list[str]) -> Redactor:
         given, _ = parser.parse_known_args(arguments[2:])
         values += [os.environ.get(name, "") for name in given.secret]
         config = load_config(given.config, overrides(given.set, model={"base_url": given.base_url}))
-        let_in = [*getattr(config.sandbox, "let_in", []), *given.let_in]
+        let_in = [*config.sandbox.let_in, *given.let_in]
         with contextlib.closing(take_snapshot(Path(arguments[0]), let_in=let_in)) as snapshot:
             values += snapshot.secrets
     return Redactor.of(config, values)

@@ -51,6 +51,7 @@ class Redactor:
         values = [*secrets_in_variables(os.environ), *snapshot_secrets]
         if config:
             values += _secrets_in_settings(config)
+            values += config.model.model_copy(update={"base_url": None}).secrets  # With the keys for other servers.
             values += (os.environ.get(name, "") for name in config.environment.secrets)
         return cls(values, hides_all_from_model=bool(config and config.agent.redact))
 
