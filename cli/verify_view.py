@@ -58,10 +58,10 @@ class VerificationView:
     def _totals(self, result: Verification) -> None:
         cited = result.citations
         trusted = f", and {cited.on_trust} of the issue as recorded (--issue and --attach check those too)"
-        trusted *= bool(cited.on_trust)
+        trusted = trusted if cited.on_trust else ""
         self._say("Tree", result.checked_against or "")
         self._say("Sandbox", result.environment or "")
-        self._say("Replayed", f"{result.calls} call{'s' * (result.calls != 1)}")
+        self._say("Replayed", f"{result.calls} call{'' if result.calls == 1 else 's'}")
         self._say("Patch", "the same, byte for byte" if result.patch_matches else "not the same")
         self._say("Citations", f"{cited.reproduced} of {cited.total} reproduced{trusted}" if cited.total else "none")
         self._say("Proof", shortened(result.proof.command, 1000) if result.proof else "none")
@@ -73,6 +73,8 @@ class VerificationView:
                 self._say("", proof.reason)
         for note in result.notes:
             self._say("Note", note)
+        for index, part in enumerate(result.unchecked):
+            self._say("" if index else "Unchecked", part.what)
         self._console.print()
 
     def _say(self, label: str, text: str) -> None:

@@ -1,20 +1,27 @@
 """How a recorded reply, and the recorded end, differ from those of the replay."""
 
-import re
+import math
+import posixpath
 from collections.abc import Iterator
 
-from ctxagent.agent.verifying.outputs import difference
+from ctxagent.agent import shell_text
+from ctxagent.agent.verifying.experiment import Output
+from ctxagent.agent.verifying.outputs import GO_ON, LEFT_OUT, Difference, difference
 from ctxagent.agent.verifying.report import Kind, Remark
 from ctxagent.agent.verifying.twin_gate import same_pixels
 from ctxagent.store.text import REDACTED
-from ctxagent.store.trajectory import CheckedCitation, End, FileRole, Proof, Reply
+from ctxagent.store.trajectory import CheckedCitation, End, FileChange, Image, Proof, Reply, Usage
 
-# The loop adds these to a step's last reply, and they cannot be cited.
-_ADVICE = re.compile(r"\n\n(Your message was cut off|You are repeating yourself|\d+ steps are left)[^\n]*\Z")
+# Each of these is checked elsewhere, or listed in `unchecked.py`. Any other field of the end must equal the replay's.
+_END_APART = {"status", "proof", "usage", "seconds", "images_left_out", "patch_sha256"}
 
 
-def compare_replies(old: Reply, new: Reply, *, of_project_file: bool) -> Iterator[Remark]:
-    """What the call itself fixes, or the gate makes of the recorded outputs, is the same on any machine."""
+def compare_replies(old: Reply, new: Reply, *, of_project_file: bool) -> Iterator[Remark | Output]:
+    """Compare a recorded reply, without the loop's advice, with the replay's.
+
+    What the call itself fixes, or the gate makes of the recorded outputs, is the same on any machine. An `Output` is
+    text that may vary, and is judged once all replays are done.
+    """
 
     def remark(kind: Kind, message: str, recorded: list[str], replayed: list[str]) -> Iterator[Remark]:
         if recorded != replayed:
@@ -25,22 +32,45 @@ def compare_replies(old: Reply, new: Reply, *, of_project_file: bool) -> Iterato
     yield from remark("contradicted", "The reply is not that of its call.", _identity(old), _identity(new))
     yield from remark("contradicted", "The gate's verdicts are not the recorded ones.", _cited(old), _cited(new))
     yield from remark(effect, "The gate's decision is not the recorded one.", _decision(old), _decision(new))
-    yield from remark(effect, "The call changes the project otherwise.", _changes(old, "patch"), _changes(new, "patch"))
+    yield from remark(effect, "The call changes the project otherwise.", _patch_changes(old), _patch_changes(new))
     yield from remark("differs", "The exit code is another.", [f"{old.exit_code}"], [f"{new.exit_code}"])
-    if not all(same_pixels(one.crop, other.crop) for one, other in zip(old.citations, new.citations, strict=False)):
+    if not all(_same_image(one.crop, other.crop) for one, other in zip(old.citations, new.citations, strict=False)):
         yield Remark(kind="unconfirmed", where=new.id, message="A stored crop is not the region that was cited.")
-    if not same_pixels(old.image, new.image):
+    if not _same_image(old.image, new.image) or old.image_left_out != new.image_left_out:
         yield Remark(kind="differs", where=new.id, message="The image is not the recorded one.")
-    text = _ADVICE.sub("", old.text) if not _ADVICE.search(new.text) else old.text
-    yield from _texts(new.id, "The output", text, new.text, exact=of_project_file and REDACTED not in text)
-    yield from _texts(new.id, "The scratch", "\n".join(_changes(old, "scratch")), "\n".join(_changes(new, "scratch")))
+    if (found := difference(_frame(old), _frame(new))) and not found.is_explained:
+        yield from remark(effect, "The text around the output is another.", found.recorded, found.replayed)
+    if not of_project_file or REDACTED in old.text:
+        if new.output[0] < new.output[1] or old.shown_output:
+            yield Output(new.id, "The output", _with_heading(old), _with_heading(new))
+    elif found := difference(_with_heading(old), _with_heading(new), exact=True):
+        yield from remark("contradicted", "The file does not read as recorded.", found.recorded, found.replayed)
+    yield from _scratch(old, new)
     yield from _proofs(new.id, old.proof, new.proof)
 
 
+def output_remark(output: Output) -> Remark | None:
+    """None if the output came again exactly."""
+    found: Difference | None = output.difference()
+    if not found:
+        return None
+    if found.is_explained:
+        message = f"{output.subject} came again, but for {', '.join(found.reasons) or 'its spacing'}."
+        return Remark(kind="varies", where=output.where, message=message)
+    message = f"{output.subject} did not come again."
+    if any(REDACTED in line for line in found.recorded):
+        message += " The record has a key left out there."
+    return Remark(kind="differs", where=output.where, message=message, recorded=found.recorded, replayed=found.replayed)
+
+
 def compare_ends(old: End, new: End, recorded_proof: Proof | None) -> Iterator[Remark]:
-    """`recorded_proof` is that of the recorded submission."""
-    names = [name for name in ("steps", "refusals", "summary", "evidence") if getattr(old, name) != getattr(new, name)]
-    if names := names + ["proof"] * (old.proof != recorded_proof):
+    """Compare the recorded end with the replay's. `recorded_proof` is that of the recorded submission."""
+    names = [name for name in End.model_fields if name not in _END_APART and getattr(old, name) != getattr(new, name)]
+    if old.proof != recorded_proof:
+        names.append("proof")
+    if not same_usage(old.usage, new.usage):
+        names.append("usage")
+    if names:
         message = f"The steps do not bear out the end record's {', '.join(f'`{name}`' for name in names)}."
         yield Remark(kind="contradicted", where="end", message=message)
     if old.status != new.status:
@@ -48,16 +78,43 @@ def compare_ends(old: End, new: End, recorded_proof: Proof | None) -> Iterator[R
         yield Remark(kind=kind, where="end", message=f"The run is recorded as {old.status}, and is {new.status}.")
 
 
-def _texts(where: str, subject: str, old: str, new: str, *, exact: bool = False) -> Iterator[Remark]:
-    if not (found := difference(old, new, exact=exact)):
-        return
-    if found.is_explained:
-        yield Remark(kind="varies", where=where, message=f"{subject} came again, but for {', '.join(found.reasons)}.")
-        return
-    message = "The file does not read as recorded." if exact else f"{subject} did not come again."
-    message += " The record has a key left out there." * any(REDACTED in line for line in found.recorded)
-    kind: Kind = "contradicted" if exact else "differs"
-    yield Remark(kind=kind, where=where, message=message, recorded=found.recorded, replayed=found.replayed)
+def same_usage(one: Usage, other: Usage) -> bool:
+    """Whether two sums agree. Costs that were added in another order differ in their last digits."""
+    same_counts = one.model_dump(exclude={"cost"}) == other.model_dump(exclude={"cost"})
+    return same_counts and math.isclose(one.cost or 0, other.cost or 0)
+
+
+def _frame(reply: Reply) -> str:
+    """The reply without its citable output and its proof's. It holds only what ctxagent itself wrote."""
+    start, end = reply.output
+    text = GO_ON.sub(r"\1\3", reply.text[:start]) + "(output)" + LEFT_OUT.sub("", reply.text[end:])
+    if end < start or end > len(reply.text):
+        return f"{text}\n(The output is said to lie at {start} to {end}.)"
+    for run in (reply.proof.before, reply.proof.after) if reply.proof else ():
+        if run and run.output.strip():
+            text = text.replace(f":\n{run.output.rstrip()}", ":\n")
+    return text
+
+
+def _with_heading(reply: Reply) -> str:
+    """The output, with the words around it that say where it was cut."""
+    listing_cut = LEFT_OUT.findall(reply.text[reply.output[1] :])
+    return "\n".join([reply.text[: reply.output[1]], *listing_cut])
+
+
+def _scratch(old: Reply, new: Reply) -> Iterator[Remark | Output]:
+    """What the model typed must come again. A program's caches, logs and build output are seldom the same twice."""
+    typed = shell_text.typed_files(new.command or "")
+
+    def lines(reply: Reply, *, is_typed: bool) -> list[str]:
+        scratch = (change for change in reply.changes if change.role == "scratch")
+        chosen = (c for c in scratch if (not new.command or posixpath.basename(c.path) in typed) == is_typed)
+        return [line for change in chosen for line in _change_lines(change)]
+
+    yield Output(new.id, "The scratch", "\n".join(lines(old, is_typed=True)), "\n".join(lines(new, is_typed=True)))
+    if lines(old, is_typed=False) != lines(new, is_typed=False):
+        message = "The command's programs left other files outside the patch. The proof was given the replay's."
+        yield Remark(kind="varies", where=new.id, message=message)
 
 
 def _proofs(where: str, old: Proof | None, new: Proof | None) -> Iterator[Remark]:
@@ -65,48 +122,53 @@ def _proofs(where: str, old: Proof | None, new: Proof | None) -> Iterator[Remark
         is_false = old and old.proven and not (new and new.proven and new.command == old.command)
         kind: Kind = "contradicted" if is_false else "unconfirmed"
         yield Remark(kind=kind, where=where, message="The proof does not go as recorded.", recorded=then, replayed=now)
-    for label, name in (("without", "before"), ("with", "after")):
-        if (first := getattr(old, name, None)) and (second := getattr(new, name, None)):
-            yield from _texts(where, f"The proof's output {label} the fix", first.output, second.output)
 
 
 def _outcome(proof: Proof | None) -> list[str]:
     if proof is None:
         return ["no proof"]
-    codes = " then ".join(f"exit code {run.exit_code}" for run in (proof.before, proof.after) if run) or "not run"
+    runs = (("without", proof.before), ("with", proof.after))
+    codes = ", ".join(f"exit code {run.exit_code} {side} the fix" for side, run in runs if run) or "not run"
     return [
         f"{proof.source}: {proof.command}",
         f"{'proven' if proof.proven else 'not proven'}, {codes}. {proof.reason}",
     ]
 
 
+def _same_image(one: Image | None, other: Image | None) -> bool:
+    described = [image and image.model_dump(exclude={"base64"}) for image in (one, other)]
+    return described[0] == described[1] and same_pixels(one, other)
+
+
 def _identity(reply: Reply) -> list[str]:
-    said = reply.command or reply.summary or reply.path or ""
-    return [f"{reply.id} {reply.tool} {said}".strip(), *filter(None, [reply.path] * (reply.path != said))]
+    fields = ("call_id", "command", "path", "summary")
+    said = [f"{name}: {value}" for name in fields if (value := getattr(reply, name)) is not None]
+    return [f"{reply.id} {reply.tool}", *said]
 
 
 def _cited(reply: Reply) -> list[str]:
     def described(cited: CheckedCitation) -> str:
-        return " ".join(map(str, filter(None, [f"{cited.verdict}:", cited.source, cited.quote, cited.region])))
+        parts = [f"{cited.verdict}:", cited.source, cited.quote, cited.region, cited.in_file]
+        return " ".join(str(part) for part in parts if part is not None)
 
     return list(map(described, reply.citations))
 
 
 def _decision(reply: Reply) -> list[str]:
-    codes = ", ".join(finding.code for finding in reply.findings)
-    decision = f"{'refused' if reply.undone else 'objected'}: {codes}" if codes or reply.undone else "accepted"
-    return [decision + ", and the run ends" * reply.final]
+    decision = "refused" if reply.undone else "objected" if reply.findings else "accepted"
+    findings = [f"{finding.code}: {finding.message}" for finding in reply.findings]
+    return [f"{decision}, and the run ends" if reply.final else decision, *findings]
 
 
-def _changes(reply: Reply, role: FileRole) -> list[str]:
-    """Binary scratch, such as a plot or a database, is seldom the same twice. It counts by its name."""
-    lines = []
-    for change in (change for change in reply.changes if change.role == role):
-        lines.append(f"{change.path} ({change.mode or 'deleted'})")
-        if role == "scratch" and any("\0" in line for splice in change.splices or [] for line in splice.added):
-            continue
-        for splice in change.splices or []:
-            lines += [f"at line {splice.start + 1}"] * (role == "patch")
-            lines += [f"-{line}".removesuffix("\n") for line in splice.removed]
-            lines += [f"+{line}".removesuffix("\n") for line in splice.added]
+def _patch_changes(reply: Reply) -> list[str]:
+    return [line for change in reply.changes if change.role != "scratch" for line in _change_lines(change)]
+
+
+def _change_lines(change: FileChange) -> list[str]:
+    kept = "content not kept" if change.splices is None else change.encoding
+    lines = [f"{change.path} ({change.mode or 'deleted'}, {kept})"]
+    for splice in change.splices or []:
+        lines.append(f"at line {splice.start + 1}")
+        for sign, side in (("-", splice.removed), ("+", splice.added)):
+            lines += [sign + (line[:-1] if line.endswith("\n") else f"{line} (no line end)") for line in side]
     return lines

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.store.config import AgentConfig, Config, EnvironmentConfig
 from ctxagent.store.config_sources import validated
-from ctxagent.store.contest import attempt_folder, read_contest
+from ctxagent.store.contest import Contest, read_contest
 from ctxagent.store.errors import InputError
 from ctxagent.store.images import picture_of
 from ctxagent.store.trajectory import Briefing, End, Fold, Image, Reply, Start, Step
@@ -16,16 +16,17 @@ from ctxagent.store.trajectory_file import TRAJECTORY_NAME, read_trajectory
 MAX_STORED_TIMEOUT = 1800
 MAX_STORED_OUTPUT_CHARS = 1_000_000
 
-_TAKEN = {
-    "agent": ("tools", "redact", "max_output_chars", "command_timeout"),
-    "environment": ("image", "setup", "setup_inputs", "python", "share"),
-}
+_ENVIRONMENT_TAKEN = ("image", "setup", "setup_inputs", "python", "share")
 
 
 class Session(NamedTuple):
-    """What happened in one sandbox. A run has one more each time that it is resumed."""
+    """What happened in one sandbox. A run has one more each time that it is resumed.
+
+    `recorded` holds the agent's settings as the run states them, and `agent` those that the replay keeps to.
+    """
 
     briefing: Briefing
+    recorded: AgentConfig
     agent: AgentConfig
     environment: EnvironmentConfig
     events: list[Step | Fold]
@@ -39,6 +40,11 @@ class StoredRun:
     replies: list[Reply]
     end: End
     patch: bytes
+    contest: Contest | None
+
+    @property
+    def steps(self) -> list[Step]:
+        return [event for session in self.sessions for event in session.events if isinstance(event, Step)]
 
 
 def read_run(folder: Path, own: AgentConfig) -> StoredRun:
@@ -60,45 +66,14 @@ def read_run(folder: Path, own: AgentConfig) -> StoredRun:
     crops = [cited.crop for reply in replies for cited in reply.citations]
     for image in filter(None, [*trajectory.start.images, *(reply.image for reply in replies), *crops]):
         _check_image(image, folder)
-    return StoredRun(folder, trajectory.start, sessions, replies, trajectory.end, (folder / PATCH_NAME).read_bytes())
-
-
-def impossibility(run: StoredRun) -> str | None:
-    """What the record holds that no run writes. Such a record cannot be followed."""
-    if len({session.briefing.evidence for session in run.sessions}) > 1:
-        return "The gate's mode changes midway."
-    if any(reply.final for reply in run.replies[:-1]):
-        return "Calls follow the submission that ended the run."
-    known: set[str] = set()
-    for event in (event for session in run.sessions for event in session.events):
-        if isinstance(event, Fold):
-            if not known.issuperset(event.folded):
-                return "A fold names a reply that had not been given."
-        elif len(event.replies) > len(event.turn.calls):
-            return f"Step {event.number} has more replies than calls."
-        else:
-            for reply in event.replies:
-                if reply.id != f"o{len(known) + 1}":
-                    return f"The replies are out of order from o{len(known) + 1} on, or some were removed."
-                known.add(reply.id)
-    return _false_winner(run.folder)
-
-
-def _false_winner(folder: Path) -> str | None:
-    contest = read_contest(folder)
-    if contest is None or contest.winner is None:
-        return None
-    for name in (TRAJECTORY_NAME, PATCH_NAME):
-        original = attempt_folder(folder, contest.winner) / name
-        if original.is_file() and original.read_bytes() != (folder / name).read_bytes():
-            return f"{name} is not that of attempt {contest.winner}, the winner."
-    return None
+    patch = (folder / PATCH_NAME).read_bytes()
+    return StoredRun(folder, trajectory.start, sessions, replies, trajectory.end, patch, read_contest(folder))
 
 
 def _session(briefing: Briefing, own: AgentConfig) -> Session:
     taken = {
         section: {key: value for key, value in stored_section(briefing, section).items() if key in keys}
-        for section, keys in _TAKEN.items()
+        for section, keys in (("agent", AgentConfig.model_fields), ("environment", _ENVIRONMENT_TAKEN))
     }
     stored = validated(Config, taken, "the run's stored settings")
     is_set = "command_timeout" in own.model_fields_set
@@ -107,7 +82,7 @@ def _session(briefing: Briefing, own: AgentConfig) -> Session:
         "command_timeout": own.command_timeout if is_set else min(stored.agent.command_timeout, MAX_STORED_TIMEOUT),
         "max_output_chars": min(stored.agent.max_output_chars, MAX_STORED_OUTPUT_CHARS),
     }
-    return Session(briefing, stored.agent.model_copy(update=limits), stored.environment, [])
+    return Session(briefing, stored.agent, stored.agent.model_copy(update=limits), stored.environment, [])
 
 
 def stored_section(briefing: Briefing, name: str) -> dict[str, Any]:

@@ -29,6 +29,13 @@ class Citations(Record):
     on_trust: int = 0
 
 
+class Unchecked(Record):
+    """A part of the record that was taken on trust, with the fields that hold it."""
+
+    what: str
+    fields: list[str]
+
+
 class Verification(Record):
     """`proof` and `evidence` are the replay's own. `checked_against` and `environment` are for people to read."""
 
@@ -45,6 +52,7 @@ class Verification(Record):
     proof: Proof | None = None
     evidence: list[HunkEvidence] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
+    unchecked: list[Unchecked] = Field(default_factory=list)
 
     @property
     def exit_code(self) -> int:

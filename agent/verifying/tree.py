@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ctxagent.agent.checkout import Checkout, open_checkout
 from ctxagent.agent.run_folder import output_paths
@@ -16,6 +16,8 @@ from ctxagent.store.errors import InputError
 from ctxagent.store.leases import lease_temporary
 from ctxagent.store.text import shortened
 
+COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+
 
 class Tree(NamedTuple):
     """It `is_reviewers` if they chose these files. A run can name any folder, and any commit of a fork."""
@@ -24,30 +26,32 @@ class Tree(NamedTuple):
     snapshot: Snapshot
     description: str
     is_reviewers: bool
+    origin: Literal["folder", "commit", "cache"]
 
 
 def open_tree(stack: contextlib.ExitStack, run: StoredRun, repo: str | None) -> Tree:
     """The working tree, the run's commit or an earlier copy, whichever is the run's. The checkout is not written."""
-    commit = run.start.commit if re.fullmatch(r"[0-9a-f]{40,64}", run.start.commit or "") else None
+    commit = run.start.commit if COMMIT_ID.fullmatch(run.start.commit or "") else None
     checkout = stack.enter_context(open_checkout(_recorded_folder(run, commit) if repo is None else repo, commit))
     chosen = repo is not None and not checkout.cloned
     snapshot = stack.enter_context(contextlib.closing(take_snapshot(checkout.folder, output_paths(run.folder))))
     if snapshot.digest == run.start.tree:
         where = f"at commit {checkout.commit}" if checkout.cloned else "as it stands"
-        return Tree(checkout, snapshot, f"{checkout.name}, {where}", chosen)
+        return Tree(checkout, snapshot, f"{checkout.name}, {where}", chosen, "folder")
     if commit and _holds(checkout.folder, "cat-file", "-e", f"{commit}^{{commit}}"):
         with contextlib.suppress(GitError):
             snapshot = stack.enter_context(contextlib.closing(_snapshot_of_commit(checkout.folder, commit)))
         if snapshot.digest == run.start.tree:
             is_merged = _holds(checkout.folder, "merge-base", "--is-ancestor", commit, "HEAD")
-            where = f"at commit {commit}" + ", which is not in the history of your HEAD" * (not is_merged)
-            return Tree(checkout, snapshot, f"{checkout.name}, {where}", chosen and is_merged)
+            where = f"at commit {commit}" + ("" if is_merged else ", which is not in the history of your HEAD")
+            return Tree(checkout, snapshot, f"{checkout.name}, {where}", chosen and is_merged, "commit")
         cure = f"Nor are those of its commit {commit}: it had uncommitted changes, sub-modules or other line ends."
     else:
         cure = f"Fetch its commit: `git fetch origin {commit}`." if commit else "It was not made at a git commit."
     if earlier := earlier_snapshot(checkout.folder, run.start.tree):
         stack.callback(earlier.close)
-        return Tree(checkout, earlier, f"{checkout.name}, as it stood when an earlier command copied it", chosen)
+        where = "as it stood when an earlier command copied it"
+        return Tree(checkout, earlier, f"{checkout.name}, {where}", chosen, "cache")
     raise InputError(
         f"The files of {checkout.name} are not those that the run began with. {cure} "
         "Give --repo a folder that holds exactly those files: without the patch (`git apply -R`), or any new file."

@@ -7,7 +7,7 @@ from ctxagent.agent.gate.gate import Gate, Review
 from ctxagent.agent.gate.quotes import SHORTEST_QUOTE, find_quote
 from ctxagent.agent.gate.roles import Proposal
 from ctxagent.agent.gate.shown import read_output
-from ctxagent.agent.verifying.outputs import masked, reasons_between
+from ctxagent.agent.verifying.masks import masked, reasons_between
 from ctxagent.agent.verifying.report import Remark
 from ctxagent.sandbox.files import Files
 from ctxagent.sandbox.snapshot import Snapshot
@@ -74,7 +74,7 @@ class TwinGate(Gate):
     def _as_it_reads_now(self, citation: Citation, proposal: Proposal) -> str | None:
         """A command's lines that differ from the quote only in what varies, if the gate would accept those."""
         reply, quote = self.replies.get(citation.source), masked(citation.quote or "")
-        if not (reply and reply.command) or citation.region or quote == citation.quote:
+        if not (reply and reply.command) or citation.region:
             return None
         lines, masked_lines = read_output(reply.shown_output), read_output(masked(reply.shown_output))
         if len("".join(quote.replace("…", "").split())) < SHORTEST_QUOTE or len(lines) != len(masked_lines):

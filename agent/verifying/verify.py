@@ -4,24 +4,34 @@ import asyncio
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from ctxagent.agent.events import Listener, Notice, ignore
+from ctxagent.agent.gate.gate import Gate
 from ctxagent.agent.issue import Issue, read_issue
 from ctxagent.agent.issue_images import read_attachments, with_images
-from ctxagent.agent.verifying.comparing import compare_ends
+from ctxagent.agent.verifying import best_of
+from ctxagent.agent.verifying.commit import check_commit
+from ctxagent.agent.verifying.comparing import compare_ends, output_remark
+from ctxagent.agent.verifying.consistency import impossibility, inconsistencies
 from ctxagent.agent.verifying.environment import not_granted, open_environment
-from ctxagent.agent.verifying.record import StoredRun, impossibility, read_run
+from ctxagent.agent.verifying.record import StoredRun, read_run
 from ctxagent.agent.verifying.replay import Replay
 from ctxagent.agent.verifying.report import Citations, Kind, Remark, Verification, verdict_of
 from ctxagent.agent.verifying.tree import open_tree
+from ctxagent.agent.verifying.twin_gate import same_pixels
+from ctxagent.agent.verifying.unchecked import unchecked_parts
+from ctxagent.sandbox.contract import Environment
 from ctxagent.sandbox.patch import make_patch
 from ctxagent.store.config import Config
-from ctxagent.store.contest import read_contest
 from ctxagent.store.errors import InputError, explained_os_errors
 from ctxagent.store.trajectory import Citation, End
+
+# A value that varies can be the same twice by chance, as a short duration often is.
+_MOST_REPEATS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,17 +49,27 @@ class Reviewer:
     cited_only: bool = False
 
 
+class _Checked(NamedTuple):
+    """What the replay of one trajectory came to. `end` is the replay's own."""
+
+    replay: Replay
+    end: End
+    patch_matches: bool
+    remarks: list[Remark]
+
+
 async def verify(folder: Path, reviewer: Reviewer, listener: Listener = ignore) -> Verification:
     """Raises CtxagentError if the run cannot be read, its tree is not found, or the sandbox fails."""
     if reviewer.attach and reviewer.issue is None:
         raise InputError("--attach gives the images of --issue. Pass that too.")
     with explained_os_errors(), contextlib.ExitStack() as stack:
         run = read_run(folder, reviewer.config.agent)
-        if problem := impossibility(run):
-            remarks = [Remark(kind="contradicted", where="record", message=f"{problem} Nothing was replayed.")]
+        if problem := impossibility(run) or (run.contest and best_of.false_winner(folder, run.contest)):
+            remarks = [_impossible(problem)]
             return Verification(status="contradicted", run=str(folder), recorded_status=run.end.status, remarks=remarks)
         listener(Notice("Copying the repository", transient=True))
         tree = await asyncio.to_thread(open_tree, stack, run, reviewer.repo)
+        commit = await asyncio.to_thread(check_commit, run.start, tree)
         issue = None
         if reviewer.issue is not None:
             issue = await asyncio.to_thread(read_issue, reviewer.issue, tree.checkout)
@@ -57,14 +77,11 @@ async def verify(folder: Path, reviewer: Reviewer, listener: Listener = ignore) 
         environment, description = await open_environment(
             stack, tree, run.sessions[-1], reviewer.config, reviewer.allow_setup, listener
         )
-        replay = Replay(run, environment, issue, reviewer.config.model.secrets, listener)
-        await replay.execute()
-        end = replay.episode.end(run.end.stop_reason, run.end.error)
-        patch_matches = await asyncio.to_thread(make_patch, replay.gate.ledger.patch()) == run.patch
+        replay, end, patch_matches, remarks = await _check(run, environment, issue, reviewer, listener)
+        remarks += await _check_best_of(run, replay.gate, environment, reviewer, listener)
 
-    remarks = [*replay.remarks, *_about_the_whole(run, end, patch_matches), *_lacking_support(replay, end)]
-    if issue and not issue.text.startswith(run.start.issue):  # Comments may have been added since.
-        remarks.append(Remark(kind="differs", where="issue", message="The run was given another text than yours."))
+    remarks += filter(None, [commit.remark, *_compare_issues(run, issue), *_lacking_support(replay, end)])
+    notes = [*_notes(run, issue, description), commit.note, *not_granted(run.sessions[-1], reviewer.config)]
     return Verification(
         status=verdict_of(remarks, cited_only=reviewer.cited_only),
         run=str(folder),
@@ -77,14 +94,71 @@ async def verify(folder: Path, reviewer: Reviewer, listener: Listener = ignore) 
         proof=end.proof,
         evidence=end.evidence,
         remarks=sorted(remarks, key=lambda remark: get_args(Kind).index(remark.kind)),
-        notes=[*_notes(run, issue, description), *not_granted(run.sessions[-1], reviewer.config)],
+        notes=list(filter(None, notes)),
+        unchecked=list(unchecked_parts(run, issue)),
     )
 
 
-def _about_the_whole(run: StoredRun, end: End, patch_matches: bool) -> Iterator[Remark]:
+async def _check(
+    run: StoredRun, environment: Environment, issue: Issue | None, reviewer: Reviewer, listener: Listener
+) -> _Checked:
+    """Replay the run, and do so again while that may show an output which differs to vary by itself."""
+    replay = Replay(run, environment, issue, reviewer.config.model.secrets, listener)
+    await replay.execute()
+    for _ in range(_MOST_REPEATS):
+        if not any(output.is_worth_repeating() for output in replay.outputs.values()):
+            break
+        listener(Notice("Replaying once more, to see which parts of the outputs vary", transient=True))
+        repeat = Replay(run, environment, issue, reviewer.config.model.secrets, listener)
+        await repeat.execute()
+        for place in replay.outputs.keys() & repeat.outputs.keys():
+            replay.outputs[place].repeats.append(repeat.outputs[place].replayed)
+
+    end = replay.episode.end(run.end.stop_reason, run.end.error)
+    remarks = [*filter(None, map(output_remark, replay.outputs.values())), *replay.remarks]
+    patch_matches = await asyncio.to_thread(make_patch, replay.gate.ledger.patch()) == run.patch
     if not patch_matches:
-        yield Remark(kind="contradicted", where="patch", message="patch.diff is not what the run's calls produce.")
-    yield from compare_ends(run.end, end, next((reply.proof for reply in run.replies if reply.final), None))
+        remarks.append(Remark(kind="contradicted", where="patch", message="patch.diff is not what the calls produce."))
+    elif run.end.patch_sha256 not in (None, sha256(run.patch).hexdigest()):
+        remarks.append(Remark(kind="contradicted", where="end", message="The recorded checksum is not the patch's."))
+    remarks += compare_ends(run.end, end, next((reply.proof for reply in run.replies if reply.final), None))
+    return _Checked(replay, end, patch_matches, [*remarks, *inconsistencies(run)])
+
+
+async def _check_best_of(
+    run: StoredRun, winner: Gate, environment: Environment, reviewer: Reviewer, listener: Listener
+) -> list[Remark]:
+    async def replay_rival(folder: Path) -> tuple[Gate, list[Remark]]:
+        """Only its row is shown to a reviewer, so its outputs need not come again."""
+        rival = read_run(folder, reviewer.config.agent)
+        if problem := impossibility(rival):
+            return Gate(environment.snapshot, "", "off"), [_impossible(problem)]
+        checked = await _check(rival, environment, None, reviewer, listener)
+        return checked.replay.gate, [remark for remark in checked.remarks if remark.kind not in ("differs", "varies")]
+
+    if run.contest is None:
+        return []
+    remarks = list(best_of.check_choice(run, run.contest))
+    if best_of.has_attempts(run.folder, run.contest):
+        remarks += await best_of.check_attempts(run, run.contest, winner, replay_rival, environment)
+    return remarks
+
+
+def _impossible(problem: str) -> Remark:
+    return Remark(kind="contradicted", where="record", message=f"{problem} Nothing was replayed.")
+
+
+def _compare_issues(run: StoredRun, issue: Issue | None) -> Iterator[Remark]:
+    """The reviewer's copy may go on with paragraphs and images that were added since."""
+    if issue is None:
+        return
+    start = run.start
+    if not f"{issue.text}\n\n".startswith(f"{start.issue}\n\n"):
+        yield Remark(kind="unconfirmed", where="issue", message="The run was given another text than yours.")
+    if issue.url and start.issue_url and issue.url != start.issue_url:
+        yield Remark(kind="unconfirmed", where="issue", message="The run names another issue's address than yours.")
+    if issue.images and not all(any(same_pixels(image, own) for own in issue.images) for image in start.images):
+        yield Remark(kind="unconfirmed", where="issue", message="The run was given an image that is none of yours.")
 
 
 def _lacking_support(replay: Replay, end: End) -> Iterator[Remark]:
@@ -117,10 +191,10 @@ def _notes(run: StoredRun, issue: Issue | None, environment: str) -> Iterator[st
     briefing = run.sessions[-1].briefing
     if issue and issue.text != run.start.issue:
         yield "Your copy of the issue differs from the recorded one. Quotes were checked against yours."
-    if contest := read_contest(run.folder):
-        yield f"This is the winner of {contest.size} attempts. The choice among them was not made again."
+    if run.contest:
+        yield f"This is the winner of {run.contest.size} attempts."
     if briefing.tries > 1:
-        yield f"This is try {briefing.tries}. The earlier ones are runs of their own, and were not checked."
+        yield f"This is try {briefing.tries}."
     if briefing.sandbox != environment.partition(",")[0]:
         yield f"The run had another kind of sandbox ({briefing.sandbox[:20]}), whose programs may print other things."
     if len({session.environment.model_dump_json() for session in run.sessions}) > 1:
