@@ -54,7 +54,7 @@ class Output:
 
     def _order_varies(self, key: Key) -> bool:
         first, *others = ([key(line) for line in lines_of(text)] for text in (self.replayed, *self.repeats))
-        return any(other != first and Counter(other) == Counter(first) for other in others)
+        return any(other != first and not lacking(other, first, str) + lacking(first, other, str) for other in others)
 
     def _may_be_cut_elsewhere(self, key: Key) -> bool:
         """In another order, other lines fall into the middle that was left out. No count may go missing that way."""

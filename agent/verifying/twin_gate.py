@@ -28,6 +28,7 @@ class TwinGate(Gate):
         self.expected: Reply | None = None
         self.doubts: list[Remark] = []
         self.unconfirmed: set[tuple[str, Citation]] = set()
+        self._recorded_outputs: dict[str, str] = {}
         as_recorded.sees_images = lambda: self.sees_images()
 
     def review(self, proposal: Proposal) -> Review:
@@ -45,6 +46,7 @@ class TwinGate(Gate):
 
     def record(self, reply: Reply, files: Files, own_words: str) -> None:
         super().record(reply, files, own_words)
+        self._recorded_outputs[reply.id] = (self.expected or reply).shown_output
         shown = {name: getattr(self.expected or reply, name) for name in ("text", "output", "image")}
         self.as_recorded.record(reply.model_copy(update=shown), files, own_words)
 
@@ -61,7 +63,8 @@ class TwinGate(Gate):
         if new.verdict == "valid" and same_pixels(old.crop, new.crop):
             return
         if new.verdict == "quote_not_found" and (now := self._as_it_reads_now(citation, proposal)):
-            message = f"The quote from {source} came again, but for {' and '.join(reasons_between(quote, now))}."
+            reasons = " and ".join(reasons_between(quote, now)) or "timings"
+            message = f"The quote from {source} came again, but for {reasons}."
             self.doubts.append(Remark(kind="varies", where=where, message=message, recorded=[quote], replayed=[now]))
             return
         if new.verdict == "valid":
@@ -79,7 +82,13 @@ class TwinGate(Gate):
         lines, masked_lines = read_output(reply.shown_output), read_output(masked(reply.shown_output))
         if len("".join(quote.replace("…", "").split())) < SHORTEST_QUOTE or len(lines) != len(masked_lines):
             return None
-        if not (match := next(find_quote(quote, masked_lines), None)):
+        # A mask goes by the whole line, of which the quote may be a part.
+        recorded = read_output(self._recorded_outputs[reply.id])
+        whole = [
+            "\n".join(recorded[index].raw for index, _ in hit) for hit in find_quote(citation.quote or "", recorded)
+        ]
+        matches = (match for text in (quote, *map(masked, whole[:1])) for match in find_quote(text, masked_lines))
+        if not (match := next(matches, None)):
             return None
         now = "\n".join(lines[index].raw for index, _ in match)
         (checked,) = super().review(replace(proposal, citations=[Citation(source=reply.id, quote=now)])).citations
