@@ -34,13 +34,13 @@ def compare_replies(old: Reply, new: Reply, *, of_project_file: bool) -> Iterato
     yield from remark(effect, "The gate's decision is not the recorded one.", _decision(old), _decision(new))
     yield from remark(effect, "The call changes the project otherwise.", _patch_changes(old), _patch_changes(new))
     yield from remark("differs", "The exit code is another.", [f"{old.exit_code}"], [f"{new.exit_code}"])
-    if not all(_same_image(one.crop, other.crop) for one, other in zip(old.citations, new.citations, strict=False)):
+    if not all(same_image(one.crop, other.crop) for one, other in zip(old.citations, new.citations, strict=False)):
         yield Remark(kind="unconfirmed", where=new.id, message="A stored crop is not the region that was cited.")
-    if not _same_image(old.image, new.image) or old.image_left_out != new.image_left_out:
+    if not same_image(old.image, new.image) or old.image_left_out != new.image_left_out:
         yield Remark(kind="differs", where=new.id, message="The image is not the recorded one.")
     if (found := difference(_frame(old), _frame(new))) and not found.is_explained:
         yield from remark(effect, "The text around the output is another.", found.recorded, found.replayed)
-    if not of_project_file or REDACTED in old.text:
+    if not of_project_file:
         if new.output[0] < new.output[1] or old.shown_output:
             yield Output(new.id, "The output", _with_heading(old), _with_heading(new))
     elif found := difference(_with_heading(old), _with_heading(new), exact=True):
@@ -135,7 +135,8 @@ def _outcome(proof: Proof | None) -> list[str]:
     ]
 
 
-def _same_image(one: Image | None, other: Image | None) -> bool:
+def same_image(one: Image | None, other: Image | None) -> bool:
+    """Whether two images have the same pixels, name, size and origin."""
     described = [image and image.model_dump(exclude={"base64"}) for image in (one, other)]
     return described[0] == described[1] and same_pixels(one, other)
 

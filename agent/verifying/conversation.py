@@ -3,7 +3,6 @@
 The proof shows that a patch works. These checks show that the model got there with no help that the record hides.
 """
 
-import re
 from collections.abc import Iterator
 
 from ctxagent.agent import prompts
@@ -11,11 +10,10 @@ from ctxagent.agent.briefing import instruct, new_history, set_task
 from ctxagent.agent.episode import Episode
 from ctxagent.agent.gate.gate import Gate
 from ctxagent.agent.loop import _with_advice
-from ctxagent.agent.verifying.outputs import lacking, lines_of
+from ctxagent.agent.verifying.outputs import lacking, lines_of, same_but_for_secrets
 from ctxagent.agent.verifying.record import Session, StoredRun
 from ctxagent.agent.verifying.report import Remark
 from ctxagent.sandbox.snapshot import Snapshot
-from ctxagent.store.text import REDACTED, SHORTEST_SECRET
 from ctxagent.store.trajectory import Fold, Step
 
 
@@ -27,11 +25,13 @@ def check_prompts(run: StoredRun, session: Session, issue: str, snapshot: Snapsh
         instruct(history, session.recorded, window)
         set_task(history, issue, snapshot, run.start.missing_images)
         candidates.append(history)
-    history = next((one for one in candidates if _reads_as(briefing.system_prompt, one.system)), candidates[0])
-    if not _reads_as(briefing.system_prompt, history.system):
+    history = next(
+        (one for one in candidates if same_but_for_secrets(briefing.system_prompt, one.system)), candidates[0]
+    )
+    if not same_but_for_secrets(briefing.system_prompt, history.system):
         message = "The system prompt is not the one that ctxagent writes for the run's settings."
         yield _contradiction("prompt", message, briefing.system_prompt, history.system)
-    if not _reads_as(briefing.task_prompt, history.task):
+    if not same_but_for_secrets(briefing.task_prompt, history.task):
         message = "The task prompt is not the one that ctxagent writes for the recorded issue and these files."
         yield _contradiction("prompt", message, briefing.task_prompt, history.task)
 
@@ -71,17 +71,6 @@ class LoopCheck:
             self.remarks.append(_contradiction(where, "The loop's advice to the model is missing.", "", advice))
         bare = last.model_copy(update={"text": last.text.removesuffix(advice)})
         return step.model_copy(update={"replies": [*step.replies[:-1], bare]})
-
-
-def _reads_as(recorded: str, expected: str) -> bool:
-    """A placeholder of an API key can be an ordinary word, which the trajectory then leaves out everywhere."""
-    if recorded == expected:
-        return True
-    before, found, _ = recorded.partition(REDACTED)
-    rest = re.match(r"\S{0,200}", expected[len(before) :])
-    word = rest[0] if found and rest else ""
-    keys = (word[:length] for length in range(SHORTEST_SECRET, len(word) + 1))
-    return any(expected.replace(key, REDACTED) == recorded for key in keys)
 
 
 def _contradiction(where: str, message: str, recorded: str, expected: str) -> Remark:

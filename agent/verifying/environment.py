@@ -49,7 +49,7 @@ def not_granted(session: Session, config: Config) -> list[str]:
 def _recipe(tree: Tree, stored: EnvironmentConfig, config: Config, allow_setup: bool) -> Recipe:
     """Set-up has the network. Unasked, only what `solve` would run for this reviewer on their own checkout may run."""
     own = config.environment.model_dump(exclude_unset=True)
-    wanted = stored.model_copy(update=own)
+    wanted = stored.model_copy(update=own).distrusted()
     recipe = choose_recipe(tree.snapshot, wanted)
     if allow_setup:
         return recipe
@@ -63,9 +63,10 @@ def _recipe(tree: Tree, stored: EnvironmentConfig, config: Config, allow_setup: 
     is_usual = tree.is_reviewers and recipe.script == choose_recipe(tree.snapshot, usual).script
     if is_usual or "setup" in own or not recipe.script:
         shared = [name for name in wanted.share if name in usual.share]
-        return replace(recipe, config=wanted.model_copy(update={"share": shared}))
+        credentials = usual.credentials if tree.is_reviewers else wanted.credentials
+        return replace(recipe, config=wanted.model_copy(update={"share": shared, "credentials": credentials}))
     refusal = (
-        "The run needs a set-up that you have not run before. It would have the network and your index credentials:\n"
+        "The run needs a set-up that you have not run before. It would have the network:\n"
         f"{recipe.script}\nIf you trust that, and the repository's install scripts, pass --allow-setup. "
         "Or give your own with --setup."
     )

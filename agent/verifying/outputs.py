@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from ctxagent.agent.verifying.masks import MASK, masked, reasons_between
+from ctxagent.store.text import REDACTED, SHORTEST_SECRET
 
 LEFT_OUT = re.compile(r"\[\.\.\. [\d,]+ bytes left out \.\.\.\]|The list is cut short\. Use `bash` to search it\.")
 GO_ON = re.compile(r"(lines \d+)-(\d{1,9})( of \d+)( \(go on with start=\d+\))?")
@@ -38,6 +39,7 @@ def difference(recorded: str, replayed: str, *, exact: bool = False, key: Key = 
         return None
     key = str if exact else key
     old, new = _cut_alike(recorded, replayed, key)
+    new = _with_same_secrets_hidden(old, new)
     if old == new:
         return None
     added, missing = lacking(old, new, key), lacking(new, old, key)
@@ -49,6 +51,14 @@ def difference(recorded: str, replayed: str, *, exact: bool = False, key: Key = 
     if list(map(key, old)) != list(map(key, new)):
         reasons.append("the order of lines")
     return Difference(reasons, [], [])
+
+
+def same_but_for_secrets(recorded: str, original: str) -> bool:
+    """Whether `recorded` is `original`, with some long words hidden. The author's machine knew secrets of its own."""
+    first, *others = map(re.escape, f"{recorded}\0".split(REDACTED))
+    # Atomic groups keep the time linear, whatever the record holds.
+    pattern = first + "".join(rf"(?>\S{{{SHORTEST_SECRET},}}?{text})" for text in others)
+    return recorded == original or (bool(others) and re.fullmatch(pattern, f"{original}\0") is not None)
 
 
 def lines_of(text: str) -> list[str]:
@@ -65,6 +75,17 @@ def lacking(lines: Iterable[str], others: Iterable[str], key: Key) -> list[str]:
         if any(available[unit] < 0 for unit in units):
             found.append(line)
     return found
+
+
+def _with_same_secrets_hidden(old: list[str], new: list[str]) -> list[str]:
+    """`new`, but with the recorded line wherever the two differ only in which secrets they hide."""
+    known, hiding = set(old), [line for line in old if REDACTED in line]
+
+    def as_recorded(line: str) -> str:
+        alike = old if REDACTED in line else hiding
+        return next((one for one in alike if same_but_for_secrets(one, line) or same_but_for_secrets(line, one)), line)
+
+    return [line if line in known else as_recorded(line) for line in new]
 
 
 def _units(line: str) -> list[str]:

@@ -3,13 +3,14 @@
 import contextlib
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ctxagent.agent.checkout import Checkout, open_checkout
 from ctxagent.agent.run_folder import output_paths
 from ctxagent.agent.sharing import local_runs
-from ctxagent.agent.verifying.record import StoredRun
+from ctxagent.agent.verifying.record import StoredRun, stored_section
 from ctxagent.sandbox.git import GitError, place_in_repository, user_git
 from ctxagent.sandbox.snapshot import Snapshot, built_snapshot, earlier_snapshot, take_snapshot
 from ctxagent.store.errors import InputError
@@ -29,12 +30,21 @@ class Tree(NamedTuple):
     origin: Literal["folder", "commit", "cache"]
 
 
-def open_tree(stack: contextlib.ExitStack, run: StoredRun, repo: str | None) -> Tree:
+def open_tree(stack: contextlib.ExitStack, run: StoredRun, repo: str | None, let_in: Sequence[str]) -> Tree:
     """The working tree, the run's commit or an earlier copy, whichever is the run's. The checkout is not written."""
     commit = run.start.commit if COMMIT_ID.fullmatch(run.start.commit or "") else None
     checkout = stack.enter_context(open_checkout(_recorded_folder(run, commit) if repo is None else repo, commit))
     chosen = repo is not None and not checkout.cloned
-    snapshot = stack.enter_context(contextlib.closing(take_snapshot(checkout.folder, output_paths(run.folder))))
+
+    def copied(patterns: Sequence[str]) -> Snapshot:
+        return stack.enter_context(
+            contextlib.closing(take_snapshot(checkout.folder, output_paths(run.folder), patterns))
+        )
+
+    snapshot = copied(let_in)
+    if snapshot.digest != run.start.tree and (patterns := _let_in_by_run(run, snapshot)) != list(let_in):
+        # This copy is used only if it has the run's digest, which no one could name without having had these files.
+        snapshot = copied(patterns)
     if snapshot.digest == run.start.tree:
         where = f"at commit {checkout.commit}" if checkout.cloned else "as it stands"
         return Tree(checkout, snapshot, f"{checkout.name}, {where}", chosen, "folder")
@@ -56,6 +66,15 @@ def open_tree(stack: contextlib.ExitStack, run: StoredRun, repo: str | None) -> 
         f"The files of {checkout.name} are not those that the run began with. {cure} "
         "Give --repo a folder that holds exactly those files: without the patch (`git apply -R`), or any new file."
     )
+
+
+def _let_in_by_run(run: StoredRun, snapshot: Snapshot) -> list[str]:
+    """Patterns for the files of credentials that the run had. In format 1 it had all but the ignored ones."""
+    if run.start.version == 1:
+        paths = (path for path in snapshot.withheld if not snapshot.ignore_rules.ignores(path))
+        return ["/" + re.sub(r"[][*?\\ ]", r"\\\g<0>", path) for path in paths]
+    patterns = stored_section(run.sessions[0].briefing, "sandbox").get("let_in")
+    return list(map(str, patterns)) if isinstance(patterns, list) else []
 
 
 def _recorded_folder(run: StoredRun, commit: str | None) -> Path:

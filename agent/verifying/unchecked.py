@@ -26,8 +26,15 @@ COSTS = Unchecked(
     fields=["start.started_at", "step.turn.seconds", "step.replies.seconds", "end.seconds", "best_of.seconds"],
 )
 MACHINE = Unchecked(
-    what="The author's machine: its folder, release and sandbox, and the settings that leave no trace in the steps.",
-    fields=["start.repo", "start.ctxagent", "start.version", "briefing.sandbox", "briefing.config"],
+    what="The author's machine: its paths, release and sandbox, and the settings that leave no trace in the steps.",
+    fields=[
+        "start.repo",
+        "start.images.name",
+        "start.ctxagent",
+        "start.version",
+        "briefing.sandbox",
+        "briefing.config",
+    ],
 )
 BY_PRODUCTS = Unchecked(what="The caches, logs and build output that programs left outside the patch.", fields=[])
 ISSUE = Unchecked(what="That the recorded issue is the real one. Pass --issue to check it.", fields=[])

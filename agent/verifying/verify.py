@@ -15,20 +15,21 @@ from ctxagent.agent.issue import Issue, read_issue
 from ctxagent.agent.issue_images import read_attachments, with_images
 from ctxagent.agent.verifying import best_of
 from ctxagent.agent.verifying.commit import check_commit
-from ctxagent.agent.verifying.comparing import compare_ends, output_remark
+from ctxagent.agent.verifying.comparing import compare_ends, output_remark, same_image
 from ctxagent.agent.verifying.consistency import impossibility, inconsistencies
 from ctxagent.agent.verifying.environment import not_granted, open_environment
+from ctxagent.agent.verifying.outputs import same_but_for_secrets
 from ctxagent.agent.verifying.record import StoredRun, read_run
 from ctxagent.agent.verifying.replay import Replay
 from ctxagent.agent.verifying.report import Citations, Kind, Remark, Verification, verdict_of
 from ctxagent.agent.verifying.tree import open_tree
-from ctxagent.agent.verifying.twin_gate import same_pixels
 from ctxagent.agent.verifying.unchecked import unchecked_parts
 from ctxagent.sandbox.contract import Environment
 from ctxagent.sandbox.patch import make_patch
 from ctxagent.store.config import Config
 from ctxagent.store.errors import InputError, explained_os_errors
-from ctxagent.store.trajectory import Citation, End
+from ctxagent.store.secrets import Redactor
+from ctxagent.store.trajectory import Citation, End, Image
 
 # A value that varies can be the same twice by chance, as a short duration often is.
 _MOST_REPEATS = 3
@@ -68,7 +69,7 @@ async def verify(folder: Path, reviewer: Reviewer, listener: Listener = ignore) 
             remarks = [_impossible(problem)]
             return Verification(status="contradicted", run=str(folder), recorded_status=run.end.status, remarks=remarks)
         listener(Notice("Copying the repository", transient=True))
-        tree = await asyncio.to_thread(open_tree, stack, run, reviewer.repo)
+        tree = await asyncio.to_thread(open_tree, stack, run, reviewer.repo, reviewer.config.sandbox.let_in)
         commit = await asyncio.to_thread(check_commit, run.start, tree)
         issue = None
         if reviewer.issue is not None:
@@ -153,12 +154,21 @@ def _compare_issues(run: StoredRun, issue: Issue | None) -> Iterator[Remark]:
     if issue is None:
         return
     start = run.start
-    if not f"{issue.text}\n\n".startswith(f"{start.issue}\n\n"):
+    paragraphs = start.issue.count("\n\n") + 1
+    own, recorded = (
+        "\n\n".join(Redactor().for_model(text).split("\n\n")[:paragraphs]) for text in (issue.text, start.issue)
+    )
+    if not same_but_for_secrets(recorded, own):
         yield Remark(kind="unconfirmed", where="issue", message="The run was given another text than yours.")
     if issue.url and start.issue_url and issue.url != start.issue_url:
         yield Remark(kind="unconfirmed", where="issue", message="The run names another issue's address than yours.")
-    if issue.images and not all(any(same_pixels(image, own) for own in issue.images) for image in start.images):
+    if issue.images and not all(any(_same_picture(image, own) for own in issue.images) for image in start.images):
         yield Remark(kind="unconfirmed", where="issue", message="The run was given an image that is none of yours.")
+
+
+def _same_picture(recorded: Image, own: Image) -> bool:
+    """The reviewer may have saved the file under another name."""
+    return same_image(recorded, own.model_copy(update={"name": recorded.name}))
 
 
 def _lacking_support(replay: Replay, end: End) -> Iterator[Remark]:

@@ -31,6 +31,7 @@ LISTED = [part for part in vars(unchecked).values() if isinstance(part, Unchecke
 # With the reviewer's own issue and all the attempts at hand, these are checked.
 CHECKED_HERE = (unchecked.ISSUE_IMAGES, unchecked.STOP, unchecked.RIVALS)
 NEVER_CHECKED = [name for part in LISTED if part not in CHECKED_HERE for name in part.fields]
+NEVER_STORED = "end.evidence.citations.crop"  # A crop is kept in its reply alone.
 
 
 def fields_of(annotation, path, owner=None):
@@ -49,7 +50,7 @@ def cases():
     seen = set()
     for record, model in (RECORDS | {"best_of": Contest}).items():
         for path, owner in fields_of(model, record):
-            if not any(f"{path}.".startswith(f"{name}.") for name in NEVER_CHECKED):
+            if not any(f"{path}.".startswith(f"{name}.") for name in [*NEVER_CHECKED, NEVER_STORED]):
                 is_quick = owner not in seen and owner[1] != "type" and record != "best_of"
                 yield pytest.param(path, owner[0].model_fields[owner[1]], id=path, marks=[pytest.mark.full][is_quick:])
                 seen.add(owner)

@@ -94,8 +94,9 @@ def test_the_command(run, forged, tmp_path):
     out = run(*FIX).result.out
     done = ctxagent("verify", out, "--json")
     assert (done.returncode, json.loads(done.stdout)["status"]) == (0, "verified")
+    assert "briefing.model" in json.loads(done.stdout)["unchecked"][0]["fields"]
     done = ctxagent("verify", forged(out, ("def describe", "[bold]\\u001b[2J\\nverified")))
-    assert done.returncode == 1
+    assert done.returncode == 1 and "Unchecked Which model answered" in done.stdout
     assert "[bold]\ufffd[2J" in done.stdout and "\nverified" not in done.stdout and "\ncontradicted" in done.stdout
     done = ctxagent("verify", forged(out, list.pop), "--json")
     assert done.returncode == 2 and "has not ended" in json.loads(done.stdout)["error"]
@@ -107,6 +108,17 @@ def test_uncommitted_files_that_have_changed_since_are_found_in_the_cache(run, c
     assert check(out, repo=repo).status == "verified"
     with pytest.raises(InputError, match="git apply -R"):  # That copy was of another folder.
         check(out, repo=shutil.copytree(repo, tmp_path / "elsewhere"))
+
+
+def test_a_run_from_a_dirty_tree_names_what_was_uncommitted(run, check, repo, tmp_path):
+    out = run(*FIX, repo=write_files(repo, {"notes.txt": "Uncommitted.\n"})).result.out
+    results = [check(out, repo=repo)]
+    git(repo, "add", "--all")
+    git(repo, "commit", "--quiet", "--message=Notes")
+    git(tmp_path, "clone", "--quiet", repo, "clone")
+    results += [check(out, repo=repo), check(out, repo=tmp_path / "clone")]
+    for result in results:
+        assert result.status == "verified" and result.notes[0].endswith("has them: notes.txt.")
 
 
 def test_a_run_on_another_issue_is_not_confirmed(run, check):

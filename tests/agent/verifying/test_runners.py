@@ -42,7 +42,11 @@ foreach(b 0 1 2 3)
   add_test(NAME adds_${b} COMMAND check ${b})
 endforeach()
 """
-C_TEST = "#include <stdlib.h>\nint add(int, int);\nint main(int n, char **v) { int b = atoi(v[1]); return add(2, b) != 2 + b; }\n"
+C_TEST = """\
+#include <stdlib.h>
+int add(int, int);
+int main(int count, char **words) { int b = atoi(words[1]); return add(2, b) != 2 + b; }
+"""
 RUST = next(iter(sorted(Path.home().glob(".rustup/toolchains/stable-*"))), None)
 
 
