@@ -1,7 +1,7 @@
 """The public API: `solve` an issue, or `resume` a run. Only the names listed here are kept stable."""
 
 from ctxagent.agent.api import resume, resume_async, solve, solve_async
-from ctxagent.agent.delivery import Delivery
+from ctxagent.agent.delivery.deliver import Delivery
 from ctxagent.agent.events import Event, FromAttempt, Notice
 from ctxagent.agent.result import Result
 

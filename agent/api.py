@@ -10,21 +10,23 @@ from typing import Any
 
 from ctxagent.agent.checkout import Checkout, is_url, open_checkout
 from ctxagent.agent.contest.attempts import BestOf
-from ctxagent.agent.delivery import Delivery, check_delivery, deliver
+from ctxagent.agent.delivery.apply import undo_unfinished
+from ctxagent.agent.delivery.deliver import Courier, Delivery, check_delivery
 from ctxagent.agent.events import Listener, Notice, ignore
 from ctxagent.agent.issue import Issue, read_issue
 from ctxagent.agent.issue_images import read_attachments, with_images
 from ctxagent.agent.policies.choose import with_trained_settings
 from ctxagent.agent.result import Result
 from ctxagent.agent.run import Run, new_start
-from ctxagent.agent.run_folder import claimed, new_run_folder, output_paths, set_aside_earlier_run
+from ctxagent.agent.run_folder import check_run_folder, claimed, new_run_folder, output_paths, set_aside_earlier_run
 from ctxagent.agent.sharing import pass_on
 from ctxagent.sandbox.snapshot import Snapshot, take_snapshot
 from ctxagent.store.config import Config
 from ctxagent.store.config_sources import load_config, merge_settings, with_repo_config
 from ctxagent.store.contest import CONTEST_NAME, attempt_folder, read_contest
 from ctxagent.store.errors import InputError, explained_os_errors
-from ctxagent.store.text import redact
+from ctxagent.store.secrets import Redactor
+from ctxagent.store.text import some_of
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, Trajectory, read_trajectory
 
 StrPath = str | os.PathLike[str]
@@ -71,12 +73,14 @@ async def solve_async(
     paths = [attach] if isinstance(attach, str | os.PathLike) else attach
     attached = await asyncio.to_thread(read_attachments, list(map(Path, paths)))
     with explained_os_errors(), contextlib.ExitStack() as stack:
-        checkout = await _check_out(stack, repo, None, delivery, listener)
+        check_run_folder(folder)
+        checkout = await _check_out(stack, repo, None, listener)
+        await asyncio.to_thread(check_delivery, delivery, checkout, listener)
         found = await asyncio.to_thread(read_issue, issue, checkout)
         found = await with_images(found, attached, found.image_host.fetch, listener)
-        found = replace(found, text=redact(found.text, config.model.secrets))
         config = with_trained_settings(with_repo_config(config, checkout.folder, trusted=not checkout.cloned))
-        snapshot = await _snapshot(stack, checkout, folder, listener)
+        snapshot = await _snapshot(stack, checkout, folder, config, listener)
+        found = replace(found, text=Redactor.of(config, snapshot.secrets).for_model(found.text))
         stack.enter_context(claimed(folder))
         if kept := set_aside_earlier_run(folder):
             listener(Notice(f"The earlier run in this folder was moved to {kept}."))
@@ -86,7 +90,7 @@ async def solve_async(
         )
         result = await kind(start, snapshot, config, folder, listener).execute()
         await asyncio.to_thread(pass_on, folder, checkout, config.share, listener)
-        return await _hand_over(result, delivery, checkout, found)
+        return await Courier(delivery, checkout, snapshot, found, config, listener).deliver(result)
 
 
 def resume(
@@ -116,13 +120,16 @@ async def resume_async(
         agent = config.agent.model_copy(update={"best_of": contest.size if contest else 1})
         config = config.model_copy(update={"agent": agent})
         _check_best_of(config)
-        checkout = await _check_out(stack, start.repo, start.commit, delivery, listener)
+        checkout = await _check_out(stack, start.repo, start.commit, listener)
+        checkout = replace(checkout, commit=start.commit)  # The user may have committed or switched branches since.
+        await asyncio.to_thread(check_delivery, delivery, checkout, listener)
         config = with_repo_config(config, checkout.folder, trusted=not checkout.cloned)
-        snapshot = await _snapshot(stack, checkout, folder, listener)
+        snapshot = await _snapshot(stack, checkout, folder, config, listener)
         if snapshot.digest != start.tree:
-            raise InputError(
-                f"{start.repo} has changed since the run began. Put it back as it was, or start a new run."
-            )
+            cure = "Put it back as it was, or start a new run."
+            if snapshot.withheld:
+                cure += " If the run had files that are now kept out, name them with --let-in."
+            raise InputError(f"{start.repo} has changed since the run began. {cure}")
         if contest:
             listener(Notice("Resuming the attempts that have not been submitted."))
             result = await BestOf(start, snapshot, config, folder, listener).execute()
@@ -130,7 +137,8 @@ async def resume_async(
             listener(Notice(f"Resuming after step {len(earlier.steps)}."))
             result = await Run(start, snapshot, config, folder, listener, earlier.events).execute()
         await asyncio.to_thread(pass_on, folder, checkout, config.share, listener)
-        return await _hand_over(result, delivery, checkout, Issue(start.issue, start.issue_url))
+        issue = Issue(start.issue, start.issue_url)
+        return await Courier(delivery, checkout, snapshot, issue, config, listener).deliver(result)
 
 
 def stored_run(folder: Path) -> Trajectory:
@@ -166,24 +174,21 @@ def _check_resumable(earlier: Trajectory, size: int, config: Config) -> None:
         raise InputError(f"That run has `--evidence {earlier.briefing.evidence}`, which cannot change midway.")
 
 
-async def _check_out(
-    stack: contextlib.ExitStack, repo: StrPath, commit: str | None, delivery: Delivery, listener: Listener
-) -> Checkout:
+async def _check_out(stack: contextlib.ExitStack, repo: StrPath, commit: str | None, listener: Listener) -> Checkout:
     if is_url(repo):
         listener(Notice("Cloning the repository", transient=True))
     checkout = await asyncio.to_thread(stack.enter_context, open_checkout(repo, commit))
-    await asyncio.to_thread(check_delivery, delivery, checkout, listener)
+    await asyncio.to_thread(undo_unfinished, checkout.folder, listener)
     return checkout
 
 
-async def _snapshot(stack: contextlib.ExitStack, checkout: Checkout, out: Path, listener: Listener) -> Snapshot:
+async def _snapshot(
+    stack: contextlib.ExitStack, checkout: Checkout, out: Path, config: Config, listener: Listener
+) -> Snapshot:
     listener(Notice("Copying the repository", transient=True))
-    snapshot = await asyncio.to_thread(take_snapshot, checkout.folder, output_paths(out))
+    snapshot = await asyncio.to_thread(take_snapshot, checkout.folder, output_paths(out), config.sandbox.let_in)
     stack.callback(snapshot.close)
+    if snapshot.withheld:
+        said = f"Kept out of the sandbox, since they may hold credentials: {some_of(snapshot.withheld)}."
+        listener(Notice(f"{said} To let one in, pass --let-in PATH."))
     return snapshot
-
-
-async def _hand_over(result: Result, delivery: Delivery, checkout: Checkout, issue: Issue) -> Result:
-    if not result.patch or result.stop_reason in ("error", "interrupted"):
-        return result
-    return await asyncio.to_thread(deliver, delivery, checkout, issue, result)

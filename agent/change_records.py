@@ -3,44 +3,70 @@
 from collections.abc import Iterable
 
 from ctxagent.agent.gate.ledger import Ledger
+from ctxagent.agent.gate.roles import LEFT_OUT_REASONS, Roles
 from ctxagent.agent.line_diff import encoding_of, hunks, split_lines
 from ctxagent.sandbox.files import Change, File
-from ctxagent.store.trajectory import FileChange, FileRole, Splice
+from ctxagent.store.trajectory import FileChange, LeftOut, Reply, Splice
 
 SCRATCH_BYTES_PER_CALL = 256 << 10
 
 
-def to_records(changes: Iterable[Change], roles: dict[str, FileRole], ledger: Ledger) -> list[FileChange]:
+def to_records(changes: Iterable[Change], roles: Roles, ledger: Ledger) -> list[FileChange]:
     records = []
     room = SCRATCH_BYTES_PER_CALL
-    for change in sorted(changes, key=lambda change: len(change.after.data) if change.after else 0):
-        role, after = roles[change.path], change.after
-        data = after.data if after else b""
-        room -= len(data) if role == "scratch" else 0
-        mode = f"{after.mode:06o}" if after else None
-        if (after and after.unread) or (role == "scratch" and room < 0):
-            records.append(FileChange(path=change.path, role=role, mode=mode, splices=None))
-            continue
-        earlier = _earlier_bytes(change.path, ledger)
-        encoding = encoding_of(earlier, data)
-        old, new = split_lines(earlier.decode(encoding)), split_lines(data.decode(encoding))
-        splices = [
-            Splice(start=hunk.old.start, removed=[old[i] for i in hunk.old], added=[new[i] for i in hunk.new])
-            for hunk in hunks(old, new)
-        ]
-        records.append(FileChange(path=change.path, role=role, mode=mode, splices=splices, encoding=encoding))
+    for change in sorted(changes, key=lambda change: change.after.size if change.after else 0):
+        path, after = change.path, change.after
+        record = FileChange(
+            path=path,
+            role=roles.of(path),
+            mode=f"{after.mode:06o}" if after else None,
+            splices=[],
+            copy_of=after.source if after else None,
+            left_out=roles.left_out.get(path),
+        )
+        if after and not after.source:
+            room -= after.size if record.role == "scratch" and not after.unread else 0
+            is_kept = not after.unread and (record.role == "patch" or room >= 0)
+            content = _splices(_earlier_bytes(path, ledger), after.data) if is_kept else {"splices": None}
+            record = record.model_copy(update=content)
+        records.append(record)
     return sorted(records, key=lambda record: record.path)
 
 
 def from_record(record: FileChange, ledger: Ledger) -> File | None:
     if record.mode is None:
         return None
+    mode = int(record.mode, 8)
+    if record.copy_of and (original := ledger.snapshot.read(record.copy_of)):
+        return original.with_mode(mode)
     if record.splices is None:
-        return File(b"", int(record.mode, 8), unread=True)
-    lines = split_lines(_earlier_bytes(record.path, ledger).decode(record.encoding))
-    for splice in reversed(record.splices):
-        lines[splice.start : splice.start + len(splice.removed)] = splice.added
-    return File("".join(lines).encode(record.encoding), int(record.mode, 8))
+        return File(b"", mode, unread=True)
+    old = split_lines(_earlier_bytes(record.path, ledger).decode(record.encoding))
+    lines, start = [], 0
+    for splice in record.splices:
+        lines += old[start : splice.start] + splice.added
+        start = splice.start + len(splice.removed)
+    return File("".join(lines + old[start:]).encode(record.encoding), mode)
+
+
+def files_left_out(replies: Iterable[Reply]) -> list[LeftOut]:
+    """The scratch files that still stand in the repository after these replies."""
+    latest = {change.path: change for reply in replies if not reply.undone for change in reply.changes}
+    return [
+        LeftOut(path=path, code=change.left_out, reason=LEFT_OUT_REASONS[change.left_out])
+        for path, change in sorted(latest.items())
+        if change.left_out
+    ]
+
+
+def _splices(before: bytes, after: bytes) -> dict[str, object]:
+    encoding = encoding_of(before, after)
+    old, new = split_lines(before.decode(encoding)), split_lines(after.decode(encoding))
+    splices = [
+        Splice(start=hunk.old.start, removed=[old[i] for i in hunk.old], added=[new[i] for i in hunk.new])
+        for hunk in hunks(old, new)
+    ]
+    return {"splices": splices, "encoding": encoding}
 
 
 def _earlier_bytes(path: str, ledger: Ledger) -> bytes:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from ctxagent.agent import repetition
-from ctxagent.agent.change_records import from_record
+from ctxagent.agent.change_records import files_left_out, from_record
 from ctxagent.agent.gate.gate import Gate
 from ctxagent.agent.history import History
 from ctxagent.agent.proof.prove import check_proof
@@ -87,6 +87,7 @@ class Episode:
             seconds=self.seconds,
             error=error,
             tries=self.tries,
+            left_out=files_left_out(replies),
         )
 
     def _last_step_would_be_wasted(self) -> bool:

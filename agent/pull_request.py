@@ -11,9 +11,9 @@ from ctxagent.store.text import encodable, shortened
 MAX_BODY_CHARS = 60_000  # GitHub takes 65,536.
 
 
-def pull_request_body(result: Result, issue_url: str | None, redactor: Redactor | None = None) -> str:
+def pull_request_body(result: Result, issue_url: str | None, redactor: Redactor) -> str:
     """Write the body, with secrets hidden. Its hunks are there to be read: the branch holds the exact patch."""
-    hide = (redactor or Redactor.of()).for_publishing
+    hide = redactor.for_publishing
 
     def fenced(text: str, language: str = "text") -> str:
         return _fenced(hide(text), language)
@@ -38,6 +38,8 @@ def pull_request_body(result: Result, issue_url: str | None, redactor: Redactor 
         parts += ["## Why this attempt", hide(contest.reason), hide(table)]
         if contest.judge and (said := contest.judge.explanations.get(contest.winner or 0)):
             parts += ["The judge, a model, wrote:", fenced(said)]
+    if held := [file for file in result.left_out if file.code not in ("scratch", "backup")]:
+        parts += ["## Left out of this change", fenced("\n".join(f"{file.path}: {file.reason}" for file in held))]
     parts.append("## Evidence")
     for hunk in annotate(result.patch, result.evidence):
         block = [fenced(f"{hunk.path}\n{hunk.diff}", "diff")]

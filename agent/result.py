@@ -7,7 +7,7 @@ from typing import Any
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.store.contest import Contest, read_contest
 from ctxagent.store.errors import InputError
-from ctxagent.store.trajectory import End, HunkEvidence, Proof, RefusalCode, Status, StopReason, Usage
+from ctxagent.store.trajectory import End, HunkEvidence, LeftOut, Proof, RefusalCode, Status, StopReason, Usage
 from ctxagent.store.trajectory_file import read_trajectory
 
 _ONLY_STORED = {"type", "patch_sha256"}
@@ -36,6 +36,7 @@ class Result:
     out: Path
     exit_code: int
     tries: int = 1
+    left_out: list[LeftOut] = field(default_factory=list)
     images_left_out: list[str] = field(default_factory=list)
     applied: bool = False
     branch: str | None = None

@@ -27,8 +27,8 @@ from ctxagent.sandbox.workspace import Workspace
 from ctxagent.store.config import Config
 from ctxagent.store.errors import CtxagentError, explained_os_errors
 from ctxagent.store.home import write_atomically
-from ctxagent.store.secrets import redact_secrets
-from ctxagent.store.text import redact, without_credentials
+from ctxagent.store.secrets import Redactor
+from ctxagent.store.text import without_credentials
 from ctxagent.store.trajectory import Briefing, End, Fold, Start, Step, StopReason, Usage
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, TrajectoryWriter
 
@@ -54,14 +54,15 @@ class Run:
     result: Result | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
+        self._redactor = Redactor.of(self.config, self.snapshot.secrets)
         self._begin()
 
     def _begin(self) -> None:
-        self.writer = TrajectoryWriter(self.out / TRAJECTORY_NAME, self.config.model.secrets)
+        self.writer = TrajectoryWriter(self.out / TRAJECTORY_NAME, self._redactor.values)
         if self.earlier is None:
             self.writer.append(self.start)
         agent = self.config.agent
-        self._issue = redact_secrets(self.start.issue) if agent.redact else self.start.issue
+        self._issue = self._redactor.for_model(self.start.issue)
         gate = Gate(self.snapshot, self._issue, agent.evidence, self.start.images)
         self._episode = Episode(new_history(agent), gate, agent, self._save)
         self._episode.history.images = self.start.images
@@ -125,8 +126,7 @@ class Run:
                 timeout=config.agent.command_timeout,
                 # At about three characters a token, one reply takes at most a sixth of the window.
                 max_output=min(config.agent.max_output_chars, (policy.window or 1 << 30) // 2),
-                secrets=config.model.secrets,
-                hides_credentials=config.agent.redact,
+                redactor=self._redactor,
             )
             self.listener(Notice("Working", transient=True))
             return await run_loop(self._episode, policy, toolbox)
@@ -170,21 +170,23 @@ class Run:
         self.listener(event)
 
     def _finish(self, reason: StopReason, error: CtxagentError | None = None) -> Result:
-        def ended() -> End:
-            end = self._episode.end(reason, redact(str(error), self.config.model.secrets) if error else None)
-            left_out = [*self.start.missing_images, *self.gate.images_left_out()]
-            return end.model_copy(update={"images_left_out": left_out, "patch_sha256": sha256(patch).hexdigest()})
-
         patch = b""
         try:
             with explained_os_errors():
                 patch = make_patch(self._episode.gate.ledger.patch())
                 write_atomically(self.out / PATCH_NAME, patch)
-                self.writer.append(ended())
+                end = self._end(reason, error, patch)
+                self.writer.append(end)
         except CtxagentError as failure:
-            reason, error = "error", error or failure
-        self.result = result_of(ended(), patch, self.start.repo, self.out, error.exit_code if error else None)
+            error = error or failure
+            end = self._end("error", error, patch)
+        self.result = result_of(end, patch, self.start.repo, self.out, error.exit_code if error else None)
         return self.result
+
+    def _end(self, reason: StopReason, error: CtxagentError | None, patch: bytes) -> End:
+        end = self._episode.end(reason, self._redactor.for_model(str(error)) if error else None)
+        left_out = [*self.start.missing_images, *self.gate.images_left_out()]
+        return end.model_copy(update={"images_left_out": left_out, "patch_sha256": sha256(patch).hexdigest()})
 
 
 def new_start(repo: str, commit: str | None, snapshot: Snapshot, issue: Issue) -> Start:

@@ -4,27 +4,29 @@ import contextlib
 import fcntl
 import itertools
 import os
+import re
 import secrets
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from ctxagent.store.contest import CONTEST_NAME
+from ctxagent.sandbox.git import succeeds
+from ctxagent.store.contest import CONTEST_NAME, read_contest
 from ctxagent.store.errors import InputError
-from ctxagent.store.home import home
+from ctxagent.store.home import make_private_folder, state_dir
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME
 
 PATCH_NAME = "patch.diff"
 
 
 def new_run_folder() -> Path:
-    return home() / "runs" / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    return state_dir("runs") / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
 
 
 @contextlib.contextmanager
 def claimed(folder: Path) -> Iterator[None]:
     """Keep a second run from writing into the same folder."""
-    folder.mkdir(parents=True, exist_ok=True)
+    make_private_folder(folder)
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         try:
@@ -36,6 +38,17 @@ def claimed(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
+def check_run_folder(folder: Path) -> None:
+    """Refuse a folder in which a run would move or replace files that are the user's own."""
+    taken = [name for name in (TRAJECTORY_NAME, PATCH_NAME, CONTEST_NAME) if os.path.lexists(folder / name)]
+    taken += [path.name for path in folder.glob("attempt-[0-9]*") if any(path.glob(PATCH_NAME))]
+    for name in taken:
+        is_foreign = not _holds_a_run(folder / name if (folder / name).is_dir() else folder)
+        if is_foreign or succeeds(folder, "ls-files", "--error-unmatch", "--", name):
+            owner = "no run wrote" if is_foreign else "git tracks"
+            raise InputError(f"{folder} holds a {name} that {owner}, and a run would move it. Choose another --out.")
+
+
 def set_aside_earlier_run(folder: Path) -> Path | None:
     """Move an earlier run's files into a sub-folder, which is returned."""
     earlier = [folder / name for name in (TRAJECTORY_NAME, PATCH_NAME) if (folder / name).is_file()]
@@ -43,7 +56,7 @@ def set_aside_earlier_run(folder: Path) -> Path | None:
     if not earlier:
         return None
     target = next(path for number in itertools.count(1) if not (path := folder / f"earlier-{number}").exists())
-    target.mkdir()
+    target.mkdir(mode=0o700)
     for file in earlier:
         file.rename(target / file.name)
     return target
@@ -51,7 +64,18 @@ def set_aside_earlier_run(folder: Path) -> Path | None:
 
 def output_paths(folder: Path) -> list[Path]:
     """What runs write into `folder`. If it lies in the repository, these are no part of the project."""
-    return [folder / TRAJECTORY_NAME, folder / PATCH_NAME, *folder.glob("earlier-[0-9]*"), *_contest_paths(folder)]
+    earlier = filter(_holds_a_run, folder.glob("earlier-[0-9]*"))
+    return [folder / TRAJECTORY_NAME, folder / PATCH_NAME, *earlier, *_contest_paths(folder)]
+
+
+def _holds_a_run(folder: Path) -> bool:
+    try:
+        if (folder / CONTEST_NAME).exists():
+            return read_contest(folder) is not None
+        with (folder / TRAJECTORY_NAME).open("rb") as file:
+            return re.match(rb'{"type": ?"start"|$', file.read(20)) is not None  # A kill can leave it empty.
+    except (OSError, InputError):
+        return False
 
 
 def _contest_paths(folder: Path) -> list[Path]:

@@ -33,6 +33,7 @@ from ctxagent.sandbox.recipe import choose_recipe
 from ctxagent.sandbox.snapshot import take_snapshot
 from ctxagent.sandbox.workspace import Workspace
 from ctxagent.store.config import AgentConfig, EnvironmentConfig, Prices, SandboxConfig
+from ctxagent.store.secrets import Redactor
 from ctxagent.store.trajectory import ToolCall, Turn
 from ctxagent.store.trajectory_file import TrajectoryWriter
 
@@ -61,7 +62,7 @@ async def our_step(environment: Environment, folder: Path) -> float:
     writer = TrajectoryWriter(folder / f"{time.time_ns()}.jsonl", [])
     episode = Episode(History("", "", []), gate, AgentConfig(max_steps=len(COMMANDS)), writer.append)
     async with await Workspace.start(environment) as workspace:
-        await run_loop(episode, policy, Toolbox(workspace, gate, ["bash"], 60, 16_000, []))
+        await run_loop(episode, policy, Toolbox(workspace, gate, ["bash"], 60, 16_000, Redactor()))
     assert all(reply.exit_code == 0 for reply in gate.replies.values())
     return 1000 * statistics.median(later - earlier for earlier, later in pairwise(policy.times))
 

@@ -18,6 +18,7 @@ from ctxagent.cli.running import print_failure
 # Each command's module in this package. Its function is named after its last word, with `_` after a builtin's name.
 _COMMANDS = {
     "solve": "solve",
+    "apply": "apply",
     "verify": "verify",
     "report": "browse",
     "view": "browse",

@@ -49,6 +49,10 @@ Python = Annotated[str | None, Option(metavar="3.X", help="The Python version.",
 Secrets = Annotated[
     list[str] | None, Option(metavar="NAME", help="Give this variable to set-up alone.", rich_help_panel=SANDBOX)
 ]
+LetIn = Annotated[
+    list[str] | None,
+    Option(metavar="PATTERN", help="Let in an untracked file that holds credentials.", rich_help_panel=SANDBOX),
+]
 Platform = Annotated[str | None, Option(help="For Docker, as in linux/amd64.", rich_help_panel=SANDBOX)]
 Evidence = Annotated[
     Literal["enforce", "warn", "off"] | None,
@@ -102,7 +106,7 @@ _TEXT_SETTINGS = (
 _SETTING_OF = {
     "model": {"base_url": "base_url", "model": "name", "api": "api"},
     "judge": {"judge": "name"},
-    "sandbox": {"sandbox": "kind", "platform": "platform"},
+    "sandbox": {"sandbox": "kind", "platform": "platform", "let_in": "let_in"},
     "environment": {"image": "image", "setup": "setup", "python": "python", "secret": "secrets"},
     "agent": {name: name for name in AgentConfig.model_fields},
 }

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from ctxagent.agent import Delivery, Result, resume_async, solve_async
 from ctxagent.agent.api import resumed_config, stored_run
 from ctxagent.agent.result import interrupted_result
-from ctxagent.agent.run_folder import new_run_folder
+from ctxagent.agent.run_folder import PATCH_NAME, new_run_folder
 from ctxagent.cli import options
 from ctxagent.cli.issue_argument import issue_source
 from ctxagent.cli.live import LiveView
@@ -18,6 +18,7 @@ from ctxagent.cli.options import MODEL, OUTPUT
 from ctxagent.cli.running import Interrupted, messages, print_error, print_failure, reported_errors, run_interruptibly
 from ctxagent.cli.summary import Summary
 from ctxagent.store import InputError, load_config
+from ctxagent.store.secrets import Redactor
 from ctxagent.store.text import redacted_json
 
 
@@ -41,6 +42,7 @@ def solve(
     setup: options.Setup = None,
     python: options.Python = None,
     secret: options.Secrets = None,
+    let_in: options.LetIn = None,
     platform: options.Platform = None,
     evidence: options.Evidence = None,
     tries: options.Tries = None,
@@ -83,7 +85,8 @@ def solve(
             raise InputError("--model manual reads actions from standard input, so the issue cannot come from there.")
         folder = resume or out or new_run_folder()
         delivery = Delivery(apply=apply, branch=branch, pull_request=pr)
-        view = LiveView(messages, config.model.secrets, show_steps=not is_manual)
+        secrets = Redactor.of(config).values
+        view = LiveView(messages, secrets, show_steps=not is_manual)
         if resume:
             work = resume_async(resume, config=config, delivery=delivery, on_event=view)
         else:
@@ -96,11 +99,13 @@ def solve(
                 result = run_interruptibly(work)
         except Interrupted as interruption:
             if stored := interrupted_result(folder):
-                _report(stored, config.model.secrets, as_json)
+                _report(stored, secrets, as_json)
             else:
-                print_failure("Interrupted before the run began.", as_json=as_json)
+                kept = folder / PATCH_NAME
+                when = f"outside a run. The last patch is kept in {kept}" if kept.is_file() else "before the run began"
+                print_failure(f"Interrupted {when}.", as_json=as_json)
             raise typer.Exit(interruption.exit_code) from None
-        _report(result, config.model.secrets, as_json)
+        _report(result, secrets, as_json)
         raise typer.Exit(result.exit_code)
 
 

@@ -10,11 +10,11 @@ from rich.text import Text
 from ctxagent.agent import Result
 from ctxagent.agent.annotated_patch import annotate
 from ctxagent.agent.contest.standings import HEADINGS, standings
-from ctxagent.agent.delivery import apply_command
+from ctxagent.agent.delivery.apply import apply_command
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.cli.live import citation_text, describe_usage, outcome_line
 from ctxagent.store.contest import Contest
-from ctxagent.store.text import printable, redact, shortened
+from ctxagent.store.text import printable, redact, shortened, some_of
 from ctxagent.store.trajectory import Proof
 
 _DIFF_LINES_SHOWN = 300
@@ -52,6 +52,9 @@ class Summary:
         self._console.print(Text.assemble("\n", (result.status, _STATUS_STYLES[result.status]), totals), soft_wrap=True)
         if stop := _STOPS.get(result.stop_reason):
             self._say("Stopped", f"{stop[0]} To go on: ctxagent solve --resume {shlex.quote(str(result.out))}{stop[1]}")
+        for reason in dict.fromkeys(file.reason for file in result.left_out):
+            paths = [file.path for file in result.left_out if file.reason == reason]
+            self._say("Left out", f"{some_of(paths)}: {reason}.")
         if result.images_left_out:
             self._say("Left out", f"The model was not shown these images: {', '.join(result.images_left_out)}")
         self._say("Run", str(result.out))

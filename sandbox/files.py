@@ -1,12 +1,17 @@
 """Files as git sees them: bytes and one of four modes."""
 
+import copy
+import hashlib
 import io
+import os
 import posixpath
 import stat
 import tarfile
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
 ROOT = "/testbed"
 
@@ -15,18 +20,77 @@ EXECUTABLE = 0o100755
 SYMLINK = 0o120000
 DIRECTORY = 0o040000
 
+CHUNK_BYTES = 8 << 20
+MAX_PROJECT_FILE_BYTES = 64 << 20
 
-@dataclass(frozen=True)
+
 class File:
-    """A symlink's `data` is its target. An `unread` file exists, but was too large or one too many to fetch."""
+    """A file's content and mode. A symlink's `data` is its target.
 
-    data: bytes
-    mode: int = REGULAR
-    unread: bool = False
+    An `unread` file exists, but a limit kept its content in the sandbox. It has a `size` and no `data`.
+    """
+
+    source: str | None = None
+    """A path in the snapshot that is known to have this content."""
+
+    def __init__(self, data: bytes, mode: int = REGULAR, unread: bool = False, size: int | None = None) -> None:
+        self._data = data
+        self.mode = mode
+        self.unread = unread
+        self.size = len(data) if size is None else size
+
+    def read(self, start: int, length: int) -> bytes:
+        return self._data[start : start + length]
+
+    @property
+    def data(self) -> bytes:
+        return self.read(0, self.size)
+
+    def chunks(self) -> Iterator[bytes]:
+        return (self.read(start, CHUNK_BYTES) for start in range(0, self.size, CHUNK_BYTES))
+
+    @cached_property
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        for chunk in self.chunks():
+            digest.update(chunk)
+        return digest.hexdigest()
 
     @property
     def is_text(self) -> bool:
-        return not self.unread and self.mode != DIRECTORY and b"\0" not in self.data[:8000]
+        is_held = not self.unread and self.mode != DIRECTORY and self.size <= MAX_PROJECT_FILE_BYTES
+        return is_held and b"\0" not in self.read(0, 8000)
+
+    def with_mode(self, mode: int) -> "File":
+        other = copy.copy(self)
+        other.mode = mode
+        return other
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, File) or (self.mode, self.unread) != (other.mode, other.unread):
+            return False
+        return self is other or self.unread or (self.size == other.size and self.sha256 == other.sha256)
+
+    def __hash__(self) -> int:
+        return hash((self.mode, self.unread or self.sha256))
+
+    def __repr__(self) -> str:
+        return f"File({self.read(0, 200)!r}, {self.mode:#o}, unread={self.unread}, size={self.size})"
+
+
+class ProjectFile(File):
+    """A regular file of the tree at `root`. Its content stays on disk, so that a file of any size can be moved."""
+
+    def __init__(self, root: Path, source: str) -> None:
+        self._place = root / source
+        self.source = source
+        status = self._place.stat()
+        super().__init__(b"", git_mode(status.st_mode) or REGULAR, size=status.st_size)
+
+    def read(self, start: int, length: int) -> bytes:
+        with self._place.open("rb") as file:
+            file.seek(start)
+            return file.read(min(length, self.size))
 
 
 FOLDER = File(b"", DIRECTORY)
@@ -47,6 +111,31 @@ def git_mode(st_mode: int) -> int | None:
     if stat.S_ISREG(st_mode):
         return EXECUTABLE if st_mode & stat.S_IXUSR else REGULAR
     return {stat.S_IFLNK: SYMLINK, stat.S_IFDIR: DIRECTORY}.get(stat.S_IFMT(st_mode))
+
+
+def read_file(root: Path, path: str) -> File | None:
+    """What stands at `path`, without following a link. None for a folder, and for anything that git would not keep."""
+    if not all(is_folder(root / folder) for folder in parents(path)) or not os.path.lexists(root / path):
+        return None
+    mode = git_mode((root / path).lstat().st_mode)
+    if mode == SYMLINK:
+        return File(os.fsencode(os.readlink(root / path)), mode)
+    return None if mode in (None, DIRECTORY) else ProjectFile(root, path)
+
+
+def write_file(place: Path, file: File) -> None:
+    """Create a file, and the folders above it, with the permissions that git would give them."""
+    place.parent.mkdir(parents=True, exist_ok=True)
+    if file.mode == SYMLINK:
+        place.symlink_to(os.fsdecode(file.data))
+        return
+    permissions = 0o777 if file.mode == EXECUTABLE else 0o666
+    with open(os.open(place, os.O_WRONLY | os.O_CREAT | os.O_EXCL, permissions), "wb") as output:
+        output.writelines(file.chunks())
+
+
+def is_folder(place: Path) -> bool:
+    return place.is_dir() and not place.is_symlink()
 
 
 def absolute(path: str) -> str:
@@ -74,7 +163,7 @@ def pack(files: Mapping[str, File]) -> bytes:
             elif file.mode == DIRECTORY:
                 member.type = tarfile.DIRTYPE
             else:
-                member.size = len(file.data)
+                member.size = file.size
             archive.addfile(member, io.BytesIO(file.data))
     return buffer.getvalue()
 

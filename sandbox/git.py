@@ -5,7 +5,7 @@ import fcntl
 import os
 import re
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from subprocess import PIPE
 
@@ -33,13 +33,24 @@ def user_git(folder: Path, *arguments: str, stdin: bytes = b"", env: Mapping[str
     return _run(folder, arguments, stdin, {**inherited, **(env or {})})
 
 
-def private_git(folder: Path, *arguments: str, stdin: bytes | Iterator[bytes] = b"") -> bytes:
+def private_git(
+    folder: Path, *arguments: str, stdin: bytes | Iterator[bytes] = b"", success: Container[int] = (0,)
+) -> bytes:
     """Run git on a repository of ours, where no setting of the user's may change the result.
 
     An iterator is sent as it comes, to a command that says little until it has read all.
+    `success` holds the exit codes that are no failure.
     """
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    return _run(folder, ("-c", "core.fsync=none", *arguments), stdin, inherited | _PRIVATE)
+    return _run(folder, ("-c", "core.fsync=none", *arguments), stdin, inherited | _PRIVATE, success)
+
+
+def succeeds(folder: Path, *arguments: str) -> bool:
+    try:
+        user_git(folder, *arguments)
+    except GitError:
+        return False
+    return True
 
 
 def head_commit(folder: Path) -> str | None:
@@ -60,7 +71,13 @@ def quoted_path(path: str) -> bytes:
     return b'"%s"' % re.sub(rb'["\\\n]', lambda found: b"\\%03o" % found[0][0], os.fsencode(path))
 
 
-def _run(folder: Path, arguments: tuple[str, ...], stdin: bytes | Iterator[bytes], env: dict[str, str]) -> bytes:
+def _run(
+    folder: Path,
+    arguments: tuple[str, ...],
+    stdin: bytes | Iterator[bytes],
+    env: dict[str, str],
+    success: Container[int] = (0,),
+) -> bytes:
     # A repository's own configuration can name a program to run as its file monitor.
     command = ["git", "-C", str(folder), "-c", "core.fsmonitor=false", *arguments]
     try:
@@ -74,7 +91,7 @@ def _run(folder: Path, arguments: tuple[str, ...], stdin: bytes | Iterator[bytes
             with contextlib.suppress(BrokenPipeError):  # Git has given up, and says why below.
                 git.stdin.writelines(stdin)
         output, errors = git.communicate(stdin if isinstance(stdin, bytes) else b"")
-    if git.returncode:
+    if git.returncode not in success:
         message = errors.decode(errors="replace").strip()
         raise DiskFullError(str(folder)) if "No space left" in message else GitError(message)
     return output

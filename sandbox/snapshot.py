@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ctxagent.sandbox.credentials import credentials_in, holds_credentials
-from ctxagent.sandbox.files import DIRECTORY, SYMLINK, File, git_mode, parents
+from ctxagent.sandbox.files import DIRECTORY, SYMLINK, File, ProjectFile, git_mode, parents
 from ctxagent.sandbox.first_commit import commit_files, files_under
 from ctxagent.sandbox.git import GitError, private_git, user_git
 from ctxagent.sandbox.ignore import BY_PRODUCTS, IgnoreRules, files_matching
@@ -71,7 +71,7 @@ class Snapshot:
         if mode is None:
             return None
         place = self.root / path
-        return File(os.fsencode(os.readlink(place)) if mode == SYMLINK else place.read_bytes(), mode)
+        return File(os.fsencode(os.readlink(place)), mode) if mode == SYMLINK else ProjectFile(self.root, path)
 
     def text(self, path: str) -> str:
         file = self.read(path)

@@ -1,16 +1,20 @@
 """A sandbox that knows how it differs from its snapshot."""
 
+import os
 import shlex
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, Self
 
 from ctxagent.sandbox.contract import Box, Environment, Stat
 from ctxagent.sandbox.files import (
+    CHUNK_BYTES,
     DIRECTORY,
     FOLDER,
+    MAX_PROJECT_FILE_BYTES,
     ROOT,
+    SYMLINK,
     Change,
     File,
     Files,
@@ -18,17 +22,23 @@ from ctxagent.sandbox.files import (
     git_mode,
     pack,
     parents,
+    relative,
     unpack,
 )
 from ctxagent.sandbox.output import BoundedOutput
 from ctxagent.sandbox.shell import for_each
 
 MAX_COMMAND_BYTES = 100_000  # The kernel allows one argument 128 KiB.
-MAX_PROJECT_FILE_BYTES = 64 << 20
 MAX_NEW_FILE_BYTES = 1 << 20
 MAX_NEW_BYTES_AT_ONCE = 8 << 20
 MAX_NEW_FILES_AT_ONCE = 1000
 TIMED_OUT = 124
+
+PathTest = Callable[[str], bool]
+
+
+def _never(path: str) -> bool:
+    return False
 
 
 @dataclass(frozen=True)
@@ -69,7 +79,7 @@ class Workspace:
     async def fork(self) -> Self:
         """A new workspace with this one's changes. Ignored build output and unread files do not come along."""
         self._pending |= await self._box.touched()
-        pending = await self._fetch(self._pending, lambda path: False)
+        pending = await self._fetch(self._pending, _never, _never)
         return await self.start(self.environment, self._files | pending)
 
     async def run(self, command: str, *, timeout: float, max_output: int = 16_000) -> Outcome:
@@ -87,19 +97,22 @@ class Workspace:
             return Outcome(TIMED_OUT, output.text(), overrun.limit or "time")
         return Outcome(code, output.text(), overrun.limit)
 
-    async def changes(self, also: Callable[[str], bool] = lambda path: False) -> list[Change]:
+    async def changes(self, also: PathTest = _never, in_patch: PathTest = _never) -> list[Change]:
         """What commands wrote since the last call. A file written again with the same content is listed too.
 
-        Ignored files are left out, except those for which `also` holds.
+        Ignored files are left out, except those for which `also` holds and those that a project's file was moved to.
+        New files past the limits are `unread`. Files that are `in_patch` have the limit of the project's own.
         """
         touched, self._pending = self._pending | await self._box.touched(), {}
-        fetched = await self._fetch(touched, also)
+        fetched = await self._fetch(touched, also, in_patch)
         changes = [Change(path, self.file(path), file) for path, file in sorted(fetched.items())]
         self._remember(fetched)
         return changes
 
     async def undo(self, changes: Iterable[Change]) -> None:
-        await self.write({change.path: change.before for change in changes})
+        earlier = {change.path: change.before for change in changes}
+        await self.write(earlier)
+        self._remember(earlier)  # What was unread cannot be written back, and is unread again.
 
     async def write(self, files: Files) -> None:
         """Put files in place, or remove them. `changes` does not report this."""
@@ -115,9 +128,14 @@ class Workspace:
             _if_any(folders, "-d $p && ! ( -r $p && -w $p && -x $p )", "chmod u+rwx 2>/dev/null"),
             _if_any(sorted(map(absolute, replaced)), "-e $p || -L $p", "rm -rf 2>/dev/null"),
             for_each(sorted(map(absolute, emptied), reverse=True), "rmdir 2>/dev/null"),
-            "tar -xPp --no-same-owner --warning=no-timestamp -f -" if present else ":",
         ]
-        await self._box.shell.housekeep("\n".join(script), pack(present) if present else b"")
+        for batch in _batches(present):
+            script.append("tar -xPp --no-same-owner --warning=no-timestamp -f -" if batch else ":")
+            await self._box.shell.housekeep("\n".join(script), pack(batch) if batch else b"")
+            script = []
+        for path, file in present.items():
+            for chunk in file.chunks() if file.size > CHUNK_BYTES else ():
+                await self._box.shell.housekeep(f"cat >> {shlex.quote(absolute(path))}", chunk)
         self._remember(files)
         touched = self._pending | await self._box.touched()
         self._pending = {path: status for path, status in touched.items() if path not in files}
@@ -157,9 +175,12 @@ class Workspace:
             else:
                 self._files[path] = file
 
-    async def _fetch(self, touched: dict[str, Stat | None], also: Callable[[str], bool]) -> dict[str, File | None]:
+    async def _fetch(
+        self, touched: dict[str, Stat | None], also: PathTest, in_patch: PathTest
+    ) -> dict[str, File | None]:
         found: dict[str, File | None] = {}
         wanted: dict[str, Stat] = {}
+        ignored: dict[str, File] = {}
         for path, status in touched.items():
             known = path in self.snapshot or path in self._files
             mode = git_mode(status.st_mode) if status else None
@@ -171,14 +192,58 @@ class Workspace:
                 if self.file(path) != FOLDER and (known or is_new):
                     found[path] = FOLDER
             elif known or not self.ignores(path) or also(path):
-                found[path] = File(b"", mode, unread=True)
+                found[path] = File(b"", mode, unread=True, size=status.size)
                 wanted[path] = status
-        return found | await self._read(self._within_budget(wanted))
+            else:
+                ignored[path] = File(b"", mode, unread=True, size=status.size)
+        moved = await self._recognise_moves(found, ignored, in_patch)
+        wanted = {path: status for path, status in wanted.items() if path not in moved}
+        return found | moved | await self._read(self._within_budget(wanted, in_patch))
 
-    def _within_budget(self, wanted: dict[str, Stat]) -> dict[str, Stat]:
+    async def _recognise_moves(
+        self, found: dict[str, File | None], ignored: dict[str, File], in_patch: PathTest
+    ) -> dict[str, File]:
+        """Find the files that hold what a file of the project or the patch held, and so need not be fetched.
+
+        They are told by their digest, so no limit applies. An earlier copy counts once its original goes.
+        """
+        left = {path: self.file(path) for path in found if path in self.snapshot or in_patch(path)}
+        deleted = {path: file for path, file in left.items() if file and found[path] in (None, FOLDER)}
+        missing = [path for path, file in self._files.items() if path in self.snapshot and file in (None, FOLDER)]
+        holders: dict[int, dict[str, File]] = {}
+        for path, file in ({path: self.snapshot.read(path) for path in missing} | left).items() if found else ():
+            if file and file.size and file.mode != SYMLINK:
+                holders.setdefault(file.size, {})[path] = file
+
+        def may_be_moved(path: str, file: File) -> bool:
+            same_size = holders.get(file.size, {})
+            # A small file that was only edited is quicker to read than to tell apart from itself.
+            is_worth_it = len(same_size) > 1 or path not in same_size or file.size > MAX_NEW_FILE_BYTES
+            return file.unread and file.mode != SYMLINK and bool(same_size) and is_worth_it
+
+        places = {**self._files, **ignored, **found} if deleted else found
+        candidates = {path: file for path, file in places.items() if file and may_be_moved(path, file)}
+        sizes = {file.size for file in candidates.values()}
+        contents = {file.sha256: file for size in sizes for file in holders[size].values()}
+        lost = {file.sha256 for file in deleted.values() if file.size in sizes}
+        return {
+            path: contents[digest].with_mode(candidates[path].mode)
+            for path, digest in (await self._digests(list(candidates))).items()
+            if digest in (contents if path in found else lost)
+        }
+
+    async def _digests(self, paths: list[str]) -> dict[str, str]:
+        if not paths:
+            return {}
+        listing = await self._box.shell.housekeep(f"{for_each(map(absolute, paths), 'sha256sum -z')} 2>/dev/null; :")
+        rows = (os.fsdecode(row).partition("  ") for row in listing.split(b"\0")[:-1])
+        return {relative(name): digest for digest, _, name in rows}
+
+    def _within_budget(self, wanted: dict[str, Stat], in_patch: PathTest) -> dict[str, Stat]:
         """All project files, then other files from the top down, so that a script beats a tree of test output."""
-        chosen = {p: s for p, s in wanted.items() if p in self.snapshot and s.size <= MAX_PROJECT_FILE_BYTES}
-        others = [path for path in wanted if path not in self.snapshot and wanted[path].size <= MAX_NEW_FILE_BYTES]
+        project = {path for path in wanted if path in self.snapshot or in_patch(path)}
+        chosen = {path: wanted[path] for path in project if wanted[path].size <= MAX_PROJECT_FILE_BYTES}
+        others = [path for path in wanted if path not in project and wanted[path].size <= MAX_NEW_FILE_BYTES]
         others.sort(key=lambda path: (path not in self._files, path.count("/"), wanted[path].size))
         room = MAX_NEW_BYTES_AT_ONCE
         for path in others[:MAX_NEW_FILES_AT_ONCE]:
@@ -196,6 +261,19 @@ class Workspace:
         script = f"{for_each(locked, 'chmod u+r 2>/dev/null')}\nprintf '%s\\0' {names} | {archive}"
         files = unpack(await self._box.shell.housekeep(script))
         return {path: file for path, file in files.items() if path in wanted}
+
+
+def _batches(files: dict[str, File]) -> Iterator[dict[str, File]]:
+    """Groups that are small enough to send at once, and at least one. A larger file is sent empty at first."""
+    batch: dict[str, File] = {}
+    room = CHUNK_BYTES
+    for path, file in files.items():
+        batch[path] = file if file.size <= CHUNK_BYTES else File(b"", file.mode)
+        room -= batch[path].size
+        if room < 0:
+            yield batch
+            batch, room = {}, CHUNK_BYTES
+    yield batch
 
 
 def _if_any(paths: list[str], test: str, command: str) -> str:

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ctxagent.store.config import EvidenceMode
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Status = Literal["proven", "unproven", "no_patch", "error"]
 StopReason = Literal["submitted", "steps", "tokens", "cost", "time", "window", "repeating", "interrupted", "error"]
@@ -14,6 +14,7 @@ RefusalCode = Literal[
     "no_evidence", "unknown_source", "quote_not_found", "stale", "self_made", "unseen_target", "bad_proof"
 ]
 FileRole = Literal["patch", "scratch"]
+LeftOutCode = Literal["too_large", "too_many", "binary", "ignored", "backup", "scratch"]
 Region = tuple[float, float, float, float]
 
 
@@ -116,13 +117,27 @@ class Splice(Record):
 
 
 class FileChange(Record):
-    """`mode` is git's, in octal, and None for a deletion. `splices` is None where the content was not kept."""
+    """`mode` is git's, in octal, and None for a deletion. `splices` is None where the content was not kept.
+
+    A file that was moved or copied has no splices, and is a `copy_of` a path in the repository as the run found it.
+    `left_out` says why a scratch file in the repository is not in the patch.
+    """
 
     path: str
     role: FileRole
     mode: str | None
     splices: list[Splice] | None
     encoding: Literal["utf-8", "latin-1"] = "utf-8"
+    copy_of: str | None = None
+    left_out: LeftOutCode | None = None
+
+
+class LeftOut(Record):
+    """A file that the model made in the repository, and that is not in the patch."""
+
+    path: str
+    code: LeftOutCode
+    reason: str
 
 
 class ProofRun(Record):
@@ -243,6 +258,7 @@ class End(Record):
     seconds: float
     error: str | None = None
     tries: int = 1
+    left_out: list[LeftOut] = []
     images_left_out: list[str] = []
     patch_sha256: str | None = None
 

@@ -5,14 +5,19 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from ctxagent.store.errors import InputError
-from ctxagent.store.text import redacted_json
+from ctxagent.store.home import private_opener
+from ctxagent.store.text import redact
 from ctxagent.store.trajectory import FORMAT_VERSION, Briefing, End, Fold, Line, Start, Step
 
 TRAJECTORY_NAME = "trajectory.jsonl"
+
+# Fields that name things or hold no text. A resumed run needs them as they are.
+_EXACT = {"repo", "commit", "tree", "path", "copy_of", "patch_sha256", "base64", "tokens"}
 
 _LINE: TypeAdapter[Line] = TypeAdapter(Line)
 
@@ -68,7 +73,10 @@ def _check_version(fields: object, file: Path) -> None:
 
 
 class TrajectoryWriter:
-    """Appends whole lines, unbuffered, with `secrets` left out."""
+    """Appends whole lines, unbuffered, to a file that only its owner can read.
+
+    The `secrets` are left out of everything but what a resumed run rebuilds the patch from.
+    """
 
     def __init__(self, path: Path, secrets: Sequence[str]) -> None:
         self._path = path
@@ -77,8 +85,9 @@ class TrajectoryWriter:
             _finish_last_line(path)
 
     def append(self, record: Line) -> None:
-        line = redacted_json(record.model_dump(), self._secrets).encode() + b"\n"
-        with self._path.open("ab", buffering=0) as file:
+        fields = _without_secrets(record.model_dump(), self._secrets) if self._secrets else record.model_dump()
+        line = json.dumps(fields, separators=(",", ":")).encode() + b"\n"
+        with open(self._path, "ab", buffering=0, opener=private_opener) as file:
             intact = file.tell()
             try:
                 while line:
@@ -87,6 +96,16 @@ class TrajectoryWriter:
                 error.filename = str(self._path)
                 file.truncate(intact)
                 raise
+
+
+def _without_secrets(value: Any, secrets: Sequence[str]) -> Any:
+    if isinstance(value, str):
+        return redact(value, secrets)
+    if isinstance(value, list):
+        return [_without_secrets(item, secrets) for item in value]
+    if isinstance(value, dict) and not ("splices" in value and value.get("role") == "patch"):
+        return {key: item if key in _EXACT else _without_secrets(item, secrets) for key, item in value.items()}
+    return value
 
 
 def _finish_last_line(path: Path) -> None:

@@ -1,12 +1,12 @@
 import os
 import signal
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-from ctxagent.agent import Result, solve
+from ctxagent.agent import Notice, Result, solve
+from ctxagent.common.diffs import touched_paths
 from ctxagent.store import Trajectory, load_config, read_trajectory
 from ctxagent.store.config_sources import merge_settings
 from ctxagent.store.home import remove_tree
@@ -45,6 +45,7 @@ class Solved:
     result: Result
     trajectory: Trajectory
     server: ModelServer
+    notices: str
 
     @property
     def replies(self):
@@ -56,17 +57,19 @@ class Solved:
 
     @property
     def patched_files(self):
-        return [line.split(" b/")[-1] for line in self.patch.split("\n") if line.startswith("diff --git")]
+        return touched_paths(self.result.patch)
 
 
 @pytest.fixture
 def run(repo, tmp_path):
     """Solve with a scripted model in a real sandbox. Keywords are sections of the configuration."""
 
-    def run(*script, repo=repo, issue=ISSUE, delivery=None, server=None, **sections):
+    def run(*script, repo=repo, issue=ISSUE, out=tmp_path / "out", delivery=None, server=None, **sections):
+        events = []
         with ModelServer(script, **(server or {})) as model:
             config = load_config(overrides=merge_settings({"model": {"base_url": model.url}}, sections))
-            result = solve(repo, issue, config=config, out=Path(tmp_path, "out"), delivery=delivery)
-        return Solved(result, read_trajectory(result.out), model)
+            result = solve(repo, issue, config=config, out=out, delivery=delivery, on_event=events.append)
+        notices = "\n".join(event.text for event in events if isinstance(event, Notice))
+        return Solved(result, read_trajectory(result.out), model, notices)
 
     return run

@@ -101,7 +101,7 @@ class BestOf:
 
     def _new_run(self, number: int) -> Run:
         folder, start, earlier = attempt_folder(self.out, number), self.start, None
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(mode=0o700, exist_ok=True)
         if self._stored and (folder / TRAJECTORY_NAME).exists():
             stored = read_trajectory(folder)
             if (stored.start.tree, stored.start.issue) == (start.tree, start.issue):

@@ -66,7 +66,9 @@ class CitationChecker:
         for path in sorted(self._ledger.changed_paths):
             shown = source.file_lines(path, self._ledger)
             now = self._ledger.current(path)
-            if any(index in shown and shown[index].isdisjoint(now.lines) for index, _ in match):
+            quoted = [shown[index] for index, _ in match if index in shown]
+            standing = set().union(*quoted).intersection(now.lines) if quoted else set()
+            if any(lines.isdisjoint(standing) for lines in quoted):
                 message = f"{source.id} shows lines of {path} that have changed since."
                 nearest = nearest_text("\n".join(text for _, text in match), now.texts)
                 cure = "Cite lines that still stand, the issue, or a failure's output."
@@ -90,7 +92,7 @@ class CitationChecker:
 
     def _came_with_project(self, line: Line, path: str) -> bool:
         """A line that was only moved or indented did."""
-        return line.origin is None or bare(line.text) in self._ledger.versions(path)[0].positions
+        return line.origin is None or bare(line.text) in self._ledger.versions(path)[0].bare_texts
 
     def _explain_absence(self, quote: str, source: Source) -> Finding:
         holders = [s.id for s in self._sources.values() if not s.folded and any(find_quote(quote, s.lines))]

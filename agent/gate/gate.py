@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ctxagent.agent.gate.citations import CitationChecker
 from ctxagent.agent.gate.ledger import Ledger, Line, Origin
 from ctxagent.agent.gate.own_words import OwnWords
-from ctxagent.agent.gate.roles import Proposal, assign_roles, renames
+from ctxagent.agent.gate.roles import Proposal, Roles, assign_roles
 from ctxagent.agent.gate.source import Source
 from ctxagent.agent.gate.targets import is_own_work, unseen_lines
 from ctxagent.agent.history import image_ids
@@ -24,7 +24,7 @@ class Review:
     """`changes` leaves out files that are as they were. The first of the `findings` is the refusal's code."""
 
     changes: list[Change]
-    roles: dict[str, FileRole]
+    roles: Roles
     citations: list[CheckedCitation]
     findings: list[Finding]
 
@@ -47,20 +47,20 @@ class Gate:
         return f"o{len(self.replies) + 1}"
 
     def review(self, proposal: Proposal) -> Review:
-        roles = assign_roles(proposal, self.ledger, evidence_matters=self.mode != "off")
-        changes = [c for c in proposal.changes if c.before != c.after or roles[c.path] != self._role(c.path)]
+        changes, roles = assign_roles(proposal, self.ledger, evidence_matters=self.mode != "off")
+        changes = [c for c in changes if c.before != c.after or roles.of(c.path) != self._role(c.path)]
         if self.mode == "off":
             return Review(changes, roles, [], [])
 
         checked = [(citation, self._checker.check(citation, self.sees_images())) for citation in proposal.citations]
         citations = [self._checked(citation, found) for citation, found in checked]
-        answerable = [c for c in changes if roles[c.path] == "patch" and self._needs_evidence(c, proposal)]
+        answerable = [c for c in changes if c.path in roles.in_patch and self._needs_evidence(c, proposal)]
         if not answerable:
             return Review(changes, roles, citations, [])
 
         findings = [found for _, found in checked if found] if checked else [_no_evidence(answerable)]
-        moved = renames(changes, self.ledger)
-        findings += filter(None, (self._check_targets(change) for change in answerable if change.path not in moved))
+        edited = [c for c in answerable if c.path not in roles.moved and self.ledger.in_patch(c.path)]
+        findings += filter(None, map(self._check_targets, edited))
         return Review(changes, roles, citations, findings)
 
     def record(self, reply: Reply, files: Files, own_words: str) -> None:

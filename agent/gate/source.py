@@ -2,18 +2,20 @@
 
 import posixpath
 import re
+from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property
 
 from ctxagent.agent import shell_text
-from ctxagent.agent.gate.ledger import Ledger, Line, Version
+from ctxagent.agent.gate.ledger import Ledger, Line, spellings
 from ctxagent.agent.gate.shown import ShownLine, read_output
 from ctxagent.sandbox.files import relative
 from ctxagent.store.trajectory import Image
 
 _CONTEXT_LINES = 6
+_PLACES_TRIED = 400
 
 
 @dataclass
@@ -46,43 +48,57 @@ class Source:
             indexes = [index for index, paths in enumerate(self._line_paths) if named or path in paths]
             # The call may have printed the file before it changed it, or after.
             before, after = ledger.after(path, max(0, self.number - 1)), ledger.after(path, self.number)
-            for version in [after] if before is after else [after, before]:
-                for index, positions in self._locate(indexes, version).items():
-                    found.setdefault(index, {version.lines[position] for position in positions})
+            for version in dict.fromkeys([after, before] if indexes else []):
+                found = self._locate(indexes, version.lines, version.is_latin) | found
             self._file_lines[path] = found
         return self._file_lines[path]
 
-    def _locate(self, indexes: list[int], version: Version) -> dict[int, list[int]]:
+    def _locate(self, indexes: list[int], lines: list[Line], is_latin: bool) -> dict[int, set[Line]]:
         """A text that the file holds several times is placed by its line number, or else by its neighbours."""
         times_shown = Counter(reading for index in indexes for reading in self.lines[index].readings)
-        located = {}
+        holders: dict[str, list[int]] = {}
+        for position, line in enumerate(lines):
+            for text in spellings(line.text, is_latin):
+                if text in times_shown:
+                    holders.setdefault(text, []).append(position)
+        everywhere = cache(lambda text: {lines[position] for position in holders[text]})
+        located, last = {}, 0
         for index in indexes:
-            line = self.lines[index]
-            text = max((r for r in line.readings if r in version.positions), key=len, default=None)
-            if text is None:
+            shown = self.lines[index]
+            text = max((reading for reading in shown.readings if reading in holders), key=len, default="")
+            if not text:
                 continue
-            positions = version.positions[text]
-            if numbered := [position for position in positions if position + 1 in line.numbers]:
-                positions = numbered
-            elif len(positions) > times_shown[text]:
-                fits = {position: self._context_fit(index, position, version) for position in positions}
+            positions = [n - 1 for n in shown.numbers if 0 < n <= len(lines)]
+            positions = [position for position in positions if text in spellings(lines[position].text, is_latin)]
+            if not positions and len(holders[text]) <= times_shown[text]:
+                located[index], last = everywhere(text), holders[text][0]
+                continue
+            if not positions:
+                # Output mostly runs down a file, so of very many places those near the last one are tried.
+                first = max(0, bisect_left(holders[text], last) - _PLACES_TRIED // 2)
+                tried = (
+                    holders[text]
+                    if len(holders[text]) <= _PLACES_TRIED
+                    else holders[text][first : first + _PLACES_TRIED]
+                )
+                fits = {position: self._context_fit(index, position, lines) for position in tried}
                 best = max(fits.values())
-                positions = [position for position in positions if fits[position] == best]
-            located[index] = positions
+                positions = [position for position in fits if fits[position] == best]
+            located[index], last = {lines[position] for position in positions}, positions[0]
         return located
 
-    def _context_fit(self, index: int, position: int, version: Version) -> int:
+    def _context_fit(self, index: int, position: int, lines: list[Line]) -> int:
         fit = 0
         for step in (-1, 1):
             at = position
             for distance in range(1, _CONTEXT_LINES + 1):
                 at += step
-                while 0 <= at < len(version.texts) and not version.texts[at].strip():
+                while 0 <= at < len(lines) and not lines[at].text.strip():
                     at += step
                 shown = index + step * distance
-                if not (0 <= at < len(version.texts) and 0 <= shown < len(self.lines)):
+                if not (0 <= at < len(lines) and 0 <= shown < len(self.lines)):
                     break
-                if version.texts[at].strip() not in self.lines[shown].readings:
+                if lines[at].text.strip() not in self.lines[shown].readings:
                     break
                 fit += 1
         return fit

@@ -48,7 +48,8 @@ def plan_forks(ledger: Ledger, number: int, command: str, typed: set[str]) -> Fo
     }
     files = {path: file for path, file in scratch.items() if file != FOLDER}
     reached, scripts = _reach("\n".join([command, *(_text(patch[path]) for path in tests)]), files, ledger)
-    added = [line.text for path in fix for line in ledger.current(path).lines if line.origin]
+    written = [path for path, file in fix.items() if file and not file.source]
+    added = [line.text for path in written for line in ledger.current(path).lines if line.origin]
     doubtful = [p for p in files if _is_used_by(added, p, ledger) or not (p in reached or p.startswith("/"))]
     return Forks({**scratch, **{path: patch[path] for path in tests}}, fix, scripts, doubtful)
 
@@ -68,7 +69,7 @@ def _text(file: File | None) -> str:
 
 
 def _is_build_output(path: str, file: File) -> bool:
-    return file.data.startswith(_COMPILED) or _BUILD_FOLDER.search(path) is not None
+    return file.read(0, 8).startswith(_COMPILED) or _BUILD_FOLDER.search(path) is not None
 
 
 def _reach(text: str, files: dict[str, File], ledger: Ledger) -> tuple[set[str], str]:

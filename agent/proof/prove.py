@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections.abc import Callable
 
 from ctxagent.agent import shell_text
 from ctxagent.agent.gate.gate import Gate
@@ -37,7 +38,7 @@ def check_proof(gate: Gate, source: str) -> Finding | None:
     return Finding(code="bad_proof", message=f"{problem}. {cure}")
 
 
-async def prove(gate: Gate, source: str, environment: Environment, timeout: float) -> Proof:
+async def prove(gate: Gate, source: str, environment: Environment, timeout: float, hide: Callable[[str], str]) -> Proof:
     """Run the command of the `bash` reply `source` again, each time in a fresh fork."""
     command = gate.replies[source].command or ""
     forks = forks_of(gate, source)
@@ -48,7 +49,8 @@ async def prove(gate: Gate, source: str, environment: Environment, timeout: floa
         return Proof(source=source, command=command, proven=proven, reason=reason, before=before, after=after)
 
     async def run(files: Files) -> ProofRun:
-        return await run_in_fork(command, files, environment, timeout)
+        done = await run_in_fork(command, files, environment, timeout)
+        return ProofRun(exit_code=done.exit_code, output=hide(done.output))
 
     if not forks.fix:
         return verdict("The patch changes only tests or the proof's own files, so there is no fix to prove.")

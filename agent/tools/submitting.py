@@ -1,5 +1,6 @@
 """What happens on `submit`, and when that ends the run."""
 
+from collections.abc import Callable
 from typing import Any
 
 from ctxagent.agent.gate.gate import Gate
@@ -11,8 +12,10 @@ from ctxagent.store.trajectory import Proof, Reply
 _LAST_CHANCE = "You may put that right and submit once more. The next `submit` ends the run."
 
 
-async def submit(action: Submit, gate: Gate, environment: Environment, timeout: float) -> dict[str, Any]:
-    """The fields of the reply."""
+async def submit(
+    action: Submit, gate: Gate, environment: Environment, timeout: float, hide: Callable[[str], str]
+) -> dict[str, Any]:
+    """Returns the fields of the reply. `hide` takes secrets out of the proof's output."""
     replies = list(gate.replies.values())
     # A `bad_proof` refusal is a slip of the hand, and does not use up the one explanation.
     last_word = any(reply.proof for reply in replies) or gate.mode == "off"
@@ -31,7 +34,7 @@ async def submit(action: Submit, gate: Gate, environment: Environment, timeout: 
         text = f"Refused (bad_proof): {finding.message} {ending}"
         return fields | {"text": text, "findings": [finding], "final": final}
 
-    proof = await prove(gate, action.proof, environment, timeout)
+    proof = await prove(gate, action.proof, environment, timeout, hide)
     final = proof.proven or last_word
     return fields | {"text": _describe(proof) + ("" if final else f"\n{_LAST_CHANCE}"), "proof": proof, "final": final}
 

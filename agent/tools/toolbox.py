@@ -12,19 +12,20 @@ from ctxagent.agent.gate.gate import Gate, Review
 from ctxagent.agent.gate.roles import Proposal
 from ctxagent.agent.tools import viewing
 from ctxagent.agent.tools.arguments import Bash, Edit, ToolError, View, own_words, parse_action
+from ctxagent.agent.tools.changes import describe_changes, loss_in
 from ctxagent.agent.tools.editing import replace_once
 from ctxagent.agent.tools.submitting import submit
 from ctxagent.sandbox.files import EXECUTABLE, REGULAR, Change, File, relative
 from ctxagent.sandbox.shell import FileOperationError
-from ctxagent.sandbox.workspace import MAX_PROJECT_FILE_BYTES, Opened, Outcome, Workspace
+from ctxagent.sandbox.workspace import Opened, Outcome, Workspace
 from ctxagent.store.errors import InputError
 from ctxagent.store.images import is_image, load_image
-from ctxagent.store.secrets import redact_secrets
-from ctxagent.store.text import encodable, redact
+from ctxagent.store.secrets import Redactor
+from ctxagent.store.text import encodable
 from ctxagent.store.trajectory import Reply, ToolCall
 
 _EDIT_CONTEXT_LINES = 3
-_PATHS_LISTED = 8
+_UNDONE = "Everything that this call wrote was undone."
 
 
 @dataclass
@@ -45,8 +46,7 @@ class Toolbox:
     offered: list[str]
     timeout: float
     max_output: int
-    secrets: list[str]
-    hides_credentials: bool = False
+    redactor: Redactor
 
     async def call(self, call: ToolCall) -> Reply:
         began = time.monotonic()
@@ -86,25 +86,26 @@ class Toolbox:
             return await self._view(action)
         if isinstance(action, Edit):
             return await self._edit(action)
-        fields = await submit(action, self.gate, self.workspace.environment, self.timeout)
+        fields = await submit(action, self.gate, self.workspace.environment, self.timeout, self._clean)
         return _Result(fields.pop("text"), fields=fields)
 
     async def _bash(self, action: Bash) -> _Result:
         outcome = await self.workspace.run(action.command, timeout=self.timeout, max_output=self.max_output)
         typed = shell_text.typed_files(action.command)
-        changes = await self.workspace.changes(also=lambda path: posixpath.basename(path) in typed)
+        ledger = self.gate.ledger
+        changes = await self.workspace.changes(lambda path: posixpath.basename(path) in typed, ledger.in_patch)
         fields = {"command": action.command, "exit_code": outcome.exit_code}
         result = _Result(output=f"{self._status(outcome)}\n{outcome.output}".rstrip(), fields=fields)
-        if lost := [c for c in changes if c.after and c.after.unread and c.path in self.workspace.snapshot]:
-            await self.workspace.undo(lost)
-            changes = [change for change in changes if change not in lost]
-            result.notes.append(f"Put back, as unreadable or over {MAX_PROJECT_FILE_BYTES >> 20} MB: {_list(lost)}")
         review = self.gate.review(Proposal(changes, action.citations, self._ignored(changes), action.command))
         if self._refuses(review):
-            await self.workspace.undo(review.changes)
-            return _refusal(review, "Everything that this call wrote was undone.", fields)
+            await self.workspace.undo(c for c in changes if c.before != c.after)
+            return _refusal(review, _UNDONE, fields)
+        if loss := loss_in(review, ledger, self._clean):
+            await self.workspace.undo(c for c in changes if c.before != c.after)
+            result.notes.append(f"{loss} {_UNDONE}")
+            return result
         result.review = review
-        result.notes += self._describe(review)
+        result.notes += describe_changes(review, ledger)
         return result
 
     async def _view(self, action: View) -> _Result:
@@ -150,11 +151,15 @@ class Toolbox:
         review = self.gate.review(Proposal(changes, action.citations, self._ignored(changes), edited_lines=old_lines))
         if self._refuses(review):
             return _refusal(review, "The file was not changed.", {})
+        if loss := loss_in(review, self.gate.ledger, self._clean):
+            raise ToolError(f"{loss} The file was not changed.")
         try:
             await self.workspace.write({path: after})
         except FileOperationError as error:
             raise ToolError(str(error)) from None
-        result = _Result(f"Created {path}.", notes=self._describe(review, edited=path), review=review)
+        result = _Result(
+            f"Created {path}.", notes=describe_changes(review, self.gate.ledger, edited=path), review=review
+        )
         result.fields["path"] = path
         if old_lines:
             result.heading = f"Edited {path}."
@@ -177,8 +182,7 @@ class Toolbox:
         return frozenset(change.path for change in changes if self.workspace.ignores(change.path))
 
     def _clean(self, text: str) -> str:
-        text = redact(encodable(text), self.secrets)
-        return redact_secrets(text) if self.hides_credentials else text
+        return self.redactor.for_model(encodable(text))
 
     def _status(self, outcome: Outcome) -> str:
         if outcome.limit == "time":
@@ -192,24 +196,8 @@ class Toolbox:
         alike = [known for known in self.workspace.snapshot.paths if f"/{known}".endswith(name)]
         return f" Did you mean {' or '.join(alike[:3])}?" if alike else ""
 
-    def _describe(self, review: Review, edited: str | None = None) -> list[str]:
-        """Tell the model what became of its files where it could not know."""
-        notes = [f"Warning ({finding.code}): {finding.message}" for finding in review.findings]
-        patch = [c for c in review.changes if review.roles[c.path] == "patch" and c.path != edited]
-        changed = [c for c in patch if c.path in self.workspace.snapshot]
-        added = [c for c in patch if c.after and c not in changed]
-        scratch = [c for c in review.changes if review.roles[c.path] == "scratch" and not c.path.startswith("/")]
-        scratch = [c for c in scratch if c.after and c.after.is_text and (not c.before or c.path == edited)]
-        labelled = (("Changed", changed), ("New in the patch", added), ("Scratch, not in the patch", scratch))
-        return notes + [f"{label}: {_list(changes)}" for label, changes in labelled if changes]
-
 
 def _refusal(review: Review, consequence: str, fields: dict[str, Any]) -> _Result:
     first, *others = review.findings
     notes = [*(f"Also ({finding.code}): {finding.message}" for finding in others[:5]), consequence]
     return _Result(f"Refused ({first.code}): {first.message}", "", notes, review, fields | {"undone": True})
-
-
-def _list(changes: list[Change]) -> str:
-    more = f" and {len(changes) - _PATHS_LISTED} more" if len(changes) > _PATHS_LISTED else ""
-    return ", ".join(change.path for change in changes[:_PATHS_LISTED]) + more

@@ -19,7 +19,7 @@ from ctxagent.agent.verifying.twin_gate import TwinGate
 from ctxagent.sandbox.contract import Environment
 from ctxagent.sandbox.files import Files
 from ctxagent.sandbox.workspace import Workspace
-from ctxagent.store.secrets import redact_secrets
+from ctxagent.store.secrets import Redactor, redact_secrets
 from ctxagent.store.trajectory import Fold, Proof, Reply, Step, ToolCall, Usage
 
 # More is kept than the model was shown, so that a cut which falls elsewhere hides nothing that it saw.
@@ -80,8 +80,7 @@ class Replay:
             offered=[tool.name for tool in new_history(session.agent).tools],
             timeout=session.agent.command_timeout,
             max_output=_OUTPUT_KEPT * session.agent.max_output_chars,
-            secrets=self._secrets,
-            hides_credentials=session.agent.redact,
+            redactor=Redactor(self._secrets, hides_all_from_model=session.agent.redact),
         )
 
     async def _step(self, step: Step, toolbox: Toolbox) -> Step:

@@ -34,7 +34,7 @@ class TwinGate(Gate):
     def review(self, proposal: Proposal) -> Review:
         then, now = self.as_recorded.review(proposal), super().review(proposal)
         is_refused = then.findings and self.mode == "enforce"
-        if is_refused or not any(then.roles[change.path] == "patch" for change in then.changes):
+        if is_refused or not any(change.path in then.roles.in_patch for change in then.changes):
             return then
         for citation, old, new in zip(proposal.citations, then.citations, now.citations, strict=False):
             if old.verdict == "valid":

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from ctxagent.agent.change_records import from_record, to_records
 from ctxagent.agent.gate.ledger import Ledger, Line, Origin, texts_of
 from ctxagent.agent.gate.quotes import find_quote
+from ctxagent.agent.gate.roles import Roles
 from ctxagent.agent.gate.shown import read_output
 from ctxagent.agent.gate.targets import unseen_lines
 from ctxagent.agent.line_diff import hunks
@@ -62,7 +63,7 @@ def test_records_rebuild_every_state_and_the_ledger_follows_it(base, states):
         ledger = Ledger(snapshot)
         for number, data in enumerate(states, 1):
             after = None if data is None else File(data)
-            (record,) = to_records([Change("f", ledger.current("f").file, after)], {"f": "patch"}, ledger)
+            (record,) = to_records([Change("f", ledger.current("f").file, after)], Roles({"f"}, {}, set()), ledger)
             assert from_record(FileChange.model_validate_json(record.model_dump_json()), ledger) == after
             ledger.record(number, "f", after, "patch", Origin(f"o{number}", ()))
             assert ledger.current("f").texts == texts_of(after)

@@ -5,7 +5,7 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ctxagent.agent.annotated_patch import annotate
+from ctxagent.common.diffs import touched_paths
 from ctxagent.sandbox.files import EXECUTABLE, REGULAR, Change, File
 from ctxagent.sandbox.output import BoundedOutput
 from ctxagent.sandbox.patch import make_patch
@@ -32,7 +32,7 @@ def test_a_patch_turns_one_tree_into_the_other_byte_for_byte(before, after):
         git(folder, "apply", "--allow-empty", stdin=patch)
         assert read_tree(Path(folder)) == {name: file.data for name, file in after.items()}
         assert all(os.access(Path(folder, name), os.X_OK) == (f.mode == EXECUTABLE) for name, f in after.items())
-    assert {hunk.path for hunk in annotate(patch, [])} == {change.path for change in changes}
+    assert set(touched_paths(patch)) == {change.path for change in changes}
 
 
 @given(st.lists(st.text("ab\n", max_size=40), max_size=10))

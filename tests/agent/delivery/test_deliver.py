@@ -4,12 +4,12 @@ import subprocess
 
 import pytest
 
-from ctxagent.agent import Delivery
-from ctxagent.agent.delivery import apply_command
-from ctxagent.store import InputError
-from support.actions import CALC, ISSUE, WHOLE_FIX, fix, view
+from ctxagent.agent import Delivery, resume
+from ctxagent.agent.delivery.apply import apply_command
+from ctxagent.store import InputError, load_config
+from support.actions import BUG, CALC, CHECK, FROM_ISSUE, ISSUE, WHOLE_FIX, bash, edit, fix, submit, view
 from support.repos import git, make_repo, write_files
-from support.servers import Http, JsonServer
+from support.servers import Http, JsonServer, ModelServer
 
 FIXED = CALC.replace("a - b", "a + b")
 REMOTE = "https://github.example/acme/calc.git"
@@ -96,9 +96,9 @@ def test_a_github_issue_comes_with_all_its_comments(run, github, issue):
 
 @pytest.mark.parametrize("cloned", [False, True])
 def test_a_pull_request_holds_the_evidence_and_the_proof(run, repo, github, tmp_path, cloned):
-    submit = ("submit", {"summary": "``` @everyone <img src=x>", "proof": "o3"})
+    rude = ("submit", {"summary": "``` @everyone <img src=x>", "proof": "o3"})
     result = run(
-        *WHOLE_FIX[:3], submit, repo=REMOTE if cloned else repo, issue=7, delivery=Delivery(pull_request=True)
+        *WHOLE_FIX[:3], rude, repo=REMOTE if cloned else repo, issue=7, delivery=Delivery(pull_request=True)
     ).result
     request = github.requests[-1].body
     assert result.pull_request == "https://github.example/acme/calc/pull/8"
@@ -129,3 +129,86 @@ def test_what_would_fail_at_the_end_is_refused_at_the_start(run, repo, github, t
     ]:
         with pytest.raises(InputError, match=message):
             run(**options)
+
+
+def test_a_push_that_would_fail_is_refused_at_the_start(run, repo, github, tmp_path):
+    git(tmp_path / "origin.git", "branch", "theirs", "main")
+    with pytest.raises(InputError, match="exists already on `origin`"):
+        run(delivery=Delivery(pull_request=True, branch="theirs"))
+    (tmp_path / "origin.git").rename(tmp_path / "gone.git")
+    with pytest.raises(InputError, match="cannot push"):
+        run(delivery=Delivery(pull_request=True))
+
+
+def test_a_branch_is_signed_and_worded_as_the_users_own_commits_are(run, repo, tmp_path):
+    for name, value in {"commit.gpgSign": "true", "gpg.format": "ssh", "user.signingKey": tmp_path / "key"}.items():
+        git(repo, "config", name, value)
+    with pytest.raises(InputError, match="git cannot commit with your settings"):
+        run(delivery=Delivery(branch="fix"))
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / "key"], check=True)
+    git(repo, "config", "author.name", "Configured")
+    git(repo, "config", "author.email", "configured@localhost")
+    for name, script in {"commit-msg": 'echo "Change-Id: I1" >> "$1"', "pre-commit": f"touch {tmp_path}/ran"}.items():
+        write_files(repo, {f".git/hooks/{name}": f"#!/bin/sh\n{script}\n"})
+        (repo / ".git/hooks" / name).chmod(0o755)
+    solved = run(*WHOLE_FIX, delivery=Delivery(branch="fix"))
+    commit = git(repo, "cat-file", "commit", "fix")
+    assert "BEGIN SSH SIGNATURE" in commit and "author Configured" in commit and commit.endswith("Change-Id: I1\n")
+    assert "pre-commit hook will not run" in solved.notices and not (tmp_path / "ran").exists()
+
+
+def test_a_fix_in_a_submodule_is_warned_of_before_the_run(run, repo, tmp_path):
+    outer = make_repo(tmp_path / "outer", {"README": "x"})
+    git(outer, "submodule", "--quiet", "add", repo, "lib")
+    git(outer, "commit", "--quiet", "--message=Add lib")
+    change = edit("lib/calc.py", "return a - b", "return a + b", BUG)
+    solved = run(view("lib/calc.py"), change, repo=outer, delivery=Delivery(branch="fix"))
+    assert "cannot hold a fix in a submodule (lib)" in solved.notices
+    assert "belongs to a submodule" in solved.result.error and git(outer, "branch") == "* main\n"
+
+
+def test_a_resumed_runs_branch_starts_at_the_runs_commit(run, repo):
+    out, began_at = run(*WHOLE_FIX[:2], agent={"max_steps": 2}).result.out, git(repo, "rev-parse", "HEAD")
+    git(repo, "commit", "--quiet", "--allow-empty", "--message=Later")
+    with ModelServer(WHOLE_FIX[2:]) as model:
+        config = load_config(overrides={"model": {"base_url": model.url}})
+        assert resume(out, config=config, delivery=Delivery(branch="fix")).status == "proven"
+    assert git(repo, "rev-parse", "fix^") == began_at
+
+
+@pytest.mark.parametrize("needs_it", [True, False])
+def test_a_commit_claims_the_proof_only_if_it_holds_there(run, repo, github, needs_it):
+    write_files(repo, {"calc.py": CALC + "\n\nZERO = 0\n", "notes.md": "untracked\n"})
+    change = edit("calc.py", "return a - b", "return a + b + ZERO" if needs_it else "return a + b", BUG)
+    solved = run(view(), change, *WHOLE_FIX[2:], delivery=Delivery(pull_request=True))
+    message, request = git(repo, "log", "-1", solved.result.branch), github.requests[-1].body
+    assert solved.result.status == "proven" and "ZERO = 0" not in git(repo, "show", f"{solved.result.branch}:calc.py")
+    claims = ["Proof: python" in message, not request["draft"], "**Proven.**" in request["body"]]
+    assert claims == [not needs_it] * 3
+    assert ("does not claim the proof" in solved.notices) == needs_it
+
+
+def test_a_branch_holds_moves_links_and_a_folder_that_became_a_file(run, tmp_path):
+    repo = make_repo(tmp_path / "moves", {"assets/logo.png": b"\0" * (2 << 20), "d/x": "x\n", "f": "f\n"})
+    command = "mv assets static; mv d/x y; rmdir d; mv f d; ln -s y link"
+    assert run(bash(command, FROM_ISSUE), repo=repo, delivery=Delivery(branch="b")).result.error is None
+    assert git(repo, "ls-tree", "-r", "--name-only", "b").split() == ["d", "link", "static/logo.png", "y"]
+
+
+def test_no_token_reaches_a_commit_or_a_pull_request(run, repo, github):
+    token = "ghp_" + "a1B2" * 9
+    write_files(repo, {"fixture.txt": token})
+    git(repo, "add", ".")
+    git(repo, "commit", "--quiet", "--message=Fixture")
+    git(repo, "push", "--quiet", "origin", "main")
+    script = [view(), fix(), bash(f"cat fixture.txt; {CHECK}"), submit("o3")]
+    solved = run(*script, issue=f"{token} {ISSUE}", delivery=Delivery(pull_request=True))
+    published = [solved.result.branch, git(repo, "log", "-1", solved.result.branch), github.requests[-1].body]
+    assert solved.result.pull_request and "a1b2a1b2" not in str([published, solved.server.completions]).lower()
+
+
+def test_a_patch_that_adds_a_token_is_not_pushed(run, github, tmp_path):
+    token = "ghp_" + "a1B2" * 9
+    result = run(edit("key.py", "", f"KEY = '{token}'\n", FROM_ISSUE), delivery=Delivery(pull_request=True)).result
+    assert "adds a secret to key.py" in result.error and token.encode() in result.patch
+    assert git(tmp_path / "origin.git", "branch") == "* main\n"

@@ -1,0 +1,212 @@
+"""What `--apply`, `--branch` and `--pr` check before a run, and do after it."""
+
+import asyncio
+import os
+import re
+import secrets
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ctxagent.agent import github
+from ctxagent.agent.checkout import Checkout
+from ctxagent.agent.delivery.apply import apply_to, report_merged
+from ctxagent.agent.delivery.branch import Committer
+from ctxagent.agent.delivery.commit_proof import holds_on_commit
+from ctxagent.agent.events import Listener, Notice
+from ctxagent.agent.issue import Issue
+from ctxagent.agent.pull_request import pull_request_body
+from ctxagent.agent.result import Result
+from ctxagent.agent.run_folder import PATCH_NAME
+from ctxagent.sandbox.files import Files
+from ctxagent.sandbox.git import GitError, succeeds, user_git
+from ctxagent.sandbox.snapshot import Snapshot
+from ctxagent.store.config import Config
+from ctxagent.store.errors import CtxagentError, InputError, SandboxError, explained_os_errors
+from ctxagent.store.secrets import Redactor
+from ctxagent.store.text import printable, shortened, without_credentials
+from ctxagent.store.trajectory import Proof
+from ctxagent.store.trajectory_file import read_trajectory
+
+_NO_PROMPT = {"GIT_TERMINAL_PROMPT": "0"}
+# The user's settings could otherwise publish their tags and their submodules' commits too.
+_PUSH = ("push", "--no-follow-tags", "--recurse-submodules=no")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Delivery:
+    """`apply` writes the patch into the checkout. `branch` commits it on a new branch of that name, and leaves the
+    checkout alone. `pull_request` also pushes that branch to `origin`, and opens a draft unless the fix is proven."""
+
+    apply: bool = False
+    branch: str | None = None
+    pull_request: bool = False
+
+    @property
+    def commits(self) -> bool:
+        return self.branch is not None or self.pull_request
+
+
+def check_delivery(delivery: Delivery, checkout: Checkout, listener: Listener) -> None:
+    """Refuse now what would fail only after the model has been paid for, and say what could."""
+    if checkout.cloned and (delivery.apply or (delivery.branch and not delivery.pull_request)):
+        raise InputError("--apply and --branch need a checkout of yours, and REPO is a URL. Clone it, or use --pr.")
+    if delivery.apply and not os.access(checkout.folder, os.W_OK):
+        raise InputError(f"--apply cannot write to {checkout.name}. Check its permissions, or drop --apply.")
+    if not delivery.commits:
+        return
+    if checkout.commit is None or not succeeds(checkout.folder, "cat-file", "-e", checkout.commit):
+        raise InputError(f"{checkout.name} has no git commit to branch from. Commit first, or use --apply.")
+    if delivery.branch is not None:
+        _check_branch_name(delivery.branch, checkout)
+    if delivery.pull_request:
+        _pull_request_base(checkout)
+        _check_push(delivery.branch or _branch_name(""), checkout)
+    with Committer(checkout) as committer:
+        committer.try_committing()
+        if names := ", ".join(committer.submodules):
+            listener(Notice(f"Warning: a branch cannot hold a fix in a submodule ({names}). --apply can deliver one."))
+        if committer.hook("pre-commit"):
+            listener(Notice("Your pre-commit hook will not run: it could run the model's code outside the sandbox."))
+    if user_git(checkout.folder, "--no-optional-locks", "status", "--porcelain", "."):
+        said = "A fix to their lines or files cannot be committed, and a proof counts only if it holds without them."
+        listener(Notice(f"Warning: the branch will lack your uncommitted changes. {said}"))
+
+
+@dataclass(frozen=True)
+class Courier:
+    """Delivers the patch of a run that began from `snapshot`."""
+
+    delivery: Delivery
+    checkout: Checkout
+    snapshot: Snapshot
+    issue: Issue
+    config: Config
+    listener: Listener
+
+    @cached_property
+    def redactor(self) -> Redactor:
+        return Redactor.of(self.config, self.snapshot.secrets)
+
+    async def deliver(self, result: Result) -> Result:
+        """A step that fails becomes the result's `error`. What was done before it stands."""
+        if not result.patch or result.stop_reason in ("error", "interrupted"):
+            return result
+        doing, on_branch = "commit the patch", result
+        try:
+            with explained_os_errors():
+                if self.delivery.commits:
+                    on_branch = await self._commit(result)
+                    result = replace(result, branch=on_branch.branch)
+                if self.delivery.apply:
+                    doing = "apply the patch, so your checkout is as it was"
+                    merged = await asyncio.to_thread(
+                        apply_to, self.checkout.folder, result.patch, lambda path: [self.snapshot.read(path)]
+                    )
+                    report_merged(merged, self.listener)
+                    result = replace(result, applied=True)
+                if self.delivery.pull_request:
+                    doing = "open the pull request"
+                    result = replace(result, pull_request=await asyncio.to_thread(self._open_pull_request, on_branch))
+        except CtxagentError as error:
+            said = without_credentials(" ".join(str(error).split())).removesuffix(".")
+            message = f"Could not {doing}: {said}. The patch is kept in {result.out / PATCH_NAME}."
+            return replace(result, error=message, exit_code=InputError.exit_code)
+        return result
+
+    async def _commit(self, result: Result) -> Result:
+        """Returns the result as it stands for the new commit, on which its proof may not hold."""
+        with Committer(self.checkout) as committer:
+            committed = await asyncio.to_thread(committer.uncommitted, self.snapshot)
+            tree, patched = await asyncio.to_thread(committer.patched_tree, result.patch, self.snapshot)
+            proof = result.proof if result.status == "proven" else None
+            if proof and (doubt := await self._doubt(proof, result, committer, committed, patched)):
+                self.listener(Notice(f"Warning: the branch does not claim the proof. {doubt}"))
+                unclaimed = proof.model_copy(update={"proven": False, "reason": doubt, "before": None, "after": None})
+                result, proof = replace(result, status="unproven", proof=unclaimed), None
+            claim = f"Proof: {proof.command}" if proof else "The fix is not proven."
+            body = self.redactor.for_publishing("\n\n".join(filter(None, [result.summary, claim])))
+            branch = self.delivery.branch or _branch_name(self._title())
+            await asyncio.to_thread(committer.commit, tree, printable(f"{self._subject()}\n\n{body}\n"), branch)
+        return replace(result, branch=branch)
+
+    async def _doubt(
+        self, proof: Proof, result: Result, committer: Committer, committed: Files, patched: Files
+    ) -> str | None:
+        """Why the proof cannot be claimed for the commit. None if it can."""
+        if committer.submodules_differ():
+            return "The proof ran with changes to a submodule that this commit lacks."
+        if not committed:
+            return None
+        self.listener(Notice("Running the proof again without your uncommitted changes", transient=True))
+        try:
+            if await holds_on_commit(
+                proof, read_trajectory(result.out), self.snapshot, committed, patched, self.config
+            ):
+                return None
+        except SandboxError:
+            return "The proof ran with uncommitted changes, and its environment could not be built without them."
+        return "The proof holds only with uncommitted changes that this commit lacks."
+
+    def _open_pull_request(self, result: Result) -> str:
+        if path := self.redactor.leak_in_patch(result.patch):
+            raise InputError(f"the patch adds a secret to {path}, so {result.branch} was not pushed. Remove it first")
+        repo, base = _pull_request_base(self.checkout)
+        reference = f"refs/heads/{result.branch}"
+        user_git(self.checkout.folder, *_PUSH, "origin", f"{reference}:{reference}", env=_NO_PROMPT)
+        return repo.open_pull_request(
+            title=self._subject(),
+            body=pull_request_body(result, self.issue.url, self.redactor),
+            head=result.branch or "",
+            base=base,
+            draft=result.status != "proven",
+        )
+
+    def _title(self) -> str:
+        # The whole issue is redacted, since a secret may run on past its first line.
+        return replace(self.issue, text=self.redactor.for_publishing(self.issue.text)).title
+
+    def _subject(self) -> str:
+        return shortened(f"Fix: {self._title()}", 72)
+
+
+def _check_branch_name(branch: str, checkout: Checkout) -> None:
+    is_valid = succeeds(checkout.folder, "check-ref-format", f"refs/heads/{branch}")
+    if branch.startswith("-") or branch == "HEAD" or not is_valid:
+        raise InputError(f"{branch!r} is not a valid branch name. Choose another for --branch.")
+    for taken in user_git(checkout.folder, "for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").split():
+        name = taken.decode(errors="replace")
+        if f"{name}/".startswith(f"{branch}/") or branch.startswith(f"{name}/"):
+            raise InputError(f"The branch {name} exists already. Choose another name for --branch.")
+
+
+def _check_push(branch: str, checkout: Checkout) -> None:
+    trial = (*_PUSH, "--dry-run", "--no-verify", "--porcelain", "--force", "origin")
+    try:
+        answer = user_git(checkout.folder, *trial, f"{checkout.commit}:refs/heads/{branch}", env=_NO_PROMPT)
+    except GitError as error:
+        said = without_credentials(" ".join(str(error).split()))
+        raise InputError(
+            f"--pr cannot push to `origin` ({said}). Check that `git push` can, or use --branch."
+        ) from None
+    if b"[new branch]" not in answer:
+        raise InputError(f"The branch {branch} exists already on `origin`. Choose another name for --branch.")
+
+
+def _pull_request_base(checkout: Checkout) -> tuple[github.GitHubRepo, str]:
+    """The current branch if `origin` has the run's commit on it, else the default branch, else any that has it."""
+    repo = github.GitHubRepo.of_remote(checkout.origin())
+    if repo is None:
+        raise InputError(f"--pr needs a remote called `origin` on {github.host()}. Add one, or use --branch.")
+    if not github.token():
+        raise InputError("--pr needs a GitHub token. Set GITHUB_TOKEN, or run `gh auth login`.")
+    listing = ("for-each-ref", "--format=%(refname:lstrip=3)", f"--contains={checkout.commit}", "refs/remotes/origin")
+    holders = [name for name in os.fsdecode(user_git(checkout.folder, *listing)).split() if name != "HEAD"]
+    if not holders and not checkout.cloned:
+        raise InputError("--pr would also publish commits of yours that `origin` lacks. Push them first.")
+    default = repo.default_branch()
+    current = os.fsdecode(user_git(checkout.folder, "branch", "--show-current")).strip()
+    return repo, next((name for name in (current, default, *holders) if name in holders), default)
+
+
+def _branch_name(title: str) -> str:
+    return "ctxagent/" + "-".join([*re.findall(r"[a-z0-9]{1,20}", title.lower())[:5], secrets.token_hex(2)])

@@ -1,0 +1,63 @@
+"""Telling the model what became of its files, and stopping a change that would cost the user something."""
+
+from collections.abc import Callable
+
+from ctxagent.agent.gate.gate import Review
+from ctxagent.agent.gate.ledger import Ledger
+from ctxagent.agent.gate.roles import LEFT_OUT_REASONS, deletions
+from ctxagent.sandbox.files import MAX_PROJECT_FILE_BYTES, Change
+from ctxagent.store.text import REDACTED, some_of
+from ctxagent.store.trajectory import LeftOutCode
+
+_LIMITS: tuple[LeftOutCode, ...] = ("too_large", "too_many", "binary")
+
+
+def loss_in(review: Review, ledger: Ledger, hide: Callable[[str], str]) -> str | None:
+    """Why the patch could not hold these changes without loss. `hide` is how secrets are kept from the model."""
+    kept = [change for change in review.changes if change.path in ledger.snapshot or ledger.in_patch(change.path)]
+    if unread := [change for change in kept if change.after and change.after.unread]:
+        limit = MAX_PROJECT_FILE_BYTES >> 20
+        return f"A patch cannot hold a change to a file that is unreadable or over {limit} MB: {_list(unread)}."
+    deleted = [change for change in deletions(review.changes, ledger) if change.path not in review.roles.moved]
+    for code in _LIMITS if deleted else ():
+        if held := [change for change in _left_out(review, code) if change.before is None]:
+            return (
+                f"This call deletes {_list(deleted)} and makes {_list(held)}, which the patch cannot hold: "
+                f"{LEFT_OUT_REASONS[code]}. If that is a move, move in one call and change in the next. "
+                "If it is not, delete in a call of its own."
+            )
+    if overwritten := [change for change in kept if _overwrites_a_secret(change, hide)]:
+        return (
+            f"This call writes {REDACTED} into {_list(overwritten)}. You see that word in place of a secret which the "
+            "file holds, so change only the text around it."
+        )
+    return None
+
+
+def describe_changes(review: Review, ledger: Ledger, edited: str | None = None) -> list[str]:
+    """Notes on what the model could not know. It knows that the file which it `edited` has changed."""
+    notes = [f"Warning ({finding.code}): {finding.message}" for finding in review.findings]
+    patch = [c for c in review.changes if c.path in review.roles.in_patch and c.path != edited]
+    changed = [change for change in patch if change.path in ledger.snapshot]
+    added = [change for change in patch if change.after and change.path not in ledger.snapshot]
+    scratch = [c for c in review.changes if review.roles.left_out.get(c.path) not in (None, *_LIMITS)]
+    scratch = [c for c in scratch if c.after and c.after.is_text and (not c.before or c.path == edited)]
+    labelled = [("Changed", changed), ("New in the patch", added), ("Scratch, not in the patch", scratch)]
+    labelled += [(f"Left out of the patch, as {LEFT_OUT_REASONS[code]}", _left_out(review, code)) for code in _LIMITS]
+    return notes + [f"{label}: {_list(changes)}" for label, changes in labelled if changes]
+
+
+def _left_out(review: Review, code: LeftOutCode) -> list[Change]:
+    return [change for change in review.changes if review.roles.left_out.get(change.path) == code]
+
+
+def _overwrites_a_secret(change: Change, hide: Callable[[str], str]) -> bool:
+    before, after, mark = change.before, change.after, REDACTED.encode()
+    if not (before and after and before.is_text and after.is_text and mark in after.data):
+        return False
+    text = before.data.decode(errors="replace")
+    return after.data.count(mark) > before.data.count(mark) and hide(text) != text
+
+
+def _list(changes: list[Change]) -> str:
+    return some_of([change.path for change in changes])
