@@ -44,3 +44,4 @@ test-full: install sandbox
 bench: install sandbox
 	$(BIN)/python benchmarks/peer_speed.py $(REPO) build/bench
 	$(BIN)/python benchmarks/sandbox_speed.py $(REPO)
+	$(BIN)/python benchmarks/large_changes.py

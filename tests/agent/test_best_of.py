@@ -12,6 +12,7 @@ from ctxagent.agent.result import interrupted_result
 from ctxagent.store import InputError, SandboxError, load_config, read_trajectory
 from ctxagent.store.config_sources import merge_settings
 from ctxagent.store.contest import read_contest
+from ctxagent.store.secrets import Redactor
 from support.actions import CALC, FROM_ISSUE, ISSUE, bash, edit, submit, view, write
 from support.contests import STRONG, WEAK, attempt, by_attempt, judge_scoring
 from support.repos import make_repo
@@ -51,8 +52,8 @@ def test_the_fix_that_passes_the_others_proofs_beats_a_majority_and_lies_at_the_
         assert (result.out / name).read_bytes() == (result.out / "attempt-3" / name).read_bytes()
     assert b"a + b" in result.patch and read_contest(result.out) == result.best_of
     assert result.usage.total_tokens == 110 * len(contest.requests)
-    assert json.loads(json.dumps(result.to_json()))["best_of"]["reason"] in pull_request_body(result, None)
-    assert "| 1 | proven | 4 | own | 2 of 3 (not 3) |" in pull_request_body(result, None)
+    assert json.loads(json.dumps(result.to_json()))["best_of"]["reason"] in pull_request_body(result, None, Redactor())
+    assert "| 1 | proven | 4 | own | 2 of 3 (not 3) |" in pull_request_body(result, None, Redactor())
 
 
 @pytest.mark.parametrize(
@@ -100,7 +101,7 @@ def test_the_judge_settles_what_the_proofs_leave_level_and_cannot_overrule_them(
     assert (result.best_of.winner, result.best_of.decided_by) == (4, "judge")
     assert result.best_of.judge.scores == {2: 3, 4: 8} and len(judge.completions) == 2
     assert result.usage.total_tokens == 110 * (len(contest.requests) + 2)
-    assert "```text\nIt returns a + b. @everyone" in pull_request_body(result, None)
+    assert "```text\nIt returns a + b. @everyone" in pull_request_body(result, None, Redactor())
 
 
 @pytest.mark.parametrize("trouble", [failure(500, "Down."), "Both have their merits."], ids=["down", "rambling"])

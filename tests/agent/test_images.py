@@ -16,6 +16,7 @@ from ctxagent.agent.image_links import ImageHost
 from ctxagent.agent.pull_request import pull_request_body
 from ctxagent.store import InputError, load_config, read_trajectory
 from ctxagent.store.images import picture_of
+from ctxagent.store.secrets import Redactor
 from support.actions import CHECK, ISSUE, bash, fix, submit, view
 from support.command import ctxagent
 from support.repos import write_files
@@ -71,7 +72,7 @@ def test_a_region_of_a_scaled_attachment_is_checked_cropped_and_placed_in_the_fi
     assert (result.status, result.refusals) == ("proven", ["unknown_source", *["quote_not_found"] * 3])
     [cited] = read_trajectory(result.out).steps[5].replies[0].citations
     assert picture_of(cited.crop).getcolors() == [(480 * 80, RED)]
-    assert "region [1020, 120, 1980, 280]" in pull_request_body(result, None)
+    assert "region [1020, 120, 1980, 280]" in pull_request_body(result, None, Redactor())
     assert cited.crop.base64 not in json.dumps(result.to_json())
 
 

@@ -24,7 +24,7 @@ def assets(repo):
     ("commands", "folder"),
     [
         (["mv assets static"], "static"),
-        (["git mv assets static"], "static"),
+        (["mkdir static; git mv assets/* static"], "static"),
         (["cp -r assets static", "touch static/empty", "rm -r assets"], "static"),
         (["mv assets middle", "mv middle static"], "static"),
         (["mkdir build; mv assets build"], "build/assets"),
