@@ -45,7 +45,7 @@ async def run_mini(
     os.environ["MSWEA_MODEL_RETRY_STOP_AFTER_ATTEMPT"] = str(config.model.retries + 1)
     text = resources.files(mini).joinpath("config/benchmarks/swebench.yaml").read_text()
     defaults = optional("yaml", "baseline").safe_load(text)
-    request = {"api_base": config.model.base_url, "api_key": config.model.key or "none"}
+    request: dict[str, Any] = {"api_base": config.model.base_url, "api_key": config.model.key or "none"}
     request["timeout"] = config.model.request_timeout
     request |= config.model.model_dump(include={"temperature", "top_p", "seed"}, exclude_none=True) | config.model.extra
     own = {"model_name": f"openai/{model}", "cost_tracking": "ignore_errors"}
