@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from ctxagent.evals.importing.chat import answer, call_of, joined, text_of
+from ctxagent.evals.importing.chat import answer, call_of, joined, text_of, with_exit_code
 from ctxagent.evals.importing.record import Action, Json, LoggedRun, LoggedStep
 from ctxagent.store.records import is_newer
 from ctxagent.store.trajectory import CheckedCitation
@@ -47,7 +47,7 @@ def _read_step(fields: Json, text: str) -> LoggedStep:
         action.edits = bool(extra.get("edits"))
         step.actions.append(action)
     for result in (fields.get("observation") or {}).get("results", []):
-        answer(step, text_of(result.get("content")), result.get("source_call_id") or "")
+        answer(step, with_exit_code(text_of(result.get("content")), result), result.get("source_call_id") or "")
     return step
 
 

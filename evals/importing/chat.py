@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 from ctxagent.evals.importing.record import Action, Format, Json, LoggedRun, LoggedStep
@@ -20,7 +21,7 @@ def from_messages(format: Format, messages: Iterable[Json]) -> LoggedRun:
         if role == "assistant":
             run.steps.append(step_of(message))
         elif run.steps:
-            answer(run.steps[-1], text, message.get("tool_call_id") or "")
+            answer(run.steps[-1], with_exit_code(text, message), message.get("tool_call_id") or "")
         elif role in ("system", "developer"):
             run.system = joined(run.system, text)
         else:
@@ -60,6 +61,15 @@ def answer(step: LoggedStep, text: str, call_id: str = "") -> None:
         step.note = joined(step.note, text)
 
 
+def with_exit_code(text: str, fields: object) -> str:
+    """`text`, with the exit code that the log keeps beside it in `fields`, unless the text states it too."""
+    code = _exit_code(fields)
+    if code is None:
+        return text
+    stated = rf"\A\W*returncode\W+{code}\b|exit code {code}\W*\Z"
+    return text if re.search(stated, text) else f"{text}\n[Command finished with exit code {code}]".lstrip("\n")
+
+
 def text_of(content: Any) -> str:
     """Of a string, or of a list of parts. Images are left out."""
     if isinstance(content, list):
@@ -69,6 +79,15 @@ def text_of(content: Any) -> str:
 
 def joined(first: str, second: str) -> str:
     return f"{first}\n\n{second}" if first and second else first or second
+
+
+def _exit_code(fields: object) -> int | None:
+    """-1 stands for none: the command is still running, or never started."""
+    if not isinstance(fields, dict):
+        return None
+    own = (fields.get(name) for name in ("exit_code", "returncode", "return_code"))
+    nested = (_exit_code(fields.get(name)) for name in ("extra", "extras", "metadata"))
+    return next((code for code in chain(own, nested) if type(code) is int and code != -1), None)
 
 
 def _written_actions(text: str) -> tuple[str, list[Action]]:

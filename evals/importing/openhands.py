@@ -1,6 +1,6 @@
 """OpenHands: the events of versions before 1, its evaluation rows, and the events of its SDK."""
 
-from ctxagent.evals.importing.chat import answer, call_of, joined, step_of, text_of
+from ctxagent.evals.importing.chat import answer, call_of, joined, step_of, text_of, with_exit_code
 from ctxagent.evals.importing.record import Action, Json, LoggedRun, LoggedStep
 
 
@@ -50,8 +50,10 @@ def _add_sdk_event(run: LoggedRun, event: Json, *, continues: bool) -> None:
         arguments = call.get("function", call)["arguments"]
         run.steps[-1].actions.append(call_of(event["tool_name"], arguments, event["tool_call_id"]))
     elif "tool_call_id" in event and run.steps:
-        said = (event.get("observation") or {}).get("content") or event.get("error") or event.get("rejection_reason")
-        answer(run.steps[-1], text_of(said), event["tool_call_id"])
+        observation = event.get("observation") or {}
+        said = observation.get("content") or observation.get("output")  # Early releases call it `output`.
+        said = said or event.get("error") or event.get("rejection_reason")
+        answer(run.steps[-1], _as_shown(text_of(said), observation), event["tool_call_id"])
 
 
 def _add_old_event(run: LoggedRun, event: Json) -> None:
@@ -69,7 +71,15 @@ def _add_old_event(run: LoggedRun, event: Json) -> None:
         given = {name: value for name, value in arguments.items() if name != "thought"}
         run.steps.append(LoggedStep(text_of(arguments.get("thought")), [Action(text_of(action), given)]))
     elif event.get("observation") not in (None, "null", "recall", "agent_state_changed") and run.steps:
-        answer(run.steps[-1], text_of(event.get("content")), (call or {}).get("tool_call_id", ""))
+        shown = _as_shown(text_of(event.get("content")), event.get("extras") or {})
+        answer(run.steps[-1], shown, (call or {}).get("tool_call_id", ""))
+
+
+def _as_shown(text: str, fields: Json) -> str:
+    """A command's output is stored bare. The model also saw how it ended: its exit code, or that it timed out."""
+    metadata = fields.get("metadata") or {}
+    prefix, suffix = text_of(metadata.get("prefix")), text_of(metadata.get("suffix"))
+    return with_exit_code(prefix + text.removeprefix(prefix).removesuffix(suffix) + suffix, fields)
 
 
 def _add_message(run: LoggedRun, source: str, text: str) -> None:
