@@ -42,6 +42,7 @@ class BatchView:
         self._bar = self._progress.add_task("Reading the tasks", total=None)
         self._counts: Counter[str] = Counter()
         self._total = 0
+        self.outcomes: list[Outcome] = []
 
     def __enter__(self) -> Self:
         if self._console.is_terminal:
@@ -66,6 +67,7 @@ class BatchView:
             self._console.print(Text(printable(event.text), "dim"), soft_wrap=True)
 
     def outcome(self, outcome: Outcome) -> None:
+        self.outcomes.append(outcome)
         position = ""
         if self._total:
             self._counts[outcome.status] += 1
@@ -102,6 +104,9 @@ def show_summary(console: Console, summary: Json) -> None:
     if summary["attempts"] > 1:
         _say(console, "pass@k", ", ".join(f"{k}: {p:.1%}" for k, p in summary["pass_at_k"].items() if p is not None))
     _say(console, "Resolved", f"{_rate(summary)} of {summary['graded']} graded tasks")
+    if stale := summary.get("stale_ids"):
+        advice = "Run the batch on them to grade them again."
+        _say(console, "Stale", f"{len(stale)} tasks, first {stale[0]}, keep a grade from other settings. {advice}")
     if missing := summary["tasks"] - summary["graded"]:
         share = summary["resolve_rate_of_all"]
         _say(console, "Not graded", f"{missing} of {summary['tasks']}. Counting them as unresolved gives {share:.1%}.")

@@ -91,7 +91,7 @@ def swebench(
         print(json.dumps(summary))
     else:
         show_summary(Console(highlight=False), summary)
-    statuses = {(problem["status"], problem["instance_id"] in (instance or ())) for problem in summary["problems"]}
+    statuses = {(outcome.status, outcome.instance_id in (instance or ())) for outcome in view.outcomes}
     failed = any(status in ("infrastructure", "image_missing") for status, _ in statuses)
     raise typer.Exit(3 if failed else 2 if ("unknown_instance", True) in statuses else 0)
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import os
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
@@ -25,8 +26,10 @@ from ctxagent.agent.run import Run, new_start
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.common.diffs import patch_bytes
 from ctxagent.evals import mini
+from ctxagent.evals.batch_folder import OUTCOME_NAME, read_outcome
 from ctxagent.evals.best_of import grade_contest
-from ctxagent.evals.grading.grade import Grade, grade
+from ctxagent.evals.grading.forgery import Controls
+from ctxagent.evals.grading.grade import Grade, grade, grader_version
 from ctxagent.evals.grading.runner import TestRunner
 from ctxagent.evals.tasks.assets import files_for_tests, issue_of
 from ctxagent.evals.tasks.trees import gold_patch
@@ -60,7 +63,10 @@ class Job:
 
     @property
     def testing(self) -> str:
-        return f"timeout={self.test_timeout:g} network={self.grading_network}"
+        """The settings that decide a grade."""
+        sandbox = self.config.sandbox.model_dump(exclude={"kind", "setup_timeout"})
+        settings = {"grader": grader_version(), "timeout": self.test_timeout, "network": self.grading_network}
+        return " ".join(f"{name}={value}" for name, value in (settings | sandbox).items())
 
     @property
     def grading(self) -> str:
@@ -97,6 +103,7 @@ class Worker:
         self.model = policy.model if policy else job.harness
         # Episodes mostly wait for the model. Tests use the CPU, and would time out if they all ran at once.
         self._cores = asyncio.Semaphore(os.cpu_count() or 1)
+        self._controls: defaultdict[tuple[str, ...], Controls] = defaultdict(Controls)
 
     async def perform(self, attempt: Attempt, folder: Path) -> Outcome:
         """Work that an earlier try left in `folder` is not done again."""
@@ -104,15 +111,19 @@ class Worker:
         try:
             with explained_os_errors():
                 folder.mkdir(parents=True, exist_ok=True)
+                if stored := await self._kept_outcome(attempt, folder):
+                    return stored
                 if self._job.harness == "predictions" and not (attempt.prediction or "").strip():
                     return attempt.outcome(status="empty_patch")
+                ground = await self._bench.fingerprint(attempt.task)
                 async with self._bench.stage(attempt.task) as stage:
                     await self._judge_again(folder)
                     effort = await self._write_patch(attempt, stage, folder)
-                    grade_in = partial(self._outcome, attempt, stage)
+                    grade_in = partial(self._outcome, attempt, stage, ground)
                     if contest := read_contest(folder):
                         effort = _effort_of_winner(contest, folder)
-                        outcome = await grade_contest(contest, folder, self._job.testing, grade_in)
+                        kept = partial(self._stored_grade, attempt, self._job.testing)
+                        outcome = await grade_contest(contest, folder, kept, grade_in)
                     else:
                         outcome = await grade_in(folder)
             return outcome.model_copy(update={"effort": effort})
@@ -121,6 +132,19 @@ class Worker:
         except CtxagentError as error:
             detail = redact(str(error), self._job.config.model.secrets)
             return attempt.outcome(status=_mishap(error), detail=detail, effort=effort)
+
+    async def _kept_outcome(self, attempt: Attempt, folder: Path) -> Outcome | None:
+        stored = await self._stored_grade(attempt, self._job.grading, folder)
+        return None if stored and stored.best_of and stored.best_of.judged == "failed" else stored
+
+    async def _stored_grade(self, attempt: Attempt, settings: str, folder: Path) -> Outcome | None:
+        """The outcome in `folder`, if all that decides it is unchanged. A removed image is no change."""
+        stored = read_outcome(folder / OUTCOME_NAME)
+        if not (stored and stored.is_graded and (stored.inputs, stored.grading) == (attempt.inputs, settings)):
+            return None
+        if not (folder / PATCH_NAME).exists() or await self._bench.image_id(attempt.task) not in ("", stored.image_id):
+            return None
+        return stored if stored.graded_on == _graded_on(await self._bench.fingerprint(attempt.task), folder) else None
 
     async def _write_patch(self, attempt: Attempt, stage: Stage, folder: Path) -> Effort | None:
         task, config = attempt.task, self._job.config
@@ -168,20 +192,30 @@ class Worker:
         if not (contest.judge and contest.judge.scores and contest.judge.settings == judge_digest(config)):
             await decide(contest, folder, config, self._judge, ignore, everyone=True)
 
-    async def _outcome(self, attempt: Attempt, stage: Stage, folder: Path) -> Outcome:
-        graded = await self._grade(attempt.task, stage, folder)
+    async def _outcome(self, attempt: Attempt, stage: Stage, ground: str, folder: Path) -> Outcome:
+        """`ground` is the fingerprint of the task's tree and environment."""
+        image_id = await self._bench.image_id(attempt.task)
+        controls = self._controls[Attempt(attempt.task, 1).inputs, ground, image_id]
+        graded = await self._grade(attempt.task, stage, controls, folder)
         status = "malformed" if (self._job.harness, graded.status) == ("gold", "patch_failed") else graded.status
-        return attempt.outcome(status=status, detail=f"{graded.detail} {stage.note}".strip(), official=graded.official)
+        return attempt.outcome(
+            status=status,
+            detail=f"{graded.detail} {stage.note}".strip(),
+            official=graded.official,
+            limit=graded.limit,
+            grading=self._job.testing,
+            graded_on=_graded_on(ground, folder),
+            image_id=image_id,
+        )
 
-    async def _grade(self, task: Task, stage: Stage, folder: Path) -> Grade:
+    async def _grade(self, task: Task, stage: Stage, controls: Controls, folder: Path) -> Grade:
         patch = (folder / PATCH_NAME).read_bytes().decode(errors="surrogateescape")
         if not patch.strip():
             return Grade("empty_patch")
         environment = await self._bench.for_grading(task, stage, network=self._job.grading_network)
         options = (stage.image is not None, self._job.test_timeout, self._cores, await files_for_tests(task))
-        return await grade(
-            await asyncio.to_thread(TestRunner, task, stage.source, environment, *options), patch, folder
-        )
+        runner = await asyncio.to_thread(TestRunner, task, stage.source, environment, *options)
+        return await grade(runner, controls, self._job.config.sandbox, patch, folder)
 
 
 @contextlib.asynccontextmanager
@@ -199,6 +233,10 @@ async def open_worker(job: Job, listener: Listener, policy: Policy | None = None
             judge = await stack.enter_async_context(contest_judge(job.config, listener, policy))
         bench = Workbench(backend, job.config.environment, lambda text: listener(Notice(text, True)), [job.out])
         yield Worker(job, bench, policy, judge)
+
+
+def _graded_on(ground: str, folder: Path) -> str:
+    return hashlib.sha256(ground.encode() + (folder / PATCH_NAME).read_bytes()).hexdigest()[:16]
 
 
 def _mishap(error: CtxagentError) -> Mishap:

@@ -51,11 +51,11 @@ class Batch:
 
     def __post_init__(self) -> None:
         self._folder = BatchFolder(self.job.out)
-        self._outcomes: list[Outcome] = []
+        self._outcomes: dict[tuple[str, int], Outcome] = {}
         self._failures_in_a_row = 0
 
     async def run(self) -> dict[str, Any]:
-        """Returns the summary. It and the official files are written also if the batch is cut short."""
+        """Returns the summary. It and the official files cover the whole folder, and are written also if cut short."""
         self._check_options()
         if self.job.harness == "ctxagent" and not self.policy:
             self.job = replace(self.job, config=with_trained_settings(self.job.config))
@@ -67,16 +67,29 @@ class Batch:
                 performer = await self._open(stack)
                 model = self.predictions.model if self.predictions else performer.model
                 self._folder.begin(BatchInfo(model=model, harness=self.job.harness, settings=self._settings()))
+                self._outcomes = {(o.instance_id, o.attempt): o for o in self._folder.outcomes()}
                 for problem in problems:
                     self.on_outcome(problem)
                 self.on_start(len(ids) * self.attempts)
                 try:
                     await run_pool(self._attempts(), lambda attempt: self._settle(attempt, performer), self.workers)
                 finally:
-                    for number in range(1, self.attempts + 1):
-                        self._folder.write_official_files(ids, self._outcomes, number, model)
-                    summary = {"model": model, **summarise(ids, self._outcomes, problems, self.attempts)}
-                    self._folder.write_json("summary.json", summary)
+                    summary = self._write_results(ids, problems, model)
+        return summary
+
+    def _write_results(self, ids: list[str], problems: list[Outcome], model: str) -> dict[str, Any]:
+        """What earlier commands left in the folder stays, whichever tasks and attempts this one chose."""
+        outcomes = [outcome for _, outcome in sorted(self._outcomes.items())]
+        incomplete, bad_rows = self._folder.unattempted()
+        admits = self.tasks.selection.admits
+        problems = problems + [row for row in bad_rows if not admits(row.instance_id) and row not in problems]
+        ids = sorted({*ids, *incomplete, *(outcome.instance_id for outcome in outcomes)})
+        attempts = max([self.attempts, *(outcome.attempt for outcome in outcomes)])
+        for number in range(1, attempts + 1):
+            self._folder.write_official_files(ids, outcomes, number, model)
+        stale = sorted({o.instance_id for o in outcomes if o.is_graded and o.grading != self.job.grading})
+        summary = {"model": model, **summarise(ids, outcomes, problems, attempts), "stale_ids": stale}
+        self._folder.write_json("summary.json", summary)
         return summary
 
     def _check_options(self) -> None:
@@ -139,22 +152,19 @@ class Batch:
         if self.predictions and attempt.prediction is None:
             return self.on_outcome(attempt.outcome(status="no_prediction"))
         folder = self._folder.attempt(attempt.task.instance_id, attempt.number)
-        outcome = self._folder.outcome(attempt.task.instance_id, attempt.number)
-        if outcome and outcome.inputs != attempt.inputs:
+        key = attempt.task.instance_id, attempt.number
+        if (stored := self._outcomes.get(key)) and stored.inputs != attempt.inputs:
             remove_tree(folder)
-            outcome = None
-        judge_failed = outcome and outcome.best_of and outcome.best_of.judged == "failed"
-        if judge_failed or not (outcome and outcome.is_graded and outcome.grading == self.job.grading):
-            for retry in range(TRIES):
-                await asyncio.sleep(retry)
-                outcome = await performer.perform(attempt, folder)
-                if outcome.status != "infrastructure":
-                    break
-            assert outcome
-            outcome = outcome.model_copy(update={"grading": self.job.grading})
+            del self._outcomes[key]
+        for retry in range(TRIES):
+            await asyncio.sleep(retry)
+            outcome = await performer.perform(attempt, folder)
+            if outcome.status != "infrastructure":
+                break
+        outcome = self._outcomes[key] = outcome.model_copy(update={"grading": self.job.grading})
+        if outcome != stored:
             self._folder.save(outcome)
-            self._failures_in_a_row = self._failures_in_a_row + 1 if outcome.status == "infrastructure" else 0
-        self._outcomes.append(outcome)
+        self._failures_in_a_row = self._failures_in_a_row + 1 if outcome.status == "infrastructure" else 0
         self.on_outcome(outcome)
         if self._failures_in_a_row >= FAILURES_BEFORE_STOPPING:
             raise CtxagentError(

@@ -49,6 +49,17 @@ class BatchFolder:
         self.info()
         return list(filter(None, map(read_outcome, sorted(self.root.glob(f"attempts/*/*/{OUTCOME_NAME}")))))
 
+    def unattempted(self) -> tuple[list[str], list[Outcome]]:
+        """From the last summary, what has no folder: tasks that were not reached, and rows that were refused."""
+        try:
+            summary = json.loads((self.root / "summary.json").read_bytes())
+            problems = [Outcome.model_validate(problem) for problem in summary["problems"]]
+            incomplete = list(summary["incomplete_ids"])
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return [], []  # It is about to be written anew.
+        refused = [p for p in problems if p.status == "malformed" and not self.attempt(p.instance_id, 1).is_dir()]
+        return incomplete, refused
+
     def save(self, outcome: Outcome) -> None:
         path = self.attempt(outcome.instance_id, outcome.attempt) / OUTCOME_NAME
         write_atomically(path, json.dumps(outcome.model_dump()).encode())

@@ -10,7 +10,8 @@ from typing import Any
 
 from ctxagent.agent.contest.choice import choose, choose_by_judge
 from ctxagent.agent.run_folder import PATCH_NAME
-from ctxagent.evals.batch_folder import OUTCOME_NAME, read_outcome
+from ctxagent.evals.batch_folder import OUTCOME_NAME
+from ctxagent.evals.grading.grade import LOGS
 from ctxagent.evals.statistics import paired_interval, wilson_interval
 from ctxagent.store.contest import Contest, attempt_folder
 from ctxagent.store.evaluation import Outcome, Picks
@@ -18,24 +19,27 @@ from ctxagent.store.records import write_record
 
 WAYS = ("first", "mean", "proofs", "judge", "both", "oracle")
 
-_LOGS = ("test_output*.txt", "report.json")
-
 
 async def grade_contest(
-    contest: Contest, folder: Path, grading: str, grade: Callable[[Path], Awaitable[Outcome]]
+    contest: Contest,
+    folder: Path,
+    kept: Callable[[Path], Awaitable[Outcome | None]],
+    grade: Callable[[Path], Awaitable[Outcome]],
 ) -> Outcome:
-    """The winner's outcome, with its logs at the top of `folder`. No patch is graded twice."""
+    """The winner's outcome, with its logs at the top of `folder`. No patch is graded twice.
+
+    `kept` gives the outcome that is stored in an attempt's folder, if it still holds.
+    """
     graded: dict[bytes, tuple[Outcome, Path]] = {}
     patches = {}
     for entry in contest.entries:
         place = attempt_folder(folder, entry.attempt)
         patches[entry.attempt] = patch = (place / PATCH_NAME).read_bytes()
         if patch not in graded:
-            stored = read_outcome(place / OUTCOME_NAME)
-            graded[patch] = stored if stored and stored.grading == grading else await grade(place), place
-        write_record(place / OUTCOME_NAME, graded[patch][0].model_copy(update={"grading": grading}))
+            graded[patch] = await kept(place) or await grade(place), place
+        write_record(place / OUTCOME_NAME, graded[patch][0])
     outcome, place = graded[patches[contest.winner or 1]]
-    for pattern in _LOGS:
+    for pattern in LOGS:
         for log in folder.glob(pattern):
             log.unlink()
         for log in place.glob(pattern):

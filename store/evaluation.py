@@ -56,7 +56,12 @@ class Outcome(Record):
     inputs: str = ""
     """A digest of the task and the prediction, so that a changed one is graded again."""
     grading: str = ""
-    """The settings that it was graded with."""
+    """The settings and the version of the grader that it was graded with."""
+    graded_on: str = ""
+    """A digest of the patch, the task's tree and its environment."""
+    image_id: str = ""
+    limit: str | None = None
+    """What the tests were killed for, if they were."""
 
     @property
     def is_graded(self) -> bool:

@@ -1,7 +1,9 @@
 """One run of a task's tests on a patch, in a fresh sandbox."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+import re
+import time
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -24,14 +26,20 @@ _FOLDER = "/tmp/.grading"
 _APPLY = ("git apply --verbose", "git apply --verbose --3way", "patch --batch --forward --fuzz=5 -p1 -i")
 # It also drops an image's uncommitted changes, which a patch from `git diff` in that image repeats.
 _AFTER_RESET = tuple(f"git checkout -- . ; git clean -fd; {command}" for command in _APPLY[1:])
+# Limits that the kernel holds show only in what bash says of the process that it lost.
+_LOST_PROCESS = re.compile(r"(?m): line \d+: +\d+ (Killed|File size limit exceeded)")
 
 
 @dataclass
 class TestRun:
-    """`problem` says why the patch did not apply. `statuses` parses the log again, which can be slow."""
+    """`problem` says why the patch did not apply, and `limit` what the tests were killed for.
+
+    `statuses` parses the log again, which can be slow.
+    """
 
     problem: str | None = None
-    timed_out: bool = False
+    limit: str | None = None
+    seconds: float = 0
     changes: list[Change] = field(default_factory=list)
     statuses: Callable[[], dict[str, str]] = dict
     report: dict[str, Any] = field(default_factory=dict)
@@ -71,26 +79,43 @@ class TestRunner:
         self._restored = self.test_files if self.task.bug_patch else hidden | patched
 
     async def run(
-        self, patch: str, log: Path, *, revert: Callable[[Change], bool] | None = None, replace: Files | None = None
+        self,
+        patch: str,
+        log: Path,
+        *,
+        timeout: float | None = None,
+        revert: Callable[[Change], bool] | None = None,
+        prepare: Callable[[Workspace, list[Change]], Awaitable[Files]] | None = None,
+        collect: Callable[[Workspace], Awaitable[None]] | None = None,
     ) -> TestRun:
-        """Changes for which `revert` holds are undone, and `replace` goes in last, over the task's own tests."""
+        """Run the tests on `patch`, which may be empty. Changes for which `revert` holds are undone first.
+
+        The files that `prepare` returns go in last, over the task's own tests. `collect` is called after the tests.
+        """
         task = self.task
         bug = patched_files(self.source, task.bug_patch, "bug_patch") if self.untouched else {}
         async with await Workspace.start(self.environment, bug) as workspace:
-            run = await apply_prediction(workspace, patch, may_reset=self.untouched and not bug)
+            run = await apply_prediction(workspace, patch, may_reset=self.untouched and not bug) if patch else TestRun()
             if run.problem:
                 log.write_text(run.problem)
                 return run
             await workspace.undo(filter(revert, run.changes) if revert else [])
-            staged = {f"{_FOLDER}/files/{path}": file for path, file in {**self.assets, **(replace or {})}.items()}
+            last = {**self.assets, **(await prepare(workspace, run.changes) if prepare else {})}
+            staged = {f"{_FOLDER}/files/{path}": file for path, file in last.items()}
             script = official.eval_script(task, f"cp -r {_FOLDER}/files/. {ROOT}/" if staged else ":")
             tests = {} if task.eval_script else self._restored
             await workspace.write({**tests, **staged, f"{_FOLDER}/eval.sh": File(patch_bytes(script))})
             async with self.cores:
-                outcome = await workspace.run(f"bash {_FOLDER}/eval.sh", timeout=self.timeout, max_output=MAX_LOG_BYTES)
+                began, command = time.monotonic(), f"bash {_FOLDER}/eval.sh"
+                outcome = await workspace.run(command, timeout=timeout or self.timeout, max_output=MAX_LOG_BYTES)
+                run.seconds = time.monotonic() - began
             xml = (await workspace.open(JUNIT_REPORT, MAX_LOG_BYTES)).data if task.log_parser == JUNIT else b""
+            if collect:
+                await collect(workspace)
         log.write_text(outcome.output, encoding="utf-8")
-        run.timed_out = outcome.limit == "time"
+        run.limit = outcome.limit
+        if not run.limit and not collect and (lost := _LOST_PROCESS.search(outcome.output)):
+            run.limit = "killed" if lost[1] == "Killed" else "file size"
         if task.log_parser == JUNIT:
             run.statuses = partial(parse_junit, xml)
             run.report = official.report_of_statuses(task, run.statuses())

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import hashlib
+import os
 import shlex
 from collections import defaultdict
 from collections.abc import AsyncIterator, Hashable, Sequence
@@ -9,7 +11,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from packaging.specifiers import SpecifierSet
+
 from ctxagent.evals.tasks import trees
+from ctxagent.sandbox.bubblewrap.host import find_interpreter
 from ctxagent.sandbox.contract import Backend, Environment, Progress
 from ctxagent.sandbox.recipe import Recipe, choose_recipe
 from ctxagent.sandbox.snapshot import Snapshot
@@ -81,6 +86,36 @@ class Workbench:
         if stage.image:
             return self._docker(task).untouched(stage.image[0], stage.source, network=network)
         return await self.for_agent(task, stage)
+
+    async def fingerprint(self, task: Task) -> str:
+        """A digest of what the task's tests run on, apart from an image. It downloads and builds nothing."""
+        parts: list[object] = [self.backend.name, self._config(task).model_dump()]
+        local = [task.sdist, *(asset.url for asset in (*task.image_assets.test_patch, *task.image_assets.patch))]
+        for file in filter(os.path.isfile, filter(None, local)):
+            parts.append(hashlib.sha256(await asyncio.to_thread(Path(file).read_bytes)).hexdigest())
+        python = SpecifierSet(f"=={version}.*" if (version := self._config(task).python) else "")
+        if task.path and not task.sdist:
+            async with self._building[_source_key(task)]:
+                source = await asyncio.to_thread(trees.source_snapshot, task, self._leave_out)
+            with contextlib.closing(source):
+                recipe = self._recipe(task, source)
+                parts += [source.digest, recipe.cache_key()]
+                python = recipe.python or python
+        if self.backend.name == "bubblewrap" and not task.image:
+            parts.append((await asyncio.to_thread(find_interpreter, python)).version)
+        return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+    async def image_id(self, task: Task) -> str:
+        """The id of the task's image, or "" if it has none or the engine no longer holds it."""
+        name = self._config(task).image
+        if not name or self.backend.name != "docker":
+            return ""
+        from ctxagent.sandbox.docker.engine import explained  # The Docker client is slow to import.
+
+        reference = name if ":" in name else f"{name}:latest"
+        with explained(f"look up the image {name}"):
+            images = await asyncio.to_thread(self._docker(task).api.images, reference, quiet=True)
+        return str(images[0]) if images else ""
 
     async def _new_stage(self, task: Task) -> Stage:
         docker = self._docker(task) if task.image else None

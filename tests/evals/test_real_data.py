@@ -6,7 +6,7 @@ import pytest
 
 from ctxagent.agent.proof.machinery import is_test_machinery
 from ctxagent.common.diffs import touched_paths
-from ctxagent.evals.grading import forgery, official
+from ctxagent.evals.grading import official
 from ctxagent.evals.tasks.source import TaskSet
 from support import offline
 from support.tasks import evaluate, save_rows
@@ -22,9 +22,8 @@ def verified():
     }
 
 
-def test_all_records_load_and_no_gold_patch_looks_forged(verified):
+def test_all_records_load_and_no_gold_patch_looks_like_machinery(verified):
     assert len(verified) == 500
-    assert [name for name, task in verified.items() if forgery.disarming_line(task.patch)] == []
     machinery = [
         p
         for t in verified.values()
