@@ -9,10 +9,8 @@ from typing import NamedTuple
 from ctxagent.agent.verifying.report import Kind, Remark
 from ctxagent.agent.verifying.tree import COMMIT_ID, Tree
 from ctxagent.sandbox.git import GitError, private_git, user_git
-from ctxagent.store.text import shortened
+from ctxagent.store.text import shortened, some_of
 from ctxagent.store.trajectory import Start
-
-_PATHS_NAMED = 5
 
 
 class CommitCheck(NamedTuple):
@@ -43,9 +41,7 @@ def check_commit(start: Start, tree: Tree) -> CommitCheck:
     changed = [] if tree.origin == "commit" else _changed_paths(tree, commit)
     if not changed:
         return CommitCheck()
-    named = ", ".join(changed[:_PATHS_NAMED])
-    if len(changed) > _PATHS_NAMED:
-        named += f" and {len(changed) - _PATHS_NAMED} more"
+    named = some_of(changed)
     if (tree.origin == "folder" and commit == tree.checkout.commit) or commit in _heads_at(folder, began):
         return CommitCheck(note=f"The run began with files that are not as its commit has them: {named}.")
     message = f"The run's files are not those of the commit {commit}, nor was that checked out when the run began."

@@ -2,7 +2,10 @@
 
 import math
 import posixpath
+import re
+from collections import defaultdict
 from collections.abc import Iterator
+from hashlib import sha256
 
 from ctxagent.agent import shell_text
 from ctxagent.agent.verifying.experiment import Output
@@ -13,7 +16,10 @@ from ctxagent.store.text import REDACTED
 from ctxagent.store.trajectory import CheckedCitation, End, FileChange, Image, Proof, Reply, Usage
 
 # Each of these is checked elsewhere, or listed in `unchecked.py`. Any other field of the end must equal the replay's.
-_END_APART = {"status", "proof", "usage", "seconds", "images_left_out", "patch_sha256"}
+_END_APART = {"status", "proof", "usage", "seconds", "left_out", "images_left_out", "patch_sha256"}
+_LISTED_SCRATCH = re.compile(
+    r"(?m)^(Scratch, not in the patch|Left out of the patch, as [^:\n]*): (.*?)(?: and \d+ more)?$"
+)
 
 
 def compare_replies(old: Reply, new: Reply, *, of_project_file: bool) -> Iterator[Remark | Output]:
@@ -88,6 +94,9 @@ def _frame(reply: Reply) -> str:
     """The reply without its citable output and its proof's. It holds only what ctxagent itself wrote."""
     start, end = reply.output
     text = GO_ON.sub(r"\1\3", reply.text[:start]) + "(output)" + LEFT_OUT.sub("", reply.text[end:])
+    scratch = {change.path for change in reply.changes if change.role == "scratch"}
+    # Those files are compared by themselves, since a program may give them new names each time.
+    text = _LISTED_SCRATCH.sub(lambda note: note[1] if scratch.issuperset(note[2].split(", ")) else note[0], text)
     if end < start or end > len(reply.text):
         return f"{text}\n(The output is said to lie at {start} to {end}.)"
     for run in (reply.proof.before, reply.proof.after) if reply.proof else ():
@@ -112,9 +121,23 @@ def _scratch(old: Reply, new: Reply) -> Iterator[Remark | Output]:
         return [line for change in chosen for line in _change_lines(change)]
 
     yield Output(new.id, "The scratch", "\n".join(lines(old, is_typed=True)), "\n".join(lines(new, is_typed=True)))
+    yield Output(new.id, "The list of files outside the patch", _left_out(old), _left_out(new))
     if lines(old, is_typed=False) != lines(new, is_typed=False):
         message = "The command's programs left other files outside the patch. The proof was given the replay's."
         yield Remark(kind="varies", where=new.id, message=message)
+
+
+def _left_out(reply: Reply) -> str:
+    """Each folder's files come as one checksum, so that an experiment can find that a build names its files anew."""
+    lines, folders = [], defaultdict(list)
+    for change in (change for change in reply.changes if change.left_out):
+        folder, _, rest = change.path.partition("/")
+        if rest:
+            folders[folder].append((rest, change.left_out))
+        else:
+            lines.append(f"{change.path} ({change.left_out})")
+    digests = (f"{name}/ (list {sha256(ascii(files).encode()).hexdigest()[:32]})" for name, files in folders.items())
+    return "\n".join([*lines, *digests])
 
 
 def _proofs(where: str, old: Proof | None, new: Proof | None) -> Iterator[Remark]:
@@ -167,7 +190,8 @@ def _patch_changes(reply: Reply) -> list[str]:
 
 def _change_lines(change: FileChange) -> list[str]:
     kept = "content not kept" if change.splices is None else change.encoding
-    lines = [f"{change.path} ({change.mode or 'deleted'}, {kept})"]
+    facts = [change.mode or "deleted", kept, change.copy_of and f"a copy of {change.copy_of}", change.left_out]
+    lines = [f"{change.path} ({', '.join(filter(None, facts))})"]
     for splice in change.splices or []:
         lines.append(f"at line {splice.start + 1}")
         for sign, side in (("-", splice.removed), ("+", splice.added)):

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from ctxagent.agent.change_records import files_left_out
 from ctxagent.agent.episode import budget_spent
 from ctxagent.agent.policies.text_form import parse_calls
 from ctxagent.agent.verifying.comparing import same_usage
@@ -92,6 +93,8 @@ def _of_settings(run: StoredRun) -> Iterator[tuple[str, str]]:
 
 def _of_the_end(run: StoredRun) -> Iterator[tuple[str, str]]:
     end, agent = run.end, run.sessions[-1].recorded
+    if end.left_out != files_left_out(run.replies):
+        yield "end", "The steps do not bear out the end record's `left_out`."
     has_submitted = any(reply.final for reply in run.replies)
     # The attempts of a best-of run share a budget, so one of them can stop before it has spent that alone.
     budget = agent.max_tokens if end.stop_reason == "tokens" else agent.max_cost

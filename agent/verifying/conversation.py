@@ -3,6 +3,7 @@
 The proof shows that a patch works. These checks show that the model got there with no help that the record hides.
 """
 
+import itertools
 from collections.abc import Iterator
 
 from ctxagent.agent import prompts
@@ -14,26 +15,27 @@ from ctxagent.agent.verifying.outputs import lacking, lines_of, same_but_for_sec
 from ctxagent.agent.verifying.record import Session, StoredRun
 from ctxagent.agent.verifying.report import Remark
 from ctxagent.sandbox.snapshot import Snapshot
+from ctxagent.store.secrets import Redactor
 from ctxagent.store.trajectory import Fold, Step
 
 
-def check_prompts(run: StoredRun, session: Session, issue: str, snapshot: Snapshot) -> Iterator[Remark]:
-    """The prompts must be what the templates give for `issue`, as the model was shown it, and the run's settings."""
+def check_prompts(run: StoredRun, session: Session, snapshot: Snapshot) -> Iterator[Remark]:
+    """The prompts must be what the templates give for the recorded issue, the run's files and its settings."""
     briefing, candidates = session.briefing, []
-    for window in (None, prompts.SMALL_WINDOW):  # The size of the model's window is not recorded.
+    issues = (run.start.issue, Redactor(hides_all_from_model=session.recorded.redact).for_model(run.start.issue))
+    for issue, window in itertools.product(issues, (None, prompts.SMALL_WINDOW)):  # The window is not recorded.
         history = new_history(session.recorded)
         instruct(history, session.recorded, window)
         set_task(history, issue, snapshot, run.start.missing_images)
         candidates.append(history)
-    history = next(
-        (one for one in candidates if same_but_for_secrets(briefing.system_prompt, one.system)), candidates[0]
-    )
-    if not same_but_for_secrets(briefing.system_prompt, history.system):
+    styled = [history for history in candidates if same_but_for_secrets(briefing.system_prompt, history.system)]
+    if not styled:
         message = "The system prompt is not the one that ctxagent writes for the run's settings."
-        yield _contradiction("prompt", message, briefing.system_prompt, history.system)
-    if not same_but_for_secrets(briefing.task_prompt, history.task):
+        yield _contradiction("prompt", message, briefing.system_prompt, candidates[0].system)
+    tasks = [history.task for history in styled or candidates]
+    if not any(same_but_for_secrets(briefing.task_prompt, task) for task in tasks):
         message = "The task prompt is not the one that ctxagent writes for the recorded issue and these files."
-        yield _contradiction("prompt", message, briefing.task_prompt, history.task)
+        yield _contradiction("prompt", message, briefing.task_prompt, tasks[-1])
 
 
 class LoopCheck:

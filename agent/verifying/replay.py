@@ -9,6 +9,7 @@ from ctxagent.agent.gate.gate import Gate
 from ctxagent.agent.issue import Issue
 from ctxagent.agent.proof.prove import forks_of
 from ctxagent.agent.tools.toolbox import Toolbox
+from ctxagent.agent.verifying import format_1
 from ctxagent.agent.verifying.comparing import compare_replies
 from ctxagent.agent.verifying.conversation import LoopCheck, check_prompts
 from ctxagent.agent.verifying.experiment import Output
@@ -19,7 +20,7 @@ from ctxagent.agent.verifying.twin_gate import TwinGate
 from ctxagent.sandbox.contract import Environment
 from ctxagent.sandbox.files import Files
 from ctxagent.sandbox.workspace import Workspace
-from ctxagent.store.secrets import Redactor, redact_secrets
+from ctxagent.store.secrets import Redactor
 from ctxagent.store.trajectory import Fold, Proof, Reply, Step, ToolCall, Usage
 
 # More is kept than the model was shown, so that a cut which falls elsewhere hides nothing that it saw.
@@ -38,10 +39,10 @@ class Replay:
     ) -> None:
         self._run = run
         self._environment = environment
-        self._secrets = list(secrets)
         self._listener = listener
         start, agent, snapshot = run.start, run.sessions[-1].agent, environment.snapshot
-        shown = redact_secrets if agent.redact else str
+        self._secrets = [*secrets, *snapshot.secrets]
+        shown = self._redactor(run.sessions[-1]).for_model
         as_recorded = Gate(snapshot, shown(start.issue), agent.evidence, start.images)
         text, images = (issue.text, issue.images or start.images) if issue else (start.issue, start.images)
         self.gate = TwinGate(snapshot, shown(text), images, as_recorded)
@@ -49,9 +50,7 @@ class Replay:
         first = run.sessions[0].briefing
         self.episode.tries, self.episode.usage = first.tries, first.spent or Usage()
         self.outputs: dict[tuple[str, str], Output] = {}
-        self.remarks = [
-            remark for session in run.sessions for remark in check_prompts(run, session, shown(start.issue), snapshot)
-        ]
+        self.remarks = [remark for session in run.sessions for remark in check_prompts(run, session, snapshot)]
         self._loop = LoopCheck(run, snapshot)
 
     async def execute(self) -> None:
@@ -80,8 +79,13 @@ class Replay:
             offered=[tool.name for tool in new_history(session.agent).tools],
             timeout=session.agent.command_timeout,
             max_output=_OUTPUT_KEPT * session.agent.max_output_chars,
-            redactor=Redactor(self._secrets, hides_all_from_model=session.agent.redact),
+            redactor=self._redactor(session),
         )
+
+    def _redactor(self, session: Session) -> Redactor:
+        if self._run.start.version == 1 and not session.agent.redact:
+            return format_1.HidesNothing()
+        return Redactor(self._secrets, hides_all_from_model=session.agent.redact)
 
     async def _step(self, step: Step, toolbox: Toolbox) -> Step:
         step = self._loop.without_advice(step, was_interrupted=any(map(_was_abandoned, step.replies)))
@@ -92,17 +96,20 @@ class Replay:
         gate = self.gate
         self._listener(Notice(f"Replaying call {len(gate.replies) + 1} of {len(self._run.replies)}", transient=True))
         gate.expected, gate.sees_images = old, lambda: not self._was_blind(old)
+        is_format_1 = self._run.start.version == 1
+        claimed = format_1.files_claimed(old, gate.ledger) if is_format_1 else {}
         new = toolbox.abandon(call) if _was_abandoned(old) else await toolbox.call(call)
         of_project_file = new.path is not None and new.path in gate.ledger.snapshot and not new.image
-        found = [*compare_replies(old, new, of_project_file=of_project_file), *gate.doubts]
+        pair = format_1.comparable_replies(old, new, claimed, gate.ledger) if is_format_1 else (old, new)
+        found = [*compare_replies(*pair, of_project_file=of_project_file), *gate.doubts]
         gate.doubts.clear()
         if old.proof and new.proof:
-            found += await self._proof_outputs(new.id, old.proof, new.proof, toolbox.timeout)
+            found += await self._proof_outputs(new.id, old.proof, new.proof, toolbox)
         self.remarks += [item for item in found if isinstance(item, Remark)]
         self.outputs |= {(item.where, item.subject): item for item in found if isinstance(item, Output)}
         return new
 
-    async def _proof_outputs(self, where: str, old: Proof, new: Proof, timeout: float) -> list[Output]:
+    async def _proof_outputs(self, where: str, old: Proof, new: Proof, toolbox: Toolbox) -> list[Output]:
         """A proof keeps little of a long output, and its cut moves with each timing. Such a side runs again, uncut."""
         forks, outputs = forks_of(self.gate, new.source), []
         sides = (("without", old.before, new.before, {}), ("with", old.after, new.after, forks.fix))
@@ -112,8 +119,8 @@ class Replay:
             text = replayed.output
             if text != recorded.output and LEFT_OUT.search(text):
                 async with await Workspace.start(self._environment, {**forks.shared, **fix}) as fork:
-                    outcome = await fork.run(new.command, timeout=timeout, max_output=_PROOF_OUTPUT_KEPT)
-                text = text if outcome.limit else outcome.output
+                    outcome = await fork.run(new.command, timeout=toolbox.timeout, max_output=_PROOF_OUTPUT_KEPT)
+                text = text if outcome.limit else toolbox.redactor.for_model(outcome.output)
             outputs.append(Output(where, f"The proof's output {side} the fix", recorded.output, text))
         return outputs
 

@@ -36,7 +36,8 @@ MACHINE = Unchecked(
         "briefing.config",
     ],
 )
-BY_PRODUCTS = Unchecked(what="The caches, logs and build output that programs left outside the patch.", fields=[])
+BY_PRODUCTS = Unchecked(what="The content of the files that programs left outside the patch.", fields=[])
+OLD_LINES = Unchecked(what="The line numbers of the evidence, which this older format counted otherwise.", fields=[])
 ISSUE = Unchecked(what="That the recorded issue is the real one. Pass --issue to check it.", fields=[])
 ISSUE_URL = Unchecked(what="The issue's address. Pass it as --issue to check it.", fields=["start.issue_url"])
 ISSUE_IMAGES = Unchecked(what="The issue's images. Pass them with --attach to check them.", fields=["start.images"])
@@ -51,6 +52,8 @@ def unchecked_parts(run: StoredRun, issue: Issue | None) -> Iterator[Unchecked]:
     yield from (MODEL, COSTS, MACHINE)
     if any(change.role == "scratch" for reply in run.replies if reply.command for change in reply.changes):
         yield BY_PRODUCTS
+    if run.start.version == 1:
+        yield OLD_LINES
     if issue is None:
         yield ISSUE
     if run.start.issue_url and not (issue and issue.url):

@@ -13,7 +13,7 @@ from ctxagent.agent.events import Listener, Notice, ignore
 from ctxagent.agent.gate.gate import Gate
 from ctxagent.agent.issue import Issue, read_issue
 from ctxagent.agent.issue_images import read_attachments, with_images
-from ctxagent.agent.verifying import best_of
+from ctxagent.agent.verifying import best_of, format_1
 from ctxagent.agent.verifying.commit import check_commit
 from ctxagent.agent.verifying.comparing import compare_ends, output_remark, same_image
 from ctxagent.agent.verifying.consistency import impossibility, inconsistencies
@@ -29,6 +29,7 @@ from ctxagent.sandbox.patch import make_patch
 from ctxagent.store.config import Config
 from ctxagent.store.errors import InputError, explained_os_errors
 from ctxagent.store.secrets import Redactor
+from ctxagent.store.text import some_of
 from ctxagent.store.trajectory import Citation, End, Image
 
 # A value that varies can be the same twice by chance, as a short duration often is.
@@ -82,7 +83,7 @@ async def verify(folder: Path, reviewer: Reviewer, listener: Listener = ignore) 
         remarks += await _check_best_of(run, replay.gate, environment, reviewer, listener)
 
     remarks += filter(None, [commit.remark, *_compare_issues(run, issue), *_lacking_support(replay, end)])
-    notes = [*_notes(run, issue, description), commit.note, *not_granted(run.sessions[-1], reviewer.config)]
+    notes = [*_notes(run, end, issue, description), commit.note, *not_granted(run.sessions[-1], reviewer.config)]
     return Verification(
         status=verdict_of(remarks, cited_only=reviewer.cited_only),
         run=str(folder),
@@ -117,12 +118,17 @@ async def _check(
 
     end = replay.episode.end(run.end.stop_reason, run.end.error)
     remarks = [*filter(None, map(output_remark, replay.outputs.values())), *replay.remarks]
-    patch_matches = await asyncio.to_thread(make_patch, replay.gate.ledger.patch()) == run.patch
+    is_format_1 = run.start.version == 1
+    patch = await asyncio.to_thread(make_patch, replay.gate.ledger.patch(), show_moves=not is_format_1)
+    patch_matches = patch == run.patch
+    if is_format_1 and not patch_matches:  # This release may have resumed it.
+        patch_matches = await asyncio.to_thread(make_patch, replay.gate.ledger.patch()) == run.patch
     if not patch_matches:
         remarks.append(Remark(kind="contradicted", where="patch", message="patch.diff is not what the calls produce."))
     elif run.end.patch_sha256 not in (None, sha256(run.patch).hexdigest()):
         remarks.append(Remark(kind="contradicted", where="end", message="The recorded checksum is not the patch's."))
-    remarks += compare_ends(run.end, end, next((reply.proof for reply in run.replies if reply.final), None))
+    recorded_end = format_1.comparable_end(run.end, end) if is_format_1 else run.end
+    remarks += compare_ends(recorded_end, end, next((reply.proof for reply in run.replies if reply.final), None))
     return _Checked(replay, end, patch_matches, [*remarks, *inconsistencies(run)])
 
 
@@ -197,7 +203,7 @@ def _count_citations(replay: Replay, end: End, issue: Issue | None) -> Citations
     return Citations(total=len(behind), reproduced=len(holding) - on_trust, on_trust=on_trust)
 
 
-def _notes(run: StoredRun, issue: Issue | None, environment: str) -> Iterator[str]:
+def _notes(run: StoredRun, end: End, issue: Issue | None, environment: str) -> Iterator[str]:
     briefing = run.sessions[-1].briefing
     if issue and issue.text != run.start.issue:
         yield "Your copy of the issue differs from the recorded one. Quotes were checked against yours."
@@ -209,5 +215,8 @@ def _notes(run: StoredRun, issue: Issue | None, environment: str) -> Iterator[st
         yield f"The run had another kind of sandbox ({briefing.sandbox[:20]}), whose programs may print other things."
     if len({session.environment.model_dump_json() for session in run.sessions}) > 1:
         yield "The run was resumed with another environment. All of it was replayed in the last."
+    if run.start.version == 1 and end.left_out:
+        paths = some_of([file.path for file in end.left_out])
+        yield f"The run's format has no list of the files that were left out of the patch. They are: {paths}."
     if run.start.ctxagent != version("ctxagent"):
         yield f"The run was made by ctxagent {run.start.ctxagent[:20]}, whose gate may differ from this release's."

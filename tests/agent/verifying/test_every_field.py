@@ -71,7 +71,12 @@ def runs(tmp_path_factory):
     plain = solved("plain", [view(), fix(), bash(WEAK), submit("o3")])
     region = [{"source": "o5", "region": [50, 80, 100, 120]}]
     script = [bash("seq 900"), failure(400, "This model's maximum context length is 2048 tokens."), "Hm.", fix(BUG)]
-    script += [bash("echo a > /tmp/a"), view(), view("plot.png"), edit("calc.py", "a - b", "a + b", region)]
+    script += [
+        bash("cp calc.py copy.py; echo a > a.txt"),
+        view(),
+        view("plot.png"),
+        edit("calc.py", "a - b", "a + b", region),
+    ]
     rich = solved("rich", script, [picture], agent={"max_steps": 7})
     with ModelServer([bash(WEAK), submit("o7")]) as model:
         resume(rich, config=load_config(overrides={"model": {"base_url": model.url}}))

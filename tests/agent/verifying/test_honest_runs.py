@@ -1,5 +1,7 @@
 """Every kind of run that `solve` writes comes again."""
 
+from pathlib import Path
+
 import pytest
 
 from ctxagent.agent import resume, solve
@@ -12,6 +14,9 @@ from support.repos import git, make_repo, write_files
 from support.servers import ModelServer, failure
 
 FIX = [view(), fix(), bash(WEAK), submit("o3")]
+TOKEN = "ghp_" + "a1B2c3D4e" * 4
+PASSWORD = "Zq8" + "vLm2Xw9Tk4"
+NETRC = f"machine example.test login me password {TOKEN}\n"
 
 
 def kinds(result):
@@ -110,6 +115,47 @@ def test_what_was_redacted_is_redacted_again(run, check, repo):
     script = [view(), fix(), view("settings.py"), bash(WEAK), submit("o4")]
     result = check(run(*script, agent={"redact": True}).result.out)
     assert (result.status, result.remarks) == ("verified", []) and secret not in result.model_dump_json()
+
+
+def test_a_move_and_a_file_that_is_too_large(run, check, forged, repo):
+    write_files(repo, {"assets/logo.bin": bytes(2 << 20)})
+    moving = [bash("mv assets static", FROM_ISSUE), bash("mkdir data; seq 300000 > data/rows.txt", FROM_ISSUE)]
+    solved = run(view(), fix(), *moving, bash(WEAK), submit("o5"))
+    assert [file.code for file in solved.result.left_out] == ["too_large"] and "rename to" in solved.patch
+    assert (result := check(solved.result.out)).status == "verified" and not result.remarks
+    for change in (
+        ('"too_large"', '"binary"'),
+        ('data/rows.txt"', 'data/other.txt"'),
+        ('"copy_of":"assets', '"copy_of":"x'),
+    ):
+        assert check(forged(solved.result.out, change)).status != "verified"
+
+
+@pytest.mark.parametrize("let_in", [[], [".netrc"]])
+def test_credentials_in_the_tree_and_in_the_issue(run, check, repo, monkeypatch, let_in):
+    write_files(repo, {".netrc": NETRC, "settings.txt": f"deploy with {PASSWORD}\n"})
+    issue = f"{ISSUE} My token is {TOKEN}, and the password {PASSWORD}"
+    monkeypatch.setenv("DEPLOY_PASSWORD", PASSWORD)
+    script = [view(), fix(), bash("cat .netrc settings.txt"), view("settings.txt"), bash(WEAK), submit("o5")]
+    out = run(*script, issue=issue, sandbox={"let_in": let_in}).result.out
+    monkeypatch.delenv("DEPLOY_PASSWORD")  # The reviewer does not know it.
+    monkeypatch.setenv("CTXAGENT_HOME", str(repo.parent / "another-machine"))
+    result = check(out, repo=repo, issue=issue)
+    assert (result.status, result.remarks) == ("verified", []) and TOKEN not in result.model_dump_json()
+
+
+def test_a_run_in_format_1(check, forged, tmp_path, monkeypatch):
+    """An earlier release wrote it. It read `.netrc`, cited a token in the issue, moved a file and left two out."""
+    for name in ("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"):
+        monkeypatch.setenv(name, "2025-01-01T00:00:00Z")
+    rows = "".join("a\nb\n\n" if number % 7 else f"row {number}\n" for number in range(60))
+    repo = make_repo(tmp_path / "project", {"calc.py": CALC, "rows.txt": rows, "notes.txt": "Notes.\n"})
+    write_files(repo, {".netrc": NETRC, ".env": "A=1\n"})
+    out = forged(Path(__file__).parent / "format_1", ("@TOKEN@", TOKEN))
+    result = check(out, repo=repo, issue=f"{ISSUE} My token is {TOKEN}")
+    assert (result.status, result.remarks) == ("verified", []) and "blob.bin, scratch.txt" in result.notes[0]
+    for change in (('"added":["Notes.', '"added":["Other.'), ('"removed":["    return a - b', '"removed":["x')):
+        assert check(forged(out, change), repo=repo).status in ("unconfirmed", "contradicted")
 
 
 def test_an_image_region(run, check, forged, repo):

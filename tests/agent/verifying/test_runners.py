@@ -144,7 +144,7 @@ def test_a_real_runner(run, check, forged, tmp_path, name):
         failure = re.search(runner.quoted, request["messages"][-1]["content"])
         return edit(source, "a - b", "a + b", cite("o2", failure[0] if failure else "The failure was not shown."))
 
-    repo = make_repo(tmp_path / "project", runner.files | {".gitignore": "target/\nbuild/\n"})
+    repo = make_repo(tmp_path / "project", runner.files | {".gitignore": "build/\n"})
     script = [view(source), bash(runner.command), fix, bash(runner.command), submit("o4")]
     solved = run(*script, repo=repo, **runner.settings)
     assert solved.result.status == "proven", solved.replies["o2"].text
