@@ -112,13 +112,16 @@ class Replay:
     async def _proof_outputs(self, where: str, old: Proof, new: Proof, toolbox: Toolbox) -> list[Output]:
         """A proof keeps little of a long output, and its cut moves with each timing. Such a side runs again, uncut."""
         forks, outputs = forks_of(self.gate, new.source), []
-        sides = (("without", old.before, new.before, {}), ("with", old.after, new.after, forks.fix))
-        for side, recorded, replayed, fix in sides:
+        sides = (
+            ("without", old.before, new.before, forks.shared),
+            ("with", old.after, new.after, forks.shared | forks.fix),
+        )
+        for side, recorded, replayed, files in sides:
             if not (recorded and replayed):
                 continue
             text = replayed.output
             if text != recorded.output and LEFT_OUT.search(text):
-                async with await Workspace.start(self._environment, {**forks.shared, **fix}) as fork:
+                async with await Workspace.start(self._environment, files) as fork:
                     outcome = await fork.run(new.command, timeout=toolbox.timeout, max_output=_PROOF_OUTPUT_KEPT)
                 text = text if outcome.limit else toolbox.redactor.for_model(outcome.output)
             outputs.append(Output(where, f"The proof's output {side} the fix", recorded.output, text))

@@ -158,6 +158,20 @@ def test_a_run_in_format_1(check, forged, tmp_path, monkeypatch):
         assert check(forged(out, change), repo=repo).status in ("unconfirmed", "contradicted")
 
 
+def test_a_long_output_in_a_new_order_each_time(run, check, forged):
+    lines = "[f'case number {n} is fine' for n in random.sample(range(300), 300)]"
+    shuffled = f"""python -S -c "import random; print(*{lines}, '300 passed', sep=chr(10))"; {WEAK}"""
+    solved = run(view(), fix(), bash(shuffled), submit("o3"))
+    assert "bytes left out" in solved.result.proof.after.output
+    assert check(solved.result.out).status == "verified"
+
+    def hide_the_count(records):
+        for proof in (records[-2]["replies"][0]["proof"], records[-1]["proof"]):
+            proof["after"]["output"] = proof["after"]["output"].replace("300 passed", "")
+
+    assert kinds(check(forged(solved.result.out, hide_the_count))) >= {("differs", "o4")}
+
+
 def test_an_image_region(run, check, forged, repo):
     write_files(repo, {"plot.png": encoded(scene("red"))})
     git(repo, "add", "plot.png")
