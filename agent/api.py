@@ -17,14 +17,15 @@ from ctxagent.agent.issue import Issue, read_issue
 from ctxagent.agent.issue_images import read_attachments, with_images
 from ctxagent.agent.policies.choose import with_trained_settings
 from ctxagent.agent.result import Result
-from ctxagent.agent.run import Run, new_start
+from ctxagent.agent.run import Run, new_start, storable_settings
 from ctxagent.agent.run_folder import check_run_folder, claimed, new_run_folder, output_paths, set_aside_earlier_run
 from ctxagent.agent.sharing import pass_on
 from ctxagent.sandbox.snapshot import Snapshot, take_snapshot
 from ctxagent.store.config import Config
-from ctxagent.store.config_sources import load_config, merge_settings, with_repo_config
+from ctxagent.store.config_sources import load_config, with_repo_config
 from ctxagent.store.contest import CONTEST_NAME, attempt_folder, read_contest
 from ctxagent.store.errors import InputError, explained_os_errors
+from ctxagent.store.resumed_settings import load_resumed_config, remember_as_own
 from ctxagent.store.secrets import Redactor
 from ctxagent.store.text import some_of
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, Trajectory, read_trajectory
@@ -79,6 +80,7 @@ async def solve_async(
         found = await asyncio.to_thread(read_issue, issue, checkout)
         found = await with_images(found, attached, found.image_host.fetch, listener)
         config = with_trained_settings(with_repo_config(config, checkout.folder, trusted=not checkout.cloned))
+        remember_as_own(checkout.name, storable_settings(config))
         snapshot = await _snapshot(stack, checkout, folder, config, listener)
         found = replace(found, text=Redactor.of(config, snapshot.secrets).for_model(found.text))
         stack.enter_context(claimed(folder))
@@ -156,8 +158,7 @@ def resumed_config(
 ) -> Config:
     """The run's own settings stand between the environment's and `overrides`."""
     stored = earlier.briefing.config if earlier.briefing else {}
-    stored = merge_settings({"agent": {"best_of": 1}}, stored)  # Defaults are not stored.
-    return load_config(file, merge_settings(stored, overrides or {}))
+    return load_resumed_config(earlier.start.repo, stored, file, overrides or {})
 
 
 def _check_best_of(config: Config) -> None:

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import subprocess
-import threading
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +15,7 @@ import httpx
 from ctxagent.agent.bounded_http import send_bounded
 from ctxagent.agent.image_links import links_in
 from ctxagent.store.errors import InputError
+from ctxagent.store.interruption import interrupted
 from ctxagent.store.text import without_credentials
 
 _COMMENTS_PER_PAGE = 100
@@ -24,9 +24,6 @@ _SECONDS_BEFORE_RETRIES = (1, 4)
 _LONGEST_WAIT = 65
 _SECONDS_FOR_A_REPLY = 30
 _MAX_REPLY_BYTES = 64 << 20  # A page of the longest comments, each also as text and as HTML.
-
-stop_waiting = threading.Event()
-"""Set at a signal. Requests are made in a thread, which cancelling a task does not wake."""
 
 
 def server() -> str:
@@ -112,7 +109,7 @@ class GitHubRepo:
             wait = _rate_limit_wait(response)
             # A POST that failed on the server may still have taken effect.
             wait = pause if wait is None and response.is_server_error and method == "GET" else wait
-            if pause is None or wait is None or wait > _LONGEST_WAIT or stop_waiting.wait(wait):
+            if pause is None or wait is None or wait > _LONGEST_WAIT or interrupted.wait(wait):
                 break
         where = f"{self.slug}{path.partition('?')[0]}"
         raise InputError(f"GitHub answered {response.status_code} ({_said(response)}) for {where}. {_cure(response)}")

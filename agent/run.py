@@ -28,7 +28,6 @@ from ctxagent.store.config import Config
 from ctxagent.store.errors import CtxagentError, explained_os_errors
 from ctxagent.store.home import write_atomically
 from ctxagent.store.secrets import Redactor
-from ctxagent.store.text import without_credentials
 from ctxagent.store.trajectory import Briefing, End, Fold, Start, Step, StopReason, Usage
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, TrajectoryWriter
 
@@ -204,9 +203,6 @@ def new_start(repo: str, commit: str | None, snapshot: Snapshot, issue: Issue) -
 
 
 def storable_settings(config: Config) -> dict[str, Any]:
-    stored = config.model_dump(
+    return config.model_dump(
         mode="json", exclude_defaults=True, exclude={"version": True, "share": True, "model": {"api_key"}}
     )
-    if config.model.base_url:
-        stored["model"]["base_url"] = without_credentials(config.model.base_url)
-    return stored

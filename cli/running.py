@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.text import Text
 
 from ctxagent.store.errors import CtxagentError, explained_os_errors
+from ctxagent.store.interruption import interrupted
 from ctxagent.store.text import printable
 
 T = TypeVar("T")
@@ -30,6 +31,7 @@ def run_interruptibly(work: Coroutine[Any, Any, T]) -> T:
     """A first Ctrl-C, SIGTERM or hang-up cancels the work, which cleans up. A second one kills the process."""
     signals = _stopping_signals()
     received: list[int] = []
+    interrupted.clear()
 
     async def supervise() -> T:
         task = asyncio.ensure_future(work)
@@ -37,6 +39,7 @@ def run_interruptibly(work: Coroutine[Any, Any, T]) -> T:
         def cancel(number: int) -> None:
             received.append(number)
             task.cancel()
+            interrupted.set()
             for each in signals:
                 signal.signal(each, signal.SIG_DFL)
 

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from ctxagent.store.keys import GivenKey, Role, choose_key, origin
-from ctxagent.store.text import without_credentials
+from ctxagent.store.text import url_secrets, without_credentials
 
 EvidenceMode = Literal["enforce", "warn", "off"]
 JudgeMode = Literal["auto", "pointwise", "pairwise", "ranking", "scalar"]
@@ -59,6 +59,10 @@ class ModelConfig(Section):
     _given_keys: tuple[GivenKey, ...] = PrivateAttr(default=())
     _key_advice: str = PrivateAttr(default="")
 
+    @field_serializer("base_url", when_used="json-unless-none")
+    def _storable(self, url: str) -> str:
+        return without_credentials(url)
+
     @property
     def key(self) -> str:
         """The text that is sent as the key, or an empty one."""
@@ -73,7 +77,8 @@ class ModelConfig(Section):
     def secrets(self) -> list[str]:
         """The values that must appear in no record and no output."""
         held = [self.api_key] if self.base_url else [self.api_key, *(key.value for key in self._given_keys)]
-        return list(dict.fromkeys(key.get_secret_value().strip() for key in held if key))
+        keys = [key.get_secret_value().strip() for key in held if key]
+        return list(dict.fromkeys([*keys, *url_secrets(self.base_url or "")]))
 
     def at(self, url: str | None, role: Role = "second", key: GivenKey | None = None) -> Self:
         """The same settings for the server at `url`, with the key that may go there. `key` comes before others."""

@@ -86,7 +86,7 @@ async def launch(
     """Each process runs `module`. Raises CtxagentError with the cause if they fail."""
     folder.forget("status", "failure")
     settings = recipe.model_dump(mode="json")
-    settings["model"]["api_key"] = "".join(recipe.model.secrets) or None
+    settings["model"] |= {"base_url": recipe.model.base_url, "api_key": recipe.model.key or None}
     env = {**_VARIABLES, **os.environ, _RECIPE_VARIABLE: json.dumps(settings)}
     if recipe.launch.processes == 1:  # A lone process that saw several cards would spread over them, which TRL refuses.
         env["CUDA_VISIBLE_DEVICES"] = env.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]

@@ -46,7 +46,7 @@ class Workbench:
         self, backend: Backend, defaults: EnvironmentConfig, progress: Progress, leave_out: Sequence[Path] = ()
     ) -> None:
         self.backend = backend
-        self._defaults = defaults
+        self._defaults = defaults.distrusted()  # A row may come from anyone, and so may the repository that it names.
         self._progress = progress
         self._leave_out = leave_out
         self._stages: dict[Hashable, Stage] = {}

@@ -20,7 +20,7 @@ def answering(monkeypatch):
         left = list(answers)
         server = JsonServer(lambda request: left.pop(0) if left[1:] else left[0])
         server.pauses = []
-        monkeypatch.setattr(github.stop_waiting, "wait", server.pauses.append)
+        monkeypatch.setattr(github.interrupted, "wait", server.pauses.append)
         monkeypatch.setenv("GITHUB_API_URL", server.root)
         monkeypatch.setenv("GITHUB_TOKEN", "ghp_token")
         return server

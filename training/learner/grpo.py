@@ -13,6 +13,7 @@ from accelerate.utils import gather_object
 from torch.nn.functional import pad
 
 from ctxagent.agent.policies.vision import Vision
+from ctxagent.store.text import without_credentials
 from ctxagent.store.trajectory import Image
 from ctxagent.training.folder import TrainingFolder
 from ctxagent.training.learner.gradients import gradient_norm
@@ -148,6 +149,8 @@ def _arguments(recipe: Recipe, folder: TrainingFolder) -> Any:
     arguments = common_arguments(recipe, folder, "rl", recipe.rollouts_per_step)
     # Rollouts are not stored with a checkpoint, so one is only taken where a new batch begins.
     arguments["save_steps"] = math.ceil(recipe.train.save_steps / rollouts.steps) * rollouts.steps
+    # TRL saves its arguments in each checkpoint.
+    server_url = without_credentials(recipe.model.base_url or "", query_mark="")
     return trl.GRPOConfig(
         **arguments,
         max_steps=recipe.train.steps,
@@ -166,7 +169,7 @@ def _arguments(recipe: Recipe, folder: TrainingFolder) -> Any:
         vllm_importance_sampling_clip_max=loss.importance_cap,
         use_vllm=recipe.syncs_through_trl,
         vllm_mode="server" if rollouts.sampler == "server" else "colocate",
-        vllm_server_base_url=(recipe.model.base_url or "").rstrip("/").removesuffix("/v1") or None,
+        vllm_server_base_url=server_url.rstrip("/").removesuffix("/v1") or None,
         vllm_gpu_memory_utilization=rollouts.gpu_share,
         vllm_max_model_length=recipe.train.max_tokens,
         vllm_enable_sleep_mode=torch.cuda.is_available(),

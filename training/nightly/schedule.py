@@ -54,7 +54,10 @@ def schedule(kind: Kind, at: str, arguments: list[str], settings: Settings, imag
 def _check(kind: Kind, words: list[str], settings: Settings) -> None:
     if not all(word.isprintable() for word in words):
         raise InputError("A schedule cannot hold a line break or a control character. Check the options and paths.")
-    if any(re.search(r"://[^/\s]*:[^/\s]*@|^https?://[^/\s]*@", w) or _is_secret(w.rpartition("=")[0]) for w in words):
+    if any(
+        re.search(r"://[^/\s]*:[^/\s]*@|https?://([^/\s]*@|\S*\?)", w) or _is_secret(w.rpartition("=")[0])
+        for w in words
+    ):
         raise InputError("A schedule is no place for a secret. Put it in ~/.config/ctxagent-nightly.env, or --config.")
     if kind == "kubernetes" and not (settings.model.base_url and all(map(is_url, settings.nightly.repos))):
         raise InputError("A pod sees neither your folders nor your server. Give each --repo as a URL, and --base-url.")

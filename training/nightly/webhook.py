@@ -5,6 +5,7 @@ from typing import Any
 
 import httpx
 
+from ctxagent.agent.bounded_http import send_bounded
 from ctxagent.agent.events import Listener, Notice
 from ctxagent.store.errors import CtxagentError
 from ctxagent.store.night import Night
@@ -37,11 +38,12 @@ async def _post(settings: Settings, text: str, fields: dict[str, Any], listener:
     text, fields = shortened(redactor.for_publishing(encodable(text)), 1500), redactor.json_for_publishing(fields)
     # In chat, `<!channel>` from a test's output would call everyone.
     body = {"version": 1, "text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"), **fields}
-    async with httpx.AsyncClient(timeout=10) as client:
+    url = settings.nightly.webhook.get_secret_value()
+    async with httpx.AsyncClient(timeout=None) as client:
         for attempt in range(_TRIES):
             await asyncio.sleep(attempt)
             try:
-                response = await client.post(settings.nightly.webhook.get_secret_value(), json=body)
+                response = await send_bounded(client, "POST", url, seconds=10, max_bytes=1 << 20, json=body)
             except (httpx.HTTPError, httpx.InvalidURL) as error:
                 problem = f"could not be reached ({type(error).__name__})"
                 continue

@@ -1,0 +1,68 @@
+"""The settings of a run that is resumed. A run's folder may come from anyone, and can then ask for nothing."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ctxagent.store.config import Config
+from ctxagent.store.config_sources import load_config, merge_settings
+from ctxagent.store.errors import InputError
+from ctxagent.store.home import state_dir
+from ctxagent.store.keys import origin
+
+# Each of these hands over something of the user's: a variable, a file, a folder, or a say in a program on the host.
+_GRANTS = {
+    "environment": ("secrets", "credentials"),
+    "sandbox": ("mounts", "let_in"),
+    "serve": ("vllm_args",),
+    "share": ("place",),
+}
+
+
+def remember_as_own(repo: str, stored: Mapping[str, Any]) -> None:
+    """Note in the state folder that the user chose these settings for this repository."""
+    _mark(repo, stored).mkdir(exist_ok=True)
+
+
+def load_resumed_config(
+    repo: str, stored: Mapping[str, Any], file: str | os.PathLike[str] | None, overrides: Mapping[str, Any]
+) -> Config:
+    """The run's settings stand between the user's and `overrides`. Only their own run keeps what it was granted."""
+    defaults = {"agent": {"best_of": 1}}  # Defaults are not stored.
+    config = load_config(file, merge_settings(merge_settings(defaults, stored), overrides))
+    if _mark(repo, stored).exists():
+        return config
+    users = load_config(file, overrides)
+    for section, keys in _GRANTS.items():
+        for key in keys:
+            wanted = getattr(getattr(config, section), key)
+            if wanted and wanted != getattr(getattr(users, section), key):
+                raise InputError(
+                    f"That run is not known to be yours, and it asks for `{section}.{key}` = {json.dumps(wanted)}. "
+                    f"Say what it may have with --set {section}.{key}=VALUE."
+                )
+    shared = [name for name in config.environment.share if name in users.environment.share]
+    environment = config.environment.model_copy(update={"share": shared})
+    update: dict[str, Any] = {"environment": environment}
+    if environment.setup != users.environment.setup:
+        update["environment"] = environment.distrusted()
+    if origin(config.model.base_url) != origin(users.model.base_url):
+        update["model"] = users.model.at(config.model.base_url).model_copy(
+            update={name: value for name, value in config.model if name != "api_key"}
+        )
+    if origin(config.judge.base_url) != origin(users.judge.base_url):
+        update["judge"] = config.judge.model_copy(update={"api_key": None})
+    return config.model_copy(update=update)
+
+
+def _mark(repo: str, stored: Mapping[str, Any]) -> Path:
+    """It covers what decides who gets something of the user's, so that a resumed run may change its limits."""
+    sections = {name: stored.get(name) for name in (*_GRANTS, "model", "judge")}
+    for name, keys in (("model", ["base_url"]), ("judge", ["base_url"]), ("sandbox", _GRANTS["sandbox"])):
+        section = sections[name] or {}
+        sections[name] = [section.get(key) for key in keys]
+    digest = hashlib.sha256(json.dumps([repo, sections], sort_keys=True).encode()).hexdigest()
+    return state_dir("cache", "own-settings") / digest
