@@ -65,4 +65,4 @@ def _mark(repo: str, stored: Mapping[str, Any]) -> Path:
         section = sections[name] or {}
         sections[name] = [section.get(key) for key in keys]
     digest = hashlib.sha256(json.dumps([repo, sections], sort_keys=True).encode()).hexdigest()
-    return state_dir("cache", "own-settings") / digest
+    return state_dir("own-settings") / digest

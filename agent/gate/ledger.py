@@ -111,6 +111,7 @@ class Ledger:
         self._versions: dict[str, list[Version]] = {}
         self._removed_by: dict[Line, Origin] = {}
         self._pools: dict[str, list[Line]] = {}
+        self._proposed: dict[str, tuple[object, list[Hunk]]] = {}
         self._spool = Spool()
         self.changed_paths: set[str] = set()
 
@@ -155,7 +156,11 @@ class Ledger:
         """The lines that the file would have as `file`, and how they differ from its present ones."""
         base, now = self.versions(path)[0], self.current(path)
         old, texts = now.lines, texts_of(file)
-        differences = hunks([line.text for line in old], texts)
+        # One change is looked at several times before it is recorded, and its diff is the costly part.
+        change = now, file and file.sha256
+        if self._proposed.get(path, (None,))[0] != change:
+            self._proposed[path] = change, hunks([line.text for line in old], texts)
+        differences = self._proposed[path][1]
         lines = _aligned(old, differences, len(texts))
         # A line that is put back is the project's own again.
         if now is not base and (removed := set(base.lines).difference(lines)):

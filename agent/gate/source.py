@@ -15,7 +15,8 @@ from ctxagent.sandbox.files import relative
 from ctxagent.store.trajectory import Image
 
 _CONTEXT_LINES = 6
-_PLACES_TRIED = 400
+_MANY_PLACES = 400
+_NEARBY_PLACES = 20
 
 
 @dataclass
@@ -62,7 +63,8 @@ class Source:
                 if text in times_shown:
                     holders.setdefault(text, []).append(position)
         everywhere = cache(lambda text: {lines[position] for position in holders[text]})
-        located, last = {}, 0
+        located = {}
+        last = next((holders[text][0] for text in times_shown if len(holders.get(text, ())) == 1), 0)
         for index in indexes:
             shown = self.lines[index]
             text = max((reading for reading in shown.readings if reading in holders), key=len, default="")
@@ -71,16 +73,15 @@ class Source:
             positions = [n - 1 for n in shown.numbers if 0 < n <= len(lines)]
             positions = [position for position in positions if text in spellings(lines[position].text, is_latin)]
             if not positions and len(holders[text]) <= times_shown[text]:
-                located[index], last = everywhere(text), holders[text][0]
+                located[index] = everywhere(text)
+                last = holders[text][0] if len(holders[text]) == 1 else last
                 continue
             if not positions:
                 # Output mostly runs down a file, so of very many places those near the last one are tried.
-                first = max(0, bisect_left(holders[text], last) - _PLACES_TRIED // 2)
-                tried = (
-                    holders[text]
-                    if len(holders[text]) <= _PLACES_TRIED
-                    else holders[text][first : first + _PLACES_TRIED]
-                )
+                tried = holders[text]
+                if len(tried) > _MANY_PLACES:
+                    nearest = bisect_left(tried, last)
+                    tried = tried[max(0, nearest - _NEARBY_PLACES) : nearest + _NEARBY_PLACES]
                 fits = {position: self._context_fit(index, position, lines) for position in tried}
                 best = max(fits.values())
                 positions = [position for position in fits if fits[position] == best]
