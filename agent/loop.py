@@ -60,11 +60,11 @@ async def _take_step(turn: Turn, episode: Episode, toolbox: Toolbox) -> bool:
             replies += map(toolbox.abandon, turn.calls[len(replies) :])
             episode.commit(Step(number=episode.steps + 1, turn=turn, replies=replies))
         raise
-    episode.commit(_with_advice(Step(number=episode.steps + 1, turn=turn, replies=replies), episode))
+    episode.commit(with_advice(Step(number=episode.steps + 1, turn=turn, replies=replies), episode))
     return any(reply.final for reply in replies)
 
 
-def _with_advice(step: Step, episode: Episode) -> Step:
+def with_advice(step: Step, episode: Episode) -> Step:
     """Advice goes at the end of the last reply, or in a message of its own if there is none."""
     advice = []
     if step.turn.cut_short:

@@ -10,7 +10,7 @@ from ctxagent.agent import prompts
 from ctxagent.agent.briefing import instruct, new_history, set_task
 from ctxagent.agent.episode import Episode
 from ctxagent.agent.gate.gate import Gate
-from ctxagent.agent.loop import _with_advice
+from ctxagent.agent.loop import with_advice
 from ctxagent.agent.verifying.outputs import lacking, lines_of, same_but_for_secrets
 from ctxagent.agent.verifying.record import Session, StoredRun
 from ctxagent.agent.verifying.report import Remark
@@ -59,7 +59,7 @@ class LoopCheck:
 
     def without_advice(self, step: Step, *, was_interrupted: bool) -> Step:
         """The step as the toolbox left it. Any other text stays, and then differs from the replay's."""
-        advised = step if was_interrupted else _with_advice(step.model_copy(update={"note": None}), self._episode)
+        advised = step if was_interrupted else with_advice(step.model_copy(update={"note": None}), self._episode)
         self._episode.commit(step)
         where = f"step {step.number}"
         if step.note != (note := None if was_interrupted else advised.note):
