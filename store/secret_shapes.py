@@ -88,7 +88,7 @@ _IN_REQUESTS = [
     )
 ]
 
-_PASSWORD_LABELS = ("password", "passwd", "passphrase", r"pass(?<![a-z]pass)", r"pwd(?<=[_;]pwd)")
+_PASSWORD_LABELS = ("password", "passwd", "passphrase", r"pass(?<=[_.<'\"]pass)", r"pwd(?<=[_;]pwd)")
 _KEY_KINDS = "api access secret private master account client signing encryption license"
 _KEY_LABEL = "key(?:{})(?:_base|-data)?".format(
     "|".join(rf"(?<={kind}key)|(?<={kind}[_ -]key)" for kind in _KEY_KINDS.split())

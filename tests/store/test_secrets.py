@@ -99,6 +99,7 @@ def test_what_fixtures_hold_reaches_the_model_and_is_not_published(text, secret)
 @pytest.mark.parametrize(
     "text",
     ["password = request.form.password", "password=new_password,", "password: SecretStr", "token = self.tokens2[0]",
+     "PASS: test_utf8-names",
      'token = "punctuation"', "the password is incorrect", 'HEADER = "-----BEGIN RSA PRIVATE' + ' KEY-----"',
      "password: ${{ secrets.DB }}", "pip install sk-learn-compatible-estimators", '"password": "Contraseña"'],
 )  # fmt: skip
