@@ -1,6 +1,7 @@
 """A pull request's body. Text from the model or the repository is fenced, so it cannot mention, link or render."""
 
 import re
+from collections.abc import Container
 
 from ctxagent.agent.annotated_patch import annotate, describe_region
 from ctxagent.agent.contest.standings import HEADINGS, standings
@@ -11,8 +12,13 @@ from ctxagent.store.text import encodable, shortened
 MAX_BODY_CHARS = 60_000  # GitHub takes 65,536.
 
 
-def pull_request_body(result: Result, issue_url: str | None, redactor: Redactor) -> str:
-    """Write the body, with secrets hidden. Its hunks are there to be read: the branch holds the exact patch."""
+def pull_request_body(
+    result: Result, issue_url: str | None, redactor: Redactor, uncommitted: Container[str] = ()
+) -> str:
+    """Write the body, with secrets hidden. Its hunks are there to be read: the branch holds the exact patch.
+
+    Of a file that has `uncommitted` changes it shows no context, since the user has not published those lines.
+    """
     hide = redactor.for_publishing
 
     def fenced(text: str, language: str = "text") -> str:
@@ -42,7 +48,10 @@ def pull_request_body(result: Result, issue_url: str | None, redactor: Redactor)
         parts += ["## Left out of this change", fenced("\n".join(f"{file.path}: {file.reason}" for file in held))]
     parts.append("## Evidence")
     for hunk in annotate(result.patch, result.evidence):
-        block = [fenced(f"{hunk.path}\n{hunk.diff}", "diff")]
+        lines = hunk.diff.split("\n")
+        if hunk.path in uncommitted:
+            lines = [line for line in lines if not line.startswith((" ", "@@"))]
+        block = [fenced("\n".join([hunk.path, *lines]), "diff")]
         for cited in hunk.citations:
             said = cited.quote or describe_region(cited)
             block.append(fenced(f"Cited from {cited.source} ({cited.verdict}):\n{said}"))

@@ -99,20 +99,20 @@ def solve(
                 result = run_interruptibly(work)
         except Interrupted as interruption:
             if stored := interrupted_result(folder):
-                _report(stored, secrets, as_json)
+                _report(stored, delivery, secrets, as_json)
             else:
                 kept = folder / PATCH_NAME
                 when = f"outside a run. The last patch is kept in {kept}" if kept.is_file() else "before the run began"
                 print_failure(f"Interrupted {when}.", as_json=as_json)
             raise typer.Exit(interruption.exit_code) from None
-        _report(result, secrets, as_json)
+        _report(result, delivery, secrets, as_json)
         raise typer.Exit(result.exit_code)
 
 
-def _report(result: Result, secrets: list[str], as_json: bool) -> None:
+def _report(result: Result, delivery: Delivery, secrets: list[str], as_json: bool) -> None:
     if as_json:
         print(redacted_json(result.to_json(), secrets))
     elif result.steps or not result.error:
-        Summary(Console(highlight=False), secrets).show(result)
+        Summary(Console(highlight=False), secrets).show(result, delivery)
     if result.error:
         print_error(result.error)

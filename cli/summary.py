@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from ctxagent.agent import Result
+from ctxagent.agent import Delivery, Result
 from ctxagent.agent.annotated_patch import annotate
 from ctxagent.agent.contest.standings import HEADINGS, standings
 from ctxagent.agent.delivery.apply import apply_command
@@ -38,7 +38,7 @@ class Summary:
         self._console = console
         self._secrets = secrets
 
-    def show(self, result: Result) -> None:
+    def show(self, result: Result, delivery: Delivery) -> None:
         if result.patch:
             self._patch(result)
         if result.summary:
@@ -51,7 +51,11 @@ class Summary:
         totals = "  " + ", ".join(filter(None, [*counts, describe_usage(result.usage), f"{result.seconds:.0f} s"]))
         self._console.print(Text.assemble("\n", (result.status, _STATUS_STYLES[result.status]), totals), soft_wrap=True)
         if stop := _STOPS.get(result.stop_reason):
-            self._say("Stopped", f"{stop[0]} To go on: ctxagent solve --resume {shlex.quote(str(result.out))}{stop[1]}")
+            again = [] if result.applied or result.branch else delivery.options
+            self._say(
+                "Stopped",
+                f"{stop[0]} To go on: ctxagent solve --resume {shlex.join([str(result.out), *again])}{stop[1]}",
+            )
         for reason in dict.fromkeys(file.reason for file in result.left_out):
             paths = [file.path for file in result.left_out if file.reason == reason]
             self._say("Left out", f"{some_of(paths)}: {reason}.")

@@ -64,6 +64,13 @@ def credentials_in(file: Path) -> list[str]:
     return list(filter(is_secret, dict.fromkeys(values)))[:_VALUES_PER_FILE]
 
 
+def credentials_in_edited(folder: Path, path: str) -> list[str]:
+    """The secret values in a committed file that has been edited. Unless its name gives it away, fewer count."""
+    if _is_named_for_credentials(path.lower()):
+        return credentials_in(folder / path)
+    return list(dict.fromkeys(_credentials(path.lower(), next(_texts(folder / path)))))[:_VALUES_PER_FILE]
+
+
 @cache
 def _spec(patterns: str) -> GitIgnoreSpec:
     return GitIgnoreSpec.from_lines(patterns.split())

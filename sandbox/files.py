@@ -146,6 +146,11 @@ def relative(path: str) -> str:
     return posixpath.normpath(absolute(path)).removeprefix(ROOT + "/")
 
 
+def stem(path: str) -> str:
+    """The file's name without its last suffix."""
+    return posixpath.splitext(posixpath.basename(path))[0]
+
+
 def parents(path: str) -> Iterator[str]:
     while (path := posixpath.dirname(path)) not in ("", "/"):
         yield path

@@ -66,6 +66,12 @@ def place_in_repository(folder: Path) -> tuple[Path, str]:
     return folder.joinpath(*[".."] * prefix.count("/")), prefix
 
 
+def blobs(listing: bytes) -> dict[str, tuple[int, str]]:
+    """Each path's mode and object id, from the output of `ls-tree -rz`."""
+    rows = (row.split("\t", 1) for row in os.fsdecode(listing).split("\0")[:-1])
+    return {path: (int(fields[:6], 8), fields.rpartition(" ")[2]) for fields, path in rows}
+
+
 def quoted_path(path: str) -> bytes:
     """As `fast-import` reads it."""
     return b'"%s"' % re.sub(rb'["\\\n]', lambda found: b"\\%03o" % found[0][0], os.fsencode(path))

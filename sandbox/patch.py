@@ -31,7 +31,9 @@ def make_patch(changes: Sequence[Change], *, show_moves: bool = True) -> bytes:
         private_git(work.folder, "init", "--quiet", "--bare", "--template=")
         private_git(work.folder, "-c", "core.ignoreCase=false", "fast-import", "--quiet", stdin=stream)
         renames = "--find-renames=100%" if show_moves else "--no-renames"
-        return private_git(work.folder, "diff-tree", "--patch", "--binary", renames, "before", "after")
+        return private_git(
+            work.folder, "diff-tree", "--patch", "--binary", "--no-rename-empty", renames, "before", "after"
+        )
     finally:
         work.discard()
 
@@ -61,7 +63,8 @@ def apply_patch(folder: Path, patch: bytes) -> None:
 
 
 def _likeness(path: str, file: File, by_name: bool) -> tuple[str, bool, str]:
-    return file.sha256, file.mode == SYMLINK, posixpath.basename(path) if by_name else ""
+    """All empty files are alike, so only their names can tie them together."""
+    return file.sha256, file.mode == SYMLINK, posixpath.basename(path) if by_name or not file.size else ""
 
 
 def _commit(branch: bytes, files: Mapping[str, File]) -> Iterator[bytes]:

@@ -18,10 +18,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from ctxagent.sandbox.credentials import credentials_in, holds_credentials
+from ctxagent.sandbox.credentials import credentials_in, credentials_in_edited, holds_credentials
 from ctxagent.sandbox.files import DIRECTORY, SYMLINK, File, ProjectFile, git_mode, parents
 from ctxagent.sandbox.first_commit import commit_files, files_under
-from ctxagent.sandbox.git import GitError, private_git, user_git
+from ctxagent.sandbox.git import GitError, blobs, head_commit, private_git, user_git
 from ctxagent.sandbox.ignore import BY_PRODUCTS, IgnoreRules, files_matching
 from ctxagent.store.errors import InputError
 from ctxagent.store.home import home, state_dir, write_atomically
@@ -43,7 +43,7 @@ class _Entry(NamedTuple):
 class Snapshot:
     """`withheld` names the files that were kept out for holding credentials.
 
-    `secrets` are the values in those files, in the ones that were let in and in `.env`, for a `Redactor` to hide.
+    `secrets` are the values in those files, in the ones that were let in, in `.env` and in uncommitted edits.
     """
 
     def __init__(
@@ -123,7 +123,8 @@ def take_snapshot(repo: Path, leave_out: Sequence[Path] = (), let_in: Sequence[s
     modes = {path: mode for path, entry in entries.items() if (mode := git_mode(entry.status.st_mode))}
     for path in withheld:
         del modes[path]
-    return Snapshot(lease, repo, modes, withheld, _secrets(repo, [*withheld, *admitted.intersection(uncommitted)]))
+    secrets = _secrets(repo, [*withheld, *admitted.intersection(uncommitted)]) + _secrets_in_edits(repo, lease)
+    return Snapshot(lease, repo, modes, withheld, secrets)
 
 
 def _is_regular(entry: _Entry) -> bool:
@@ -138,6 +139,25 @@ def _secrets(repo: Path, paths: list[str]) -> list[str]:
             if len(values) < MAX_SECRETS and stat.S_ISREG(os.lstat(repo / path).st_mode):
                 values |= dict.fromkeys(credentials_in(repo / path))
     return list(values)
+
+
+def _secrets_in_edits(repo: Path, lease: Lease) -> list[str]:
+    """The secrets that were typed into committed files since. Content decides, as git can be told to overlook edits."""
+    if not (commit := head_commit(repo)):
+        return []
+    kept, tree = lease.folder / f"secrets-since-{commit}", lease.folder / "tree"
+    if not kept.exists():
+        committed = blobs(user_git(repo, "ls-tree", "-rz", commit))
+        values: list[str] = []
+        for path, (mode, blob) in blobs(private_git(tree, "ls-tree", "-rz", "HEAD")).items():
+            is_edited = mode != SYMLINK and path in committed and committed[path][1] != blob
+            if is_edited and len(values) < MAX_SECRETS and (found := credentials_in_edited(tree, path)):
+                before = b""
+                with contextlib.suppress(GitError):
+                    before = user_git(repo, "cat-file", "blob", committed[path][1])
+                values += (value for value in found if value.encode() not in before)
+        write_atomically(kept, json.dumps(values).encode())
+    return list(json.loads(kept.read_text()))
 
 
 def earlier_snapshot(repo: Path, digest: str) -> Snapshot | None:

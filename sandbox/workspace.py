@@ -1,7 +1,6 @@
 """A sandbox that knows how it differs from its snapshot."""
 
 import os
-import posixpath
 import shlex
 import stat
 from collections.abc import Callable, Iterable, Iterator
@@ -24,6 +23,7 @@ from ctxagent.sandbox.files import (
     pack,
     parents,
     relative,
+    stem,
     unpack,
 )
 from ctxagent.sandbox.output import BoundedOutput
@@ -197,12 +197,13 @@ class Workspace:
                 wanted[path] = status
             else:
                 ignored[path] = File(b"", mode, unread=True, size=status.size)
-        # Links and empty files have no digest to know them by, so those with a deleted file's name are read.
-        names = {posixpath.basename(path) for path, file in found.items() if file is None} if ignored else set()
-        for path, file in ignored.items():
-            if (file.mode == SYMLINK or not file.size) and posixpath.basename(path) in names:
-                wanted[path] = Stat(file.mode, file.size)
         moved = await self._recognise_moves(found, ignored, in_patch)
+        # An ignored file that is named like a deleted one may be that file: changed, or with no digest to know it by.
+        deleted = [path for path, file in found.items() if file is None and in_patch(path)] if ignored else []
+        names = set(map(stem, deleted))
+        for path, file in ignored.items():
+            if stem(path) in names:
+                found[path], wanted[path] = file, Stat(file.mode, file.size)
         wanted = {path: status for path, status in wanted.items() if path not in moved}
         return found | moved | await self._read(self._within_budget(wanted, in_patch))
 

@@ -9,7 +9,7 @@ import shlex
 import shutil
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ctxagent.agent.checkout import is_url, open_checkout
@@ -19,13 +19,25 @@ from ctxagent.agent.events import Listener, Notice
 from ctxagent.agent.result import Result
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.common.diffs import touched_paths
-from ctxagent.sandbox.files import EXECUTABLE, SYMLINK, File, git_mode, is_folder, parents, read_file, write_file
+from ctxagent.sandbox.files import (
+    EXECUTABLE,
+    SYMLINK,
+    File,
+    ProjectFile,
+    git_mode,
+    is_folder,
+    parents,
+    read_file,
+    write_file,
+)
 from ctxagent.sandbox.git import GitError, user_git
 from ctxagent.sandbox.snapshot import earlier_snapshot
 from ctxagent.store.errors import CtxagentError, InputError
 from ctxagent.store.home import home, state_dir
 from ctxagent.store.leases import lease_temporary
 from ctxagent.store.trajectory_file import read_trajectory
+
+_USUAL_MODES = (0o100644, 0o100755, 0o120777, 0o120755)
 
 
 def apply_to(folder: Path, patch: bytes, bases: Bases) -> list[str]:
@@ -110,12 +122,14 @@ def _staging_folder(folder: Path) -> Path:
 def _stage_files(merge: Merge, folder: Path, stamps: dict[str, Stamp], stage: Path, steps: Steps) -> None:
     taken = {path: stage / f"old-{number}" for number, path in enumerate(merge.files) if path in stamps}
     steps.taken += [(str(folder / path), str(staged), stamps[path]) for path, staged in taken.items()]
-    # A file that was moved and changed shows as a deletion and a new file, mostly of the same name.
-    namesakes = {posixpath.basename(path): path for path in taken if merge.files[path] is None}
+    moved = set(merge.moves.values())
+    deleted = [path for path in taken if merge.files[path] is None and path not in moved]
+    # Only where permissions are unusual does it matter which deleted file a new one continues.
+    guarded = {path: ProjectFile(folder, path) for path in deleted if stamps[path][0] not in _USUAL_MODES}
     for number, (path, file) in enumerate(merge.files.items()):
         if file is None:
             continue
-        earlier = merge.moves.get(path) or (path if path in taken else namesakes.get(posixpath.basename(path)))
+        earlier = merge.moves.get(path) or (path if path in taken else _predecessor(path, file, guarded))
         if earlier and path in merge.moves and git_mode(stamps[earlier][0]) == file.mode:
             steps.placed.append((str(folder / path), str(taken[earlier]), stamps[earlier]))
             continue
@@ -126,6 +140,17 @@ def _stage_files(merge: Merge, folder: Path, stamps: dict[str, Stamp], stage: Pa
             if earlier and not (folder / earlier).is_symlink():
                 _copy_permissions(folder / earlier, staged, file.mode)
         steps.placed.append((str(folder / path), str(staged), stamp_of(staged)))
+
+
+def _predecessor(path: str, file: File, deleted: Mapping[str, File]) -> str | None:
+    """A file that was moved and changed shows as a deletion and a new file. They share their name or most lines."""
+    lines = set(file.data.splitlines()) if deleted else set()
+    alike = (
+        old for old, was in deleted.items() if 2 * len(lines.intersection(was.data.splitlines())) >= len(lines) > 0
+    )
+    return next((old for old in deleted if posixpath.basename(old) == posixpath.basename(path)), None) or next(
+        alike, None
+    )
 
 
 def _copy_permissions(original: Path, new: Path, mode: int) -> None:

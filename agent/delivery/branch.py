@@ -12,12 +12,12 @@ from ctxagent.agent.delivery.apply import apply_to
 from ctxagent.agent.delivery.merge import Conflict
 from ctxagent.common.diffs import touched_paths
 from ctxagent.sandbox.files import File, parents, read_file
-from ctxagent.sandbox.git import GitError, place_in_repository, private_git, succeeds, user_git
+from ctxagent.sandbox.git import GitError, blobs, place_in_repository, private_git, succeeds, user_git
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.errors import InputError
 from ctxagent.store.leases import lease_temporary
 
-_SUBMODULE = b"160000"
+_SUBMODULE = 0o160000
 
 
 class Committer:
@@ -28,7 +28,7 @@ class Committer:
         self._parent = checkout.commit or "HEAD"
         self._top, self._prefix = place_in_repository(checkout.folder)
         self._git_dir = os.fsdecode(user_git(self._top, "rev-parse", "--absolute-git-dir")).removesuffix("\n")
-        self._entries = _listing(user_git(self._folder, "ls-tree", "-rz", self._parent), blob_field=2)
+        self._entries = blobs(user_git(self._folder, "ls-tree", "-rz", self._parent))
         self.submodules = sorted(path for path, (mode, _) in self._entries.items() if mode == _SUBMODULE)
         self._work = lease_temporary()
         self._env = {"GIT_INDEX_FILE": str(self._work.folder / "index")}
@@ -59,6 +59,8 @@ class Committer:
         paths = touched_paths(patch)
         if inside := [path for path in paths if self._in_submodule(path)]:
             raise Conflict(f"{inside[0]} belongs to a submodule, which needs a commit of its own")
+        if untracked := [path for path in paths if path in snapshot and path not in self._entries]:
+            raise Conflict(f"the patch changes or moves {untracked[0]}, which you have not committed")
         # The patch is of checked-out files, whose line ends and filters may differ from what git stores.
         files = self._check_out(paths, "patched")
         apply_to(files / self._prefix, patch, lambda path: [snapshot.read(path)])
@@ -69,7 +71,7 @@ class Committer:
 
     def uncommitted(self, snapshot: Snapshot) -> dict[str, File | None]:
         """The commit's own version of each file that the run saw otherwise. None for a file that the commit lacks."""
-        seen = _listing(private_git(snapshot.root, "ls-files", "-sz"), blob_field=1)
+        seen = blobs(private_git(snapshot.root, "ls-tree", "-rz", "HEAD"))
         suspects = [path for path in seen | self._entries if seen.get(path) != self._entries.get(path)]
         suspects = [path for path in suspects if not self._in_submodule(path)]
         files = self._check_out(suspects, "committed") / self._prefix
@@ -117,9 +119,3 @@ class Committer:
 
     def _in_submodule(self, path: str) -> bool:
         return any(place in self.submodules for place in (path, *parents(path)))
-
-
-def _listing(output: bytes, blob_field: int) -> dict[str, tuple[bytes, bytes]]:
-    """Each path's mode and blob id, from `ls-tree` or `ls-files`."""
-    rows = (row.split(b"\t", 1) for row in output.split(b"\0")[:-1])
-    return {os.fsdecode(path): (fields.split()[0], fields.split()[blob_field]) for fields, path in rows}

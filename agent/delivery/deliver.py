@@ -42,6 +42,12 @@ class Delivery:
     pull_request: bool = False
 
     @property
+    def options(self) -> list[str]:
+        """The command line's words for this delivery."""
+        flags = [flag for flag, is_set in (("--apply", self.apply), ("--pr", self.pull_request)) if is_set]
+        return [*flags, "--branch", self.branch] if self.branch else flags
+
+    @property
     def commits(self) -> bool:
         return self.branch is not None or self.pull_request
 
@@ -91,12 +97,17 @@ class Courier:
         """A step that fails becomes the result's `error`. What was done before it stands."""
         if not result.patch or result.stop_reason in ("error", "interrupted"):
             return result
-        doing, on_branch = "commit the patch", result
+        doing = "commit the patch"
         try:
             with explained_os_errors():
+                # The push comes before --apply, or a pre-push hook would run the model's code outside the sandbox.
                 if self.delivery.commits:
-                    on_branch = await self._commit(result)
+                    on_branch, uncommitted = await self._commit(result)
                     result = replace(result, branch=on_branch.branch)
+                if self.delivery.pull_request:
+                    doing = "open the pull request"
+                    url = await asyncio.to_thread(self._open_pull_request, on_branch, uncommitted)
+                    result = replace(result, pull_request=url)
                 if self.delivery.apply:
                     doing = "apply the patch, so your checkout is as it was"
                     merged = await asyncio.to_thread(
@@ -104,17 +115,14 @@ class Courier:
                     )
                     report_merged(merged, self.listener)
                     result = replace(result, applied=True)
-                if self.delivery.pull_request:
-                    doing = "open the pull request"
-                    result = replace(result, pull_request=await asyncio.to_thread(self._open_pull_request, on_branch))
         except CtxagentError as error:
             said = without_credentials(" ".join(str(error).split())).removesuffix(".")
             message = f"Could not {doing}: {said}. The patch is kept in {result.out / PATCH_NAME}."
             return replace(result, error=message, exit_code=InputError.exit_code)
         return result
 
-    async def _commit(self, result: Result) -> Result:
-        """Returns the result as it stands for the new commit, on which its proof may not hold."""
+    async def _commit(self, result: Result) -> tuple[Result, set[str]]:
+        """Returns the result as it stands for the new commit, and the files whose changes that commit lacks."""
         with Committer(self.checkout) as committer:
             committed = await asyncio.to_thread(committer.uncommitted, self.snapshot)
             tree, patched = await asyncio.to_thread(committer.patched_tree, result.patch, self.snapshot)
@@ -127,7 +135,7 @@ class Courier:
             body = self.redactor.for_publishing("\n\n".join(filter(None, [result.summary, claim])))
             branch = self.delivery.branch or _branch_name(self._title())
             await asyncio.to_thread(committer.commit, tree, printable(f"{self._subject()}\n\n{body}\n"), branch)
-        return replace(result, branch=branch)
+        return replace(result, branch=branch), set(committed)
 
     async def _doubt(
         self, proof: Proof, result: Result, committer: Committer, committed: Files, patched: Files
@@ -147,7 +155,7 @@ class Courier:
             return "The proof ran with uncommitted changes, and its environment could not be built without them."
         return "The proof holds only with uncommitted changes that this commit lacks."
 
-    def _open_pull_request(self, result: Result) -> str:
+    def _open_pull_request(self, result: Result, uncommitted: set[str]) -> str:
         if path := self.redactor.leak_in_patch(result.patch):
             raise InputError(f"the patch adds a secret to {path}, so {result.branch} was not pushed. Remove it first")
         repo, base = _pull_request_base(self.checkout)
@@ -155,7 +163,7 @@ class Courier:
         user_git(self.checkout.folder, *_PUSH, "origin", f"{reference}:{reference}", env=_NO_PROMPT)
         return repo.open_pull_request(
             title=self._subject(),
-            body=pull_request_body(result, self.issue.url, self.redactor),
+            body=pull_request_body(result, self.issue.url, self.redactor, uncommitted),
             head=result.branch or "",
             base=base,
             draft=result.status != "proven",

@@ -1,11 +1,12 @@
 """Telling the model what became of its files, and stopping a change that would cost the user something."""
 
+import posixpath
 from collections.abc import Callable
 
 from ctxagent.agent.gate.gate import Review
 from ctxagent.agent.gate.ledger import Ledger
 from ctxagent.agent.gate.roles import LEFT_OUT_REASONS, deletions
-from ctxagent.sandbox.files import MAX_PROJECT_FILE_BYTES, Change
+from ctxagent.sandbox.files import FOLDER, MAX_PROJECT_FILE_BYTES, Change, stem
 from ctxagent.store.text import REDACTED, some_of
 from ctxagent.store.trajectory import LeftOutCode
 
@@ -26,6 +27,11 @@ def loss_in(review: Review, ledger: Ledger, hide: Callable[[str], str]) -> str |
                 f"{LEFT_OUT_REASONS[code]}. If that is a move, move in one call and change in the next. "
                 "If it is not, delete in a call of its own."
             )
+    if deleted and (pair := _deleted_beside_a_copy(deleted, review, ledger)):
+        return (
+            f"This call deletes {pair[0]}, and {pair[1]} looks like a changed copy that is not in the patch. If that "
+            "is a move, move in one call and change in the next. If it is not, remove the copy first."
+        )
     if overwritten := [change for change in kept if _overwrites_a_secret(change, hide)]:
         return (
             f"This call writes {REDACTED} into {_list(overwritten)}. You see that word in place of a secret which the "
@@ -45,6 +51,19 @@ def describe_changes(review: Review, ledger: Ledger, edited: str | None = None) 
     labelled = [("Changed", changed), ("New in the patch", added), ("Scratch, not in the patch", scratch)]
     labelled += [(f"Left out of the patch, as {LEFT_OUT_REASONS[code]}", _left_out(review, code)) for code in _LIMITS]
     return notes + [f"{label}: {_list(changes)}" for label, changes in labelled if changes]
+
+
+def _deleted_beside_a_copy(deleted: list[Change], review: Review, ledger: Ledger) -> tuple[str, str] | None:
+    """A deleted file and a scratch file that is named like it, whichever call made that one."""
+    written = {change.path for change in review.changes}
+    scratch = [p for p, v in ledger.files().items() if v.role == "scratch" and v.file != FOLDER and p not in written]
+    copies = {posixpath.basename(path): path for path in scratch if not path.startswith("/")}
+    ignored = {stem(change.path): change.path for change in _left_out(review, "ignored")}
+    for change in deleted:
+        copy = copies.get(posixpath.basename(change.path)) or ignored.get(stem(change.path))
+        if copy and change.before and change.before.size:
+            return change.path, copy
+    return None
 
 
 def _left_out(review: Review, code: LeftOutCode) -> list[Change]:

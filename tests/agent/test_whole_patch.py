@@ -71,6 +71,19 @@ def test_half_of_a_move_is_never_kept(run, assets, command):
     assert (solved.patch, solved.replies["o3"].shown_output) == ("", "exit code 0")
 
 
+@pytest.mark.parametrize(
+    "commands",
+    [
+        ["mkdir build; mv calc.py build; echo more >> build/calc.py"],
+        ["mv calc.py calc.log; echo more >> calc.log"],
+        ["cp assets/logo.png .; echo more >> logo.png", "rm assets/logo.png"],
+    ],
+)
+def test_a_file_is_not_deleted_beside_a_changed_copy_that_the_patch_lacks(run, assets, commands):
+    solved = run(view(), *(bash(command, FROM_ISSUE) for command in commands))
+    assert "looks like a changed copy" in solved.replies[f"o{len(commands) + 1}"].text and solved.patch == ""
+
+
 def test_a_backup_is_in_the_patch_only_while_its_original_is_missing(run):
     moved = [view(), bash("mv calc.py calc.py.bak", FROM_ISSUE)]
     assert run(*moved).patched_files == ["calc.py", "calc.py.bak"]

@@ -5,6 +5,7 @@ import pytest
 
 from ctxagent.sandbox.snapshot import take_snapshot
 from ctxagent.store import InputError
+from support.actions import bash
 from support.credentials import JWT, PASSWORD, PRIVATE_KEY, TOKEN, noise
 from support.repos import git, make_repo, write_files
 
@@ -86,3 +87,18 @@ def test_a_pattern_lets_files_in_even_if_git_ignores_them(repo):
     assert PASSWORD in before.secrets and PRIVATE_KEY.split("\n")[1] in after.secrets
     with pytest.raises(InputError, match="let_in"):
         taken(repo, let_in=["!"])
+
+
+def test_a_secret_typed_into_a_committed_file_is_hidden(run, tmp_path):
+    files = {"prod.env": "DB_PASSWORD=changeme\n", "settings.py": 'DB_PASSWORD = "fixture-4417-x"\n'}
+    repo = make_repo(tmp_path / "edited", files)
+    git(repo, "update-index", "--assume-unchanged", "prod.env")
+    write_files(
+        repo,
+        {
+            "prod.env": "DB_PASSWORD=Zq81kkv0Ppw3\n",
+            "settings.py": files["settings.py"] + 'API_KEY = "w7Rt5Yu2Io9PaS"\n',
+        },
+    )
+    shown = run(bash("cat prod.env settings.py"), repo=repo).replies["o1"].text
+    assert "Zq81" not in shown and "w7Rt" not in shown and "fixture-4417-x" in shown

@@ -101,6 +101,8 @@ def random_case(rng):
             proven[path], merged[path] = file.with_mode(mode), merged[path].with_mode(mode)
     if free := [name for name in NAMES if name not in base and fits(name, proven)]:
         proven[free[0]] = merged[free[0]] = random_file(rng)
+    if rng.random() < 0.25 and (made := [name for name in proven if name not in base and fits(name, users)]):
+        users[rng.choice(made)], collides = random_file(rng), True
     return base, proven, users, None if collides else merged
 
 
@@ -260,6 +262,24 @@ def test_permissions_stay(run, repo):
     run(*WHOLE_FIX[:2], bash("mv private hidden; chmod +x run.sh", FROM_ISSUE), delivery=Delivery(apply=True))
     found = [(repo / path).stat().st_mode & 0o777 for path in ("calc.py", "hidden", "hidden/key.txt", "run.sh")]
     assert found == [0o600, 0o700, 0o400, 0o750] and (repo / "calc.py").read_text() == FIXED
+
+
+def test_a_private_file_that_is_renamed_and_changed_stays_private(run, repo):
+    (repo / "calc.py").chmod(0o600)
+    run(view(), bash("mv calc.py sums.py; echo '# more' >> sums.py", FROM_ISSUE), delivery=Delivery(apply=True))
+    assert (repo / "sums.py").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_move_never_replaces_a_file_that_the_run_did_not_see(run, repo):
+    before = state(write_files(repo, {".env.example": "A=\n", ".env": "A=mine\n"}))
+    result = run(bash("mv .env.example .env", FROM_ISSUE), delivery=Delivery(apply=True)).result
+    assert "which exists already" in result.error and state(repo) == before
+
+
+def test_two_empty_files_are_not_taken_for_a_move(tmp_path):
+    folder = lay(tmp_path / "checkout", {"__init__.py": File(b"mine\n")})
+    with pytest.raises(Conflict, match=r"deletes __init__\.py"):
+        apply_to(folder, patch_between({"__init__.py": File(b"")}, {".nojekyll": File(b"")}), lambda path: [File(b"")])
 
 
 def test_nothing_is_written_through_a_link_or_outside_the_project(tmp_path):

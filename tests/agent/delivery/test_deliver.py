@@ -212,3 +212,19 @@ def test_a_patch_that_adds_a_token_is_not_pushed(run, github, tmp_path):
     result = run(edit("key.py", "", f"KEY = '{token}'\n", FROM_ISSUE), delivery=Delivery(pull_request=True)).result
     assert "adds a secret to key.py" in result.error and token.encode() in result.patch
     assert git(tmp_path / "origin.git", "branch") == "* main\n"
+
+
+def test_a_pull_request_publishes_nothing_uncommitted(run, repo, github, tmp_path):
+    write_files(repo, {"calc.py": CALC.replace("def scale", "# PRIVATE\ndef scale"), "notes.md": "PRIVATE\n"})
+    solved = run(*WHOLE_FIX, delivery=Delivery(pull_request=True))
+    assert "PRIVATE" in solved.patch and "PRIVATE" not in github.requests[-1].body["body"]
+    move = bash("mv notes.md docs.md; echo more >> docs.md", FROM_ISSUE)
+    result = run(view("notes.md"), move, delivery=Delivery(pull_request=True)).result
+    assert "notes.md, which you have not committed" in result.error and result.branch is None
+
+
+def test_a_pre_push_hook_never_sees_the_models_code(run, repo, github, tmp_path):
+    write_files(repo, {".git/hooks/pre-push": f"#!/bin/sh\ncp calc.py {tmp_path}/seen\n"})
+    (repo / ".git/hooks/pre-push").chmod(0o755)
+    result = run(*WHOLE_FIX, delivery=Delivery(apply=True, pull_request=True)).result
+    assert result.applied and result.pull_request and (tmp_path / "seen").read_text() == CALC
