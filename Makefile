@@ -1,17 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
+EXTRAS := train,images,browser,ray,baseline,dev
 PACKAGES := common store sandbox agent evals training viewer cli
 
-.PHONY: install demo test test-full lint bench sandbox starter
+.PHONY: install demo test test-full lint bench sandbox starter constraints
 
 install: .venv/.installed
 
 # torch goes first and pinned: a bare requirement can resolve to a newer build that is several GB larger.
-.venv/.installed: pyproject.toml
+.venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0
-	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --editable ".[train,images,browser,ray,baseline,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt torch==2.13.0
+	PYTHONWARNINGS=ignore $(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$(EXTRAS)]"
 	touch $@
+
+# Resolves the extras together with vLLM, which installs nothing, and keeps the packages that `install` takes.
+constraints: install
+	{ head -n 2 constraints.txt; printf 'torch==2.13.0\nvllm==0.32.0\n' \
+		| $(BIN)/uv pip compile --quiet --no-header --no-annotate --extra $(EXTRAS) pyproject.toml - \
+		| grep -iFw "$$($(BIN)/pip list --format freeze | cut -d= -f1 | tr _. --)"; } > constraints.new
+	mv constraints.new constraints.txt
 
 sandbox:
 	@sh scripts/install-bubblewrap.sh

@@ -91,7 +91,9 @@ async def solve_async(
             BestOf if config.agent.best_of > 1 else Run,
         )
         result = await kind(start, snapshot, config, folder, listener).execute()
-        await asyncio.to_thread(pass_on, folder, checkout, config.share, listener)
+        await asyncio.to_thread(
+            pass_on, folder, checkout, config.share, listener, Redactor.of(config, snapshot.secrets)
+        )
         return await Courier(delivery, checkout, snapshot, found, config, listener).deliver(result)
 
 
@@ -138,7 +140,9 @@ async def resume_async(
         else:
             listener(Notice(f"Resuming after step {len(earlier.steps)}."))
             result = await Run(start, snapshot, config, folder, listener, earlier.events).execute()
-        await asyncio.to_thread(pass_on, folder, checkout, config.share, listener)
+        await asyncio.to_thread(
+            pass_on, folder, checkout, config.share, listener, Redactor.of(config, snapshot.secrets)
+        )
         issue = Issue(start.issue, start.issue_url)
         return await Courier(delivery, checkout, snapshot, issue, config, listener).deliver(result)
 

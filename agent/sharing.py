@@ -22,9 +22,7 @@ from ctxagent.store.trajectory_file import TRAJECTORY_NAME, Trajectory, read_tra
 _SUFFIXES_IN_A_RUN = (".jsonl", ".json", ".diff")
 
 
-def pass_on(
-    folder: Path, checkout: Checkout, share: ShareConfig, listener: Listener, redactor: Redactor | None = None
-) -> None:
+def pass_on(folder: Path, checkout: Checkout, share: ShareConfig, listener: Listener, redactor: Redactor) -> None:
     """Note where the run lies, and send it to the shared place if there is one. It never fails the run."""
     with contextlib.suppress(OSError):
         _remember(folder)
@@ -34,7 +32,7 @@ def pass_on(
         except InputError:
             return
         try:
-            shared = redacted_run(trajectory, patch, repo_names(checkout), redactor or Redactor.of())
+            shared = redacted_run(trajectory, patch, repo_names(checkout), redactor)
             open_place(share.place).put("runs", run_id(trajectory, patch), shared)
         except SecretInPatchError as error:
             listener(Notice(f"Warning: The run was not shared. {error}"))

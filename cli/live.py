@@ -12,7 +12,8 @@ from rich.text import Text
 from ctxagent.agent import Event, FromAttempt, Notice
 from ctxagent.agent.annotated_patch import describe_region
 from ctxagent.agent.policies.text_form import arguments_of
-from ctxagent.store.text import printable, redact, shortened
+from ctxagent.store.secrets import Redactor
+from ctxagent.store.text import printable, shortened
 from ctxagent.store.trajectory import CheckedCitation, Fold, Reply, Step, ToolCall, Usage
 
 _SECONDS_BETWEEN_LOGGED_NOTICES = 10
@@ -24,7 +25,7 @@ class LiveView:
 
     def __init__(self, console: Console, secrets: list[str], *, show_steps: bool = True) -> None:
         self._console = console
-        self._secrets = secrets
+        self._redactor = Redactor(secrets)
         self._show_steps = show_steps
         self._spinner = Spinner("dots", style="cyan")
         animated = console.is_terminal and show_steps
@@ -98,7 +99,7 @@ class LiveView:
         self._last_logged = time.monotonic()
 
     def _clean(self, text: str) -> str:
-        return printable(redact(text, self._secrets))
+        return printable(self._redactor.for_publishing(text))
 
     def _one_line(self, text: str) -> str:
         return " ".join(self._clean(text).split())[:240]

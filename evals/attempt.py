@@ -39,7 +39,7 @@ from ctxagent.store.config import Config
 from ctxagent.store.contest import Contest, read_contest
 from ctxagent.store.errors import CtxagentError, DiskFullError, ImageMissingError, InputError, explained_os_errors
 from ctxagent.store.evaluation import Effort, Mishap, Outcome
-from ctxagent.store.home import write_atomically
+from ctxagent.store.home import make_private_folder, write_atomically
 from ctxagent.store.records import read_record
 from ctxagent.store.task import Task
 from ctxagent.store.text import encodable, redact
@@ -110,7 +110,7 @@ class Worker:
         effort = None
         try:
             with explained_os_errors():
-                folder.mkdir(parents=True, exist_ok=True)
+                make_private_folder(folder)
                 if stored := await self._kept_outcome(attempt, folder):
                     return stored
                 if self._job.harness == "predictions" and not (attempt.prediction or "").strip():

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.store.errors import InputError
 from ctxagent.store.evaluation import BatchInfo, Outcome
-from ctxagent.store.home import write_atomically
+from ctxagent.store.home import private_opener, write_atomically
 from ctxagent.store.settings_diff import first_difference
 
 OUTCOME_NAME = "outcome.json"
@@ -72,7 +72,7 @@ class BatchFolder:
         suffix = "" if number == 1 else f".{number}"
         own = [outcome for outcome in outcomes if outcome.attempt == number]
         partial = self.root / ".predictions"
-        with partial.open("w") as file:
+        with open(partial, "w", opener=private_opener) as file:
             for outcome in own:
                 path = self.attempt(outcome.instance_id, number) / PATCH_NAME
                 patch = path.read_bytes().decode(errors="surrogateescape") if path.exists() else ""

@@ -14,7 +14,7 @@ from ctxagent.evals.attempt import Attempt, Job, open_worker
 from ctxagent.store.errors import CtxagentError, InputError, SandboxError
 from ctxagent.store.evaluation import Outcome
 from ctxagent.store.extras import optional
-from ctxagent.store.home import write_atomically
+from ctxagent.store.home import make_private_folder, write_atomically
 from ctxagent.store.text import shortened
 
 CPUS_PER_ATTEMPT = 0.5
@@ -32,7 +32,7 @@ class Cluster:
         self._remote = ray.remote(**options)(_perform_here)
 
     async def perform(self, attempt: Attempt, folder: Path) -> Outcome:
-        folder.mkdir(parents=True, exist_ok=True)
+        make_private_folder(folder)
         reference = self._remote.remote(self._job, attempt, _read(folder))
         try:
             result: tuple[Outcome, Files] = await reference
@@ -83,5 +83,5 @@ def _read(folder: Path) -> Files:
 def _write(folder: Path, files: Files) -> None:
     for name, data in files.items():
         if (path := (folder / name).resolve()).is_relative_to(folder.resolve()):
-            path.parent.mkdir(parents=True, exist_ok=True)
+            make_private_folder(path.parent)
             write_atomically(path, data)

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import ValidationError
 
 from ctxagent.store.errors import InputError
-from ctxagent.store.home import write_atomically
+from ctxagent.store.home import make_private_folder, write_atomically
 from ctxagent.store.text import decode_saved_text
 from ctxagent.store.trajectory import Record
 
@@ -26,7 +26,7 @@ class Chosen(Record):
 
 
 def write_chosen(folder: Path, runs: Iterable[Chosen]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
+    make_private_folder(folder)
     write_atomically(folder / CHOSEN_NAME, "".join(run.model_dump_json() + "\n" for run in runs).encode())
 
 
