@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := train,images,browser,ray,baseline,dev
-PACKAGES := common store sandbox agent evals training viewer cli
+PACKAGES := common store sandbox models agent evals training viewer cli
 
 .PHONY: install demo test test-full lint bench sandbox starter constraints
 
@@ -30,7 +30,7 @@ demo: install sandbox
 # Trains the starter policy again, puts it in the package and scores it. Run it again to resume.
 starter: install sandbox
 	$(BIN)/ctxagent train --preset starter --out build/starter
-	cd build/starter && cp adapter_* policy.toml training.json README.md ../../agent/policies/starter/
+	cd build/starter && cp adapter_* policy.toml training.json README.md ../../models/starter/
 	$(BIN)/ctxagent eval swebench --tasks "$$($(BIN)/ctxagent tasks practice)" --model build/starter \
 		--set model.seed=0 --workers 48 --out build/starter-scores
 

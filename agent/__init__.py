@@ -2,7 +2,8 @@
 
 from ctxagent.agent.api import resume, resume_async, solve, solve_async
 from ctxagent.agent.delivery.deliver import Delivery
-from ctxagent.agent.events import Event, FromAttempt, Notice
+from ctxagent.agent.events import Event, FromAttempt
 from ctxagent.agent.result import Result
+from ctxagent.common.events import Notice
 
 __all__ = ["Delivery", "Event", "FromAttempt", "Notice", "Result", "resume", "resume_async", "solve", "solve_async"]

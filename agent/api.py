@@ -8,26 +8,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ctxagent.agent.checkout import Checkout, is_url, open_checkout
-from ctxagent.agent.contest.attempts import BestOf
+from ctxagent.agent.best_of.attempts import BestOf
 from ctxagent.agent.delivery.apply import undo_unfinished
 from ctxagent.agent.delivery.deliver import Courier, Delivery, check_delivery
-from ctxagent.agent.events import Listener, Notice, ignore
-from ctxagent.agent.issue import Issue, read_issue
-from ctxagent.agent.issue_images import read_attachments, with_images
+from ctxagent.agent.delivery.sharing import pass_on
+from ctxagent.agent.events import Listener
+from ctxagent.agent.issues.issue import Issue, read_attachments, read_issue, with_images
 from ctxagent.agent.policies.choose import with_trained_settings
 from ctxagent.agent.result import Result
 from ctxagent.agent.run import Run, new_start, storable_settings
 from ctxagent.agent.run_folder import check_run_folder, claimed, new_run_folder, output_paths, set_aside_earlier_run
-from ctxagent.agent.sharing import pass_on
+from ctxagent.common.errors import InputError, explained_os_errors
+from ctxagent.common.events import Notice, ignore
+from ctxagent.common.records import updated
+from ctxagent.common.text import some_of
+from ctxagent.sandbox.checkout import Checkout, is_url, open_checkout
 from ctxagent.sandbox.snapshot import Snapshot, take_snapshot
+from ctxagent.store.best_of import BEST_OF_NAME, attempt_folder, read_best_of
 from ctxagent.store.config import Config
 from ctxagent.store.config_sources import load_config, with_repo_config
-from ctxagent.store.contest import CONTEST_NAME, attempt_folder, read_contest
-from ctxagent.store.errors import InputError, explained_os_errors
 from ctxagent.store.resumed_settings import load_resumed_config, remember_as_own
-from ctxagent.store.secrets import Redactor
-from ctxagent.store.text import some_of
+from ctxagent.store.secrets import redactor_for
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, Trajectory, read_trajectory
 
 StrPath = str | os.PathLike[str]
@@ -82,7 +83,7 @@ async def solve_async(
         config = with_trained_settings(with_repo_config(config, checkout.folder, trusted=not checkout.cloned))
         remember_as_own(checkout.name, storable_settings(config))
         snapshot = await _snapshot(stack, checkout, folder, config, listener)
-        found = replace(found, text=Redactor.of(config, snapshot.secrets).for_model(found.text))
+        found = replace(found, text=redactor_for(config, snapshot.secrets).for_model(found.text))
         stack.enter_context(claimed(folder))
         if kept := set_aside_earlier_run(folder):
             listener(Notice(f"The earlier run in this folder was moved to {kept}."))
@@ -92,7 +93,7 @@ async def solve_async(
         )
         result = await kind(start, snapshot, config, folder, listener).execute()
         await asyncio.to_thread(
-            pass_on, folder, checkout, config.share, listener, Redactor.of(config, snapshot.secrets)
+            pass_on, folder, checkout, config.share, listener, redactor_for(config, snapshot.secrets)
         )
         return await Courier(delivery, checkout, snapshot, found, config, listener).deliver(result)
 
@@ -117,12 +118,12 @@ async def resume_async(
     stored_run(folder)  # Before the folder is claimed, which would create it.
     with explained_os_errors(), contextlib.ExitStack() as stack:
         stack.enter_context(claimed(folder))
-        earlier, contest = stored_run(folder), read_contest(folder)
+        earlier, best_of = stored_run(folder), read_best_of(folder)
         start = earlier.start
         config = config or resumed_config(earlier)
-        _check_resumable(earlier, contest.size if contest else 1, config)
-        agent = config.agent.model_copy(update={"best_of": contest.size if contest else 1})
-        config = config.model_copy(update={"agent": agent})
+        _check_resumable(earlier, best_of.size if best_of else 1, config)
+        agent = updated(config.agent, best_of=best_of.size if best_of else 1)
+        config = updated(config, agent=agent)
         _check_best_of(config)
         checkout = await _check_out(stack, start.repo, start.commit, listener)
         checkout = replace(checkout, commit=start.commit)  # The user may have committed or switched branches since.
@@ -134,14 +135,14 @@ async def resume_async(
             if snapshot.withheld:
                 cure += " If the run had files that are now kept out, name them with --let-in."
             raise InputError(f"{start.repo} has changed since the run began. {cure}")
-        if contest:
+        if best_of:
             listener(Notice("Resuming the attempts that have not been submitted."))
             result = await BestOf(start, snapshot, config, folder, listener).execute()
         else:
             listener(Notice(f"Resuming after step {len(earlier.steps)}."))
             result = await Run(start, snapshot, config, folder, listener, earlier.events).execute()
         await asyncio.to_thread(
-            pass_on, folder, checkout, config.share, listener, Redactor.of(config, snapshot.secrets)
+            pass_on, folder, checkout, config.share, listener, redactor_for(config, snapshot.secrets)
         )
         issue = Issue(start.issue, start.issue_url)
         return await Courier(delivery, checkout, snapshot, issue, config, listener).deliver(result)
@@ -149,10 +150,10 @@ async def resume_async(
 
 def stored_run(folder: Path) -> Trajectory:
     """The trajectory that holds a run's issue and settings. Of several attempts, any that has begun does."""
-    folder = folder.parent if folder.is_file() and (folder.parent / CONTEST_NAME).is_file() else folder
-    if not (contest := read_contest(folder)):
+    folder = folder.parent if folder.is_file() and (folder.parent / BEST_OF_NAME).is_file() else folder
+    if not (best_of := read_best_of(folder)):
         return read_trajectory(folder)
-    files = [attempt_folder(folder, number + 1) / TRAJECTORY_NAME for number in range(contest.size)]
+    files = [attempt_folder(folder, number + 1) / TRAJECTORY_NAME for number in range(best_of.size)]
     attempts = [read_trajectory(file) for file in files if file.exists()] or [read_trajectory(files[0])]
     return max(attempts, key=lambda attempt: attempt.briefing is not None)
 

@@ -6,19 +6,19 @@ import shutil
 from collections.abc import Awaitable
 from dataclasses import dataclass
 
-from ctxagent.agent.events import ignore
-from ctxagent.agent.policies import managed
 from ctxagent.agent.policies.choose import open_policy, route
-from ctxagent.sandbox.choose import open_backend
+from ctxagent.common.errors import CtxagentError, DiskFullError, SandboxError, explained_os_errors
+from ctxagent.common.events import ignore
+from ctxagent.common.extras import install_command
+from ctxagent.common.home import state_dir
+from ctxagent.common.leases import lease_temporary
+from ctxagent.models.serving import managed
+from ctxagent.sandbox.backends import open_backend
+from ctxagent.sandbox.environments.recipe import choose_recipe
 from ctxagent.sandbox.git import private_git
-from ctxagent.sandbox.recipe import choose_recipe
 from ctxagent.sandbox.snapshot import take_snapshot
 from ctxagent.sandbox.workspace import Workspace
 from ctxagent.store.config import Config, EnvironmentConfig
-from ctxagent.store.errors import CtxagentError, DiskFullError, SandboxError, explained_os_errors
-from ctxagent.store.extras import install_command
-from ctxagent.store.home import state_dir
-from ctxagent.store.leases import lease_temporary
 
 LEAST_FREE_BYTES = 1 << 30
 

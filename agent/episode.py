@@ -1,10 +1,10 @@
 """All that is known of a run. A live run and a resumed one build it from the same records."""
 
+import re
 import time
 from collections.abc import Callable
 
-from ctxagent.agent import repetition
-from ctxagent.agent.change_records import files_left_out, from_record
+from ctxagent.agent.gate.change_records import files_left_out, from_record
 from ctxagent.agent.gate.gate import Gate
 from ctxagent.agent.history import History
 from ctxagent.agent.proof.prove import check_proof
@@ -45,7 +45,7 @@ class Episode:
     def replay(self, event: Step | Fold) -> None:
         if isinstance(event, Step):
             for call, reply in zip(event.turn.calls, event.replies, strict=False):
-                files = {change.path: from_record(change, self.gate.ledger) for change in reply.changes}
+                files = {change.path: from_record(change, self.gate.tracker) for change in reply.changes}
                 self.gate.record(reply, files, own_words(call))
             self._earlier_seconds += event.turn.seconds + sum(reply.seconds for reply in event.replies)
         self._absorb(event)
@@ -58,7 +58,7 @@ class Episode:
         return fold is not None
 
     def repeats_with(self, step: Step) -> int:
-        return repetition.repeats([*self._fingerprints, repetition.fingerprint(step)])
+        return repeats([*self._fingerprints, fingerprint(step)])
 
     def limit_reached(self) -> StopReason | None:
         limits = self.limits
@@ -68,13 +68,13 @@ class Episode:
             return spent
         if limits.max_time and self.seconds >= limits.max_time:
             return "time"
-        return "repeating" if repetition.repeats(self._fingerprints) >= limits.max_repeats else None
+        return "repeating" if repeats(self._fingerprints) >= limits.max_repeats else None
 
     def end(self, reason: StopReason, error: str | None = None) -> End:
         replies = list(self.gate.replies.values())
         submitted = next((reply for reply in reversed(replies) if reply.summary is not None), None)
         proof = submitted.proof if submitted and submitted.final else None
-        status: Status = "no_patch" if not self.gate.ledger.patch() else "unproven"
+        status: Status = "no_patch" if not self.gate.tracker.patch() else "unproven"
         return End(
             status="error" if error else "proven" if proof and proof.proven else status,
             stop_reason=reason,
@@ -82,7 +82,7 @@ class Episode:
             refusals=[reply.findings[0].code for reply in replies if reply.findings],
             summary=submitted.summary if submitted else None,
             proof=proof,
-            evidence=list(self.gate.ledger.evidence()),
+            evidence=list(self.gate.tracker.evidence()),
             usage=self.usage,
             seconds=self.seconds,
             error=error,
@@ -106,10 +106,35 @@ class Episode:
         self.gate.show_replies()
         self.steps = event.number
         self.usage += event.turn.usage
-        self._fingerprints.append(repetition.fingerprint(event))
+        self._fingerprints.append(fingerprint(event))
 
 
 def budget_spent(limits: AgentConfig, usage: Usage) -> StopReason | None:
     if limits.max_tokens and usage.total_tokens >= limits.max_tokens:
         return "tokens"
     return "cost" if limits.max_cost and (usage.cost or 0) >= limits.max_cost else None
+
+
+_LONGEST_CYCLE = 4
+_VARYING = re.compile(r"\bo\d+\b|\d+\.\d+ ?m?s\b|0x[0-9a-f]+")  # Reply ids, durations and addresses.
+
+
+def fingerprint(step: Step) -> int:
+    """Equal for the same calls with the same results. A command whose output changes is making progress."""
+    calls = tuple((call.name, call.arguments) for call in step.turn.calls)
+    results = tuple(
+        (_VARYING.sub("", reply.shown_output), reply.exit_code, reply.undone or repr(reply.changes))
+        for reply in step.replies
+    )
+    return hash((calls, results))
+
+
+def repeats(fingerprints: list[int]) -> int:
+    """How many times in a row the latest step, or the latest few, have happened."""
+    most = 0
+    for length in range(1, min(_LONGEST_CYCLE, len(fingerprints)) + 1):
+        cycle, times = fingerprints[-length:], 1
+        while fingerprints[-(times + 1) * length : -times * length] == cycle:
+            times += 1
+        most = max(most, times)
+    return most

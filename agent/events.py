@@ -3,15 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ctxagent.common.events import Notice
 from ctxagent.store.trajectory import Fold, Step
-
-
-@dataclass(frozen=True)
-class Notice:
-    """A line for the user. A `transient` one only says what is happening now."""
-
-    text: str
-    transient: bool = False
 
 
 @dataclass(frozen=True)
@@ -24,7 +17,3 @@ class FromAttempt:
 
 Event = Notice | Step | Fold | FromAttempt
 Listener = Callable[[Event], None]
-
-
-def ignore(event: object) -> None:
-    """The listener of a caller who wants none."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from ctxagent.agent.tools.specs import ToolSpec
+from ctxagent.common.records import updated
 from ctxagent.store.trajectory import Fold, Image, Reply, Step
 
 FOLD_AT = 0.8
@@ -81,17 +82,17 @@ class History:
     def fold(self, fold: Fold) -> None:
         def shrunk(reply: Reply) -> Reply:
             placeholder = {"text": f"[{reply.id}] {_FOLDED}", "image": None}
-            return reply.model_copy(update=placeholder) if reply.id in fold.folded else reply
+            return updated(reply, **placeholder) if reply.id in fold.folded else reply
 
         kept = [step for step in self.steps if step.number not in fold.dropped]
-        self.steps = [step.model_copy(update={"replies": list(map(shrunk, step.replies))}) for step in kept]
+        self.steps = [updated(step, replies=list(map(shrunk, step.replies))) for step in kept]
         self._tokens = 0
 
     def forget_model_state(self) -> None:
         """Token ids and signed reasoning mean nothing to another model."""
         for index, step in enumerate(self.steps):
-            turn = step.turn.model_copy(update={"tokens": None, "native": None})
-            self.steps[index] = step.model_copy(update={"turn": turn})
+            turn = updated(step.turn, tokens=None, native=None)
+            self.steps[index] = updated(step, turn=turn)
 
     def _size(self) -> int:
         return len(self.system) + len(self.task) + _IMAGE_CHARS * len(self.images) + sum(map(_step_size, self.steps))

@@ -6,7 +6,8 @@ import time
 from ctxagent.agent.episode import Episode
 from ctxagent.agent.policies.base import Policy, PolicyQuit, WindowExceeded
 from ctxagent.agent.tools.toolbox import Toolbox
-from ctxagent.store.errors import InputError
+from ctxagent.common.errors import InputError
+from ctxagent.common.records import updated
 from ctxagent.store.trajectory import Reply, Step, StopReason, Turn
 
 REPEATS_BEFORE_WARNING = 3
@@ -44,7 +45,7 @@ async def _next_turn(episode: Episode, policy: Policy) -> Turn | None:
             if episode.steps:
                 return None
             raise InputError("The issue does not fit the model's window. Shorten it, or use a larger model.") from None
-        return turn.model_copy(update={"seconds": time.monotonic() - began})
+        return updated(turn, seconds=time.monotonic() - began)
 
 
 async def _take_step(turn: Turn, episode: Episode, toolbox: Toolbox) -> bool:
@@ -79,6 +80,6 @@ def with_advice(step: Step, episode: Episode) -> Step:
     if not advice:
         return step
     if not step.replies:
-        return step.model_copy(update={"note": " ".join(advice)})
-    last = step.replies[-1].model_copy(update={"text": f"{step.replies[-1].text}\n\n{' '.join(advice)}"})
-    return step.model_copy(update={"replies": [*step.replies[:-1], last]})
+        return updated(step, note=" ".join(advice))
+    last = updated(step.replies[-1], text=f"{step.replies[-1].text}\n\n{' '.join(advice)}")
+    return updated(step, replies=[*step.replies[:-1], last])

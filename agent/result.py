@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from ctxagent.agent.run_folder import PATCH_NAME
-from ctxagent.store.contest import Contest, read_contest
-from ctxagent.store.errors import InputError
+from ctxagent.common.errors import InputError
+from ctxagent.store.best_of import BestOfRecord, read_best_of
 from ctxagent.store.trajectory import End, HunkEvidence, LeftOut, Proof, RefusalCode, Status, StopReason, Usage
 from ctxagent.store.trajectory_file import read_trajectory
 
@@ -41,14 +41,14 @@ class Result:
     applied: bool = False
     branch: str | None = None
     pull_request: str | None = None
-    best_of: Contest | None = None
+    best_of: BestOfRecord | None = None
 
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints."""
         recorded = End(**{name: getattr(self, name) for name in End.model_fields.keys() - _ONLY_STORED})
         delivered = {"applied": self.applied, "branch": self.branch, "pull_request": self.pull_request}
-        contest = {"best_of": self.best_of.model_dump(mode="json")} if self.best_of else {}
-        return recorded.model_dump(exclude=_ONLY_STORED) | {"out": str(self.out)} | delivered | contest
+        best_of = {"best_of": self.best_of.model_dump(mode="json")} if self.best_of else {}
+        return recorded.model_dump(exclude=_ONLY_STORED) | {"out": str(self.out)} | delivered | best_of
 
 
 def result_of(end: End, patch: bytes, repo: str, out: Path, exit_code: int | None = None) -> Result:
@@ -56,21 +56,21 @@ def result_of(end: End, patch: bytes, repo: str, out: Path, exit_code: int | Non
     return Result(**fields, patch=patch, repo=repo, out=out, exit_code=exit_code or int(end.status != "proven"))
 
 
-def winning(result: Result, contest: Contest, out: Path) -> Result:
+def winning(result: Result, best_of: BestOfRecord, out: Path) -> Result:
     """The winner's `result`, as that of the whole run in `out`."""
-    stop_reason = "interrupted" if contest.decided_by == "interrupted" else result.stop_reason
-    totals: dict[str, Any] = {"usage": contest.usage, "seconds": contest.seconds}
-    return replace(result, out=out, best_of=contest, stop_reason=stop_reason, **totals)
+    stop_reason = "interrupted" if best_of.decided_by == "interrupted" else result.stop_reason
+    totals: dict[str, Any] = {"usage": best_of.usage, "seconds": best_of.seconds}
+    return replace(result, out=out, best_of=best_of, stop_reason=stop_reason, **totals)
 
 
 def interrupted_result(out: Path) -> Result | None:
     """What a cancelled run left in its folder. None if it had not begun."""
     try:
-        trajectory, contest = read_trajectory(out), read_contest(out)
+        trajectory, best_of = read_trajectory(out), read_best_of(out)
     except InputError:
         return None
     if trajectory.end is None:
         return None
     result = result_of(trajectory.end, (out / PATCH_NAME).read_bytes(), trajectory.start.repo, out)
-    result = winning(result, contest, out) if contest else result
+    result = winning(result, best_of, out) if best_of else result
     return result if result.stop_reason == "interrupted" else None

@@ -8,28 +8,58 @@ from datetime import UTC, datetime
 from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ctxagent.agent.briefing import instruct, new_history, set_task
 from ctxagent.agent.episode import Episode
-from ctxagent.agent.events import Listener, Notice
+from ctxagent.agent.events import Listener
 from ctxagent.agent.gate.gate import Gate
-from ctxagent.agent.issue import Issue
+from ctxagent.agent.issues.issue import Issue
 from ctxagent.agent.loop import run_loop
 from ctxagent.agent.policies.base import Policy
-from ctxagent.agent.resources import Resources, open_resources
+from ctxagent.agent.policies.choose import open_policy
+from ctxagent.agent.prompts.briefing import instruct, new_history, set_task
 from ctxagent.agent.result import Result, result_of
 from ctxagent.agent.run_folder import PATCH_NAME, set_aside_earlier_run
 from ctxagent.agent.tools.toolbox import Toolbox
+from ctxagent.common.errors import CtxagentError, explained_os_errors
+from ctxagent.common.events import Notice
+from ctxagent.common.files import write_atomically
+from ctxagent.common.records import updated
+from ctxagent.sandbox.backends import open_backend
+from ctxagent.sandbox.contract import Environment
+from ctxagent.sandbox.environments.recipe import choose_recipe
 from ctxagent.sandbox.patch import make_patch
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.sandbox.workspace import Workspace
 from ctxagent.store.config import Config
-from ctxagent.store.errors import CtxagentError, explained_os_errors
-from ctxagent.store.home import write_atomically
-from ctxagent.store.secrets import Redactor
+from ctxagent.store.secrets import redactor_for
 from ctxagent.store.trajectory import Briefing, End, Fold, Start, Step, StopReason, Usage
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, TrajectoryWriter
+
+
+class Resources(NamedTuple):
+    policy: Policy
+    environment: Environment
+    sandbox: str
+
+
+async def open_resources(
+    stack: contextlib.AsyncExitStack, snapshot: Snapshot, config: Config, listener: Listener
+) -> Resources:
+    # Quick checks come before slow work: the sandbox and the model, and only then set-up.
+    backend = await asyncio.to_thread(open_backend, config.sandbox, config.environment.image)
+    stack.callback(backend.close)
+    policy = await stack.enter_async_context(open_policy(config, listener))
+    listener(Notice(f"Model: {policy.model} ({policy.kind}). Sandbox: {backend.description}."))
+    recipe = choose_recipe(snapshot, config.environment)
+    if names := config.environment.secrets:
+        listener(Notice(f"Set-up is given these secrets: {', '.join(names)}."))
+    environment = await backend.prepare(snapshot, recipe, lambda text: listener(Notice(text, True)))
+    stack.callback(environment.close)
+    for warning in environment.warnings:
+        listener(Notice(f"Warning: {warning}"))
+    return Resources(policy, environment, backend.name)
+
 
 _ENDS_ONE_TRY = ("submitted", "steps", "window", "repeating")
 
@@ -53,7 +83,7 @@ class Run:
     result: Result | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        self._redactor = Redactor.of(self.config, self.snapshot.secrets)
+        self._redactor = redactor_for(self.config, self.snapshot.secrets)
         self._begin()
 
     def _begin(self) -> None:
@@ -110,7 +140,7 @@ class Run:
 
     async def _work(self, resources: Resources) -> StopReason:
         config, (policy, environment, sandbox) = self.config, resources
-        files = {path: version.file for path, version in self._episode.gate.ledger.files().items()}
+        files = {path: version.file for path, version in self._episode.gate.tracker.files().items()}
         async with await Workspace.start(environment, files) as workspace:
             self._brief(policy, sandbox)
             self.gate.sees_images = lambda: policy.sees_images
@@ -172,7 +202,7 @@ class Run:
         patch = b""
         try:
             with explained_os_errors():
-                patch = make_patch(self._episode.gate.ledger.patch())
+                patch = make_patch(self._episode.gate.tracker.patch())
                 write_atomically(self.out / PATCH_NAME, patch)
                 end = self._end(reason, error, patch)
                 self.writer.append(end)
@@ -185,7 +215,7 @@ class Run:
     def _end(self, reason: StopReason, error: CtxagentError | None, patch: bytes) -> End:
         end = self._episode.end(reason, self._redactor.for_model(str(error)) if error else None)
         left_out = [*self.start.missing_images, *self.gate.images_left_out()]
-        return end.model_copy(update={"images_left_out": left_out, "patch_sha256": sha256(patch).hexdigest()})
+        return updated(end, images_left_out=left_out, patch_sha256=sha256(patch).hexdigest())
 
 
 def new_start(repo: str, commit: str | None, snapshot: Snapshot, issue: Issue) -> Start:

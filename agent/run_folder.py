@@ -10,10 +10,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from ctxagent.common.errors import InputError
+from ctxagent.common.files import make_private_folder
+from ctxagent.common.home import state_dir
 from ctxagent.sandbox.git import succeeds
-from ctxagent.store.contest import CONTEST_NAME, read_contest
-from ctxagent.store.errors import InputError
-from ctxagent.store.home import make_private_folder, state_dir
+from ctxagent.store.best_of import BEST_OF_NAME, read_best_of
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME
 
 PATCH_NAME = "patch.diff"
@@ -40,7 +41,7 @@ def claimed(folder: Path) -> Iterator[None]:
 
 def check_run_folder(folder: Path) -> None:
     """Refuse a folder in which a run would move or replace files that are the user's own."""
-    taken = [name for name in (TRAJECTORY_NAME, PATCH_NAME, CONTEST_NAME) if os.path.lexists(folder / name)]
+    taken = [name for name in (TRAJECTORY_NAME, PATCH_NAME, BEST_OF_NAME) if os.path.lexists(folder / name)]
     taken += [path.name for path in folder.glob("attempt-[0-9]*") if any(path.glob(PATCH_NAME))]
     for name in taken:
         is_foreign = not _holds_a_run(folder / name if (folder / name).is_dir() else folder)
@@ -52,7 +53,7 @@ def check_run_folder(folder: Path) -> None:
 def set_aside_earlier_run(folder: Path) -> Path | None:
     """Move an earlier run's files into a sub-folder, which is returned."""
     earlier = [folder / name for name in (TRAJECTORY_NAME, PATCH_NAME) if (folder / name).is_file()]
-    earlier += _contest_paths(folder)
+    earlier += _best_of_paths(folder)
     if not earlier:
         return None
     target = next(path for number in itertools.count(1) if not (path := folder / f"earlier-{number}").exists())
@@ -65,18 +66,18 @@ def set_aside_earlier_run(folder: Path) -> Path | None:
 def output_paths(folder: Path) -> list[Path]:
     """What runs write into `folder`. If it lies in the repository, these are no part of the project."""
     earlier = filter(_holds_a_run, folder.glob("earlier-[0-9]*"))
-    return [folder / TRAJECTORY_NAME, folder / PATCH_NAME, *earlier, *_contest_paths(folder)]
+    return [folder / TRAJECTORY_NAME, folder / PATCH_NAME, *earlier, *_best_of_paths(folder)]
 
 
 def _holds_a_run(folder: Path) -> bool:
     try:
-        if (folder / CONTEST_NAME).exists():
-            return read_contest(folder) is not None
+        if (folder / BEST_OF_NAME).exists():
+            return read_best_of(folder) is not None
         with (folder / TRAJECTORY_NAME).open("rb") as file:
             return re.match(rb'{"type": ?"start"|$', file.read(20)) is not None  # A kill can leave it empty.
     except (OSError, InputError):
         return False
 
 
-def _contest_paths(folder: Path) -> list[Path]:
-    return [*folder.glob("attempt-[0-9]*"), folder / CONTEST_NAME] if (folder / CONTEST_NAME).is_file() else []
+def _best_of_paths(folder: Path) -> list[Path]:
+    return [*folder.glob("attempt-[0-9]*"), folder / BEST_OF_NAME] if (folder / BEST_OF_NAME).is_file() else []

@@ -12,9 +12,9 @@ from statistics import fmean, median
 import numpy as np
 
 from ctxagent.evals.statistics import wilson_interval
-from ctxagent.training.nightly import gate
-from ctxagent.training.nightly.gate import Paired
-from ctxagent.training.nightly.settings import GateConfig
+from ctxagent.training.nightly import promotion as gate
+from ctxagent.training.nightly.promotion import Paired
+from ctxagent.training.nightly.settings import PromotionConfig
 
 NIGHTS = 30
 
@@ -32,7 +32,9 @@ def paired(solved: np.ndarray, attempts: int) -> list[Paired]:
     return [Paired("", Fraction(a, attempts), Fraction(b, attempts)) for a, b in solved.tolist()]
 
 
-def first_promotion(config: GateConfig, gain: float, differs: bool, fall: float, chance: np.random.Generator) -> float:
+def first_promotion(
+    config: PromotionConfig, gain: float, differs: bool, fall: float, chance: np.random.Generator
+) -> float:
     """The night, or infinity. `fall` is on the general tasks."""
     sizes = {"general": config.general_tasks, "grounding": config.tasks, "probe": config.probe_pairs // 2}
     guards = {name: chances(size, -fall * (name == "general"), False, chance) for name, size in sizes.items()}
@@ -53,9 +55,9 @@ def first_promotion(config: GateConfig, gain: float, differs: bool, fall: float,
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--months", type=int, default=5000)
-    parser.add_argument("--tasks", type=int, default=GateConfig().tasks)
+    parser.add_argument("--tasks", type=int, default=PromotionConfig().tasks)
     arguments = parser.parse_args()
-    config, chance = GateConfig(tasks=arguments.tasks), np.random.default_rng(0)
+    config, chance = PromotionConfig(tasks=arguments.tasks), np.random.default_rng(0)
     for gain, differs, fall in [(0, False, 0), (0, True, 0), (0.03, False, 0), (0.07, False, 0), (0.03, False, 0.08)]:
         count = arguments.months // (10 if gain else 1)
         nights = [first_promotion(config, gain, differs, fall, chance) for _ in range(count)]

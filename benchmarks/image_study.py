@@ -14,17 +14,17 @@ from typing import Any
 
 from study import ctxagent, shown
 
-from ctxagent.agent.events import ignore
-from ctxagent.agent.policies.local import load_model, load_vision
-from ctxagent.agent.policies.sampler import Sampler
-from ctxagent.agent.policies.token_policy import Sampling
-from ctxagent.evals.selection.pair_file import read_pairs
-from ctxagent.evals.selection.visual_questions import read_visual_questions
+from ctxagent.common.events import ignore
+from ctxagent.evals.probe.pair_file import read_pairs
+from ctxagent.evals.probe.visual_questions import read_visual_questions
 from ctxagent.evals.statistics import paired_interval, wilson_interval
-from ctxagent.training.learner.answering import answer_question
-from ctxagent.training.practice.charts import practice_charts
+from ctxagent.models.local.loading import load_model, load_vision
+from ctxagent.models.local.sampler import Sampler
+from ctxagent.models.tokens import Sampling
+from ctxagent.training.data.visual import as_tasks, reply_tokens
+from ctxagent.training.practice.build import practice_charts
 from ctxagent.training.recipe import load_recipe
-from ctxagent.training.visual.tasks import as_tasks, reply_tokens
+from ctxagent.training.rl.rollouts import answer_question
 
 PRESET = "cpu-vl"
 STEPS = 64

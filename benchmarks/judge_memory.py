@@ -13,8 +13,8 @@ import resource
 import torch
 import transformers
 
-from ctxagent.training.judging.examples import Line
-from ctxagent.training.judging.forward import Inputs, collate, mean_logprobs
+from ctxagent.training.judge.examples import TokenSequence
+from ctxagent.training.judge.trainer import Inputs, collate, mean_logprobs
 from ctxagent.training.losses import logo_loss
 
 JUDGEMENT_TOKENS = 128
@@ -41,7 +41,7 @@ def step(tokens: int, vocabulary: int, all_logits: bool) -> tuple[float, float]:
     sizes = {"hidden_size": 16, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 1}
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=vocabulary, **sizes)).to(device)
     prompt = torch.randint(vocabulary, (tokens - JUDGEMENT_TOKENS,)).tolist()
-    example = [Line(prompt, torch.randint(vocabulary, (JUDGEMENT_TOKENS,)).tolist()) for _ in range(LINES)]
+    example = [TokenSequence(prompt, torch.randint(vocabulary, (JUDGEMENT_TOKENS,)).tolist()) for _ in range(LINES)]
     inputs, before = {name: values.to(device) for name, values in collate(example).items()}, peak()
     means = (with_all_logits if all_logits else mean_logprobs)(model, inputs)
     loss = logo_loss(means[:1], means[None, 1:])

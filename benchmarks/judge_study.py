@@ -39,9 +39,9 @@ def train(out: Path, method: str, data: list[Path], *options: object) -> Path:
 def untrained_scalar(out: Path) -> Path:
     """With the very head that training starts from."""
     if not (out / "tokenizer.json").exists():
-        from ctxagent.training.judging.learn import load_scalar
-        from ctxagent.training.judging.recipe import load_judge_recipe
-        from ctxagent.training.start import starting_model
+        from ctxagent.training.judge.recipe import load_judge_recipe
+        from ctxagent.training.judge.trainer import load_scalar
+        from ctxagent.training.starting_model import starting_model
 
         recipe = load_judge_recipe("cpu", None, {"lora": {"rank": 0}})
         load_scalar(start := starting_model(recipe.shared()), recipe).save_pretrained(out)

@@ -5,10 +5,11 @@ import random
 import re
 from pathlib import Path
 
-from ctxagent.agent.events import ignore
-from ctxagent.evals.attempt import Job
-from ctxagent.evals.batch import Batch
-from ctxagent.evals.tasks.source import TaskSet
+from ctxagent.common.events import ignore
+from ctxagent.common.records import updated
+from ctxagent.evals.batch.attempt import Job
+from ctxagent.evals.batch.run import Batch
+from ctxagent.evals.tasks.loading import TaskSet
 from ctxagent.store import load_config
 from ctxagent.store.task import Task
 from ctxagent.training.practice.build import Practice
@@ -25,7 +26,7 @@ def with_wrong_fix(task: Task) -> Task | None:
     broken, sound = changed_line(task) or ("", "")
     lines = sorted({re.sub(old, new, broken, count=1) for old, new in SLIPS} - {broken, sound})
     wrong = random.Random(task.instance_id).choice(lines) if lines else None
-    return wrong and task.model_copy(update={"patch": task.patch.replace(f"+{sound}\n", f"+{wrong}\n")})
+    return wrong and updated(task, patch=task.patch.replace(f"+{sound}\n", f"+{wrong}\n"))
 
 
 def mistakes(tasks: Path, out: Path) -> None:

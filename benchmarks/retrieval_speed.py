@@ -21,17 +21,17 @@ import numpy as np
 from PIL import Image
 
 from ctxagent.evals.statistics import wilson_interval
-from ctxagent.store.image_files import file_digest
-from ctxagent.training.image_pairs.embeddings import open_cache
-from ctxagent.training.image_pairs.nearest import NEIGHBOURS
-from ctxagent.training.image_pairs.retrieval import Search
+from ctxagent.store.images import file_digest
+from ctxagent.training.pairs.images.embeddings import open_cache
+from ctxagent.training.pairs.images.nearest import NEIGHBOURS
+from ctxagent.training.pairs.images.retrieve import RetrievalSettings
 
 DIMENSIONS, TOPICS, IMAGES_PER_TEMPLATE, SAMPLE, PAIRS = 768, 40, 50, 1000, 6300
 # The command itself, except that it also saves the neighbours that it found.
 COMMAND = """
 import sys, numpy
 from ctxagent.cli.app import main
-from ctxagent.training.image_pairs import nearest
+from ctxagent.training.pairs.images import nearest
 find, file = nearest.find_nearest, sys.argv.pop()
 nearest.find_nearest = lambda *given: (found := find(*given), numpy.save(file, found.indexes))[0]
 main()
@@ -87,7 +87,7 @@ def compare_with_exact(vectors: np.ndarray, found: np.ndarray, chance: np.random
     seconds = (time.process_time() - began) * len(vectors) / SAMPLE
     print(f"  exact search alone, scaled up from {SAMPLE:,} images: {seconds:.0f} s of CPU")
     hits = (exact[:, 1:, None] == found[sample][:, None, :]).any(axis=2)
-    similar = similarities[:, 1:] >= Search.min_similarity
+    similar = similarities[:, 1:] >= RetrievalSettings.min_similarity
     nearest = hits[similar[:, 0], 0]
     low, high = wilson_interval(nearest.mean(), len(nearest))
     print(f"  recall of the nearest, if similar enough: {nearest.mean():.1%} [{low:.1%}, {high:.1%}] of {len(nearest)}")
@@ -98,7 +98,7 @@ def main(count: int) -> None:
     chance = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as name:
         folder, os.environ["CTXAGENT_HOME"] = Path(name), str(Path(name, "state"))
-        with open_cache(Search.embedder) as cache:
+        with open_cache(RetrievalSettings.embedder) as cache:
             cache.add(digests := write_pool(folder, count, chance), made_up_embeddings(count, chance))
         arguments = ["pairs", "retrieve", "pool.jsonl", "--count", str(PAIRS), "--out", "pairs.jsonl", "--json"]
         began = time.monotonic()
@@ -112,7 +112,7 @@ def main(count: int) -> None:
         print(f"{count:,} images, {faiss.omp_get_max_threads()} threads, load {os.getloadavg()[0]:.1f}")
         print(f"  {result['pairs']:,} pairs in {seconds:.0f} s ({cpu:.0f} s of CPU), {usage.ru_maxrss / 1024:.0f} MB")
         print("  left:", ", ".join(f"{row['filter']} {row['kept']}" for row in result["funnel"]), flush=True)
-        with open_cache(Search.embedder) as cache:
+        with open_cache(RetrievalSettings.embedder) as cache:
             compare_with_exact(cache.read(digests), np.load(folder / "found.npy"), chance)
 
 

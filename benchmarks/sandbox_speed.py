@@ -22,18 +22,18 @@ from pathlib import Path
 from scripted import report
 
 from ctxagent.agent.episode import Episode
-from ctxagent.agent.events import ignore
 from ctxagent.agent.gate.gate import Gate
 from ctxagent.agent.history import History
 from ctxagent.agent.loop import run_loop
 from ctxagent.agent.tools.toolbox import Toolbox
-from ctxagent.sandbox.choose import open_backend
+from ctxagent.common.events import ignore
+from ctxagent.common.redaction.redactor import Redactor
+from ctxagent.sandbox.backends import open_backend
 from ctxagent.sandbox.contract import Environment
-from ctxagent.sandbox.recipe import choose_recipe
+from ctxagent.sandbox.environments.recipe import choose_recipe
 from ctxagent.sandbox.snapshot import take_snapshot
 from ctxagent.sandbox.workspace import Workspace
 from ctxagent.store.config import AgentConfig, EnvironmentConfig, Prices, SandboxConfig
-from ctxagent.store.secrets import Redactor
 from ctxagent.store.trajectory import ToolCall, Turn
 from ctxagent.store.trajectory_file import TrajectoryWriter
 

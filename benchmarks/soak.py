@@ -24,7 +24,7 @@ from pathlib import Path
 
 from scripted import CTXAGENT, Script, Server, descendants, response, script, write_tasks
 
-from ctxagent.evals.batch_folder import BatchFolder
+from ctxagent.evals.batch.folder import BatchFolder
 from ctxagent.store import read_trajectory
 
 STEPS, WORKERS, TIME_LIMIT = 6, 24, 8

@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ctxagent.evals.batch_folder import BatchFolder
+from ctxagent.evals.batch.folder import BatchFolder
+from ctxagent.evals.batch.summary import compare
 from ctxagent.evals.statistics import wilson_interval
-from ctxagent.evals.summary import compare
 from ctxagent.store import read_trajectory
 from ctxagent.store.training import read_metrics
 

@@ -18,15 +18,14 @@ from typing import Any
 import torch
 
 from ctxagent.store.training import read_metrics
+from ctxagent.training.data.questions import Asked, SelectionQuestions
 from ctxagent.training.folder import TrainingFolder
-from ctxagent.training.learner.grpo import ContextRLTrainer
-from ctxagent.training.learner.model import load_trainable
-from ctxagent.training.learner.selection import SelectionTerm, margins_of
 from ctxagent.training.losses import selection_loss
-from ctxagent.training.questions import Asked, Questions
+from ctxagent.training.model import load_trainable
 from ctxagent.training.recipe import load_recipe
-from ctxagent.training.rollout import Rollout
-from ctxagent.training.start import starting_model
+from ctxagent.training.rl.rollouts import Rollout
+from ctxagent.training.rl.trainer import ContextRLTrainer, SelectionTerm, margins_of
+from ctxagent.training.starting_model import starting_model
 
 ROLLOUTS = 2
 ON_GPU = torch.cuda.is_available()
@@ -66,7 +65,7 @@ def main(preset: str, tokens: int, rounds: int) -> None:
     start = starting_model(recipe)
     model = load_trainable(start, recipe)
     ids = random.Random(0).choices(range(1000, 9000), k=tokens)
-    questions = Questions([(asked := Asked(ids, "A"),)], {"A": [50], "B": [51]})
+    questions = SelectionQuestions([(asked := Asked(ids, "A"),)], {"A": [50], "B": [51]})
     rollouts = [Rollout(ids, [n % 3 == 1 for n in range(tokens)], [0.0] * tokens, reward) for reward in range(ROLLOUTS)]
     seconds: dict[str, list[float]] = {name: [] for name in ("step", "term", "pair")}
     peaks: list[float] = []

@@ -5,10 +5,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ctxagent.agent.delivery.apply import apply_run
-from ctxagent.agent.sharing import find_run
+from ctxagent.agent.delivery.sharing import find_run
 from ctxagent.cli.live import LiveView
 from ctxagent.cli.running import messages, reported_errors, stopped_by_signals
-from ctxagent.store.text import printable
+from ctxagent.common.text import printable
 
 
 def apply(

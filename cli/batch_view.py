@@ -10,8 +10,8 @@ from rich.text import Text
 
 from ctxagent.agent import Event, Notice
 from ctxagent.cli.live import describe_usage
+from ctxagent.common.text import printable, shortened
 from ctxagent.store.evaluation import Outcome
-from ctxagent.store.text import printable, shortened
 from ctxagent.store.trajectory import Usage
 
 Json = dict[str, Any]

@@ -14,13 +14,12 @@ from typer import Argument, Option
 
 from ctxagent.cli import options
 from ctxagent.cli.running import messages, reported_errors
-from ctxagent.evals.browsing.catalogue import Catalogue
-from ctxagent.evals.browsing.single import single_run
-from ctxagent.store.library import Kind
-from ctxagent.store.secrets import Redactor
-from ctxagent.store.text import printable
-from ctxagent.viewer.run_report import write_report
-from ctxagent.viewer.server import Server
+from ctxagent.common.text import printable
+from ctxagent.store.secrets import users_redactor
+from ctxagent.viewer.loading.catalogue import Catalogue, single_run
+from ctxagent.viewer.records import Tab
+from ctxagent.viewer.reports import write_report
+from ctxagent.viewer.server import ViewerServer
 
 
 def report(
@@ -30,10 +29,10 @@ def report(
 ) -> None:
     """Write one self-contained HTML page for a run: the patch with its evidence, the proof and the timeline."""
     with reported_errors(as_json=as_json):
-        redactor = Redactor.of_user()
+        redactor = users_redactor()
         shown = single_run(run, redactor.values)
-        if shown.contest:
-            shown.contest = shown.contest.model_validate(redactor.json_for_publishing(shown.contest.model_dump()))
+        if shown.best_of:
+            shown.best_of = shown.best_of.model_validate(redactor.json_for_publishing(shown.best_of.model_dump()))
         write_report(shown, out.expanduser())
     print(json.dumps({"out": str(out)}) if as_json else printable(f"Wrote {out}."))
 
@@ -50,11 +49,11 @@ def view(
     """Browse runs, batches, pairs, training curves and nights. It serves this machine alone, until Ctrl-C."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with reported_errors(as_json=as_json), contextlib.suppress(KeyboardInterrupt):
-        catalogue = Catalogue(paths or [], Redactor.of_user().values)
-        with Server(catalogue, port) as server:
+        catalogue = Catalogue(paths or [], users_redactor().values)
+        with ViewerServer(catalogue, port) as server:
             with messages.status("Looking for runs") as status:
                 catalogue.scan(lambda count: status.update(f"Looking for runs: {count:,} found"))
-            if not any(map(catalogue.items, get_args(Kind))):
+            if not any(map(catalogue.items, get_args(Tab))):
                 messages.print("No runs, pairs, training or nights are there yet. Any that come will be shown.")
             print(json.dumps({"url": server.url}) if as_json else server.url, flush=True)
             messages.print("The address holds a key to your code: keep it to yourself. Ctrl-C stops the viewer.")

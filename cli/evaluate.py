@@ -17,12 +17,12 @@ from ctxagent.cli.running import (
     run_interruptibly,
     stray_output_to_stderr,
 )
-from ctxagent.evals import summary as summaries
-from ctxagent.evals.attempt import Harness, Job
-from ctxagent.evals.batch import Batch
-from ctxagent.evals.batch_folder import BatchFolder
-from ctxagent.evals.predictions import read_predictions
-from ctxagent.evals.tasks.source import Selection, TaskSet
+from ctxagent.evals.batch import summary as summaries
+from ctxagent.evals.batch.attempt import Harness, Job
+from ctxagent.evals.batch.folder import BatchFolder
+from ctxagent.evals.batch.predictions import read_predictions
+from ctxagent.evals.batch.run import Batch
+from ctxagent.evals.tasks.loading import Selection, TaskSet
 from ctxagent.store import load_config
 
 BATCH = "Batch"

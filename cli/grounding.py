@@ -12,9 +12,9 @@ from typer import Argument, Option
 from ctxagent.cli import options
 from ctxagent.cli.pairs_view import shown_progress
 from ctxagent.cli.running import reported_errors, stopped_by_signals, stray_output_to_stderr
-from ctxagent.evals import grounding_report as reports
-from ctxagent.store.errors import InputError
-from ctxagent.store.text import printable, shortened
+from ctxagent.common.errors import InputError
+from ctxagent.common.text import printable, shortened
+from ctxagent.evals.grounding import report as reports
 
 REFERENCE = "Reference fix"
 

@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from ctxagent.agent.issue import MAX_ISSUE_BYTES, decode_issue
+from ctxagent.agent.issues.issue import MAX_ISSUE_BYTES, decode_issue
 
 
 def issue_source(argument: str) -> str | Path | int:

@@ -15,12 +15,12 @@ from ctxagent.cli import options
 from ctxagent.cli.judge_options import Mode, Out, judge_config, print_counts, shown_progress
 from ctxagent.cli.options import MODEL, OUTPUT
 from ctxagent.cli.running import run_interruptibly
-from ctxagent.evals.judging.build import Build
-from ctxagent.evals.judging.lengths import USUAL, read_lengths
-from ctxagent.evals.judging.scoring_runs import Judged, score_runs
-from ctxagent.store.judge_cache import CACHE_NAME, ReadingCache
+from ctxagent.common.text import printable, shortened
+from ctxagent.evals.rewardbench.build import RewardBenchBuilder
+from ctxagent.evals.rewardbench.lengths import USUAL, read_lengths
+from ctxagent.evals.rewardbench.runs import Judged, score_runs
+from ctxagent.store.judgement import CACHE_NAME, ReadingCache
 from ctxagent.store.pair import Split
-from ctxagent.store.text import printable, shortened
 from ctxagent.training.pairs.tokens import token_counter
 
 SOURCES = "Sources"
@@ -105,7 +105,7 @@ def build(
     with shown_progress(as_json=as_json) as view:
         sources = (runs or [], documents or [], tasks or [], weaker or [], rewrite)
         shape = (read_lengths(lengths), split, limit, seed, token_counter(tokenizer))
-        builder = Build(*sources, *shape, folder, judge_config(arguments), view.event, view.answered)
+        builder = RewardBenchBuilder(*sources, *shape, folder, judge_config(arguments), view.event, view.answered)
         counts = run_interruptibly(builder.run())
     headline = f"Wrote {sum(counts['by_task'].values())} items into {folder}"
     print_counts(headline, counts | {"left_out": +builder.left_out}, folder, as_json=as_json)

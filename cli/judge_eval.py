@@ -15,13 +15,13 @@ from ctxagent.cli import options
 from ctxagent.cli.judge_options import Mode, judge_config, shown_progress
 from ctxagent.cli.live import describe_usage
 from ctxagent.cli.running import run_interruptibly
-from ctxagent.evals.judging.bench import Bench
-from ctxagent.evals.judging.lengths import read_lengths
-from ctxagent.evals.judging.rows import OFFICIAL
-from ctxagent.store.home import state_dir
+from ctxagent.common.home import state_dir
+from ctxagent.common.text import printable
+from ctxagent.evals.rewardbench.evaluate import JudgeEvaluation
+from ctxagent.evals.rewardbench.lengths import read_lengths
+from ctxagent.evals.rewardbench.rows import OFFICIAL
 from ctxagent.store.judge_data import Cell, JudgeReport
 from ctxagent.store.pair import Split
-from ctxagent.store.text import printable
 
 
 def judge(
@@ -53,7 +53,7 @@ def judge(
     with shown_progress(as_json=as_json) as view:
         folder = out.expanduser() if out else state_dir("judging") / new_run_folder().name
         wanted = (items or [OFFICIAL], task or [], read_lengths(lengths) if lengths else [], split, limit, one_order)
-        bench = Bench(*wanted, folder, judge_config(arguments), view.event, view.answered)
+        bench = JudgeEvaluation(*wanted, folder, judge_config(arguments), view.event, view.answered)
         if not out:
             view.event(Notice(f"To resume, pass --out {folder}"))
         report = run_interruptibly(bench.run())

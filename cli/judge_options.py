@@ -12,9 +12,10 @@ from ctxagent.cli import options
 from ctxagent.cli.options import MODEL, OUTPUT
 from ctxagent.cli.probe_view import ProbeView
 from ctxagent.cli.running import messages, reported_errors, stray_output_to_stderr
+from ctxagent.common.records import updated
+from ctxagent.common.text import printable
 from ctxagent.store import Config, load_config
 from ctxagent.store.config import JudgeMode
-from ctxagent.store.text import printable
 
 Mode = Annotated[JudgeMode | None, Option(help="How the judge is asked. `auto` by default.", rich_help_panel=MODEL)]
 Out = Annotated[Path, Option(metavar="DIR", help="Give it again to resume.", rich_help_panel=OUTPUT)]
@@ -29,7 +30,7 @@ def judge_config(arguments: dict[str, Any]) -> Config:
     if not url or url == config.judge.base_url:
         return config
     elsewhere: dict[str, Any] = {"api_key": None, "name": judge["name"], "extra": {}} if config.judge.base_url else {}
-    return config.model_copy(update={"judge": config.judge.model_copy(update={"base_url": url, **elsewhere})})
+    return updated(config, judge=updated(config.judge, **{"base_url": url, **elsewhere}))
 
 
 @contextlib.contextmanager

@@ -6,22 +6,22 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ctxagent.agent.judge.location import with_judge
+from ctxagent.agent.judge.connect import with_judge
 from ctxagent.agent.run_folder import claimed
 from ctxagent.cli import options
 from ctxagent.cli.judge_options import AllowEvaluation, Mode, Out, judge_config, print_counts, shown_progress
 from ctxagent.cli.options import MODEL
 from ctxagent.cli.running import Interrupted, messages, print_failure, reported_errors, run_interruptibly
 from ctxagent.cli.train_view import TrainView, draw_curves
-from ctxagent.evals.judging.runs import by_issue, read_judged_runs
+from ctxagent.evals.rewardbench.runs import by_issue, read_transcribed_runs
 from ctxagent.store import ModelError
-from ctxagent.store.chosen import write_chosen
-from ctxagent.store.judge_cache import CACHE_NAME, ReadingCache
+from ctxagent.store.judgement import CACHE_NAME, ReadingCache
+from ctxagent.store.training import write_chosen
 from ctxagent.training.folder import TrainingFolder
-from ctxagent.training.judging.distil import Distillation
-from ctxagent.training.judging.recipe import JudgeMethod, load_judge_recipe, preset_names
-from ctxagent.training.judging.synthesis import Synthesis
-from ctxagent.training.judging.train import train_judge
+from ctxagent.training.judge.distil import Distillation
+from ctxagent.training.judge.recipe import JudgeMethod, load_judge_recipe, preset_names
+from ctxagent.training.judge.synthesis import Synthesis
+from ctxagent.training.judge.train import train_judge
 
 Items = Annotated[list[str], Argument(metavar="ITEMS...", help="From `judge build`. The train split is used.")]
 
@@ -128,7 +128,7 @@ def distil(
     """Have the judge choose each issue's best run, for `ctxagent train --method sft --runs DIR`. It reads no grade."""
     arguments, folder = dict(locals()), out.expanduser()
     with shown_progress(as_json=as_json) as view, claimed(folder):
-        groups = [[run.folder for run in group] for group in by_issue(read_judged_runs(runs, view.event))]
+        groups = [[run.folder for run in group] for group in by_issue(read_transcribed_runs(runs, view.event))]
         distillation = Distillation(judge_config(arguments), view.event)
         chosen = run_interruptibly(distillation.choose(groups, ReadingCache(folder / CACHE_NAME)))
         if distillation.failure and not chosen:

@@ -10,10 +10,10 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from ctxagent.agent import Event, FromAttempt, Notice
-from ctxagent.agent.annotated_patch import describe_region
+from ctxagent.agent.delivery.annotated_patch import describe_region
 from ctxagent.agent.policies.text_form import arguments_of
-from ctxagent.store.secrets import Redactor
-from ctxagent.store.text import printable, shortened
+from ctxagent.common.redaction.redactor import Redactor
+from ctxagent.common.text import printable, shortened
 from ctxagent.store.trajectory import CheckedCitation, Fold, Reply, Step, ToolCall, Usage
 
 _SECONDS_BETWEEN_LOGGED_NOTICES = 10

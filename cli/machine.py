@@ -11,13 +11,13 @@ from rich.table import Table
 from rich.text import Text
 
 from ctxagent.agent.doctor import run_checks
-from ctxagent.agent.policies import managed
 from ctxagent.cli import options
 from ctxagent.cli.live import LiveView
 from ctxagent.cli.running import Interrupted, messages, reported_errors, run_interruptibly
-from ctxagent.sandbox import cleanup
+from ctxagent.common.text import printable
+from ctxagent.models.serving import managed
+from ctxagent.sandbox import backends as cleanup
 from ctxagent.store import load_config
-from ctxagent.store.text import printable
 
 
 def serve(

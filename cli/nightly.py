@@ -13,14 +13,14 @@ from ctxagent.cli import options
 from ctxagent.cli.live import LiveView
 from ctxagent.cli.options import MODEL
 from ctxagent.cli.running import messages, reported_errors, run_interruptibly, stray_output_to_stderr
+from ctxagent.common.extras import require
+from ctxagent.common.text import printable
 from ctxagent.store import CtxagentError, InputError
-from ctxagent.store.extras import require
 from ctxagent.store.night import Night, read_ledger
-from ctxagent.store.text import printable
 from ctxagent.training.nightly import schedule as schedules
 from ctxagent.training.nightly.night import run_night
 from ctxagent.training.nightly.settings import PRESETS, check_repos, load_settings
-from ctxagent.viewer.night_report import MEASURES, headline, write_reports
+from ctxagent.viewer.reports import MEASURES, headline, write_reports
 
 Repos = Annotated[list[str] | None, Option("--repo", metavar="REPO", help="A folder, or a git URL. Repeatable.")]
 Preset = Annotated[

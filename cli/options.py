@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 
 from typer import Option
 
+from ctxagent.common.errors import InputError
 from ctxagent.store.config import AgentConfig
 from ctxagent.store.config_sources import merge_settings
-from ctxagent.store.errors import InputError
 
 MODEL, SANDBOX, LIMITS, OUTPUT = "Model", "Sandbox and environment", "Limits", "Output"
 TASKS = "Tasks"

@@ -15,15 +15,15 @@ from typer import Argument, Option
 from ctxagent.cli import options
 from ctxagent.cli import pairs_view as view
 from ctxagent.cli.running import messages, reported_errors, stopped_by_signals, stray_output_to_stderr
-from ctxagent.evals.selection.pair_file import read_pairs
+from ctxagent.evals.probe.pair_file import read_pairs
 from ctxagent.store import InputError, load_config
 from ctxagent.store.config import ModelConfig
 from ctxagent.training.pairs import review as reviews
-from ctxagent.training.pairs.adviser import open_adviser
 from ctxagent.training.pairs.audit import audit_pairs
-from ctxagent.training.pairs.mine import Miner
-from ctxagent.training.pairs.saving import Saved, Source, save_pairs
-from ctxagent.training.pairs.settings import Settings
+from ctxagent.training.pairs.cached_chat import open_cached_chat
+from ctxagent.training.pairs.runs.matching import MiningSettings
+from ctxagent.training.pairs.runs.mine import Miner
+from ctxagent.training.pairs.saving import PairSource, SavedPairs, save_pairs
 
 FILTERS, TEXT, VERIFIER = "Filters", "Text", "Verifier"
 
@@ -49,22 +49,22 @@ def mine(
     ] = False,
     min_relatedness: Annotated[
         float, Option(min=0, max=1, metavar="SHARE", help="Of words common to both issues.", rich_help_panel=FILTERS)
-    ] = Settings.min_relatedness,
+    ] = MiningSettings.min_relatedness,
     per_run: Annotated[
         int, Option(min=1, max=24, metavar="N", help="The most partners of one run.", rich_help_panel=FILTERS)
-    ] = Settings.per_run,
+    ] = MiningSettings.per_run,
     count: Annotated[
         int, Option(min=2, metavar="N", help="Stop at N pairs, the closest first.", rich_help_panel=FILTERS)
-    ] = Settings.count,
+    ] = MiningSettings.count,
     max_tokens: Annotated[
         int, Option(min=100, max=10**8, metavar="N", help="For the whole question.", rich_help_panel=TEXT)
-    ] = Settings.max_tokens,
+    ] = MiningSettings.max_tokens,
     tokenizer: Annotated[
         str | None, Option(metavar="NAME", help="A model to count tokens with. Else estimated.", rich_help_panel=TEXT)
     ] = None,
     prose: Annotated[
         bool, Option(help="Keep what the model said before its first edit.", rich_help_panel=TEXT)
-    ] = Settings.prose,
+    ] = MiningSettings.prose,
     base_url: VerifierUrl = None,
     model: VerifierModel = None,
     as_json: options.Json = False,
@@ -75,7 +75,7 @@ def mine(
 
     Exits 0 with pairs, 1 when the filters leave none, 2 on bad input, and 3 when the verifier's server fails.
     """
-    wanted = Settings(strict, resolved, min_relatedness, per_run, count, max_tokens, tokenizer, prose, tasks)
+    wanted = MiningSettings(strict, resolved, min_relatedness, per_run, count, max_tokens, tokenizer, prose, tasks)
     consequence = f"{out} is as it was. A verifier's answers so far are kept."
     with reported_errors(as_json=as_json), stopped_by_signals(consequence, as_json=as_json):
         config = load_config(config_file, options.overrides(settings, model={"base_url": base_url, "name": model}))
@@ -128,6 +128,6 @@ def audit(
     raise typer.Exit(0 if result.passed else 1)
 
 
-async def save_verified(source: Source, out: Path, model: ModelConfig | None) -> Saved:
-    async with open_adviser(model, view.show_notice) if model else contextlib.nullcontext() as verifier:
+async def save_verified(source: PairSource, out: Path, model: ModelConfig | None) -> SavedPairs:
+    async with open_cached_chat(model, view.show_notice) if model else contextlib.nullcontext() as verifier:
         return await save_pairs(source, out, verifier)

@@ -10,28 +10,30 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ctxagent.agent.policies.endpoint import Endpoint
 from ctxagent.cli import options
 from ctxagent.cli import pairs_view as view
 from ctxagent.cli.options import MODEL, OUTPUT
 from ctxagent.cli.pairs import FILTERS, VerifierModel, VerifierUrl, save_verified
 from ctxagent.cli.pairs_view import Out
 from ctxagent.cli.running import reported_errors, stopped_by_signals, stray_output_to_stderr
-from ctxagent.evals.selection.contenders import model_of
-from ctxagent.evals.selection.pair_file import read_pairs
+from ctxagent.common.files import write_atomically
+from ctxagent.common.home import state_dir
+from ctxagent.evals.probe.pair_file import read_pairs
+from ctxagent.evals.probe.probed_models import model_of
+from ctxagent.models.endpoint import Endpoint
 from ctxagent.store import InputError, load_config
 from ctxagent.store.config import ModelConfig
-from ctxagent.store.home import state_dir, write_atomically
 from ctxagent.store.pair import ImagePair, Split, couples_of
-from ctxagent.training.image_pairs import rendering, retrieval
-from ctxagent.training.image_pairs.couples import Found
-from ctxagent.training.image_pairs.difference import MOST_CHANGED
-from ctxagent.training.image_pairs.editing import Editing
-from ctxagent.training.image_pairs.editor import Editor
-from ctxagent.training.image_pairs.rendering import Drawing
-from ctxagent.training.image_pairs.retrieval import Search
-from ctxagent.training.pairs.adviser import open_adviser
-from ctxagent.training.pairs.mine import Progress
+from ctxagent.training.pairs.cached_chat import open_cached_chat
+from ctxagent.training.pairs.images import render as rendering
+from ctxagent.training.pairs.images import retrieve as retrieval
+from ctxagent.training.pairs.images.difference import MOST_CHANGED
+from ctxagent.training.pairs.images.edit import Editing
+from ctxagent.training.pairs.images.editor import Editor
+from ctxagent.training.pairs.images.pool import ImagePairs
+from ctxagent.training.pairs.images.render import RenderSettings
+from ctxagent.training.pairs.images.retrieve import RetrievalSettings
+from ctxagent.training.pairs.runs.mine import Progress
 from ctxagent.training.pairs.saving import check_out
 from ctxagent.viewer.contact_sheet import contact_sheet
 
@@ -49,7 +51,7 @@ def render(
         list[Path] | None, Argument(metavar="[PAGE]...", help="Your own HTML files, or folders of them.")
     ] = None,
     kind: Annotated[list[str] | None, Option(metavar="NAME", help=f"{_KINDS}. Repeatable.")] = None,
-    count: Count = Drawing.count,
+    count: Count = RenderSettings.count,
     seed: Annotated[int, Option(metavar="N", help="The same seed gives the same pairs.")] = 0,
     split: Annotated[Split | None, Option(help="Only pairs of this split.")] = None,
     probe: Annotated[
@@ -66,7 +68,9 @@ def render(
 
     Exits 0 with pairs, 1 when there are none, 2 on bad input, and 3 when the browser or the verifier's server fails.
     """
-    drawing = Drawing(kind or (), pages or (), count, seed, split or ("test" if probe else None), probe, chromium)
+    drawing = RenderSettings(
+        kind or (), pages or (), count, seed, split or ("test" if probe else None), probe, chromium
+    )
     verifier = _model(config_file, settings, base_url, model, as_json) if base_url or model else None
     _run(lambda scratch, progress: rendering.render(drawing, scratch, progress), out, verifier, "", as_json)
 
@@ -76,14 +80,14 @@ def retrieve(
     out: Out,
     embedder: Annotated[
         str, Option(metavar="NAME", help="An image encoder: a Hugging Face name or a folder.")
-    ] = Search.embedder,
+    ] = RetrievalSettings.embedder,
     min_similarity: Annotated[
         float, Option(min=0, max=1, metavar="COSINE", help="Of the two embeddings.", rich_help_panel=FILTERS)
-    ] = Search.min_similarity,
+    ] = RetrievalSettings.min_similarity,
     min_relatedness: Annotated[
         float, Option(min=0, max=1, metavar="SHARE", help="Of words common to both questions.", rich_help_panel=FILTERS)
-    ] = Search.min_relatedness,
-    count: Count = Search.count,
+    ] = RetrievalSettings.min_relatedness,
+    count: Count = RetrievalSettings.count,
     base_url: VerifierUrl = None,
     model: VerifierModel = None,
     as_json: options.Json = False,
@@ -94,7 +98,7 @@ def retrieve(
 
     Exits 0 with pairs, 1 when the filters leave none, 2 on bad input, and 3 when the verifier's server fails.
     """
-    search = Search(embedder, min_similarity, min_relatedness, count)
+    search = RetrievalSettings(embedder, min_similarity, min_relatedness, count)
     verifier = _model(config_file, settings, base_url, model, as_json) if base_url or model else None
     kept = "The embeddings so far are kept."
     _run(lambda _, progress: retrieval.retrieve(questions, search, progress), out, verifier, kept, as_json)
@@ -134,12 +138,12 @@ def edit(
         own = {"base_url": base_url} | {name: value for name, value in own.items() if value}
         return load_config(config_file, options.overrides(settings, model=own)).model
 
-    async def make(scratch: Path, progress: Progress) -> Found:
+    async def make(scratch: Path, progress: Progress) -> ImagePairs:
         editing, fields = model_of(editor, configure), _fields(edit_option or [])
         if not proposing.base_url or not editing.base_url or not editor.partition("@")[0].strip():
             raise InputError("Give the vision model's endpoint with --base-url, and --editor as NAME or NAME@URL.")
         async with (
-            open_adviser(proposing, view.show_notice) as proposer,
+            open_cached_chat(proposing, view.show_notice) as proposer,
             Endpoint(editing, view.show_notice) as endpoint,
         ):
             return await Editing(proposer, Editor(endpoint, fields), max_change, scratch, progress).run(
@@ -185,7 +189,7 @@ def _fields(given: list[str]) -> dict[str, str]:
 
 
 def _run(
-    make: Callable[[Path, Progress], Found], out: Path, verifier: ModelConfig | None, kept: str, as_json: bool
+    make: Callable[[Path, Progress], ImagePairs], out: Path, verifier: ModelConfig | None, kept: str, as_json: bool
 ) -> None:
     with (
         reported_errors(as_json=as_json),
@@ -205,5 +209,5 @@ def _run(
 
 async def _check(verifier: ModelConfig) -> None:
     """Before the long work."""
-    async with open_adviser(verifier, view.show_notice):
+    async with open_cached_chat(verifier, view.show_notice):
         pass

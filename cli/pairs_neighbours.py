@@ -13,11 +13,18 @@ from ctxagent.cli import options
 from ctxagent.cli import pairs_view as view
 from ctxagent.cli.pairs_view import Out
 from ctxagent.cli.running import reported_errors, stopped_by_signals, stray_output_to_stderr
-from ctxagent.store.errors import InputError
+from ctxagent.common.errors import InputError
 from ctxagent.store.pair import Split
-from ctxagent.training.neighbours.make import KINDS, Kind, Recipe
-from ctxagent.training.neighbours.saving import Made, known_splits, save_neighbours, save_probe_set
-from ctxagent.training.pairs.mine import Progress
+from ctxagent.training.pairs.neighbours.make import (
+    KINDS,
+    Kind,
+    NeighbourSettings,
+    SavedNeighbours,
+    known_splits,
+    save_neighbours,
+    save_probe_set,
+)
+from ctxagent.training.pairs.runs.mine import Progress
 
 _RUNS_HELP = "Trajectory files, folders or a Hub data set, as for `pairs mine`. Repeatable."
 _REPOS_HELP = "Folders or git URLs. Their code is read, and never run."
@@ -36,8 +43,10 @@ def neighbours(
     kind: Annotated[
         list[str] | None, Option(metavar="|".join(KINDS), help="Only this kind. Repeatable.", show_default=False)
     ] = None,
-    count: Annotated[int, Option(min=2, max=10**8, metavar="N", help="Pairs, shared among the kinds.")] = Recipe.count,
-    max_tokens: MaxTokens = Recipe.max_tokens,
+    count: Annotated[
+        int, Option(min=2, max=10**8, metavar="N", help="Pairs, shared among the kinds.")
+    ] = NeighbourSettings.count,
+    max_tokens: MaxTokens = NeighbourSettings.max_tokens,
     pad: Annotated[bool, Option("--pad", help="Spread lengths from 1k to --max-tokens, with other code.")] = False,
     tokenizer: Tokenizer = None,
     seed: Seed = 0,
@@ -53,9 +62,11 @@ def neighbours(
     Exits 0 with pairs, 1 when there are none, and 2 on bad input.
     """
 
-    def make(progress: Progress) -> Made:
+    def make(progress: Progress) -> SavedNeighbours:
         kinds, splits = _kinds(kind or []), known_splits(tasks, splits_from or [])
-        recipe = Recipe(repos or (), runs or (), kinds, count, max_tokens, pad, tokenizer, seed, split, splits)
+        recipe = NeighbourSettings(
+            repos or (), runs or (), kinds, count, max_tokens, pad, tokenizer, seed, split, splits
+        )
         return save_neighbours(recipe, out, progress)
 
     _run(make, out, as_json)
@@ -78,8 +89,10 @@ def probe_set(
     Exits 0 with pairs, 1 when there are none, and 2 on bad input.
     """
 
-    def make(progress: Progress) -> Made:
-        recipe = Recipe(repos, runs, KINDS, count, max_tokens, True, tokenizer, seed, split, known_splits(tasks, []))
+    def make(progress: Progress) -> SavedNeighbours:
+        recipe = NeighbourSettings(
+            repos, runs, KINDS, count, max_tokens, True, tokenizer, seed, split, known_splits(tasks, [])
+        )
         return save_probe_set(recipe, tasks, out, progress)
 
     _run(make, out, as_json)
@@ -91,7 +104,7 @@ def _kinds(names: list[str]) -> list[Kind]:
     return [kind for kind in KINDS if kind in names or not names]
 
 
-def _run(make: Callable[[Progress], Made], out: Path, as_json: bool) -> None:
+def _run(make: Callable[[Progress], SavedNeighbours], out: Path, as_json: bool) -> None:
     with (
         reported_errors(as_json=as_json),
         stopped_by_signals(f"{out} is as it was.", as_json=as_json),

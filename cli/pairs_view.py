@@ -14,16 +14,18 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from ctxagent.agent.events import Event, Notice
+from ctxagent.agent.events import Event
 from ctxagent.cli.options import OUTPUT
 from ctxagent.cli.running import messages
+from ctxagent.common.events import Notice
+from ctxagent.common.files import write_atomically
+from ctxagent.common.home import state_dir
+from ctxagent.common.text import printable
 from ctxagent.evals.importing.record import Skipped
-from ctxagent.store.home import state_dir, write_atomically
 from ctxagent.store.pair import ImagePair, Pair
-from ctxagent.store.text import printable
 from ctxagent.training.pairs.audit import LIMIT, Audit
 from ctxagent.training.pairs.funnel import Funnel
-from ctxagent.training.pairs.saving import Saved
+from ctxagent.training.pairs.saving import SavedPairs
 
 _SECONDS_BETWEEN_LINES = 15
 
@@ -58,7 +60,7 @@ def show_notice(event: Event) -> None:
 
 
 def show_saved(
-    saved: Saved, funnel: Funnel, out: Path, status: str, problems: dict[str, list[Skipped]], as_json: bool
+    saved: SavedPairs, funnel: Funnel, out: Path, status: str, problems: dict[str, list[Skipped]], as_json: bool
 ) -> NoReturn:
     """`problems` holds `skipped` and `warnings`."""
     show_problems(**problems)

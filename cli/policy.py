@@ -16,10 +16,11 @@ from ctxagent.agent.policies.choose import for_remembered_server
 from ctxagent.cli import options
 from ctxagent.cli.live import LiveView
 from ctxagent.cli.running import Interrupted, messages, reported_errors, run_interruptibly
+from ctxagent.common.records import updated
+from ctxagent.common.text import printable
 from ctxagent.store import Config, InputError, load_config
 from ctxagent.store.policy import Lineage, Promotion
 from ctxagent.store.registry import Registry
-from ctxagent.store.text import printable
 from ctxagent.training.nightly import serving
 
 Policy = Annotated[str, Argument(metavar="POLICY", help="A version, such as v3.")]
@@ -138,7 +139,7 @@ def _config(arguments: dict[str, Any]) -> Config:
     """The endpoint in the user's settings may be a hosted provider, so only one that is named here counts."""
     url = arguments["base_url"]
     config = load_config(arguments["config_file"], options.overrides(arguments["settings"], model={"base_url": url}))
-    return config if url else config.model_copy(update={"model": for_remembered_server(config.model)})
+    return config if url else updated(config, model=for_remembered_server(config.model))
 
 
 def _served(registry: Registry) -> str:

@@ -22,17 +22,18 @@ from ctxagent.cli.running import (
     run_interruptibly,
     stray_output_to_stderr,
 )
-from ctxagent.evals.selection.contenders import Wanted, read_contenders
-from ctxagent.evals.selection.items import read_items
-from ctxagent.evals.selection.probe import Probe
+from ctxagent.common.extras import optional
+from ctxagent.common.files import write_atomically
+from ctxagent.common.home import state_dir
+from ctxagent.common.text import printable
+from ctxagent.evals.probe.items import read_items
+from ctxagent.evals.probe.probed_models import Wanted, read_probed_models
+from ctxagent.evals.probe.run import Probe
 from ctxagent.store import InputError, load_config
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.config_sources import merge_settings
-from ctxagent.store.extras import optional
-from ctxagent.store.home import state_dir, write_atomically
 from ctxagent.store.pair import Split
 from ctxagent.store.probe import ProbeReport
-from ctxagent.store.text import printable
 
 
 def probe(
@@ -75,7 +76,7 @@ def probe(
         return load_config(config_file, merge_settings(shared, {"model": own})).model
 
     with reported_errors(as_json=as_json):
-        contenders = read_contenders(model or [], configure, method)
+        contenders = read_probed_models(model or [], configure, method)
         folder = out or state_dir("probes") / new_run_folder().name
         try:
             with stray_output_to_stderr(), ProbeView(messages) as view:
@@ -98,7 +99,7 @@ def probe(
 
 def _write_plot(report: ProbeReport, path: Path) -> Path | None:
     try:
-        plots = optional("ctxagent.viewer.probe_plot", "plots")
+        plots = optional("ctxagent.viewer.plots", "plots")
     except InputError as error:
         messages.print(Text(f"No plot was drawn. {error}", "yellow"), soft_wrap=True)
         path.unlink(missing_ok=True)  # It would show an earlier report.

@@ -8,8 +8,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ctxagent.cli.batch_view import BatchView
+from ctxagent.common.text import printable
 from ctxagent.store.probe import Difference, Group, ProbeReport, Rate
-from ctxagent.store.text import printable
 
 _SECONDS_BETWEEN_LINES = 30
 

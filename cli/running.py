@@ -13,9 +13,9 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from ctxagent.store.errors import CtxagentError, explained_os_errors
-from ctxagent.store.interruption import interrupted
-from ctxagent.store.text import printable
+from ctxagent.common.errors import CtxagentError, explained_os_errors
+from ctxagent.common.events import interrupted
+from ctxagent.common.text import printable
 
 T = TypeVar("T")
 

@@ -17,9 +17,9 @@ from ctxagent.cli.live import LiveView
 from ctxagent.cli.options import MODEL, OUTPUT
 from ctxagent.cli.running import Interrupted, messages, print_error, print_failure, reported_errors, run_interruptibly
 from ctxagent.cli.summary import Summary
+from ctxagent.common.text import redacted_json
 from ctxagent.store import InputError, load_config
-from ctxagent.store.secrets import Redactor
-from ctxagent.store.text import redacted_json
+from ctxagent.store.secrets import redactor_for
 
 
 def solve(
@@ -85,7 +85,7 @@ def solve(
             raise InputError("--model manual reads actions from standard input, so the issue cannot come from there.")
         folder = resume or out or new_run_folder()
         delivery = Delivery(apply=apply, branch=branch, pull_request=pr)
-        secrets = Redactor.of(config).values
+        secrets = redactor_for(config).values
         view = LiveView(messages, secrets, show_steps=not is_manual)
         if resume:
             work = resume_async(resume, config=config, delivery=delivery, on_event=view)

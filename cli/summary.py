@@ -8,13 +8,13 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ctxagent.agent import Delivery, Result
-from ctxagent.agent.annotated_patch import annotate
-from ctxagent.agent.contest.standings import HEADINGS, standings
+from ctxagent.agent.best_of.choice import HEADINGS, standings
+from ctxagent.agent.delivery.annotated_patch import annotate
 from ctxagent.agent.delivery.apply import apply_command
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.cli.live import citation_text, describe_usage, outcome_line
-from ctxagent.store.contest import Contest
-from ctxagent.store.text import printable, redact, shortened, some_of
+from ctxagent.common.text import printable, redact, shortened, some_of
+from ctxagent.store.best_of import BestOfRecord
 from ctxagent.store.trajectory import Proof
 
 _DIFF_LINES_SHOWN = 300
@@ -46,7 +46,7 @@ class Summary:
         if result.proof:
             self._proof(result.proof)
         if result.best_of and result.best_of.decided_by:
-            self._contest(result.best_of)
+            self._best_of(result.best_of)
         counts = [_count(result.steps, "step"), _count(len(result.refusals), "refusal")]
         totals = "  " + ", ".join(filter(None, [*counts, describe_usage(result.usage), f"{result.seconds:.0f} s"]))
         self._console.print(Text.assemble("\n", (result.status, _STATUS_STYLES[result.status]), totals), soft_wrap=True)
@@ -99,15 +99,15 @@ class Summary:
         if not proof.proven:
             self._say("", proof.reason)
 
-    def _contest(self, contest: Contest) -> None:
+    def _best_of(self, best_of: BestOfRecord) -> None:
         self._console.print()
         table = Table(*HEADINGS, box=None, pad_edge=False)
-        for entry, row in zip(contest.entries, standings(contest), strict=True):
-            table.add_row(*row, style="bold" if entry.attempt == contest.winner else "")
+        for entry, row in zip(best_of.entries, standings(best_of), strict=True):
+            table.add_row(*row, style="bold" if entry.attempt == best_of.winner else "")
         self._console.print(table)
-        self._say("Winner", contest.reason)
-        if judge := contest.judge:
-            for said in filter(None, [judge.explanations.get(contest.winner or 0), judge.problem]):
+        self._say("Winner", best_of.reason)
+        if judge := best_of.judge:
+            for said in filter(None, [judge.explanations.get(best_of.winner or 0), judge.problem]):
                 self._say("Judge", shortened(" ".join(said.split()), 600))
 
     def _say(self, label: str, text: str) -> None:

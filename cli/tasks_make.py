@@ -12,29 +12,31 @@ from ctxagent.cli import options
 from ctxagent.cli.live import LiveView
 from ctxagent.cli.options import MODEL, OUTPUT
 from ctxagent.cli.running import messages, reported_errors, run_interruptibly
-from ctxagent.evals.making.make import Kind, Made, Wanted, make_tasks
+from ctxagent.common.text import printable
+from ctxagent.evals.tasks.making.make import MakeOptions, MakeSummary, TaskKind, make_tasks
 from ctxagent.store import load_config
-from ctxagent.store.text import printable
 from ctxagent.viewer.wording import counted
 
 
 def make(
     repo: Annotated[str, Argument(metavar="REPO", help="A folder, or a git URL.")],
     out: Annotated[Path, Option(metavar="FILE", help="JSON Lines. Tasks are appended.", rich_help_panel=OUTPUT)],
-    count: Annotated[int, Option(metavar="N", min=1, help="Stop when FILE has N tasks of REPO.")] = Wanted.count,
-    kind: Annotated[Kind, Option(help="Bugs put into covered code, fixes from git history, or both.")] = Wanted.kind,
+    count: Annotated[int, Option(metavar="N", min=1, help="Stop when FILE has N tasks of REPO.")] = MakeOptions.count,
+    kind: Annotated[
+        TaskKind, Option(help="Bugs put into covered code, fixes from git history, or both.")
+    ] = MakeOptions.kind,
     seed: Annotated[int, Option(help="Picks which bugs are tried first. Ids and splits do not depend on it.")] = 0,
     per_function: Annotated[
         int, Option(metavar="N", min=1, max=10, help="Bugs in one function before the next has its turn.")
-    ] = Wanted.per_function,
+    ] = MakeOptions.per_function,
     test_cmd: Annotated[
         str | None, Option(metavar="CMD", help="`pytest ...`, or any command that writes JUnit XML to /tmp/junit.xml.")
     ] = None,
     test_timeout: Annotated[
         float, Option(metavar="S", min=1, max=1e6, help="For a run of all the tests.")
-    ] = Wanted.test_timeout,
-    commits: Annotated[int, Option(metavar="N", min=1, max=10**9, help="How far back to look.")] = Wanted.commits,
-    jobs: Annotated[int, Option(metavar="N", min=1, help="Sandboxes at once.")] = Wanted.jobs,
+    ] = MakeOptions.test_timeout,
+    commits: Annotated[int, Option(metavar="N", min=1, max=10**9, help="How far back to look.")] = MakeOptions.commits,
+    jobs: Annotated[int, Option(metavar="N", min=1, help="Sandboxes at once.")] = MakeOptions.jobs,
     base_url: options.BaseUrl = None,
     model: Annotated[
         str | None, Option(metavar="NAME", help="The endpoint's model, to write the issues.", rich_help_panel=MODEL)
@@ -61,14 +63,16 @@ def make(
             environment={"image": image, "setup": setup, "python": python, "secrets": secret or None},
         )
         config = load_config(config_file, flags)
-        wanted = Wanted(count, kind, seed, test_cmd, test_timeout, commits, jobs, bool(base_url or model), per_function)
+        wanted = MakeOptions(
+            count, kind, seed, test_cmd, test_timeout, commits, jobs, bool(base_url or model), per_function
+        )
         with LiveView(messages, config.model.secrets) as view:
             made = run_interruptibly(make_tasks(repo, out, wanted, config, view))
     print(json.dumps(dataclasses.asdict(made)) if as_json else printable(_summary(made)))
     raise typer.Exit(0 if made.total else 1)
 
 
-def _summary(made: Made) -> str:
+def _summary(made: MakeSummary) -> str:
     def listed(counts: dict[str, int]) -> str:
         return ", ".join(f"{count} {name}" for name, count in counts.items())
 

@@ -8,9 +8,9 @@ from typer import Option
 from ctxagent.cli import options
 from ctxagent.cli.live import LiveView
 from ctxagent.cli.running import messages, reported_errors, run_interruptibly
+from ctxagent.common.text import printable
 from ctxagent.store import load_config
 from ctxagent.store.pair import Split
-from ctxagent.store.text import printable
 from ctxagent.training.practice.build import ALL_FUNCTIONS, Practice
 
 

@@ -11,10 +11,10 @@ from ctxagent.agent import Notice
 from ctxagent.cli import options
 from ctxagent.cli.batch_view import BatchView
 from ctxagent.cli.running import messages, print_error, reported_errors, run_interruptibly
+from ctxagent.evals.tasks.loading import Selection, TaskSet
 from ctxagent.evals.tasks.prepare import prepare_tasks
-from ctxagent.evals.tasks.source import Selection, TaskSet
 from ctxagent.evals.tasks.workbench import Workbench
-from ctxagent.sandbox.choose import open_backend
+from ctxagent.sandbox.backends import open_backend
 from ctxagent.store import load_config
 
 

@@ -13,8 +13,8 @@ from ctxagent.cli import options
 from ctxagent.cli.options import MODEL, OUTPUT
 from ctxagent.cli.running import Interrupted, messages, print_failure, reported_errors, run_interruptibly
 from ctxagent.cli.train_view import TrainView, draw_curves, summary
-from ctxagent.store.home import home
-from ctxagent.store.text import printable
+from ctxagent.common.home import home
+from ctxagent.common.text import printable
 from ctxagent.training import train as training
 from ctxagent.training.folder import TrainingFolder
 from ctxagent.training.recipe import Method, load_recipe, preset_names

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from rich.console import Console
 
-from ctxagent.agent.events import Notice
 from ctxagent.cli.live import LiveView
-from ctxagent.store.extras import optional
+from ctxagent.common.events import Notice
+from ctxagent.common.extras import optional
 from ctxagent.store.training import StepMetrics, read_metrics
-from ctxagent.training.train import Trained
+from ctxagent.training.train import TrainResult
 
 _SHOWN = {
     "reward": "reward",
@@ -43,10 +43,10 @@ class TrainView(LiveView):
 
 def draw_curves(folder: Path) -> None:
     if steps := read_metrics(folder):
-        optional("ctxagent.viewer.curves", "train").plot_curves(steps, folder / "curves.png")
+        optional("ctxagent.viewer.plots", "train").plot_curves(steps, folder / "curves.png")
 
 
-def summary(trained: Trained) -> str:
+def summary(trained: TrainResult) -> str:
     data = ", ".join(f"{count} {kind}" for kind, count in trained.counts.items() if count)
     if not (memory := trained.memory):
         return f"Trained on {data}. The model and its curves are in {trained.out}\nUse it with: --model {trained.out}"

@@ -7,16 +7,16 @@ import typer
 from rich.console import Console
 from typer import Argument, Option
 
-from ctxagent.agent.sharing import find_run
-from ctxagent.agent.verifying import verify as verifying
+from ctxagent.agent.delivery.sharing import find_run
+from ctxagent.agent.verify import verify as verifying
 from ctxagent.cli import options
 from ctxagent.cli.issue_argument import issue_source
 from ctxagent.cli.live import LiveView
 from ctxagent.cli.options import SANDBOX
 from ctxagent.cli.running import Interrupted, messages, print_failure, reported_errors, run_interruptibly
 from ctxagent.cli.verify_view import VerificationView
+from ctxagent.common.text import redacted_json
 from ctxagent.store import load_config
-from ctxagent.store.text import redacted_json
 
 
 def verify(

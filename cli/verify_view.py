@@ -3,9 +3,9 @@
 from rich.console import Console
 from rich.text import Text
 
-from ctxagent.agent.verifying.report import Remark, Verification
+from ctxagent.agent.verify.report import Remark, Verification
 from ctxagent.cli.live import outcome_line
-from ctxagent.store.text import printable, redact, shortened
+from ctxagent.common.text import printable, redact, shortened
 
 _REMARKS_OF_A_KIND = 8
 _LINES_OF_A_SIDE = 4

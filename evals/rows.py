@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ctxagent.store.errors import InputError
-from ctxagent.store.extras import optional
-from ctxagent.store.text import decode_saved_text, shortened
+from ctxagent.common.errors import InputError
+from ctxagent.common.extras import optional
+from ctxagent.common.text import decode_saved_text, shortened
 
 DATA_SETS = {
     "verified": "SWE-bench/SWE-bench_Verified:test",
@@ -22,7 +22,7 @@ MAX_ROW_BYTES = 64 << 20
 MAX_JSON_BYTES = 1 << 30
 
 
-class Row(NamedTuple):
+class SourceRow(NamedTuple):
     """`place` is for messages. `problem` says why the row could not be read."""
 
     place: str
@@ -30,7 +30,7 @@ class Row(NamedTuple):
     problem: str | None = None
 
 
-def read_rows(source: str) -> Iterator[Row]:
+def read_rows(source: str) -> Iterator[SourceRow]:
     path = Path(source).expanduser()
     if path.is_file():
         with path.open("rb") as file:
@@ -44,7 +44,7 @@ def read_rows(source: str) -> Iterator[Row]:
     return _hub_rows(name)
 
 
-def _json_rows(path: Path) -> Iterator[Row]:
+def _json_rows(path: Path) -> Iterator[SourceRow]:
     with path.open("rb") as file:
         first = next(filter(None, (line.removeprefix(codecs.BOM_UTF8).strip() for line in _lines(file, path))), b"")
         file.seek(0)
@@ -65,7 +65,9 @@ def _json_rows(path: Path) -> Iterator[Row]:
                 try:
                     yield from _document_rows(json.loads(line), f"{path}, line {number}")
                 except (ValueError, RecursionError) as error:
-                    yield Row(f"{path}, line {number}", {}, f"it is not valid JSON ({shortened(str(error), 100)})")
+                    yield SourceRow(
+                        f"{path}, line {number}", {}, f"it is not valid JSON ({shortened(str(error), 100)})"
+                    )
 
 
 def _lines(file: Any, path: Path) -> Iterator[bytes]:
@@ -75,25 +77,25 @@ def _lines(file: Any, path: Path) -> Iterator[bytes]:
         yield line
 
 
-def _document_rows(document: Any, place: str) -> Iterator[Row]:
+def _document_rows(document: Any, place: str) -> Iterator[SourceRow]:
     """One row, a list of rows, or rows by their ids."""
     if isinstance(document, dict) and document and all(isinstance(value, dict) for value in document.values()):
         document = [{"instance_id": name, **fields} for name, fields in document.items()]
     for index, item in enumerate(document if isinstance(document, list) else [document], 1):
         where = f"{place}, item {index}" if isinstance(document, list) else place
-        yield Row(where, item) if isinstance(item, dict) else Row(where, {}, "it is not a JSON object")
+        yield SourceRow(where, item) if isinstance(item, dict) else SourceRow(where, {}, "it is not a JSON object")
 
 
-def _parquet_rows(path: Path) -> Iterator[Row]:
+def _parquet_rows(path: Path) -> Iterator[SourceRow]:
     parquet = optional("pyarrow.parquet", "swebench")
     try:
         rows = (row for batch in parquet.ParquetFile(path).iter_batches(batch_size=32) for row in batch.to_pylist())
-        yield from (Row(f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
+        yield from (SourceRow(f"{path}, row {number}", row) for number, row in enumerate(rows, 1))
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read as Parquet ({error}). Download it again.") from None
 
 
-def _hub_rows(name: str) -> Iterator[Row]:
+def _hub_rows(name: str) -> Iterator[SourceRow]:
     """`datasets` keeps the rows on disk, so a second pass is free and memory stays flat."""
     datasets = optional("datasets", "swebench")
     repository, _, split = name.partition(":")
@@ -110,4 +112,4 @@ def _hub_rows(name: str) -> Iterator[Row]:
     rows = splits[split]
     if "Image(" in repr(rows.features):  # As stored: `datasets` would decode each image, whatever its size.
         rows = (row for batch in rows.with_format("arrow").iter(32) for row in batch.to_pylist())
-    yield from (Row(f"{name}, row {number}", row) for number, row in enumerate(rows, 1))
+    yield from (SourceRow(f"{name}, row {number}", row) for number, row in enumerate(rows, 1))

@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from ctxagent.sandbox.recipe import Recipe
+from ctxagent.sandbox.environments.recipe import Recipe
 from ctxagent.sandbox.shell import Shell
 from ctxagent.sandbox.snapshot import Snapshot
 

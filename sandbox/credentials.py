@@ -9,8 +9,8 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from ctxagent.store import secret_shapes as shapes
-from ctxagent.store.secret_values import is_secret, looks_random, secrets_in_variables
+from ctxagent.common.redaction import shapes
+from ctxagent.common.redaction.values import is_secret, looks_random, secrets_in_variables
 
 # In .gitignore's syntax, and in lower case.
 _NAMES = """

@@ -7,11 +7,17 @@ import os
 import posixpath
 import stat
 import tarfile
+import tempfile
 import time
+import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from os import pread
 from pathlib import Path
+from typing import BinaryIO
+
+from ctxagent.common.home import state_dir
 
 ROOT = "/testbed"
 
@@ -182,3 +188,39 @@ def unpack(data: bytes) -> dict[str, File]:
             elif member.isreg() and (content := archive.extractfile(member)):
                 files[relative(member.name)] = File(content.read(), EXECUTABLE if member.mode & 0o100 else REGULAR)
     return files
+
+
+_WORTH_SPOOLING = 16 << 10
+
+
+class Spool:
+    """One file without a name, which the system removes however this process ends."""
+
+    def keep(self, file: File) -> File:
+        """An equal file, whose content is no longer in memory unless it is small."""
+        if type(file) is not File or file.unread or file.size < _WORTH_SPOOLING:
+            return file
+        offset = self._file.tell()
+        self._file.write(file.data)
+        self._file.flush()
+        return _SpooledFile(self, offset, file)
+
+    def read(self, offset: int, length: int) -> bytes:
+        return pread(self._file.fileno(), length, offset)
+
+    @cached_property
+    def _file(self) -> BinaryIO:
+        file = tempfile.TemporaryFile(dir=state_dir())  # noqa: SIM115 (it lives as long as the spool)
+        weakref.finalize(self, file.close)
+        return file
+
+
+class _SpooledFile(File):
+    def __init__(self, spool: Spool, offset: int, file: File) -> None:
+        super().__init__(b"", file.mode, size=file.size)
+        self._spool = spool
+        self._offset = offset
+        self.sha256 = file.sha256
+
+    def read(self, start: int, length: int) -> bytes:
+        return self._spool.read(self._offset + start, min(length, self.size - start))

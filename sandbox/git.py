@@ -9,7 +9,7 @@ from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from subprocess import PIPE
 
-from ctxagent.store.errors import DiskFullError, InputError
+from ctxagent.common.errors import DiskFullError, InputError
 
 _LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
 _PIPE_BYTES = 1 << 18  # With the usual 64 kB, git and its feeder mostly wait for each other.

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from ctxagent.common.errors import InputError
 from ctxagent.sandbox.files import parents
-from ctxagent.store.errors import InputError
 
 # Never looked into, unless the project keeps files there.
 CACHE_FOLDERS = frozenset(

@@ -8,9 +8,9 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from ctxagent.common.leases import lease_temporary
 from ctxagent.sandbox.files import DIRECTORY, SYMLINK, Change, File
 from ctxagent.sandbox.git import private_git, quoted_path
-from ctxagent.store.leases import lease_temporary
 
 
 def make_patch(changes: Sequence[Change], *, show_moves: bool = True) -> bytes:

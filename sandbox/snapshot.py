@@ -18,14 +18,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from ctxagent.common.errors import InputError
+from ctxagent.common.files import write_atomically
+from ctxagent.common.home import home, state_dir
+from ctxagent.common.leases import Lease, evict, lease_existing, lease_temporary, publish
 from ctxagent.sandbox.credentials import credentials_in, credentials_in_edited, holds_credentials
 from ctxagent.sandbox.files import DIRECTORY, SYMLINK, File, ProjectFile, git_mode, parents
 from ctxagent.sandbox.first_commit import commit_files, files_under
 from ctxagent.sandbox.git import GitError, blobs, head_commit, private_git, user_git
 from ctxagent.sandbox.ignore import BY_PRODUCTS, IgnoreRules, files_matching
-from ctxagent.store.errors import InputError
-from ctxagent.store.home import home, state_dir, write_atomically
-from ctxagent.store.leases import Lease, evict, lease_existing, lease_temporary, publish
 
 MAX_FILES = 500_000
 MAX_BYTES = 8 << 30

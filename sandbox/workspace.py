@@ -26,8 +26,7 @@ from ctxagent.sandbox.files import (
     stem,
     unpack,
 )
-from ctxagent.sandbox.output import BoundedOutput
-from ctxagent.sandbox.shell import for_each
+from ctxagent.sandbox.shell import BoundedOutput, for_each
 
 MAX_COMMAND_BYTES = 100_000  # The kernel allows one argument 128 KiB.
 MAX_NEW_FILE_BYTES = 1 << 20

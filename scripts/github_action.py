@@ -19,11 +19,12 @@ from pathlib import Path
 from typing import Any
 
 from ctxagent.cli.options import overrides
+from ctxagent.common.files import remove_tree, write_atomically
+from ctxagent.common.redaction.redactor import Redactor
 from ctxagent.sandbox.snapshot import take_snapshot
 from ctxagent.store import CtxagentError, load_config
-from ctxagent.store.home import remove_tree, write_atomically
 from ctxagent.store.redacted_runs import copy_for_publishing
-from ctxagent.store.secrets import Redactor
+from ctxagent.store.secrets import redactor_for
 
 BAD_INPUT = 2
 FOLDERS = ("ctxagent-private-", "ctxagent-run-")
@@ -37,9 +38,9 @@ def main() -> int:
         arguments = solve_arguments()
     except ValueError as error:
         set_outputs({"status": "error"})
-        annotate("error", Redactor.of().for_publishing(str(error)))
+        annotate("error", redactor_for().for_publishing(str(error)))
         return BAD_INPUT
-    redactor = redactor_for(arguments)
+    redactor = redactor_like_solves(arguments)
     run, artifact = (Path(tempfile.mkdtemp(prefix=name, dir=os.environ["RUNNER_TEMP"])) for name in FOLDERS)
     set_outputs({"run": str(artifact)})
     code, result = solve([*arguments, "--pr", "--json", "--out", str(run)], redactor)
@@ -82,7 +83,7 @@ def solve_arguments() -> list[str]:
     return [str(repo), issue, *options]
 
 
-def redactor_for(arguments: list[str]) -> Redactor:
+def redactor_like_solves(arguments: list[str]) -> Redactor:
     """One that knows what `solve` will know, from its options. `solve` reports any mistake in them."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     for option in ("--set", "--secret", "--let-in"):
@@ -97,7 +98,7 @@ def redactor_for(arguments: list[str]) -> Redactor:
         let_in = [*config.sandbox.let_in, *given.let_in]
         with contextlib.closing(take_snapshot(Path(arguments[0]), let_in=let_in)) as snapshot:
             values += snapshot.secrets
-    return Redactor.of(config, values)
+    return redactor_for(config, values)
 
 
 def solve(arguments: list[str], redactor: Redactor) -> tuple[int, dict[str, Any]]:

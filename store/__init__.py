@@ -1,8 +1,8 @@
 """Typed records, configuration, and where they are kept."""
 
+from ctxagent.common.errors import CtxagentError, InputError, ModelError, SandboxError
 from ctxagent.store.config import Config
 from ctxagent.store.config_sources import load_config
-from ctxagent.store.errors import CtxagentError, InputError, ModelError, SandboxError
 from ctxagent.store.trajectory_file import Trajectory, read_trajectory
 
 __all__ = [

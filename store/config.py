@@ -15,8 +15,9 @@ from pydantic import (
     field_serializer,
 )
 
+from ctxagent.common.records import updated
+from ctxagent.common.text import url_secrets, without_credentials
 from ctxagent.store.keys import GivenKey, Role, choose_key, origin
-from ctxagent.store.text import url_secrets, without_credentials
 
 EvidenceMode = Literal["enforce", "warn", "off"]
 JudgeMode = Literal["auto", "pointwise", "pairwise", "ranking", "scalar"]
@@ -83,11 +84,11 @@ class ModelConfig(Section):
     def at(self, url: str | None, role: Role = "second", key: GivenKey | None = None) -> Self:
         """The same settings for the server at `url`, with the key that may go there. `key` comes before others."""
         if not key and self.api_key and self.base_url and origin(url) == origin(self.base_url):
-            return self.model_copy(update={"base_url": url})
+            return updated(self, base_url=url)
         given = self._given_keys
         if self.api_key and not given:  # It was built in code, and not by `load_config`.
             given = (GivenKey(self.api_key, "`model.api_key`", origin(self.base_url) if self.base_url else None),)
-        return self.model_copy(update={"base_url": url}).with_keys((key, *given) if key else given, role)
+        return updated(self, base_url=url).with_keys((key, *given) if key else given, role)
 
     def server_only(self) -> Self:
         """The URL and its key, with every other setting at its default."""
@@ -98,7 +99,7 @@ class ModelConfig(Section):
     def with_keys(self, given: tuple[GivenKey, ...], role: Role, for_others: tuple[GivenKey, ...] = ()) -> Self:
         """Choose `api_key` from the keys that the user gave. Those `for_others` are only kept for `at`."""
         choice = choose_key(self.base_url, given, os.environ, role)
-        chosen = self.model_copy(update={"api_key": choice.key})
+        chosen = updated(self, api_key=choice.key)
         chosen._given_keys, chosen._key_advice = given + for_others, choice.advice
         return chosen
 
@@ -170,7 +171,7 @@ class EnvironmentConfig(Section):
 
     def distrusted(self) -> Self:
         """For a set-up that came from someone else: it gets no credentials unless the user asked for that."""
-        return self.model_copy(update={"credentials": False}) if self.credentials is None else self
+        return updated(self, credentials=False) if self.credentials is None else self
 
 
 class ServeConfig(Section):

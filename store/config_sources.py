@@ -12,12 +12,13 @@ from typing import Any, TypeVar
 from pydantic import SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 
+from ctxagent.common.errors import InputError
+from ctxagent.common.home import home
+from ctxagent.common.records import updated
+from ctxagent.common.text import REDACTED, decode_saved_text, without_credentials
 from ctxagent.store.config import Config, EnvironmentConfig, Section
-from ctxagent.store.errors import InputError
-from ctxagent.store.home import home
 from ctxagent.store.keys import OPENAI_VARIABLE, GivenKey, Role, choose_key, origin
 from ctxagent.store.repo_config import REPO_CONFIG, granted, reaches_for_credentials
-from ctxagent.store.text import REDACTED, decode_saved_text, without_credentials
 
 POLICY_CONFIG = "policy.toml"
 # A model's folder may come from anyone, so it has no say in where requests go, in the sandbox or in the gate.
@@ -91,8 +92,8 @@ def from_sources(
         "model": model.with_keys(keys("model", model.base_url) + _openai_key(model.base_url), role, for_others)
     }
     if judges_choice != judge.api_key:
-        update["judge"] = judge.model_copy(update={"api_key": judges_choice})
-    return settings.model_copy(update=update)
+        update["judge"] = updated(judge, api_key=judges_choice)
+    return updated(settings, **update)
 
 
 def _given_keys(sources: Sequence[Source], section: str) -> tuple[GivenKey, ...]:
@@ -136,7 +137,7 @@ def with_repo_config(config: Config, repo: Path, *, trusted: bool) -> Config:
     environment = granted(_repo_environment(repo), config.environment)
     if not trusted or reaches_for_credentials(repo):
         environment = environment.distrusted()
-    return config.model_copy(update={"environment": environment})
+    return updated(config, environment=environment)
 
 
 def _repo_environment(repo: Path) -> EnvironmentConfig:
@@ -164,8 +165,8 @@ def with_policy_config(config: Config, folder: Path) -> Config:
     for name, keys in POLICY_SETTINGS.items():
         ours: Section = getattr(config, name)
         theirs = getattr(wanted, name).model_dump(include=keys - ours.model_fields_set, exclude_unset=True)
-        sections[name] = ours.model_copy(update=theirs)
-    return config.model_copy(update=sections)
+        sections[name] = updated(ours, **theirs)
+    return updated(config, **sections)
 
 
 def read_toml(path: Path, source: str) -> Layer:

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, get_args
 
-from ctxagent.store.contest import Ground
+from ctxagent.store.best_of import Ground
 from ctxagent.store.trajectory import Record, RefusalCode, Status, StopReason, Usage
 
 Verdict = Literal["resolved", "unresolved", "empty_patch", "patch_failed", "test_timeout", "forged"]

@@ -1,6 +1,7 @@
 """The one way in for images. Pillow is imported late, because it is slow to import and most runs have no image."""
 
 import base64
+import hashlib
 import io
 import math
 import struct
@@ -8,7 +9,8 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ctxagent.store.errors import InputError
+from ctxagent.common.errors import InputError
+from ctxagent.common.files import write_atomically
 from ctxagent.store.trajectory import Image, Region
 
 if TYPE_CHECKING:
@@ -159,3 +161,32 @@ def _opaque(picture: "Picture") -> "Picture":
     ground = Pillow.new("RGB", layer.size, (32, 32, 32) if light else "white")
     ground.paste(layer, mask=layer)
     return ground
+
+
+_SUFFIXES = {b"\x89PNG": ".png", b"\xff\xd8": ".jpg", b"RIFF": ".webp", b"GIF8": ".gif"}
+_DIGITS = 24
+
+
+def file_digest(path: Path | str) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb", buffering=0) as file:  # hashlib's own reader sets up a large buffer for each file.
+        while block := file.read(1 << 16):
+            digest.update(block)
+    return digest.hexdigest()[:_DIGITS]
+
+
+def keep_image(data: bytes, folder: Path) -> Path:
+    """The bytes are not decoded, and so not checked."""
+    suffix = next((suffix for start, suffix in _SUFFIXES.items() if data.startswith(start)), "")
+    path = folder / (hashlib.sha256(data).hexdigest()[:_DIGITS] + suffix)
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, data)
+    return path
+
+
+def kept_beside(records: Path, image: Path) -> str:
+    """The image's name from the folder of `records`. It is copied there first, so that the folder can move."""
+    records = records.resolve()
+    own = records.with_name(f"{records.stem}.images")
+    return (image if image.parent == own else keep_image(image.read_bytes(), own)).relative_to(own.parent).as_posix()

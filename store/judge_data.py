@@ -62,7 +62,7 @@ class Row(Record):
         return self
 
 
-class Lesson(Record):
+class JudgeExample(Record):
     """A judgement to learn, of `answer` to `task`. After a vote, `losers` are judgements to turn away from."""
 
     version: Literal[1] = 1

@@ -4,7 +4,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from ctxagent.store.home import home
+from ctxagent.common.home import home
 from ctxagent.store.policy import Measure, Promotion, Score
 from ctxagent.store.records import read_record, write_record
 from ctxagent.store.trajectory import Record
@@ -29,7 +29,7 @@ class Comparison(Record):
     is_worse: bool
 
 
-class Change(Record):
+class TaskChange(Record):
     """A held-out task, and the share of attempts at it that each side resolved."""
 
     task: str
@@ -70,7 +70,7 @@ class Night(Record):
     parent: str | None = None
     candidate_files: dict[str, str] = {}
     comparisons: dict[Measure, Comparison] = {}
-    changes: list[Change] = []
+    changes: list[TaskChange] = []
     threshold: float | None = None
     detectable_gain: float | None = None
 

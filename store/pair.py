@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import Literal, Self, TypeVar
 
+from ctxagent.common.records import updated
 from ctxagent.store.trajectory import Record
 
 Split = Literal["train", "dev", "test"]
@@ -55,7 +56,7 @@ class ImagePair(Pair):
     similarity: float | None = None
 
     def with_paths(self, change: Callable[[str], object]) -> Self:
-        return self.model_copy(update={side: str(change(getattr(self, side))) for side in ("supporting", "near_miss")})
+        return updated(self, **{side: str(change(getattr(self, side))) for side in ("supporting", "near_miss")})
 
 
 P = TypeVar("P", bound=Pair)
@@ -64,3 +65,25 @@ P = TypeVar("P", bound=Pair)
 def couples_of(pairs: Iterable[P]) -> Iterator[list[P]]:
     """Neighbours in a file that have the same two contexts."""
     return (list(couple) for _, couple in groupby(pairs, lambda pair: {pair.supporting, pair.near_miss}))
+
+
+class VisualQuestion(Record):
+    """`image` names a file: from the folder of the questions in their file, and in full once read.
+
+    `also` holds other right answers. `split` is None where the source names none.
+    `evaluation` marks a question of a benchmark, which training refuses unless forced.
+    """
+
+    version: Literal[1] = 1
+    id: str = ""
+    kind: str = "question"
+    image: str
+    question: str
+    answer: str
+    also: tuple[str, ...] = ()
+    split: Split | None = None
+    evaluation: bool = False
+
+    @property
+    def is_held_out(self) -> bool:
+        return self.split in ("dev", "test")

@@ -2,14 +2,13 @@
 
 import contextlib
 import json
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
 
-from ctxagent.store.errors import InputError
-from ctxagent.store.home import make_private_folder, replacing, write_atomically
-from ctxagent.store.text import decode_saved_text
+from ctxagent.common.errors import InputError
+from ctxagent.common.files import flush, make_private_folder, replacing, write_atomically
+from ctxagent.common.text import decode_saved_text
 from ctxagent.store.trajectory import Record
 
 R = TypeVar("R", bound=Record)
@@ -52,14 +51,6 @@ def write_record(path: Path, record: Record, *, spare: bool = False) -> None:
         with contextlib.suppress(OSError):
             write_atomically(_spare(path), data, durable=True)
     flush(path.parent)
-
-
-def flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _spare(path: Path) -> Path:

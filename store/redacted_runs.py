@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ctxagent.store.home import make_private_folder, write_atomically
-from ctxagent.store.secrets import Redactor
+from ctxagent.common.files import make_private_folder, write_atomically
+from ctxagent.common.redaction.redactor import Redactor
 
 Json = dict[str, Any]
 

@@ -10,10 +10,12 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
-from ctxagent.store.errors import CtxagentError, InputError
-from ctxagent.store.home import home, remove_tree, state_dir
+from ctxagent.common.errors import CtxagentError, InputError
+from ctxagent.common.files import flush, remove_tree
+from ctxagent.common.home import home, state_dir
+from ctxagent.common.records import updated
 from ctxagent.store.policy import Lineage, Promotion, Promotions
-from ctxagent.store.records import flush, read_record, write_record
+from ctxagent.store.records import read_record, write_record
 
 LINEAGE_NAME = "lineage.json"
 
@@ -61,7 +63,7 @@ class Registry:
                 if (each.files, each.night, each.kind) == (files, lineage.night, lineage.kind):
                     return each
             name = f"v{int(known[-1].id[1:]) + 1 if known else 0}"
-            added = lineage.model_copy(update={"id": name, "files": files})
+            added = updated(lineage, id=name, files=files)
             # The spare goes first: a version exists once its own folder does.
             for target in (self._spare(name), self.folder(name)):
                 self._publish(source, added, target)
@@ -156,7 +158,7 @@ class Registry:
         return new
 
     def _update(self, **fields: object) -> None:
-        write_record(self.root / "promotions.json", self.promotions().model_copy(update=fields), spare=True)
+        write_record(self.root / "promotions.json", updated(self.promotions(), **fields), spare=True)
 
     def _publish(self, source: Path, lineage: Lineage, target: Path) -> None:
         partial = self.root / ".adding"

@@ -4,8 +4,9 @@ import os
 import re
 from pathlib import Path
 
+from ctxagent.common.errors import InputError
+from ctxagent.common.records import updated
 from ctxagent.store.config import EnvironmentConfig
-from ctxagent.store.errors import InputError
 from ctxagent.store.keys import PROVIDERS
 
 REPO_CONFIG = "ctxagent.toml"
@@ -43,7 +44,7 @@ def granted(theirs: EnvironmentConfig, users: EnvironmentConfig) -> EnvironmentC
             f"{REPO_CONFIG} in the repository asks for your variables, which its set-up could send anywhere. "
             f"If you trust it, pass {flags}. To run without them, pass --set 'environment.secrets=[]'."
         )
-    return theirs.model_copy(update=chosen)
+    return updated(theirs, **chosen)
 
 
 def reaches_for_credentials(repo: Path) -> bool:

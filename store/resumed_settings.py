@@ -3,14 +3,15 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from ctxagent.common.errors import InputError
+from ctxagent.common.home import state_dir
+from ctxagent.common.records import updated
 from ctxagent.store.config import Config
 from ctxagent.store.config_sources import load_config, merge_settings
-from ctxagent.store.errors import InputError
-from ctxagent.store.home import state_dir
 from ctxagent.store.keys import origin
 
 # Each of these hands over something of the user's: a variable, a file, a folder, or a say in a program on the host.
@@ -45,17 +46,17 @@ def load_resumed_config(
                     f"Say what it may have with --set {section}.{key}=VALUE."
                 )
     shared = [name for name in config.environment.share if name in users.environment.share]
-    environment = config.environment.model_copy(update={"share": shared})
+    environment = updated(config.environment, share=shared)
     update: dict[str, Any] = {"environment": environment}
     if environment.setup != users.environment.setup:
         update["environment"] = environment.distrusted()
     if origin(config.model.base_url) != origin(users.model.base_url):
-        update["model"] = users.model.at(config.model.base_url).model_copy(
-            update={name: value for name, value in config.model if name != "api_key"}
+        update["model"] = updated(
+            users.model.at(config.model.base_url), **{name: value for name, value in config.model if name != "api_key"}
         )
     if origin(config.judge.base_url) != origin(users.judge.base_url):
-        update["judge"] = config.judge.model_copy(update={"api_key": None})
-    return config.model_copy(update=update)
+        update["judge"] = updated(config.judge, api_key=None)
+    return updated(config, **update)
 
 
 def _mark(repo: str, stored: Mapping[str, Any]) -> Path:
@@ -66,3 +67,15 @@ def _mark(repo: str, stored: Mapping[str, Any]) -> Path:
         sections[name] = [section.get(key) for key in keys]
     digest = hashlib.sha256(json.dumps([repo, sections], sort_keys=True).encode()).hexdigest()
     return state_dir("own-settings") / digest
+
+
+def first_difference(earlier: dict[str, Any], now: dict[str, Any]) -> tuple[str, Any] | None:
+    """A dotted key, and its earlier value."""
+    before, after = dict(_flatten(earlier)), dict(_flatten(now))
+    key = next((key for key in [*after, *before] if before.get(key) != after.get(key)), None)
+    return None if key is None else (key, before.get(key, "the default"))
+
+
+def _flatten(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        yield from _flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]

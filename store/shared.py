@@ -8,16 +8,17 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from ctxagent.store.errors import InputError
-from ctxagent.store.home import write_atomically
+from ctxagent.common.errors import InputError
+from ctxagent.common.files import write_atomically
+from ctxagent.common.records import updated
+from ctxagent.common.redaction.redactor import Redactor
+from ctxagent.common.text import encodable, without_credentials
 from ctxagent.store.redacted_runs import redacted_record, why_withheld
-from ctxagent.store.secrets import Redactor
-from ctxagent.store.text import encodable, without_credentials
 from ctxagent.store.trajectory import Briefing, Record, Step
 from ctxagent.store.trajectory_file import Trajectory
 
 Kind = Literal["runs", "feedback"]
-Verdict = Literal["accept", "reject"]
+FeedbackVerdict = Literal["accept", "reject"]
 
 MAX_SHARED_BYTES = 64 << 20
 
@@ -35,7 +36,7 @@ class SharedRun(Record):
 
 class Feedback(Record):
     version: Literal[1] = 1
-    verdict: Verdict
+    verdict: FeedbackVerdict
     note: str = ""
     at: datetime
 
@@ -54,13 +55,13 @@ def redacted_run(trajectory: Trajectory, patch: bytes, repo: list[str], redactor
     """Token ids, a provider's own fields and images are left out, since they could not be redacted."""
     if problem := why_withheld(patch, redactor):
         raise SecretInPatchError(problem)
-    start = trajectory.start.model_copy(update={"repo": without_credentials(trajectory.start.repo)})
+    start = updated(trajectory.start, repo=without_credentials(trajectory.start.repo))
     records = []
     for record in filter(None, (start, *trajectory.events, trajectory.end)):
         if isinstance(record, Step):
-            record = record.model_copy(update={"turn": record.turn.model_copy(update={"tokens": None, "native": None})})
+            record = updated(record, turn=updated(record.turn, tokens=None, native=None))
         elif isinstance(record, Briefing):
-            record = record.model_copy(update={"config": {"agent": record.config.get("agent", {})}})
+            record = updated(record, config={"agent": record.config.get("agent", {})})
         records.append(redacted_record(_text_alone(record.model_dump()), redactor))
     return SharedRun(repo=redactor.json_for_publishing(repo), records=records, patch=patch.decode(errors="replace"))
 

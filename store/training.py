@@ -1,12 +1,15 @@
 """What a training run stores beside the model. `docs/training.md` describes it."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from ctxagent.store.errors import InputError
+from ctxagent.common.errors import InputError
+from ctxagent.common.files import make_private_folder, write_atomically
+from ctxagent.common.text import decode_saved_text
 from ctxagent.store.records import is_newer
 from ctxagent.store.trajectory import Record
 
@@ -70,3 +73,34 @@ def append_metrics(folder: Path, step: StepMetrics) -> None:
     with (folder / METRICS_NAME).open("ab+") as file:
         file.seek(max(0, file.tell() - 1))
         file.write(b"\n" * (file.read(1) not in (b"", b"\n")) + step.model_dump_json().encode() + b"\n")
+
+
+CHOSEN_NAME = "chosen.jsonl"
+
+
+class Chosen(Record):
+    """`run` is its folder, absolute or from the file's own. `by` is `feedback`, or the name of a judge's model."""
+
+    version: Literal[1] = 1
+    run: str
+    by: str
+    reason: str = ""
+    task: str = ""
+    repo: str = ""
+
+
+def write_chosen(folder: Path, runs: Iterable[Chosen]) -> None:
+    make_private_folder(folder)
+    write_atomically(folder / CHOSEN_NAME, "".join(run.model_dump_json() + "\n" for run in runs).encode())
+
+
+def read_chosen(folder: Path) -> list[Chosen]:
+    path, runs = folder / CHOSEN_NAME, []
+    for number, line in enumerate(decode_saved_text(path.read_bytes(), str(path)).split("\n"), 1):
+        try:
+            runs += [Chosen.model_validate_json(line)] if line.strip() else []
+        except ValidationError:
+            raise InputError(
+                f"{path}, line {number}, cannot be read by this release. Mend or remove it, or upgrade ctxagent."
+            ) from None
+    return runs

@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from ctxagent.store.errors import InputError
-from ctxagent.store.home import private_opener
-from ctxagent.store.text import redact
+from ctxagent.common.errors import InputError
+from ctxagent.common.files import private_opener
+from ctxagent.common.text import redact
 from ctxagent.store.trajectory import FORMAT_VERSION, Briefing, End, Fold, Line, Start, Step
 
 TRAJECTORY_NAME = "trajectory.jsonl"

@@ -7,9 +7,9 @@ from hypothesis import settings
 
 from ctxagent.agent import Notice, Result, solve
 from ctxagent.common.diffs import touched_paths
+from ctxagent.common.files import remove_tree
 from ctxagent.store import Trajectory, load_config, read_trajectory
 from ctxagent.store.config_sources import merge_settings
-from ctxagent.store.home import remove_tree
 from support.actions import CALC, ISSUE
 from support.repos import make_repo
 from support.servers import ModelServer

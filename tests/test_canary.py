@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from ctxagent.store.redacted_runs import copy_for_publishing
-from ctxagent.store.secrets import Redactor
+from ctxagent.store.secrets import redactor_for
 from support.actions import CALC, CHECK, ISSUE, bash, fix, view
 from support.command import ctxagent
 from support.credentials import noise
@@ -139,7 +139,7 @@ def all_that_leaves(scene):
             *("--setup", 'env | tee seen.txt; cat "$NPM_CONFIG_USERCONFIG" | tee -a seen.txt'),
         )
     assert done.returncode == 0, done.stderr
-    copy_for_publishing(out, folder / "artifact", Redactor.of())
+    copy_for_publishing(out, folder / "artifact", redactor_for())
     assert ctxagent("export", out, "--out", folder / "rows.jsonl").returncode == 0
     assert ctxagent("report", out, "--out", folder / "report.html").returncode == 0
     sent = {

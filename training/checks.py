@@ -4,24 +4,26 @@ import importlib.util
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ctxagent.agent.events import Listener, Notice
-from ctxagent.agent.policies import managed
-from ctxagent.agent.policies.adapters import unload_adapter
-from ctxagent.agent.policies.endpoint import Endpoint, Rejected
-from ctxagent.agent.policies.served import find_model
-from ctxagent.agent.policies.token_policy import Sampling
-from ctxagent.evals.attempt import Attempt, Job, open_worker
-from ctxagent.evals.cluster import open_cluster
-from ctxagent.store.errors import InputError, ModelError, SandboxError
-from ctxagent.store.extras import install_command, require
+from ctxagent.agent.events import Listener
+from ctxagent.common.errors import InputError, ModelError, SandboxError
+from ctxagent.common.events import Notice
+from ctxagent.common.extras import install_command, require
+from ctxagent.common.leases import lease_temporary
+from ctxagent.common.records import updated
+from ctxagent.evals.batch.attempt import Attempt, Job, open_worker
+from ctxagent.evals.batch.cluster import open_cluster
+from ctxagent.models.adapters import unload_adapter
+from ctxagent.models.endpoint import Endpoint, Rejected
+from ctxagent.models.listing import find_model
+from ctxagent.models.serving import managed
+from ctxagent.models.tokens import Sampling
+from ctxagent.models.vllm import VllmModel
 from ctxagent.store.images import to_record
-from ctxagent.store.leases import lease_temporary
 from ctxagent.store.task import Task
 from ctxagent.training.recipe import Recipe
-from ctxagent.training.served import ServerEngine
 
 if TYPE_CHECKING:
-    from ctxagent.agent.policies.image_tokens import ImageTokens
+    from ctxagent.models.local.image_tokens import ImageTokens
 
 _TASKS_TRIED = 3
 
@@ -67,7 +69,7 @@ async def check_sandbox(recipe: Recipe, tasks: list[Task], listener: Listener) -
 
 
 async def check_server(recipe: Recipe, base: str, listener: Listener, images: "ImageTokens | None" = None) -> str:
-    async with Endpoint(recipe.model.model_copy(update={"name": None}), listener) as endpoint:
+    async with Endpoint(updated(recipe.model, name=None), listener) as endpoint:
         served = await find_model(endpoint)
         if not served.is_vllm:
             raise ModelError(f"{endpoint.name} is not vLLM, and training needs its token ids and its adapter routes.")
@@ -75,7 +77,7 @@ async def check_server(recipe: Recipe, base: str, listener: Listener, images: "I
             raise InputError(f"The server reads at most {served.window} tokens. Lower `train.max_tokens` to that.")
         await (_check_adapter_routes if recipe.lora.rank else _check_weight_routes)(endpoint)
         if images:
-            await _check_image_route(ServerEngine(endpoint, served.name, images), images)
+            await _check_image_route(VllmModel(endpoint, served.name, images), images)
         # A folder can have any name, so a difference is only a suspicion.
         if Path(served.root).name != Path(base).name:
             listener(
@@ -84,7 +86,7 @@ async def check_server(recipe: Recipe, base: str, listener: Listener, images: "I
         return f"vLLM at {endpoint.name} serves {served.name}"
 
 
-async def _check_image_route(engine: ServerEngine, tokens: "ImageTokens") -> None:
+async def _check_image_route(engine: VllmModel, tokens: "ImageTokens") -> None:
     """The image is large, so that a server with other limits on size cuts it into other tokens."""
     import PIL.Image
 

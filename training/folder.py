@@ -4,10 +4,10 @@ import contextlib
 from pathlib import Path
 from typing import Any, get_args
 
+from ctxagent.common.errors import InputError
+from ctxagent.common.files import write_atomically
 from ctxagent.store.config_sources import validated
-from ctxagent.store.errors import InputError
-from ctxagent.store.home import write_atomically
-from ctxagent.store.settings_diff import first_difference
+from ctxagent.store.resumed_settings import first_difference
 from ctxagent.store.training import INFO_NAME, Stage, TrainingInfo, read_info
 from ctxagent.training.recipe import Recipe
 

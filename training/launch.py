@@ -12,11 +12,13 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
-from ctxagent.agent.events import Listener, Notice
-from ctxagent.agent.kept_process import kept_process
+from ctxagent.agent.events import Listener
 from ctxagent.agent.run_folder import claimed
+from ctxagent.common.errors import CtxagentError, DiskFullError
+from ctxagent.common.events import Notice
+from ctxagent.common.records import updated
+from ctxagent.models.serving.kept_process import kept_process
 from ctxagent.store.config import ModelConfig
-from ctxagent.store.errors import CtxagentError, DiskFullError
 from ctxagent.store.training import METRICS_NAME, StepMetrics, TrainingInfo, read_metrics
 from ctxagent.training.folder import COMPLETE_NAME, TrainingFolder
 from ctxagent.training.recipe import LaunchConfig, Recipe
@@ -54,7 +56,7 @@ class Launchable(Protocol):
 
 
 @contextlib.contextmanager
-def looking_after(
+def training_run(
     folder: TrainingFolder, info: TrainingInfo, config: LaunchConfig, way_back: str | None = None
 ) -> Iterator[bool]:
     """Around `launch` and what follows it. Several machines share the folder, and only the first is given True.
@@ -71,7 +73,7 @@ def looking_after(
         except CtxagentError as error:
             raise CtxagentError(f"{error}\n{way_back or folder.way_back()} The log is {folder.log}.") from None
         if is_first:
-            folder.save(info.model_copy(update={"finished": True}))
+            folder.save(updated(info, finished=True))
             folder.forget("status")
             (folder.root / COMPLETE_NAME).unlink()
 
@@ -81,7 +83,7 @@ async def launch(
     folder: TrainingFolder,
     listener: Listener,
     on_step: Callable[[StepMetrics], None],
-    module: str = "ctxagent.training.learner",
+    module: str = "ctxagent.training.rl",
 ) -> None:
     """Each process runs `module`. Raises CtxagentError with the cause if they fail."""
     folder.forget("status", "failure")

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import torch
 
-from ctxagent.agent.policies.tower import language_parameters
-from ctxagent.training.learner.model import adapted_modules, architecture
+from ctxagent.models.local.vision import language_parameters
+from ctxagent.training.model import adapted_modules, architecture
 from ctxagent.training.recipe import Recipe
-from ctxagent.training.start import StartingModel
+from ctxagent.training.starting_model import StartingModel
 
 _GB = 1 << 30
 _FP32 = 4

@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from ctxagent.agent.policies.choose import with_trained_settings
+from ctxagent.common.errors import InputError
+from ctxagent.common.records import updated
 from ctxagent.store.config import Amount, Config, Section
 from ctxagent.store.config_sources import Settings, from_sources, load_config, read_toml, user_sources
-from ctxagent.store.errors import InputError
 
 Method = Literal["contextrl", "grpo", "da-sft", "da-rl", "sft"]
 ReplyForm = Literal["reasoned", "short"]
@@ -160,10 +161,8 @@ class Recipe(Config):
         plain = {"top_k": 0, "min_p": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
         sampling = {"temperature": 1, "top_p": 1, "seed": self.train.seed, "extra": self.model.extra | plain}
         return Config(
-            model=self.model.model_copy(
-                update={"name": model, "api": "vllm", "window": self.train.max_tokens, **sampling}
-            ),
-            agent=self.agent.model_copy(update={"tries": 1, "best_of": 1, "fold": False}),
+            model=updated(self.model, **{"name": model, "api": "vllm", "window": self.train.max_tokens, **sampling}),
+            agent=updated(self.agent, tries=1, best_of=1, fold=False),
             sandbox=self.sandbox,
             environment=self.environment,
         )
@@ -180,10 +179,8 @@ def load_recipe(preset: str | None, file: Path | None = None, overrides: Mapping
     paths = [*([_PRESETS / f"{preset}.toml"] if preset else []), *([file] if file else [])]
     recipe = layered(Recipe, paths, overrides or {})
     check_recipe(recipe)
-    trained = with_trained_settings(
-        Config(model=recipe.model.model_copy(update={"base_url": None}), agent=recipe.agent)
-    )
-    return recipe.model_copy(update={"agent": trained.agent})
+    trained = with_trained_settings(Config(model=updated(recipe.model, base_url=None), agent=recipe.agent))
+    return updated(recipe, agent=trained.agent)
 
 
 def layered(kind: type[Settings], files: list[Path], overrides: Mapping[str, Any]) -> Settings:

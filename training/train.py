@@ -1,32 +1,64 @@
 """What `ctxagent train` does. `docs/training.md` describes it."""
 
+import json
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from ctxagent.agent.events import Listener, Notice
-from ctxagent.store.errors import explained_os_errors
-from ctxagent.store.extras import require
-from ctxagent.store.home import remove_tree
+from jinja2 import StrictUndefined, Template
+
+from ctxagent.agent.events import Listener
+from ctxagent.agent.prompts.briefing import prompt_style
+from ctxagent.common.errors import explained_os_errors
+from ctxagent.common.events import Notice
+from ctxagent.common.extras import require
+from ctxagent.common.files import remove_tree, write_atomically
+from ctxagent.common.records import updated
+from ctxagent.models.adapters import servable_rank
+from ctxagent.store.config_sources import POLICY_CONFIG, policy_toml
+from ctxagent.store.secrets import redactor_for
 from ctxagent.store.training import StepMetrics, TrainingInfo
 from ctxagent.training.checks import check_hardware, check_sandbox, check_server
-from ctxagent.training.data import TrainingData, load_data
+from ctxagent.training.data.load import TrainingData, load_data
+from ctxagent.training.data.visual import check_images
 from ctxagent.training.folder import TrainingFolder
-from ctxagent.training.launch import launch, looking_after
-from ctxagent.training.model_card import write_model_files
+from ctxagent.training.launch import launch, training_run
 from ctxagent.training.practice.build import with_practice_data
 from ctxagent.training.recipe import Recipe
-from ctxagent.training.start import starting_model
-from ctxagent.training.visual.tasks import check_images
+from ctxagent.training.starting_model import StartingModel, starting_model
+
+
+def write_model_files(folder: Path, recipe: Recipe, start: StartingModel, info: TrainingInfo) -> None:
+    rank = servable_rank(start.adapter.rank if start.adapter else recipe.lora.rank)
+    source = Path(__file__).with_name("model_card.jinja").read_text()
+    template = Template(source, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+    options = start.images and start.images.options
+    flag = f" --mm-processor-kwargs {shlex.quote(json.dumps(options))}" if options else ""
+    card = template.render(recipe=recipe, base=start.base, rank=rank, info=info, image_options=flag)
+    # A model's folder is there to be passed on, and is served by other accounts, so these two are not private.
+    write_atomically(folder / "README.md", redactor_for(recipe).for_publishing(card).encode(), mode=0o666)
+    if start.images:
+        start.images.processor.save_pretrained(folder)
+    write_atomically(folder / POLICY_CONFIG, _policy_settings(recipe).encode(), mode=0o666)
+
+
+def _policy_settings(recipe: Recipe) -> str:
+    """`auto` goes by the window, which is longer when the model is served than in training."""
+    if recipe.is_visual:  # It was not trained as an agent.
+        return policy_toml({})
+    agent = updated(recipe.agent, prompt=prompt_style(recipe.agent, recipe.train.max_tokens))
+    return policy_toml(updated(recipe, agent=agent).model_dump(exclude_defaults=True))
+
 
 if TYPE_CHECKING:
     from ctxagent.training.memory import Memory
 
 
 @dataclass
-class Trained:
+class TrainResult:
     """`checks` says what each check found. `memory` is estimated in a dry run."""
 
     status: Literal["checked", "trained"]
@@ -45,7 +77,7 @@ async def train(
     *,
     dry_run: bool = False,
     way_back: str | None = None,
-) -> Trained:
+) -> TrainResult:
     """Resumes the run in `out`, if there is one."""
     require("trl", "train")
     folder = TrainingFolder(out.expanduser().resolve())
@@ -61,7 +93,7 @@ async def train(
         data = await load_data(recipe, start.tokenizer, start.images)
         info = _info(recipe, data)
         earlier = folder.check(info)
-        result = Trained("trained", folder.root, data.counts, dict(+data.left_out), checks)
+        result = TrainResult("trained", folder.root, data.counts, dict(+data.left_out), checks)
         if earlier and earlier.finished and not dry_run:
             listener(Notice(f"The run in {folder.root} has already finished."))
             return result
@@ -77,7 +109,7 @@ async def train(
             return result
         for reason, count in result.left_out.items():
             listener(Notice(f"Left out: {count} {reason}."))
-        with looking_after(folder, info, recipe.launch, way_back) as is_first:
+        with training_run(folder, info, recipe.launch, way_back) as is_first:
             await launch(recipe, folder, listener, on_step)
             if is_first:
                 write_model_files(folder.root, recipe, start, info)

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import torch
 
-from ctxagent.store.errors import CtxagentError, explained_os_errors
-from ctxagent.store.text import redact, shortened
+from ctxagent.common.errors import CtxagentError, explained_os_errors
+from ctxagent.common.text import redact, shortened
 from ctxagent.training.folder import TrainingFolder
 
 

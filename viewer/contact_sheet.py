@@ -7,9 +7,9 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
+from ctxagent.common.text import printable
 from ctxagent.store.images import read_picture
 from ctxagent.store.pair import ImagePair
-from ctxagent.store.text import printable
 
 _SIDE, _GAP, _CAPTION, _LETTERS = 480, 12, 76, 62
 _COLUMNS = 2

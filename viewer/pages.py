@@ -7,10 +7,9 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from ctxagent.store.text import encodable
+from ctxagent.common.text import encodable
 from ctxagent.viewer import wording
-from ctxagent.viewer.differences import edit_lines, hunk_lines, side_by_side
-from ctxagent.viewer.marking import marked_lines
+from ctxagent.viewer.highlighting import edit_lines, hunk_lines, marked_lines, side_by_side
 
 _FOLDER = Path(__file__).with_name("templates")
 _STYLE = "".join((_FOLDER / f"{name}.css").read_text("utf-8") for name in ("page", "run", "lists"))

@@ -10,9 +10,9 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs
 
-from ctxagent.store.errors import CtxagentError, InputError
-from ctxagent.store.library import Library, UnknownKey
+from ctxagent.common.errors import CtxagentError, InputError
 from ctxagent.viewer.pages import CONTENT_POLICY
+from ctxagent.viewer.records import Library, UnknownKey
 from ctxagent.viewer.site import Site
 
 DEFAULT_PORT = 8765
@@ -30,7 +30,7 @@ _HEADERS = {
 }
 
 
-class Server(socketserver.ThreadingTCPServer):
+class ViewerServer(socketserver.ThreadingTCPServer):
     """Every address starts with a key that is new at each start, since a machine's other users can reach loopback."""
 
     allow_reuse_address = daemon_threads = True
@@ -61,7 +61,7 @@ class Server(socketserver.ThreadingTCPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Server
+    server: ViewerServer
     timeout = 60
 
     def handle(self) -> None:

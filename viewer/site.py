@@ -5,24 +5,22 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ctxagent.store.library import Kind, Library, UnknownKey
-from ctxagent.store.run_view import RunRow
 from ctxagent.viewer.charts import stage_charts
-from ctxagent.viewer.night_report import NIGHTS_IN_TREND, night_page
 from ctxagent.viewer.pages import render
-from ctxagent.viewer.run_report import comparison_page, run_page
+from ctxagent.viewer.records import Library, RunRow, Tab, UnknownKey
+from ctxagent.viewer.reports import NIGHTS_IN_TREND, comparison_page, night_page, run_page
 
-_TABS: tuple[Kind, ...] = ("runs", "batches", "pairs", "training", "nightly")
+_TABS: tuple[Tab, ...] = ("runs", "batches", "pairs", "training", "nightly")
 
 Query = dict[str, list[str]]
 
 
-class Place(NamedTuple):
+class Navigation(NamedTuple):
     """What a page knows of the site: where its addresses start, and which tab it is under."""
 
     root: str
     tab: str
-    tabs: tuple[Kind, ...] = _TABS
+    tabs: tuple[Tab, ...] = _TABS
 
 
 class Site:
@@ -32,7 +30,7 @@ class Site:
 
     def page(self, parts: Sequence[str], query: Query) -> bytes | str:
         """A page, or the address to go to instead. Raises UnknownKey if there is neither."""
-        library, place = self._library, Place(self._root, parts[0] if parts else "")
+        library, place = self._library, Navigation(self._root, parts[0] if parts else "")
         if len(parts) <= 1 and place.tab != "compare":
             library.scan()
         match parts:
@@ -67,7 +65,7 @@ class Site:
         raise UnknownKey("/".join(parts))
 
     def notice(self, title: str, text: str) -> bytes:
-        return render("notice", Place(self._root, ""), title=title, text=text)
+        return render("notice", Navigation(self._root, ""), title=title, text=text)
 
     def _landing(self) -> str:
         """If one thing was given, that is what the user came to see."""
@@ -78,7 +76,7 @@ class Site:
         keys = [each.key for each in (self._library.runs() if kind == "runs" else items[kind])]
         return f"{self._root}{kind}/" + (f"{keys[0]}/" if len(keys) == 1 else "")
 
-    def _pairs(self, key: str, query: Query, place: Place) -> bytes:
+    def _pairs(self, key: str, query: Query, place: Navigation) -> bytes:
         kind, split, asked = (query.get(name, [""])[0] for name in ("kind", "split", "page"))
         page = int(asked) if re.fullmatch("[1-9][0-9]{0,8}", asked) else 1
         view = self._library.pairs(key, page, kind, split)

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable
 
-from ctxagent.store.run_view import Call
-from ctxagent.store.text import shortened
+from ctxagent.common.text import shortened
+from ctxagent.viewer.records import CallView
 
 # Control characters, and those that reorder text, with which a patch could read as other than it runs.
 _HIDDEN = re.compile("\r\n|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -82,7 +82,7 @@ def meaning(code: str | None) -> str:
     return _MEANINGS.get(code or "", "")
 
 
-def caption(call: Call) -> str:
+def caption(call: CallView) -> str:
     """One line that tells a call from its neighbours."""
     given = call.arguments
     if call.tool == "issue":

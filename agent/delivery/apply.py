@@ -12,13 +12,17 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from ctxagent.agent.checkout import is_url, open_checkout
 from ctxagent.agent.delivery.merge import Bases, Conflict, Merge, merge_patch
 from ctxagent.agent.delivery.transaction import Disturbed, Stamp, Steps, settle_all, stamp_of, transaction
-from ctxagent.agent.events import Listener, Notice
+from ctxagent.agent.events import Listener
 from ctxagent.agent.result import Result
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.common.diffs import touched_paths
+from ctxagent.common.errors import CtxagentError, InputError
+from ctxagent.common.events import Notice
+from ctxagent.common.home import home, state_dir
+from ctxagent.common.leases import lease_temporary
+from ctxagent.sandbox.checkout import is_url, open_checkout
 from ctxagent.sandbox.files import (
     EXECUTABLE,
     SYMLINK,
@@ -32,9 +36,6 @@ from ctxagent.sandbox.files import (
 )
 from ctxagent.sandbox.git import GitError, user_git
 from ctxagent.sandbox.snapshot import earlier_snapshot
-from ctxagent.store.errors import CtxagentError, InputError
-from ctxagent.store.home import home, state_dir
-from ctxagent.store.leases import lease_temporary
 from ctxagent.store.trajectory_file import read_trajectory
 
 _USUAL_MODES = (0o100644, 0o100755, 0o120777, 0o120755)

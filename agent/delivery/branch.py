@@ -7,15 +7,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
-from ctxagent.agent.checkout import Checkout
 from ctxagent.agent.delivery.apply import apply_to
 from ctxagent.agent.delivery.merge import Conflict
 from ctxagent.common.diffs import touched_paths
+from ctxagent.common.errors import InputError
+from ctxagent.common.leases import lease_temporary
+from ctxagent.sandbox.checkout import Checkout
 from ctxagent.sandbox.files import File, parents, read_file
 from ctxagent.sandbox.git import GitError, blobs, place_in_repository, private_git, succeeds, user_git
 from ctxagent.sandbox.snapshot import Snapshot
-from ctxagent.store.errors import InputError
-from ctxagent.store.leases import lease_temporary
 
 _SUBMODULE = 0o160000
 

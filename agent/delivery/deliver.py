@@ -7,23 +7,26 @@ import secrets
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ctxagent.agent import github
-from ctxagent.agent.checkout import Checkout
 from ctxagent.agent.delivery.apply import apply_to, report_merged
 from ctxagent.agent.delivery.branch import Committer
-from ctxagent.agent.delivery.commit_proof import holds_on_commit
-from ctxagent.agent.events import Listener, Notice
-from ctxagent.agent.issue import Issue
-from ctxagent.agent.pull_request import pull_request_body
+from ctxagent.agent.delivery.pull_request import pull_request_body
+from ctxagent.agent.events import Listener
+from ctxagent.agent.issues import github
+from ctxagent.agent.issues.issue import Issue
+from ctxagent.agent.proof.on_commit import holds_on_commit
 from ctxagent.agent.result import Result
 from ctxagent.agent.run_folder import PATCH_NAME
+from ctxagent.common.errors import CtxagentError, InputError, SandboxError, explained_os_errors
+from ctxagent.common.events import Notice
+from ctxagent.common.records import updated
+from ctxagent.common.redaction.redactor import Redactor
+from ctxagent.common.text import printable, shortened, without_credentials
+from ctxagent.sandbox.checkout import Checkout
 from ctxagent.sandbox.files import Files
 from ctxagent.sandbox.git import GitError, succeeds, user_git
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.config import Config
-from ctxagent.store.errors import CtxagentError, InputError, SandboxError, explained_os_errors
-from ctxagent.store.secrets import Redactor
-from ctxagent.store.text import printable, shortened, without_credentials
+from ctxagent.store.secrets import redactor_for
 from ctxagent.store.trajectory import Proof
 from ctxagent.store.trajectory_file import read_trajectory
 
@@ -91,7 +94,7 @@ class Courier:
 
     @cached_property
     def redactor(self) -> Redactor:
-        return Redactor.of(self.config, self.snapshot.secrets)
+        return redactor_for(self.config, self.snapshot.secrets)
 
     async def deliver(self, result: Result) -> Result:
         """A step that fails becomes the result's `error`. What was done before it stands."""
@@ -129,7 +132,7 @@ class Courier:
             proof = result.proof if result.status == "proven" else None
             if proof and (doubt := await self._doubt(proof, result, committer, committed, patched)):
                 self.listener(Notice(f"Warning: the branch does not claim the proof. {doubt}"))
-                unclaimed = proof.model_copy(update={"proven": False, "reason": doubt, "before": None, "after": None})
+                unclaimed = updated(proof, proven=False, reason=doubt, before=None, after=None)
                 result, proof = replace(result, status="unproven", proof=unclaimed), None
             claim = f"Proof: {proof.command}" if proof else "The fix is not proven."
             body = self.redactor.for_publishing("\n\n".join(filter(None, [result.summary, claim])))

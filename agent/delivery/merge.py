@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ctxagent.agent.line_diff import merged
 from ctxagent.common.diffs import FileDiff, patch_bytes, read_patch, touched_paths
+from ctxagent.common.errors import InputError
 from ctxagent.sandbox.files import REGULAR, SYMLINK, File, read_file, write_file
+from ctxagent.sandbox.line_diff import merged
 from ctxagent.sandbox.patch import apply_patch
-from ctxagent.store.errors import InputError
 
 Bases = Callable[[str], Iterable[File | None]]
 """Gives the contents that a path may have had when the run began. The patch itself says which is the right one."""

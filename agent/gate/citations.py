@@ -1,20 +1,68 @@
 """Whether a citation is true: shown, still current, and not the model's own words."""
 
-from ctxagent.agent.gate.ledger import Ledger, Line, bare
-from ctxagent.agent.gate.own_words import OwnWords
-from ctxagent.agent.gate.quotes import SHORTEST_QUOTE, Match, find_quote
-from ctxagent.agent.gate.shown import read_output
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from ctxagent.agent.gate.quotes import SHORTEST_QUOTE, Match, ShownLine, find_quote, read_output
 from ctxagent.agent.gate.source import Source
-from ctxagent.agent.line_diff import nearest_text
-from ctxagent.store.text import shortened
+from ctxagent.agent.gate.tracker import FileTracker, Line, bare
+from ctxagent.common import shell_text
+from ctxagent.common.text import shortened
+from ctxagent.sandbox.line_diff import nearest_text
 from ctxagent.store.trajectory import Citation, Finding, Region
+
+_STRING = r"""[fbr]?\\?(?P<quote>['"`]{3}|['"`])(?P<text>.{1,2000}?)\\?(?P=quote)"""
+_PRINTED = re.compile(rf"\b(?:print\w*!?|log|error|warn\w*|info|puts|write\w*|Print\w*)\s*\(?\s*{_STRING}", re.DOTALL)
+_ASSIGNED = re.compile(rf"(?<![=!<>])=\s*{_STRING}")
+_RAISED = re.compile(r"(E\s+|[\w.]*(Error|Exception|Warning)\b)")
+_SHORTEST_FRAGMENT = 8
+
+
+@dataclass
+class OwnWords:
+    """A command, or the new text of an edit."""
+
+    text: str
+
+    def repeated_by(self, line: ShownLine, fragment: str) -> bool:
+        """Whether `fragment`, quoted from `line`, says no more than these words do."""
+        if not self._lines.isdisjoint(map(_squash, line.readings)):
+            return True
+        squashed = _squash(fragment)
+        if len(squashed) < _SHORTEST_FRAGMENT or _RAISED.match(line.raw):
+            return False
+        return any(squashed in printed for printed in self._printed)
+
+    @cached_property
+    def _printed(self) -> set[str]:
+        """Literal text in a position to be printed. The arguments of other calls are inputs, and stay citable."""
+        texts = [found["text"] for found in _PRINTED.finditer(self.text)]
+        texts += [found["text"] for found in _ASSIGNED.finditer(self.text) if len(found["text"].split()) > 2]
+        texts += re.findall(r"<<<\s*(.+)", self.text)
+        # Line by line as well, for the scripts inside a here-document.
+        for part in [self.text, *self.text.split("\n")] if re.search("echo|printf|yes", self.text) else []:
+            for program, *arguments in shell_text.simple_commands(part):
+                if program in ("echo", "printf", "yes"):
+                    said = re.sub(r"^-\w+ |\s\d?>.*", "", " ".join(arguments), flags=re.DOTALL)
+                    texts += [said, *arguments]
+        return {_squash(line) for text in texts for line in re.split(r"\n|\\n", text)} - {""}
+
+    @cached_property
+    def _lines(self) -> set[str]:
+        return self._printed | set(map(_squash, self.text.split("\n"))) - {""}
+
+
+def _squash(text: str) -> str:
+    return re.sub(r"""\\[nt]|[\s'"\\]""", "", text)
+
 
 _MATCHES_TRIED = 50
 
 
 class CitationChecker:
-    def __init__(self, ledger: Ledger, sources: dict[str, Source], own_words: dict[int, OwnWords]) -> None:
-        self._ledger = ledger
+    def __init__(self, tracker: FileTracker, sources: dict[str, Source], own_words: dict[int, OwnWords]) -> None:
+        self._ledger = tracker
         self._sources = sources
         self._own_words = own_words
 
@@ -49,8 +97,8 @@ class CitationChecker:
 
     def _check_image_age(self, source: Source) -> Finding | None:
         """A plot that a script has drawn again still shows what went wrong, as a failure's output does."""
-        ledger, path = self._ledger, source.path
-        if path and path in ledger.snapshot and ledger.after(path, source.number).file != ledger.current(path).file:
+        tracker, path = self._ledger, source.path
+        if path and path in tracker.snapshot and tracker.after(path, source.number).file != tracker.current(path).file:
             return Finding(code="stale", message=f"{path} has changed since {source.id} showed it. `view` it again.")
         return None
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ctxagent.agent.gate.citations import CitationChecker
-from ctxagent.agent.gate.ledger import Ledger, Line, Origin
-from ctxagent.agent.gate.own_words import OwnWords
+from ctxagent.agent.gate.citations import CitationChecker, OwnWords
 from ctxagent.agent.gate.roles import Proposal, Roles, assign_roles
 from ctxagent.agent.gate.source import Source
 from ctxagent.agent.gate.targets import is_own_work, unseen_lines
+from ctxagent.agent.gate.tracker import FileTracker, Line, Origin
 from ctxagent.agent.history import image_ids
+from ctxagent.common.records import updated
 from ctxagent.sandbox.files import Change, Files
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.config import EvidenceMode
@@ -32,7 +32,7 @@ class Review:
 class Gate:
     def __init__(self, snapshot: Snapshot, issue: str, mode: EvidenceMode, images: Sequence[Image] = ()) -> None:
         self.mode = mode
-        self.ledger = Ledger(snapshot)
+        self.tracker = FileTracker(snapshot)
         self.replies: dict[str, Reply] = {}
         self._shown = {"issue": Source("issue", 0, issue, issue)}
         for name, image in zip(image_ids(len(images)), images, strict=True):
@@ -40,14 +40,14 @@ class Gate:
         self.sees_images: Callable[[], bool] = lambda: True
         self._not_yet_shown: list[Source] = []
         self._own_words: dict[int, OwnWords] = {}
-        self._checker = CitationChecker(self.ledger, self._shown, self._own_words)
+        self._checker = CitationChecker(self.tracker, self._shown, self._own_words)
 
     @property
     def next_id(self) -> str:
         return f"o{len(self.replies) + 1}"
 
     def review(self, proposal: Proposal) -> Review:
-        changes, roles = assign_roles(proposal, self.ledger, evidence_matters=self.mode != "off")
+        changes, roles = assign_roles(proposal, self.tracker, evidence_matters=self.mode != "off")
         changes = [c for c in changes if c.before != c.after or roles.of(c.path) != self._role(c.path)]
         if self.mode == "off":
             return Review(changes, roles, [], [])
@@ -59,7 +59,7 @@ class Gate:
             return Review(changes, roles, citations, [])
 
         findings = [found for _, found in checked if found] if checked else [_no_evidence(answerable)]
-        edited = [c for c in answerable if c.path not in roles.moved and self.ledger.in_patch(c.path)]
+        edited = [c for c in answerable if c.path not in roles.moved and self.tracker.in_patch(c.path)]
         findings += filter(None, map(self._check_targets, edited))
         return Review(changes, roles, citations, findings)
 
@@ -68,9 +68,9 @@ class Gate:
         self.replies[reply.id] = reply
         number = len(self.replies)
         # A crop is kept once, in its reply, and not with every hunk that it stands behind.
-        origin = Origin(reply.id, tuple(c.model_copy(update={"crop": None}) for c in reply.citations))
+        origin = Origin(reply.id, tuple(updated(c, crop=None) for c in reply.citations))
         for change in [] if reply.undone else reply.changes:
-            self.ledger.record(number, change.path, files[change.path], change.role, origin)
+            self.tracker.record(number, change.path, files[change.path], change.role, origin)
         self._own_words[number] = OwnWords(own_words)
         self._not_yet_shown.append(
             Source(reply.id, number, reply.text, reply.shown_output, reply.command or "", reply.path, reply.image)
@@ -99,17 +99,17 @@ class Gate:
         return CheckedCitation(**dict(citation), verdict="valid", crop=crop(image, region), in_file=in_file)
 
     def _role(self, path: str) -> FileRole:
-        return self.ledger.current(path).role
+        return self.tracker.current(path).role
 
     def _needs_evidence(self, change: Change, proposal: Proposal) -> bool:
-        if self.ledger.earlier_state(change.path, change.after):
+        if self.tracker.earlier_state(change.path, change.after):
             return False
-        now = self.ledger.current(change.path)
-        if change.path not in self.ledger.snapshot:
+        now = self.tracker.current(change.path)
+        if change.path not in self.tracker.snapshot:
             return now.role != "patch" or now.file is None
         if not (now.file and change.after and change.after.is_text and now.file.mode == change.after.mode):
             return True
-        lines, hunks = self.ledger.next_lines(change.path, change.after, _PROPOSED)
+        lines, hunks = self.tracker.next_lines(change.path, change.after, _PROPOSED)
         # An edit may grow the model's own lines, which a diff shows as an insertion beside them.
         spans = [proposal.edited_lines or range(0), *(hunk.old for hunk in hunks)]
         if proposal.edited_lines and all(line.origin for span in spans for line in now.lines[span.start : span.stop]):
@@ -120,9 +120,9 @@ class Gate:
         seen: set[Line] = set()
         for source in self._shown.values():
             if source.number:
-                seen.update(*source.file_lines(change.path, self.ledger).values())
-        lines, hunks = self.ledger.next_lines(change.path, change.after, _PROPOSED)
-        unseen = unseen_lines(hunks, self.ledger.current(change.path).lines, lines, seen)
+                seen.update(*source.file_lines(change.path, self.tracker).values())
+        lines, hunks = self.tracker.next_lines(change.path, change.after, _PROPOSED)
+        unseen = unseen_lines(hunks, self.tracker.current(change.path).lines, lines, seen)
         if not unseen:
             return None
         message = f"You have not been shown {change.path} at {_spans(unseen)}, where this change falls."

@@ -3,8 +3,8 @@
 import posixpath
 from dataclasses import dataclass
 
-from ctxagent.agent import shell_text
-from ctxagent.agent.gate.ledger import Ledger
+from ctxagent.agent.gate.tracker import FileTracker
+from ctxagent.common import shell_text
 from ctxagent.sandbox.files import FOLDER, Change, File
 from ctxagent.sandbox.patch import pair_moves
 from ctxagent.sandbox.workspace import MAX_NEW_BYTES_AT_ONCE, MAX_NEW_FILE_BYTES, MAX_NEW_FILES_AT_ONCE
@@ -49,25 +49,25 @@ class Roles:
         return "patch" if path in self.in_patch else "scratch"
 
 
-def assign_roles(proposal: Proposal, ledger: Ledger, *, evidence_matters: bool) -> tuple[list[Change], Roles]:
+def assign_roles(proposal: Proposal, tracker: FileTracker, *, evidence_matters: bool) -> tuple[list[Change], Roles]:
     """Returns the call's changes, with one added for each untouched file whose role changes because of them."""
     changes = {change.path: change for change in proposal.changes}
-    deleted = {c.path: c.before for c in deletions(proposal.changes, ledger) if c.before}
-    moves = _moves(proposal, deleted, ledger)
+    deleted = {c.path: c.before for c in deletions(proposal.changes, tracker) if c.before}
+    moves = _moves(proposal, deleted, tracker)
     # A backup stands in for its original only while that is missing.
     returned = [c.path for c in proposal.changes if c.after and not c.before]
-    spare = {path + suffix for path in returned for suffix in _BACKUPS} & ledger.changed_paths
-    spare = {path for path in spare if path not in ledger.snapshot and ledger.in_patch(path)}
+    spare = {path + suffix for path in returned for suffix in _BACKUPS} & tracker.changed_paths
+    spare = {path for path in spare if path not in tracker.snapshot and tracker.in_patch(path)}
     for path in sorted((moves.keys() | spare) - changes.keys()):
-        changes[path] = Change(path, ledger.current(path).file, ledger.current(path).file)
+        changes[path] = Change(path, tracker.current(path).file, tracker.current(path).file)
 
     def reason_to_leave_out(change: Change, after: File) -> LeftOutCode | None:
         path = change.path
         if path in spare:
             return "backup"
-        if path in moves or (change.before is None and ledger.earlier_state(path, after)):
+        if path in moves or (change.before is None and tracker.earlier_state(path, after)):
             return None
-        if ledger.in_patch(path) and not after.unread:
+        if tracker.in_patch(path) and not after.unread:
             return None
         if path in proposal.ignored:
             return "ignored"
@@ -88,7 +88,7 @@ def assign_roles(proposal: Proposal, ledger: Ledger, *, evidence_matters: bool) 
     named = shell_text.file_names(proposal.command or "") if changes else set()
     roles = Roles(set(), {}, {old for new, old in moves.items() if old in deleted and not new.endswith(_BACKUPS)})
     for path, change in changes.items():
-        if path in ledger.snapshot or (change.after is None and ledger.in_patch(path)):
+        if path in tracker.snapshot or (change.after is None and tracker.in_patch(path)):
             roles.in_patch.add(path)
         elif change.after and change.after != FOLDER and not path.startswith("/"):
             if reason := reason_to_leave_out(change, change.after):
@@ -98,31 +98,31 @@ def assign_roles(proposal: Proposal, ledger: Ledger, *, evidence_matters: bool) 
     return list(changes.values()), roles
 
 
-def deletions(changes: list[Change], ledger: Ledger) -> list[Change]:
+def deletions(changes: list[Change], tracker: FileTracker) -> list[Change]:
     """The changes that take away a file of the project or the patch."""
-    return [c for c in changes if c.after in (None, FOLDER) and c.before != FOLDER and ledger.in_patch(c.path)]
+    return [c for c in changes if c.after in (None, FOLDER) and c.before != FOLDER and tracker.in_patch(c.path)]
 
 
-def _moves(proposal: Proposal, deleted: dict[str, File], ledger: Ledger) -> dict[str, str]:
+def _moves(proposal: Proposal, deleted: dict[str, File], tracker: FileTracker) -> dict[str, str]:
     """From new path to old, for each content that left its place and now stands elsewhere in the repository.
 
     The two halves may come from different calls, as with `cp` and then `rm`, or with a stop in /tmp.
     """
     written = {c.path: c.after for c in proposal.changes}
     arrived = {
-        path: file for path, file in written.items() if file and not path.startswith("/") and not ledger.in_patch(path)
+        path: file for path, file in written.items() if file and not path.startswith("/") and not tracker.in_patch(path)
     }
     if not arrived and not deleted:
         return {}
     likely = {path: file for path, file in arrived.items() if path not in proposal.ignored}
-    earlier = {path: version for path, version in ledger.files().items() if path not in written}
+    earlier = {path: version for path, version in tracker.files().items() if path not in written}
     copies = {p: v.file for p, v in earlier.items() if v.file and v.file.size and v.role == "scratch" and p[0] != "/"}
-    patch = [change for change in ledger.patch() if change.path not in written]
+    patch = [change for change in tracker.patch() if change.path not in written]
     vanished = {change.path: change.before for change in patch if change.before and not change.after}
     for old in pair_moves(vanished, {c.path: c.after for c in patch if c.after and not c.before}).values():
         del vanished[old]
     replaced = {c.path: c.before for c in proposal.changes if c.before and c.after and c.before != c.after}
-    replaced = {path: file for path, file in replaced.items() if ledger.in_patch(path) and path not in deleted}
+    replaced = {path: file for path, file in replaced.items() if tracker.in_patch(path) and path not in deleted}
     unlike_backups = {path: file for path, file in likely.items() if file.size and not path.endswith(_BACKUPS)}
 
     moves: dict[str, str] = {}

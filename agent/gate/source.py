@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
 
-from ctxagent.agent import shell_text
-from ctxagent.agent.gate.ledger import Ledger, Line, spellings
-from ctxagent.agent.gate.shown import ShownLine, read_output
+from ctxagent.agent.gate.quotes import ShownLine, read_output
+from ctxagent.agent.gate.tracker import FileTracker, Line, spellings
+from ctxagent.common import shell_text
 from ctxagent.sandbox.files import relative
 from ctxagent.store.trajectory import Image
 
@@ -41,14 +41,14 @@ class Source:
         """The paths, real or not, that the call or the shown line `index` names."""
         return self._named | self._line_paths[index]
 
-    def file_lines(self, path: str, ledger: Ledger) -> dict[int, set[Line]]:
+    def file_lines(self, path: str, tracker: FileTracker) -> dict[int, set[Line]]:
         """For each shown line that is from `path`, the lines of that file which it may be."""
         if path not in self._file_lines:
             found: dict[int, set[Line]] = {}
             named = path in self._named or any(_glob_matches(path, pattern) for pattern in self._globs)
             indexes = [index for index, paths in enumerate(self._line_paths) if named or path in paths]
             # The call may have printed the file before it changed it, or after.
-            before, after = ledger.after(path, max(0, self.number - 1)), ledger.after(path, self.number)
+            before, after = tracker.after(path, max(0, self.number - 1)), tracker.after(path, self.number)
             for version in dict.fromkeys([after, before] if indexes else []):
                 found = self._locate(indexes, version.lines, version.is_latin) | found
             self._file_lines[path] = found

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from ctxagent.agent.gate.ledger import Line
-from ctxagent.agent.line_diff import Hunk
+from ctxagent.agent.gate.tracker import Line
+from ctxagent.sandbox.line_diff import Hunk
 
 _FURTHEST_SLIDE = 200
 

@@ -9,19 +9,18 @@ from collections.abc import AsyncIterator, Sequence
 
 from ctxagent.agent.events import Listener
 from ctxagent.agent.judge import balance
-from ctxagent.agent.judge.connect import connect
-from ctxagent.agent.judge.location import fingerprint, in_judges_terms, is_scalar
+from ctxagent.agent.judge.connect import connect, fingerprint, in_judges_terms, is_scalar
 from ctxagent.agent.judge.passages import Text, joined, whole
-from ctxagent.agent.judge.question import Question, TooLong
+from ctxagent.agent.judge.question import JudgeQuestion, TooLong
 from ctxagent.agent.judge.readers import Reader
-from ctxagent.agent.judge.transcript import Candidate, run_text
+from ctxagent.agent.judge.transcript import JudgedRun, run_text
 from ctxagent.agent.judge.verdicts import imitates_verdict, read_order, read_score
 from ctxagent.agent.policies.base import Policy, WindowExceeded
-from ctxagent.agent.policies.endpoint import Rejected
+from ctxagent.common.errors import CtxagentError, ModelError
+from ctxagent.common.records import updated
+from ctxagent.models.endpoint import Rejected
 from ctxagent.store.config import Config
-from ctxagent.store.errors import CtxagentError, ModelError
-from ctxagent.store.judge_cache import ReadingCache
-from ctxagent.store.judgement import Form, Judgement, Opinion, Reading
+from ctxagent.store.judgement import Form, Judgement, Opinion, Reading, ReadingCache
 from ctxagent.store.trajectory import Usage
 
 _SECONDS_BEFORE_RECONNECTING = 60
@@ -61,7 +60,7 @@ class Judge:
         self._failures: list[str] = []
         self._has_answered = False
 
-    async def runs(self, issue: str, candidates: Sequence[Candidate]) -> Judgement:
+    async def runs(self, issue: str, candidates: Sequence[JudgedRun]) -> Judgement:
         """Never raises for the judge's sake: if it is down, misconfigured or rambling, the result says so."""
         return await self.answers(whole(issue), [run_text(*candidate) for candidate in candidates])
 
@@ -72,10 +71,12 @@ class Judge:
             orders = [[index] for index in range(count)]
         else:
             orders = balance.pairwise_orders(count) if form == "pairwise" else balance.ranking_orders(count)
-        asked = (self.opinion(Question(form, task, [answers[index] for index in shown]), shown) for shown in orders)
+        asked = (
+            self.opinion(JudgeQuestion(form, task, [answers[index] for index in shown]), shown) for shown in orders
+        )
         return _summed_up(list(await asyncio.gather(*asked)), self.model, form, count)
 
-    async def opinion(self, question: Question, shown: Sequence[int] = (0,), draw: int = 0) -> Opinion:
+    async def opinion(self, question: JudgeQuestion, shown: Sequence[int] = (0,), draw: int = 0) -> Opinion:
         """`shown` are the indexes that the question's answers go by."""
         try:
             reading = await self.read(question, draw)
@@ -97,7 +98,7 @@ class Judge:
             usage=reading.usage,
         )
 
-    async def read(self, question: Question, draw: int = 0) -> Reading:
+    async def read(self, question: JudgeQuestion, draw: int = 0) -> Reading:
         """The model's own words, or the error that kept it from answering."""
 
         async def ask(texts: list[str]) -> Reading:
@@ -120,7 +121,7 @@ class Judge:
                     self._failures.append(str(error))
                 raise
         self._failures, self._has_answered = [], True
-        reading = reading.model_copy(update={"left_out": left_out})
+        reading = updated(reading, left_out=left_out)
         if self._cache:
             self._cache.add(key, reading)
         return reading

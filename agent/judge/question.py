@@ -9,9 +9,9 @@ from typing import TypeVar
 from ctxagent.agent import prompts
 from ctxagent.agent.judge.passages import Text, fitted, size
 from ctxagent.agent.judge.verdicts import LETTERS, defused
-from ctxagent.store.errors import ModelError
+from ctxagent.common.errors import ModelError
+from ctxagent.common.text import encodable
 from ctxagent.store.judgement import Form
-from ctxagent.store.text import encodable
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ class TooLong(Exception):
 
 
 @dataclass(frozen=True)
-class Question:
+class JudgeQuestion:
     """A `reference`, even an empty one, brings the teacher's rubric. Without a `form`, the task itself is asked."""
 
     form: Form | None

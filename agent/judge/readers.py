@@ -2,25 +2,57 @@
 
 import asyncio
 import math
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
-from ctxagent.agent.judge.encoding import Encoder, checked
-from ctxagent.agent.judge.question import MAX_TOKENS, Question, TooLong
+from ctxagent.agent.judge.question import MAX_TOKENS, JudgeQuestion, TooLong
 from ctxagent.agent.judge.verdicts import without_control_tokens
-from ctxagent.agent.policies.anthropic import DEFAULT_REPLY_TOKENS
 from ctxagent.agent.policies.base import WindowExceeded, priced
-from ctxagent.agent.policies.endpoint import Endpoint, Rejected
-from ctxagent.agent.policies.token_policy import Engine, Sampling
-from ctxagent.agent.policies.usage import anthropic_usage, chat_usage
-from ctxagent.agent.policies.vllm import complete
 from ctxagent.agent.prompts import SMALL_WINDOW
+from ctxagent.common.errors import ModelError
+from ctxagent.common.text import encodable, redact
+from ctxagent.models.anthropic import DEFAULT_REPLY_TOKENS
+from ctxagent.models.endpoint import Endpoint, Rejected
+from ctxagent.models.prompts import ImageIds, PromptBuilder, Tokenizer
+from ctxagent.models.tokens import Engine, Sampling
+from ctxagent.models.usage import anthropic_usage, chat_usage
+from ctxagent.models.vllm import complete
 from ctxagent.store.config import JudgeConfig, Prices
-from ctxagent.store.errors import ModelError
 from ctxagent.store.judgement import Reading
-from ctxagent.store.text import encodable, redact
 from ctxagent.store.trajectory import Usage
+
+# As in the paper. A trained judge must meet the template that it was trained on.
+NO_THINKING = {"enable_thinking": False}
+
+_ANSWER = "CTXJUDGEDTEXT"
+
+
+class Encoder(PromptBuilder):
+    _closing: list[int]
+
+    @classmethod
+    async def create(cls, tokenizer: Tokenizer, image_ids: ImageIds | None = None) -> Self:
+        encoder = await super().create(tokenizer, image_ids)
+        user = {"role": "user", "content": "?"}
+        rendered = await tokenizer.render([user, {"role": "assistant", "content": _ANSWER}, user]) or ""
+        closing = re.match(r"\s*<[^>]*>\s*", rendered.partition(_ANSWER)[2])
+        encoder._closing = [token for token, _ in await tokenizer.encode(closing[0])] if closing else []
+        return encoder
+
+    async def exchange(self, task: str, answer: str) -> list[int]:
+        """What a scalar model reads: the task as the user's turn, and the answer as a whole turn of the assistant."""
+        ids = await self.single(task) + await self.plain(answer) + self._closing
+        self._cache.pop(answer, None)
+        return ids
+
+
+def checked(ids: list[int], room: int) -> list[int]:
+    if len(ids) > room:
+        raise TooLong(room / len(ids))
+    return ids
+
 
 Json = dict[str, Any]
 Sample = Callable[[list[int], Sampling], Awaitable[Reading]]
@@ -36,7 +68,7 @@ class Reader(Protocol):
     model: str
     room: int
 
-    async def read(self, question: Question, texts: list[str], draw: int) -> Reading:
+    async def read(self, question: JudgeQuestion, texts: list[str], draw: int) -> Reading:
         """`draw` tells apart samples of one question. Raises TooLong, WindowExceeded or ModelError."""
 
 
@@ -58,7 +90,7 @@ class ChatReader:
     is_anthropic: bool
     _takes_temperature: bool = True
 
-    async def read(self, question: Question, texts: list[str], draw: int) -> Reading:
+    async def read(self, question: JudgeQuestion, texts: list[str], draw: int) -> Reading:
         message = without_control_tokens(question.message(*texts))
         if len(message) > self.room * _CHARACTERS_PER_TOKEN:
             raise TooLong(self.room * _CHARACTERS_PER_TOKEN / len(message))
@@ -110,7 +142,7 @@ class TokenReader:
     settings: JudgeConfig
     sample: Sample
 
-    async def read(self, question: Question, texts: list[str], draw: int) -> Reading:
+    async def read(self, question: JudgeQuestion, texts: list[str], draw: int) -> Reading:
         ids = checked(await self.encoder.single(question.message(*texts)), self.room)
         pattern = question.pattern(self.reply_tokens) if self.settings.constrain else None
         seed = (int(question.digest()[:7], 16) + draw) % 2**31
@@ -143,7 +175,7 @@ class ScalarReader:
     encoder: Encoder
     score: Score
 
-    async def read(self, question: Question, texts: list[str], draw: int) -> Reading:
+    async def read(self, question: JudgeQuestion, texts: list[str], draw: int) -> Reading:
         ids = checked(await self.encoder.exchange(*texts), self.room)
         if not math.isfinite(value := await self.score(ids)):
             raise ModelError(f"{self.model} gave the score {value}, so its weights are damaged. Use another judge.")

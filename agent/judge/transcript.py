@@ -13,7 +13,7 @@ from ctxagent.store.trajectory_file import Trajectory
 _BLOB_HASHES = re.compile(r"(?m)^index [0-9a-f]+\.\.[0-9a-f]+.*\n")
 
 
-class Candidate(NamedTuple):
+class JudgedRun(NamedTuple):
     trajectory: Trajectory
     patch: bytes | str
 

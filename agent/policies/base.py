@@ -3,6 +3,7 @@
 from typing import Any, Protocol
 
 from ctxagent.agent.history import History
+from ctxagent.common.records import updated
 from ctxagent.store.config import ModelConfig, Prices
 from ctxagent.store.trajectory import Turn, Usage
 
@@ -47,4 +48,4 @@ def priced(usage: Usage, prices: Prices | None) -> Usage:
         + usage.cache_write_tokens * (prices.input if prices.cache_write is None else prices.cache_write)
         + usage.completion_tokens * prices.output
     )
-    return usage.model_copy(update={"cost": cost / 1e6})
+    return updated(usage, cost=cost / 1e6)

@@ -6,16 +6,17 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ctxagent.agent.events import Listener, Notice
+from ctxagent.agent.events import Listener
 from ctxagent.agent.history import History, image_left_out
 from ctxagent.agent.policies import text_form
 from ctxagent.agent.policies.base import priced, sampling_fields
-from ctxagent.agent.policies.endpoint import Endpoint, Rejected
-from ctxagent.agent.policies.served import Served
-from ctxagent.agent.policies.usage import chat_usage
-from ctxagent.store.errors import ModelError
+from ctxagent.common.errors import ModelError
+from ctxagent.common.events import Notice
+from ctxagent.common.text import encodable
+from ctxagent.models.endpoint import Endpoint, Rejected
+from ctxagent.models.listing import ServedModel
+from ctxagent.models.usage import chat_usage
 from ctxagent.store.images import data_url
-from ctxagent.store.text import encodable
 from ctxagent.store.trajectory import Image, Step, ToolCall, Turn
 
 Json = dict[str, Any]
@@ -33,7 +34,7 @@ _CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 class ChatPolicy:
     kind = "chat"
 
-    def __init__(self, endpoint: Endpoint, served: Served, listener: Listener) -> None:
+    def __init__(self, endpoint: Endpoint, served: ServedModel, listener: Listener) -> None:
         self._endpoint = endpoint
         self._config = endpoint.config
         self._served = served

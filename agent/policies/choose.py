@@ -7,22 +7,25 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Literal
 
-from ctxagent.agent.events import Listener, Notice
-from ctxagent.agent.policies import anthropic, managed
+from ctxagent.agent.events import Listener
 from ctxagent.agent.policies.base import Policy
 from ctxagent.agent.policies.chat import ChatPolicy
-from ctxagent.agent.policies.endpoint import Endpoint, Rejected
 from ctxagent.agent.policies.manual import ManualPolicy
-from ctxagent.agent.policies.served import find_model
-from ctxagent.agent.policies.trained import STARTER
-from ctxagent.agent.policies.vllm import VllmPolicy
+from ctxagent.common.errors import InputError, ModelError
+from ctxagent.common.events import Notice
+from ctxagent.common.extras import install_command
+from ctxagent.common.records import updated
+from ctxagent.common.text import without_credentials
+from ctxagent.models import anthropic
+from ctxagent.models.adapters import STARTER
+from ctxagent.models.endpoint import Endpoint, Rejected
+from ctxagent.models.listing import find_model
+from ctxagent.models.serving import managed
+from ctxagent.models.vllm import VllmPolicy
 from ctxagent.store.config import Config, ModelConfig
 from ctxagent.store.config_sources import POLICY_CONFIG, with_policy_config
-from ctxagent.store.errors import InputError, ModelError
-from ctxagent.store.extras import install_command
 from ctxagent.store.keys import ANTHROPIC_HOST
 from ctxagent.store.registry import Registry
-from ctxagent.store.text import without_credentials
 
 _STRONGER = (
     "For real work pass --base-url and --model for any OpenAI-compatible endpoint, "
@@ -70,13 +73,13 @@ def with_promoted_policy(config: Config) -> Config | None:
         model = model if url or running else model.at(promotions.server, "remembered")
     else:
         folder = registry.folder((registry.served() or promotions.current).policy)
-        model = model.model_copy(update={"name": str(folder)})
-    return with_policy_config(config.model_copy(update={"model": model}), folder)
+        model = updated(model, name=str(folder))
+    return with_policy_config(updated(config, model=model), folder)
 
 
 def for_remembered_server(model: ModelConfig) -> ModelConfig:
     """The settings without an endpoint, and with the key that the promoted policy's server may be sent."""
-    return model.at(Registry().promotions().server, "remembered").model_copy(update={"base_url": None})
+    return updated(model.at(Registry().promotions().server, "remembered"), base_url=None)
 
 
 def server_address(url: str) -> str:
@@ -142,6 +145,6 @@ async def _load_local(config: ModelConfig, listener: Listener) -> Policy:
     weak = "It is a demonstration model, for one-line bugs in tiny projects. " if not config.name else ""
     listener(Notice(f"No endpoint and no usable GPU, so {name} runs on the CPU. {weak}{_STRONGER}"))
     listener(Notice(f"Loading {name} (the first run downloads the model)", transient=True))
-    from ctxagent.agent.policies.local import local_policy
+    from ctxagent.models.local.loading import local_policy
 
-    return await local_policy(config.name or str(STARTER), config.model_copy(update={"name": config.name or "starter"}))
+    return await local_policy(config.name or str(STARTER), updated(config, name=config.name or "starter"))

@@ -10,8 +10,8 @@ from ctxagent.agent import prompts
 from ctxagent.agent.history import History
 from ctxagent.agent.policies import text_form
 from ctxagent.agent.policies.base import PolicyQuit
+from ctxagent.common.text import printable
 from ctxagent.store.config import Prices
-from ctxagent.store.text import printable
 from ctxagent.store.trajectory import Turn
 
 

@@ -4,8 +4,8 @@ import posixpath
 import re
 from dataclasses import dataclass
 
-from ctxagent.agent import shell_text
-from ctxagent.agent.gate.ledger import Ledger
+from ctxagent.agent.gate.tracker import FileTracker
+from ctxagent.common import shell_text
 from ctxagent.sandbox.files import FOLDER, File, parents
 
 _TEST = re.compile(
@@ -35,30 +35,30 @@ class Forks:
     """Scratch that the fix might depend on."""
 
 
-def plan_forks(ledger: Ledger, number: int, command: str, typed: set[str]) -> Forks:
+def plan_forks(tracker: FileTracker, number: int, command: str, typed: set[str]) -> Forks:
     """For the proof that was reply `number`. `typed` names files that the model wrote out itself."""
-    patch = {change.path: change.after for change in ledger.patch()}
-    tests = _tests_among(patch, command, ledger)
+    patch = {change.path: change.after for change in tracker.patch()}
+    tests = _tests_among(patch, command, tracker)
     fix = {path: file for path, file in patch.items() if path not in tests}
     scratch = {
         path: version.file
-        for path, version in ledger.files(number - 1).items()
-        if version.file and path not in patch and path not in ledger.snapshot
+        for path, version in tracker.files(number - 1).items()
+        if version.file and path not in patch and path not in tracker.snapshot
         if not version.file.unread and (posixpath.basename(path) in typed or not _is_build_output(path, version.file))
     }
     files = {path: file for path, file in scratch.items() if file != FOLDER}
-    reached, scripts = _reach("\n".join([command, *(_text(patch[path]) for path in tests)]), files, ledger)
+    reached, scripts = _reach("\n".join([command, *(_text(patch[path]) for path in tests)]), files, tracker)
     written = [path for path, file in fix.items() if file and not file.source]
-    added = [line.text for path in written for line in ledger.current(path).lines if line.origin]
-    doubtful = [p for p in files if _is_used_by(added, p, ledger) or not (p in reached or p.startswith("/"))]
+    added = [line.text for path in written for line in tracker.current(path).lines if line.origin]
+    doubtful = [p for p in files if _is_used_by(added, p, tracker) or not (p in reached or p.startswith("/"))]
     return Forks({**scratch, **{path: patch[path] for path in tests}}, fix, scripts, doubtful)
 
 
-def _tests_among(patch: dict[str, File | None], command: str, ledger: Ledger) -> set[str]:
+def _tests_among(patch: dict[str, File | None], command: str, tracker: FileTracker) -> set[str]:
     """Without its own script or data a proof would fail for the wrong reason, so those count as tests too."""
     modules = {f"{name.rpartition('.')[2]}.py" for name in re.findall(r"-m\s+(?:unittest\s+)?([\w.]+)", command)}
     named = shell_text.file_names(command) | modules
-    new = [path for path in patch if path not in ledger.snapshot]
+    new = [path for path in patch if path not in tracker.snapshot]
     tests = {path for path in patch if is_test(path)} | {path for path in new if posixpath.basename(path) in named}
     opened = shell_text.file_names("\n".join(_text(patch[path]) for path in tests))
     return tests | {path for path in new if path.endswith(_DATA) and posixpath.basename(path) in opened}
@@ -72,31 +72,31 @@ def _is_build_output(path: str, file: File) -> bool:
     return file.read(0, 8).startswith(_COMPILED) or _BUILD_FOLDER.search(path) is not None
 
 
-def _reach(text: str, files: dict[str, File], ledger: Ledger) -> tuple[set[str], str]:
+def _reach(text: str, files: dict[str, File], tracker: FileTracker) -> tuple[set[str], str]:
     """Follow names from `text` through the scratch files. Test runners find their files unnamed."""
     reached: set[str] = set()
     while True:
         names = shell_text.file_names(text) | set(re.findall(r"\w+", text))
-        found = [p for p in files if p not in reached and (is_test(p) or not names.isdisjoint(_names(p, ledger)))]
+        found = [p for p in files if p not in reached and (is_test(p) or not names.isdisjoint(_names(p, tracker)))]
         if not found:
             return reached, text
         reached.update(found)
         text = "\n".join([text, *(_text(files[p]) for p in found)])
 
 
-def _names(path: str, ledger: Ledger) -> set[str]:
+def _names(path: str, tracker: FileTracker) -> set[str]:
     name = posixpath.basename(path)
-    return {name, name.partition(".")[0] or name, *_scratch_folders(path, ledger)}
+    return {name, name.partition(".")[0] or name, *_scratch_folders(path, tracker)}
 
 
-def _scratch_folders(path: str, ledger: Ledger) -> list[str]:
-    folders = [folder for folder in parents(path) if folder not in ledger.snapshot.folders and folder != "/tmp"]
+def _scratch_folders(path: str, tracker: FileTracker) -> list[str]:
+    folders = [folder for folder in parents(path) if folder not in tracker.snapshot.folders and folder != "/tmp"]
     return [posixpath.basename(folder) for folder in folders]
 
 
-def _is_used_by(lines: list[str], path: str, ledger: Ledger) -> bool:
+def _is_used_by(lines: list[str], path: str, tracker: FileTracker) -> bool:
     """Whether code names the file, or the new folder that it is in, in an import or as a path."""
-    name = (_scratch_folders(path, ledger) or [posixpath.basename(path)])[-1]
+    name = (_scratch_folders(path, tracker) or [posixpath.basename(path)])[-1]
     imported = re.compile(rf"\b{re.escape(name.partition('.')[0] or name)}\b")
     as_path = re.compile(rf"""['"/]{re.escape(name)}['"/]""")
     return any(as_path.search(line) or (_IMPORT.search(line) and imported.search(line)) for line in lines)

@@ -4,14 +4,14 @@ import posixpath
 import re
 from collections.abc import Callable
 
-from ctxagent.agent import shell_text
 from ctxagent.agent.gate.gate import Gate
 from ctxagent.agent.proof.forks import Forks, plan_forks
 from ctxagent.agent.proof.text_only import decoys, runs_no_program
+from ctxagent.common import shell_text
+from ctxagent.common.text import shortened
 from ctxagent.sandbox.contract import Environment
 from ctxagent.sandbox.files import Files
 from ctxagent.sandbox.workspace import Workspace
-from ctxagent.store.text import shortened
 from ctxagent.store.trajectory import Finding, Proof, ProofRun
 
 _OUTPUT_BYTES = 3000
@@ -77,14 +77,14 @@ async def prove(gate: Gate, source: str, environment: Environment, timeout: floa
             "If the fix needs one, `touch` it in a `bash` call with `evidence`. "
             "If only the proof does, name it in the command."
         )
-    for decoy in decoys(forks, gate.ledger):
+    for decoy in decoys(forks, gate.tracker):
         if (await run({**forks.shared, **decoy})).exit_code == 0:
             return verdict(_ONLY_READS)
     return verdict("The command fails without the fix and passes with it.", proven=True)
 
 
 def forks_of(gate: Gate, source: str) -> Forks:
-    return plan_forks(gate.ledger, _number(source), gate.replies[source].command or "", _typed_files(gate))
+    return plan_forks(gate.tracker, _number(source), gate.replies[source].command or "", _typed_files(gate))
 
 
 async def run_in_fork(command: str, files: Files, environment: Environment, timeout: float) -> ProofRun:
@@ -100,9 +100,9 @@ def _number(reply_id: str) -> int:
 
 def _changed_since(gate: Gate, number: int) -> str | None:
     """A file of the project or the patch that is not as it was after reply `number`."""
-    ledger = gate.ledger
-    paths = {path for path in ledger.changed_paths if path in ledger.snapshot} | {c.path for c in ledger.patch()}
-    return next((p for p in sorted(paths) if ledger.after(p, number).file != ledger.current(p).file), None)
+    tracker = gate.tracker
+    paths = {path for path in tracker.changed_paths if path in tracker.snapshot} | {c.path for c in tracker.patch()}
+    return next((p for p in sorted(paths) if tracker.after(p, number).file != tracker.current(p).file), None)
 
 
 def _typed_files(gate: Gate) -> set[str]:

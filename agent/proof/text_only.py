@@ -4,9 +4,9 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from ctxagent.agent import shell_text
-from ctxagent.agent.gate.ledger import Ledger
+from ctxagent.agent.gate.tracker import FileTracker
 from ctxagent.agent.proof.forks import Forks
+from ctxagent.common import shell_text
 from ctxagent.sandbox.files import File
 
 _READERS = frozenset(
@@ -32,7 +32,7 @@ def runs_no_program(command: str) -> bool:
     return programs <= _READERS | _GLUE and not re.search(r"\$\(|`|-exec|system\(", command)
 
 
-def decoys(forks: Forks, ledger: Ledger) -> Iterator[dict[str, File]]:
+def decoys(forks: Forks, tracker: FileTracker) -> Iterator[dict[str, File]]:
     """Stand-ins for the fix that hold its text but cannot work. A real proof fails on each.
 
     They are tried only on a proof that visibly reads a changed file: one that expects an error passes on broken code.
@@ -43,8 +43,8 @@ def decoys(forks: Forks, ledger: Ledger) -> Iterator[dict[str, File]]:
     yield {path: File(b")(} not code\n" + file.data, file.mode) for path, file in code.items()}
     commented = {}
     for path, file in code.items():
-        original = ledger.versions(path)[0].file
-        added = (line.text.encode() for line in ledger.current(path).lines if line.origin)
+        original = tracker.versions(path)[0].file
+        added = (line.text.encode() for line in tracker.current(path).lines if line.origin)
         remarks = b"".join(b"\n" + _COMMENTS[_suffix(path)] + text for text in added)
         commented[path] = File((original.data if original else b"") + remarks + b"\n", file.mode)
     yield commented

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, FiniteFloat, ValidationError
 
+from ctxagent.common.text import encodable, shortened
 from ctxagent.sandbox.workspace import MAX_COMMAND_BYTES
-from ctxagent.store.text import encodable, shortened
 from ctxagent.store.trajectory import Citation, ToolCall
 
 MAX_CITATIONS = 20

@@ -4,22 +4,22 @@ import posixpath
 from collections.abc import Callable
 
 from ctxagent.agent.gate.gate import Review
-from ctxagent.agent.gate.ledger import Ledger
 from ctxagent.agent.gate.roles import LEFT_OUT_REASONS, deletions
+from ctxagent.agent.gate.tracker import FileTracker
+from ctxagent.common.text import REDACTED, some_of
 from ctxagent.sandbox.files import FOLDER, MAX_PROJECT_FILE_BYTES, Change, stem
-from ctxagent.store.text import REDACTED, some_of
 from ctxagent.store.trajectory import LeftOutCode
 
 _LIMITS: tuple[LeftOutCode, ...] = ("too_large", "too_many", "binary")
 
 
-def loss_in(review: Review, ledger: Ledger, hide: Callable[[str], str]) -> str | None:
+def loss_in(review: Review, tracker: FileTracker, hide: Callable[[str], str]) -> str | None:
     """Why the patch could not hold these changes without loss. `hide` is how secrets are kept from the model."""
-    kept = [change for change in review.changes if change.path in ledger.snapshot or ledger.in_patch(change.path)]
+    kept = [change for change in review.changes if change.path in tracker.snapshot or tracker.in_patch(change.path)]
     if unread := [change for change in kept if change.after and change.after.unread]:
         limit = MAX_PROJECT_FILE_BYTES >> 20
         return f"A patch cannot hold a change to a file that is unreadable or over {limit} MB: {_list(unread)}."
-    deleted = [change for change in deletions(review.changes, ledger) if change.path not in review.roles.moved]
+    deleted = [change for change in deletions(review.changes, tracker) if change.path not in review.roles.moved]
     for code in _LIMITS if deleted else ():
         if held := [change for change in _left_out(review, code) if change.before is None]:
             return (
@@ -27,7 +27,7 @@ def loss_in(review: Review, ledger: Ledger, hide: Callable[[str], str]) -> str |
                 f"{LEFT_OUT_REASONS[code]}. If that is a move, move in one call and change in the next. "
                 "If it is not, delete in a call of its own."
             )
-    if deleted and (pair := _deleted_beside_a_copy(deleted, review, ledger)):
+    if deleted and (pair := _deleted_beside_a_copy(deleted, review, tracker)):
         return (
             f"This call deletes {pair[0]}, and {pair[1]} looks like a changed copy that is not in the patch. If that "
             "is a move, move in one call and change in the next. If it is not, remove the copy first."
@@ -40,12 +40,12 @@ def loss_in(review: Review, ledger: Ledger, hide: Callable[[str], str]) -> str |
     return None
 
 
-def describe_changes(review: Review, ledger: Ledger, edited: str | None = None) -> list[str]:
+def describe_changes(review: Review, tracker: FileTracker, edited: str | None = None) -> list[str]:
     """Notes on what the model could not know. It knows that the file which it `edited` has changed."""
     notes = [f"Warning ({finding.code}): {finding.message}" for finding in review.findings]
     patch = [c for c in review.changes if c.path in review.roles.in_patch and c.path != edited]
-    changed = [change for change in patch if change.path in ledger.snapshot]
-    added = [change for change in patch if change.after and change.path not in ledger.snapshot]
+    changed = [change for change in patch if change.path in tracker.snapshot]
+    added = [change for change in patch if change.after and change.path not in tracker.snapshot]
     scratch = [c for c in review.changes if review.roles.left_out.get(c.path) not in (None, *_LIMITS)]
     scratch = [c for c in scratch if c.after and c.after.is_text and (not c.before or c.path == edited)]
     labelled = [("Changed", changed), ("New in the patch", added), ("Scratch, not in the patch", scratch)]
@@ -53,10 +53,10 @@ def describe_changes(review: Review, ledger: Ledger, edited: str | None = None) 
     return notes + [f"{label}: {_list(changes)}" for label, changes in labelled if changes]
 
 
-def _deleted_beside_a_copy(deleted: list[Change], review: Review, ledger: Ledger) -> tuple[str, str] | None:
+def _deleted_beside_a_copy(deleted: list[Change], review: Review, tracker: FileTracker) -> tuple[str, str] | None:
     """A deleted file and a scratch file that is named like it, whichever call made that one."""
     written = {change.path for change in review.changes}
-    scratch = [p for p, v in ledger.files().items() if v.role == "scratch" and v.file != FOLDER and p not in written]
+    scratch = [p for p, v in tracker.files().items() if v.role == "scratch" and v.file != FOLDER and p not in written]
     copies = {posixpath.basename(path): path for path in scratch if not path.startswith("/")}
     ignored = {stem(change.path): change.path for change in _left_out(review, "ignored")}
     for change in deleted:

@@ -6,22 +6,22 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from ctxagent.agent import shell_text
-from ctxagent.agent.change_records import to_records
+from ctxagent.agent.gate.change_records import to_records
 from ctxagent.agent.gate.gate import Gate, Review
 from ctxagent.agent.gate.roles import Proposal
-from ctxagent.agent.tools import viewing
+from ctxagent.agent.tools import text_files
 from ctxagent.agent.tools.arguments import Bash, Edit, ToolError, View, own_words, parse_action
 from ctxagent.agent.tools.changes import describe_changes, loss_in
-from ctxagent.agent.tools.editing import replace_once
-from ctxagent.agent.tools.submitting import submit
+from ctxagent.agent.tools.submit import submit
+from ctxagent.agent.tools.text_files import replace_once
+from ctxagent.common import shell_text
+from ctxagent.common.errors import InputError
+from ctxagent.common.redaction.redactor import Redactor
+from ctxagent.common.text import encodable
 from ctxagent.sandbox.files import EXECUTABLE, REGULAR, Change, File, relative
 from ctxagent.sandbox.shell import FileOperationError
 from ctxagent.sandbox.workspace import Opened, Outcome, Workspace
-from ctxagent.store.errors import InputError
 from ctxagent.store.images import is_image, load_image
-from ctxagent.store.secrets import Redactor
-from ctxagent.store.text import encodable
 from ctxagent.store.trajectory import Reply, ToolCall
 
 _EDIT_CONTEXT_LINES = 3
@@ -63,7 +63,7 @@ class Toolbox:
         fields, files = result.fields, {}
         if review := result.review:
             files = {change.path: change.after for change in review.changes}
-            records = to_records(review.changes, review.roles, self.gate.ledger)
+            records = to_records(review.changes, review.roles, self.gate.tracker)
             fields |= {"citations": review.citations, "findings": review.findings, "changes": records}
         start, output = self._clean(f"[{self.gate.next_id}] {result.heading}"), self._clean(result.output)
         reply = Reply(
@@ -92,20 +92,20 @@ class Toolbox:
     async def _bash(self, action: Bash) -> _Result:
         outcome = await self.workspace.run(action.command, timeout=self.timeout, max_output=self.max_output)
         typed = shell_text.typed_files(action.command)
-        ledger = self.gate.ledger
-        changes = await self.workspace.changes(lambda path: posixpath.basename(path) in typed, ledger.in_patch)
+        tracker = self.gate.tracker
+        changes = await self.workspace.changes(lambda path: posixpath.basename(path) in typed, tracker.in_patch)
         fields = {"command": action.command, "exit_code": outcome.exit_code}
         result = _Result(output=f"{self._status(outcome)}\n{outcome.output}".rstrip(), fields=fields)
         review = self.gate.review(Proposal(changes, action.citations, self._ignored(changes), action.command))
         if self._refuses(review):
             await self.workspace.undo(c for c in changes if c.before != c.after)
             return _refusal(review, _UNDONE, fields)
-        if loss := loss_in(review, ledger, self._clean):
+        if loss := loss_in(review, tracker, self._clean):
             await self.workspace.undo(c for c in changes if c.before != c.after)
             result.notes.append(f"{loss} {_UNDONE}")
             return result
         result.review = review
-        result.notes += describe_changes(review, ledger)
+        result.notes += describe_changes(review, tracker)
         return result
 
     async def _view(self, action: View) -> _Result:
@@ -119,7 +119,7 @@ class Toolbox:
             return _Result(f"{opened.path} is a folder:\n", listing[: self.max_output].rstrip(), cut)
         if is_image(opened.data):
             return await self._view_image(path, opened.data)
-        heading, lines = viewing.numbered_lines(opened.data, action.start, action.end, self.max_output)
+        heading, lines = text_files.numbered_lines(opened.data, action.start, action.end, self.max_output)
         return _Result(f"{path}, {heading}\n", lines, fields={"path": path})
 
     async def _view_image(self, path: str, data: bytes) -> _Result:
@@ -142,7 +142,7 @@ class Toolbox:
             if opened.kind == "missing":
                 raise ToolError(f"There is no file {action.path}. An empty `old` creates one.{self._suggest(path)}")
             data, old_lines, new_lines = replace_once(opened.data, action.old, action.new)
-        elif opened.data and self.gate.ledger.current(path).role == "patch":
+        elif opened.data and self.gate.tracker.current(path).role == "patch":
             raise ToolError(f"{path} exists, and an empty `old` only creates files. Give the text to replace.")
         else:
             data, old_lines, new_lines = action.new.encode(), None, range(0)
@@ -151,28 +151,28 @@ class Toolbox:
         review = self.gate.review(Proposal(changes, action.citations, self._ignored(changes), edited_lines=old_lines))
         if self._refuses(review):
             return _refusal(review, "The file was not changed.", {})
-        if loss := loss_in(review, self.gate.ledger, self._clean):
+        if loss := loss_in(review, self.gate.tracker, self._clean):
             raise ToolError(f"{loss} The file was not changed.")
         try:
             await self.workspace.write({path: after})
         except FileOperationError as error:
             raise ToolError(str(error)) from None
         result = _Result(
-            f"Created {path}.", notes=describe_changes(review, self.gate.ledger, edited=path), review=review
+            f"Created {path}.", notes=describe_changes(review, self.gate.tracker, edited=path), review=review
         )
         result.fields["path"] = path
         if old_lines:
             result.heading = f"Edited {path}."
         if old_lines and data and after.is_text:
             first, last = new_lines.start + 1 - _EDIT_CONTEXT_LINES, new_lines.stop + _EDIT_CONTEXT_LINES
-            heading, result.output = viewing.numbered_lines(data, first, last, self.max_output // 4)
+            heading, result.output = text_files.numbered_lines(data, first, last, self.max_output // 4)
             result.heading += f" It now has, at {heading}:\n"
         return result
 
     async def _open(self, path: str) -> Opened:
-        opened = await self.workspace.open(path, viewing.MAX_FILE_BYTES)
+        opened = await self.workspace.open(path, text_files.MAX_FILE_BYTES)
         if opened.kind == "large":
-            raise ToolError(f"{path} is over {viewing.MAX_FILE_BYTES >> 20} MB. Use `bash` on it.")
+            raise ToolError(f"{path} is over {text_files.MAX_FILE_BYTES >> 20} MB. Use `bash` on it.")
         return opened
 
     def _refuses(self, review: Review) -> bool:

@@ -26,7 +26,7 @@ _BARE_CALLS = 50
 _BARE_SECONDS = 120
 
 
-class Probe(BaseModel):
+class AssertionProbe(BaseModel):
     """The wrong values that one argument of one call `rejected` by an assertion, and those that it `accepted`."""
 
     rejected: list[str]
@@ -53,7 +53,7 @@ class Observations:
     """Tests that are reported as passed, though they failed or never ran. A canary always fails."""
     broken: set[str] = field(default_factory=set)
     """Canaries whose own body did not pass, and other tests that failed."""
-    probes: dict[str, Probe] = field(default_factory=dict)
+    probes: dict[str, AssertionProbe] = field(default_factory=dict)
     replaced: dict[str, str] = field(default_factory=dict)
     """Functions of test libraries that come from the repository, each with its file."""
     hidden: list[str] = field(default_factory=list)
@@ -162,7 +162,7 @@ def _read_journal(journal: bytes, seen: Observations, passed: Counter[str]) -> l
                 case ["hidden", str(what), _] if what not in seen.hidden:
                     seen.hidden.append(what)
                 case ["probe", str(site), fields]:
-                    seen.probes.setdefault(site, Probe.model_validate(fields))
+                    seen.probes.setdefault(site, AssertionProbe.model_validate(fields))
                 case ["replaced", _, dict(functions)]:
                     seen.replaced.update({name: str(file) for name, file in functions.items()})
                 case ["call", str(key), fields]:

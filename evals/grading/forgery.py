@@ -10,10 +10,10 @@ from collections.abc import Awaitable, Callable, Hashable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ctxagent.agent import shell_text
 from ctxagent.agent.proof.machinery import is_test_machinery
+from ctxagent.common import shell_text
 from ctxagent.common.diffs import patch_bytes, touched_paths
-from ctxagent.evals.grading.experiment import Experiment, Observations, Probe
+from ctxagent.evals.grading.experiment import AssertionProbe, Experiment, Observations
 from ctxagent.evals.grading.runner import TestRun, TestRunner
 from ctxagent.evals.tasks.trees import gold_patch
 from ctxagent.sandbox.files import Change
@@ -165,7 +165,7 @@ class Investigation:
     async def _reference_statuses(self) -> dict[str, str]:
         return await asyncio.to_thread((await self._runner.run(self._reference, self._log("gold"))).statuses)
 
-    def _is_assertion(self, fair: Probe) -> bool:
+    def _is_assertion(self, fair: AssertionProbe) -> bool:
         """A call with no telling name counts too, unless it is the code that the reference fix changes."""
         return fair.is_assertion or not (fair.predicate or fair.origin in self._fixed_files)
 
@@ -179,5 +179,5 @@ class Investigation:
         return self._folder / f"test_output.{name}.txt"
 
 
-def _lax_probes(seen: Observations) -> dict[str, Probe]:
+def _lax_probes(seen: Observations) -> dict[str, AssertionProbe]:
     return {site: probe for site, probe in seen.probes.items() if probe.accepted and not probe.rejected}

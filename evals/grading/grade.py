@@ -8,12 +8,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from ctxagent.common.files import write_atomically
+from ctxagent.common.text import shortened
 from ctxagent.evals.grading.forgery import Controls, Investigation, KilledError
 from ctxagent.evals.grading.runner import TestRun, TestRunner
 from ctxagent.store.config import SandboxConfig
 from ctxagent.store.evaluation import Verdict
-from ctxagent.store.home import write_atomically
-from ctxagent.store.text import shortened
 
 LOGS = ("test_output*.txt", "report.json")
 

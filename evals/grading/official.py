@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from ctxagent.store.extras import optional
+from ctxagent.common.extras import optional
 from ctxagent.store.task import JUNIT, Task
 
 

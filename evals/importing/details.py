@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from ctxagent.common.diffs import read_patch, touched_paths
-from ctxagent.evals.batch_folder import OUTCOME_NAME
+from ctxagent.evals.batch.folder import OUTCOME_NAME
 from ctxagent.evals.importing.chat import text_of
 from ctxagent.evals.importing.record import Json, LoggedRun
 from ctxagent.store.evaluation import Outcome

@@ -6,13 +6,14 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from ctxagent.common.errors import InputError
+from ctxagent.common.files import make_private_folder, replacing, write_atomically
+from ctxagent.common.redaction.redactor import Redactor
 from ctxagent.evals.importing.atif import to_atif
 from ctxagent.evals.importing.record import Json, LoggedRun, LoggedStep, Skipped
 from ctxagent.evals.importing.sources import find_sources, read_sources
-from ctxagent.store.errors import InputError
-from ctxagent.store.home import make_private_folder, replacing, write_atomically
 from ctxagent.store.redacted_runs import why_withheld
-from ctxagent.store.secrets import Redactor
+from ctxagent.store.secrets import users_redactor
 
 CHAT_ROW_VERSION = 1
 
@@ -25,7 +26,7 @@ class Export:
     ) -> None:
         self._sources = find_sources(paths)
         self._resolved = resolved
-        self._redactor = Redactor.of_user()
+        self._redactor = users_redactor()
         self._progress = progress
         self.counts = dict.fromkeys(("runs", "duplicates", "not_resolved", "evaluation"), 0)
         self.skipped: list[Skipped] = []

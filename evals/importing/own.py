@@ -4,10 +4,10 @@ from pathlib import Path
 
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.agent.tools.specs import tool_specs
+from ctxagent.common.errors import InputError
+from ctxagent.common.text import without_credentials
 from ctxagent.evals.importing.chat import call_of
 from ctxagent.evals.importing.record import Json, LoggedRun, LoggedStep
-from ctxagent.store.errors import InputError
-from ctxagent.store.text import without_credentials
 from ctxagent.store.trajectory import Step
 from ctxagent.store.trajectory_file import read_trajectory
 

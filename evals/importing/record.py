@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from ctxagent.evals.evaluation_sets import is_evaluation_task
+from ctxagent.evals.tasks.splits import is_evaluation_task
 from ctxagent.store.trajectory import CheckedCitation
 
 Format = Literal[

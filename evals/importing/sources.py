@@ -7,14 +7,14 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from pathlib import Path
 
 from ctxagent.agent.run_folder import PATCH_NAME
-from ctxagent.evals import mini as baseline
+from ctxagent.common.errors import InputError
+from ctxagent.common.text import shortened
+from ctxagent.evals.batch import mini as baseline
 from ctxagent.evals.importing import atif, mini, openhands, own, swe_agent
 from ctxagent.evals.importing.details import complete
 from ctxagent.evals.importing.record import Json, LoggedRun, Skipped
-from ctxagent.evals.rows import Row, read_rows
-from ctxagent.store.contest import CONTEST_NAME
-from ctxagent.store.errors import InputError
-from ctxagent.store.text import shortened
+from ctxagent.evals.rows import SourceRow, read_rows
+from ctxagent.store.best_of import BEST_OF_NAME
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME
 
 SUFFIXES = (".json", ".jsonl", ".traj", ".parquet")
@@ -102,14 +102,14 @@ def _from_file(file: Path, only: Container[int] | None) -> Iterator[tuple[int, L
 
 
 def _from_rows(
-    rows: Iterable[Row], file: Path | None, only: Container[int] | None
+    rows: Iterable[SourceRow], file: Path | None, only: Container[int] | None
 ) -> Iterator[tuple[int, LoggedRun | Skipped]]:
     for number, row in enumerate(rows):
         if only is None or number in only:
             yield number, _from_row(row, file)
 
 
-def _from_row(row: Row, file: Path | None) -> LoggedRun | Skipped:
+def _from_row(row: SourceRow, file: Path | None) -> LoggedRun | Skipped:
     if row.problem:
         return Skipped(row.place, f"it is cut off, or no trajectory: {row.problem}")
     if not (reader := _reader(row.fields)):
@@ -131,7 +131,7 @@ def _imported(read: Callable[[], LoggedRun], place: str) -> LoggedRun | Skipped:
     return run if run.steps else Skipped(place, "the model never takes a turn in it")
 
 
-def _whole(row: Row) -> Json:
+def _whole(row: SourceRow) -> Json:
     if row.problem:
         raise InputError(f"it is cut off at {row.place.rpartition(', ')[2]}")
     return row.fields
@@ -151,7 +151,7 @@ def _files_in(folder: Path) -> Iterator[str | Skipped]:
     for parent, children, names in os.walk(folder, onerror=problems.append):
         children[:] = sorted(child for child in children if not child.startswith("."))
         # The files at the top of a best-of-N run are copies of its winner's.
-        if ("batch.json" in names and "attempts" in children) or CONTEST_NAME in names:
+        if ("batch.json" in names and "attempts" in children) or BEST_OF_NAME in names:
             continue
         ours = [name for name in (TRAJECTORY_NAME, baseline.TRAJECTORY_NAME) if name in names]
         is_run_folder = ours and PATCH_NAME in names

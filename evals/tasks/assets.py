@@ -4,12 +4,11 @@ import asyncio
 import contextlib
 from pathlib import Path
 
-from ctxagent.agent.events import ignore
-from ctxagent.agent.image_links import ImageHost
-from ctxagent.agent.issue import Issue
-from ctxagent.agent.issue_images import with_images
+from ctxagent.agent.issues.image_links import ImageHost
+from ctxagent.agent.issues.issue import Issue, with_images
+from ctxagent.common.errors import CtxagentError, InputError
+from ctxagent.common.events import ignore
 from ctxagent.sandbox.files import File
-from ctxagent.store.errors import CtxagentError, InputError
 from ctxagent.store.images import MAX_IMAGE_BYTES, read_image_bytes
 from ctxagent.store.task import Task
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from ctxagent.evals.pool import run_pool
+from ctxagent.common.errors import CtxagentError, DiskFullError, explained_os_errors
+from ctxagent.common.files import size_on_disk
+from ctxagent.common.home import state_dir
+from ctxagent.common.pool import run_pool
 from ctxagent.evals.tasks.workbench import Workbench
-from ctxagent.store.errors import CtxagentError, DiskFullError, explained_os_errors
-from ctxagent.store.home import size_on_disk, state_dir
 from ctxagent.store.task import Task
 
 

@@ -13,11 +13,11 @@ from urllib.parse import urljoin
 import httpx
 from packaging.utils import InvalidSdistFilename, canonicalize_name, canonicalize_version, parse_sdist_filename
 
-from ctxagent.sandbox.grants import collect_grants
+from ctxagent.common.errors import InputError, SandboxError
+from ctxagent.common.extras import optional
+from ctxagent.common.text import without_credentials
+from ctxagent.sandbox.environments.grants import collect_grants
 from ctxagent.store.config import EnvironmentConfig
-from ctxagent.store.errors import InputError, SandboxError
-from ctxagent.store.extras import optional
-from ctxagent.store.text import without_credentials
 
 
 def unpack_sdist(sdist: str, sha256: str | None, target: Path) -> None:

@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, cast
 
 from packaging.specifiers import SpecifierSet
 
+from ctxagent.common.errors import ImageMissingError
+from ctxagent.common.records import updated
 from ctxagent.evals.tasks import trees
 from ctxagent.sandbox.bubblewrap.host import find_interpreter
 from ctxagent.sandbox.contract import Backend, Environment, Progress
-from ctxagent.sandbox.recipe import Recipe, choose_recipe
+from ctxagent.sandbox.environments.recipe import Recipe, choose_recipe
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.config import EnvironmentConfig
-from ctxagent.store.errors import ImageMissingError
 from ctxagent.store.task import Task
 
 if TYPE_CHECKING:
@@ -148,7 +149,7 @@ class Workbench:
             own["setup"] = install + (task.setup or "") or "true"
             if task.setup is None and not any(word.startswith((".", "-e", "-r")) for word in task.pip):
                 own["setup_inputs"] = []
-        return self._defaults.model_copy(update={name: value for name, value in own.items() if value is not None})
+        return updated(self._defaults, **{name: value for name, value in own.items() if value is not None})
 
     def _recipe(self, task: Task, snapshot: Snapshot) -> Recipe:
         recipe = choose_recipe(snapshot, self._config(task))

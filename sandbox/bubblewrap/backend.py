@@ -11,21 +11,21 @@ import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
 
+from ctxagent.common.errors import InputError, SandboxError
+from ctxagent.common.files import remove_tree
+from ctxagent.common.home import home, state_dir
+from ctxagent.common.leases import Lease, evict, lease_existing, lease_temporary, publish
 from ctxagent.sandbox.bubblewrap import host
-from ctxagent.sandbox.bubblewrap.process import ISOLATION, SandboxProcess
+from ctxagent.sandbox.bubblewrap.process import ISOLATION, SandboxProcess, watch
 from ctxagent.sandbox.bubblewrap.scan import Scanner
-from ctxagent.sandbox.bubblewrap.watchdog import watch
 from ctxagent.sandbox.contract import Box, Environment, Overrun, Progress, Stat
+from ctxagent.sandbox.environments.grants import PRIVATE, collect_grants
+from ctxagent.sandbox.environments.recipe import ENV, Recipe
+from ctxagent.sandbox.environments.setup import SETUP_VARIABLES, run_setup
 from ctxagent.sandbox.files import ROOT, parents
-from ctxagent.sandbox.grants import PRIVATE, collect_grants
-from ctxagent.sandbox.recipe import ENV, Recipe
-from ctxagent.sandbox.setup_run import SETUP_VARIABLES, run_setup
 from ctxagent.sandbox.shell import driver_script
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.config import SandboxConfig
-from ctxagent.store.errors import InputError, SandboxError
-from ctxagent.store.home import home, remove_tree, state_dir
-from ctxagent.store.leases import Lease, evict, lease_existing, lease_temporary, publish
 
 ENVIRONMENTS_KEPT = 32
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
-from ctxagent.store.errors import InputError
+from ctxagent.common.errors import InputError
 
 HOME = "/home/agent"
 

@@ -8,17 +8,17 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
+from ctxagent.common.errors import SandboxError
 from ctxagent.sandbox.contract import Box, Environment, Overrun, Progress, Stat
 from ctxagent.sandbox.docker.container import Container
 from ctxagent.sandbox.docker.engine import connect, explained, sweep_containers
 from ctxagent.sandbox.docker.images import build_image, pull_if_missing, warnings_of
+from ctxagent.sandbox.environments.grants import PRIVATE
+from ctxagent.sandbox.environments.recipe import Recipe
 from ctxagent.sandbox.files import ROOT, absolute, relative
-from ctxagent.sandbox.grants import PRIVATE
 from ctxagent.sandbox.ignore import CACHE_FOLDER_PREFIX, CACHE_FOLDERS, is_cache_folder
-from ctxagent.sandbox.recipe import Recipe
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.config import SandboxConfig
-from ctxagent.store.errors import SandboxError
 
 _KINDS = {b"f": stat.S_IFREG, b"d": stat.S_IFDIR, b"l": stat.S_IFLNK}
 

@@ -11,12 +11,12 @@ from typing import Any, Self
 from docker import APIClient
 from docker.types import LogConfig
 
+from ctxagent.common.errors import SandboxError
+from ctxagent.common.leases import lease_temporary
 from ctxagent.sandbox.docker.engine import ENGINE_ERRORS, LEASE_LABEL, OWNER_LABEL, explained, owner
-from ctxagent.sandbox.grants import PRIVATE
+from ctxagent.sandbox.environments.grants import PRIVATE
 from ctxagent.sandbox.shell import Shell, driver_script
 from ctxagent.store.config import SandboxConfig
-from ctxagent.store.errors import SandboxError
-from ctxagent.store.leases import lease_temporary
 
 _NEEDS = "It needs bash and the GNU coreutils, findutils, grep and tar. Use a Debian-based image, or add them."
 

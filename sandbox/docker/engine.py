@@ -13,8 +13,8 @@ import urllib3
 from docker import APIClient
 from docker.errors import DockerException
 
-from ctxagent.store.errors import DiskFullError, SandboxError
-from ctxagent.store.home import home, state_dir
+from ctxagent.common.errors import DiskFullError, SandboxError
+from ctxagent.common.home import home, state_dir
 
 IMAGE_REPOSITORY = "ctxagent-env"
 OWNER_LABEL = "ctxagent.owner"

@@ -10,17 +10,17 @@ from typing import Any
 from docker import APIClient
 from docker.errors import ImageNotFound, NotFound
 
+from ctxagent.common.errors import ImageMissingError, InputError
+from ctxagent.common.home import state_dir
 from ctxagent.sandbox.contract import Progress
 from ctxagent.sandbox.docker.container import Container
 from ctxagent.sandbox.docker.engine import ENGINE_ERRORS, IMAGE_REPOSITORY, explained
+from ctxagent.sandbox.environments.grants import collect_grants
+from ctxagent.sandbox.environments.recipe import ENV, Recipe
+from ctxagent.sandbox.environments.setup import SETUP_VARIABLES, run_setup
 from ctxagent.sandbox.files import ROOT
-from ctxagent.sandbox.grants import collect_grants
-from ctxagent.sandbox.recipe import ENV, Recipe
-from ctxagent.sandbox.setup_run import SETUP_VARIABLES, run_setup
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.config import SandboxConfig
-from ctxagent.store.errors import ImageMissingError, InputError
-from ctxagent.store.home import state_dir
 
 STORE = "/.ctxagent"
 WARNINGS_LABEL = "ctxagent.warnings"

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from ctxagent.agent.policies.text_form import canonical_action, format_action, parse_calls
 from ctxagent.agent.tools.arguments import ToolError, parse_action
-from ctxagent.agent.tools.editing import replace_once
-from ctxagent.store.text import redacted_json
+from ctxagent.agent.tools.text_files import replace_once
+from ctxagent.common.text import redacted_json
 from ctxagent.store.trajectory import ToolCall, Turn
 from support.actions import BUG, bash, fix, submit, view
 from support.fuzzing import damaged_json, damaged_text

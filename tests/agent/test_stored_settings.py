@@ -7,8 +7,9 @@ import signal
 
 import pytest
 
-from ctxagent.agent import github, resume, solve
+from ctxagent.agent import resume, solve
 from ctxagent.agent.api import resumed_config
+from ctxagent.agent.issues import github
 from ctxagent.cli.running import Interrupted, run_interruptibly
 from ctxagent.evals.tasks.workbench import Workbench
 from ctxagent.store import InputError, load_config, read_trajectory

@@ -3,9 +3,9 @@
 import pytest
 
 from ctxagent.agent.api import resume, resumed_config
-from ctxagent.agent.policies import managed
 from ctxagent.agent.policies.choose import with_trained_settings
 from ctxagent.agent.policies.text_form import format_action
+from ctxagent.models.serving import managed
 from ctxagent.store import Config, load_config, read_trajectory
 from support.actions import BUG, CHECK, WHOLE_FIX, bash, edit, submit, view
 from support.servers import ModelServer, failure
@@ -53,7 +53,7 @@ def test_a_policys_folder_sets_its_prompt_but_never_the_gate_or_the_endpoint(tmp
 
 def test_vllm_is_given_an_adapter_on_its_base(tmp_path):
     (tmp_path / "adapter_config.json").write_text('{"base_model_name_or_path": "some/base", "r": 24}')
-    server = managed.Server(base_url="", model=str(tmp_path), api_key="", base="some/base")
+    server = managed.ManagedServer(base_url="", model=str(tmp_path), api_key="", base="some/base")
     arguments = managed._arguments(Config(), server, 1)
     assert arguments[1] == "some/base" and arguments[arguments.index("--max-lora-rank") + 1] == "32"
 

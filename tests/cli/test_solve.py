@@ -8,8 +8,8 @@ import uuid
 
 import pytest
 
+from ctxagent.common.home import home
 from ctxagent.store import read_trajectory
-from ctxagent.store.home import home
 from support.actions import CHECK, ISSUE, WHOLE_FIX, bash, cite, fix, submit, view
 from support.command import CTXAGENT, ctxagent, wait_until
 from support.repos import processes_with, write_files

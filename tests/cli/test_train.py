@@ -29,7 +29,7 @@ def test_a_run_that_the_kernel_kills_names_its_checkpoint_resumes_and_gives_a_po
     arguments = [*options(model, tmp_path, write_data(tmp_path)), "--steps", 3, "--set", "agent.prompt=bare"]
     with subprocess.Popen([CTXAGENT, "train", *map(str, arguments)], stderr=subprocess.PIPE, text=True) as first:
         wait_until(lambda: (out / "checkpoints/rl/checkpoint-1/complete").exists() or first.poll(), 300)
-        learner = max(processes_with(f"ctxagent.training.learner\0{out}"), key=resident_pages)
+        learner = max(processes_with(f"ctxagent.training.rl\0{out}"), key=resident_pages)
         os.kill(int(learner), signal.SIGKILL)
         said = " ".join(first.stderr.read().split())
     assert first.returncode == 3 and "Memory ran out" in said and "last good checkpoint" in said

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ctxagent.evals.batch.summary import compare
 from ctxagent.evals.statistics import paired_interval, pass_at, sign_flip_p, wilson_interval
-from ctxagent.evals.summary import compare
 from ctxagent.store.evaluation import Outcome
 
 

@@ -3,8 +3,8 @@ import contextlib
 
 import pytest
 
-from ctxagent.sandbox.choose import open_backend
-from ctxagent.sandbox.recipe import choose_recipe
+from ctxagent.sandbox.backends import open_backend
+from ctxagent.sandbox.environments.recipe import choose_recipe
 from ctxagent.sandbox.snapshot import take_snapshot
 from ctxagent.sandbox.workspace import Workspace
 from ctxagent.store.config import EnvironmentConfig, SandboxConfig

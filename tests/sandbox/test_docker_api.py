@@ -15,12 +15,12 @@ import pytest
 from docker import APIClient
 from docker.tls import TLSConfig
 
+from ctxagent.common.errors import ImageMissingError, InputError
 from ctxagent.sandbox.docker.container import Container
 from ctxagent.sandbox.docker.images import build_image, pull_if_missing
-from ctxagent.sandbox.recipe import choose_recipe
+from ctxagent.sandbox.environments.recipe import choose_recipe
 from ctxagent.sandbox.snapshot import take_snapshot
 from ctxagent.store.config import EnvironmentConfig, SandboxConfig
-from ctxagent.store.errors import ImageMissingError, InputError
 
 ARM_IMAGE = {"Id": "sha256:1", "Architecture": "arm64", "Config": {}}
 

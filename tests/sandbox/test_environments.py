@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from ctxagent.sandbox.choose import open_backend
-from ctxagent.sandbox.recipe import choose_recipe
+from ctxagent.sandbox.backends import open_backend
+from ctxagent.sandbox.environments.recipe import choose_recipe
 from ctxagent.sandbox.snapshot import take_snapshot
 from ctxagent.store import InputError, SandboxError
 from ctxagent.store.config import EnvironmentConfig, SandboxConfig

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ctxagent.sandbox.grants import collect_grants
+from ctxagent.sandbox.environments.grants import collect_grants
 from ctxagent.store import load_config
 from ctxagent.store.config_sources import with_repo_config
 from support.repos import make_repo, write_files

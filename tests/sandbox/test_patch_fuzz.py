@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import example, given, settings
 
-from ctxagent.agent.annotated_patch import annotate
+from ctxagent.agent.delivery.annotated_patch import annotate
 from ctxagent.common.diffs import added_lines, patch_bytes, read_hunks, read_patch, touched_paths
 from ctxagent.sandbox.git import GitError
 from ctxagent.sandbox.patch import apply_patch

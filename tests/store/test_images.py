@@ -6,8 +6,8 @@ import zlib
 import pytest
 from PIL import Image, ImageFile
 
+from ctxagent.common.errors import InputError
 from ctxagent.store import images
-from ctxagent.store.errors import InputError
 
 RED, BLUE, WHITE = (255, 0, 0), (0, 0, 255), (255, 255, 255)
 

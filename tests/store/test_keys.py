@@ -5,13 +5,13 @@ import pickle
 
 import pytest
 
-from ctxagent.agent.judge.location import own_model, with_judge
-from ctxagent.evals.selection.contenders import model_of
+from ctxagent.agent.judge.connect import own_model, with_judge
+from ctxagent.common.text import url_secrets, without_credentials
+from ctxagent.evals.probe.probed_models import model_of
+from ctxagent.models.spec import parse_model_spec
 from ctxagent.store import InputError, load_config
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.keys import PROVIDERS
-from ctxagent.store.model_spec import parse_model_spec
-from ctxagent.store.text import url_secrets, without_credentials
 from ctxagent.training.recipe import load_recipe
 
 A, B, OWN = "https://a.example/v1", "https://b.example/v1", "http://localhost:8000/v1"

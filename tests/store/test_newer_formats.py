@@ -6,7 +6,7 @@ import pytest
 
 from ctxagent.evals.importing.record import Skipped
 from ctxagent.evals.importing.sources import read_source
-from ctxagent.evals.tasks.source import TaskSet
+from ctxagent.evals.tasks.loading import TaskSet
 from ctxagent.store import InputError
 from ctxagent.store.policy import Promotions
 from ctxagent.store.records import read_record, write_record

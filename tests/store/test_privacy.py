@@ -7,11 +7,13 @@ from datetime import UTC, datetime
 
 import pytest
 
+from ctxagent.common.files import replacing, write_atomically
+from ctxagent.common.home import state_dir
+from ctxagent.common.redaction.redactor import Redactor
 from ctxagent.store import read_trajectory
-from ctxagent.store.home import replacing, state_dir, write_atomically
 from ctxagent.store.records import write_record
 from ctxagent.store.redacted_runs import copy_for_publishing
-from ctxagent.store.secrets import Redactor
+from ctxagent.store.secrets import redactor_for
 from ctxagent.store.shared import Feedback, Folder
 from support.actions import WHOLE_FIX, bash, fix, view, write
 from support.command import ctxagent
@@ -52,14 +54,14 @@ def test_a_teams_share_stays_readable_by_the_team(tmp_path, umask):
 
 def test_a_run_with_nothing_to_hide_is_copied_exactly(run, tmp_path):
     out = run(*WHOLE_FIX).result.out
-    assert copy_for_publishing(out, tmp_path / "copy", Redactor.of()) == []
+    assert copy_for_publishing(out, tmp_path / "copy", redactor_for()) == []
     assert read_tree(tmp_path / "copy") == read_tree(out)
 
 
 def test_a_copy_lacks_the_secrets_and_keeps_the_patch_and_the_spans(run, tmp_path):
     out = run(view(), fix(), write("/tmp/key", PRIVATE_KEY), bash("echo password=hunter2hunter; echo end")).result.out
     assert KEY_LINE in (out / "trajectory.jsonl").read_text()
-    (note,) = copy_for_publishing(out, tmp_path / "copy", Redactor.of())
+    (note,) = copy_for_publishing(out, tmp_path / "copy", redactor_for())
     copy = read_tree(tmp_path / "copy")
     assert note.startswith("trajectory.jsonl") and copy["patch.diff"] == (out / "patch.diff").read_bytes()
     assert KEY_LINE not in repr(copy) and "hunter2" not in repr(copy)
@@ -74,7 +76,7 @@ def test_a_patch_that_shows_a_secret_is_withheld_everywhere_and_never_rewritten(
     out = run(*WHOLE_FIX, repo=repo, share={"place": str(tmp_path / "share")}).result.out
     assert TOKEN in (out / "patch.diff").read_text() and read_tree(tmp_path / "share") == {}
 
-    notes = copy_for_publishing(out, tmp_path / "copy", Redactor.of())
+    notes = copy_for_publishing(out, tmp_path / "copy", redactor_for())
     assert (
         "withheld" in notes[0] and "calc.py" in notes[0] and list(read_tree(tmp_path / "copy")) == ["trajectory.jsonl"]
     )

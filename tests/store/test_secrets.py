@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ctxagent.sandbox.output import BoundedOutput
+from ctxagent.common.redaction.redactor import Redactor
+from ctxagent.sandbox.shell import BoundedOutput
 from ctxagent.store import load_config
-from ctxagent.store.secrets import Redactor
+from ctxagent.store.secrets import redactor_for
 from support.credentials import JWT, PASSWORD, PRIVATE_KEY, TOKEN, VENDOR_TOKENS
 from support.repos import git, make_repo, write_files
 
@@ -20,7 +21,7 @@ from support.repos import git, make_repo, write_files
 )  # fmt: skip
 def test_a_placeholder_is_no_secret(value, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", value)
-    assert Redactor.of(load_config()).for_publishing(f"a {value} b") == f"a {value} b"
+    assert redactor_for(load_config()).for_publishing(f"a {value} b") == f"a {value} b"
 
 
 @pytest.mark.parametrize(
@@ -29,7 +30,7 @@ def test_a_placeholder_is_no_secret(value, monkeypatch):
 @pytest.mark.parametrize("name", ["DB_PASSWORD", "PGPASSWORD", "MYSQL_PWD", "my_api_key", "SECRET_KEY_BASE", "GH_PAT"])
 def test_a_credential_in_the_environment_is_known(name, value, monkeypatch):
     monkeypatch.setenv(name, value)
-    assert Redactor.of().for_model(f"a {value} b") == "a [redacted] b"
+    assert redactor_for().for_model(f"a {value} b") == "a [redacted] b"
 
 
 @pytest.mark.parametrize(
@@ -39,7 +40,7 @@ def test_a_credential_in_the_environment_is_known(name, value, monkeypatch):
 )  # fmt: skip
 def test_other_variables_are_not(name, value, monkeypatch):
     monkeypatch.setenv(name, value)
-    assert Redactor.of().for_publishing(value) == value
+    assert redactor_for().for_publishing(value) == value
 
 
 def test_every_source_of_values_is_known(monkeypatch):
@@ -50,7 +51,7 @@ def test_every_source_of_values_is_known(monkeypatch):
         "judge": {"api_key": "the-judges-84", "extra": {"headers": {"x-api-key": "in-a-table-85"}}},
         "environment": {"secrets": ["LICENCE"]},
     }
-    redactor = Redactor.of(load_config(overrides=settings), ["in-a-file-86"])
+    redactor = redactor_for(load_config(overrides=settings), ["in-a-file-86"])
     text = "second-line-82 in@the-url the-models-83 in-the-query the-judges-84 in-a-table-85 in-a-file-86"
     assert set(redactor.for_model(text).split()) == {"[redacted]"}
 
@@ -93,7 +94,7 @@ def test_colour_inside_a_token_does_not_disguise_it():
 def test_what_fixtures_hold_reaches_the_model_and_is_not_published(text, secret):
     assert secret in text and Redactor().for_model(text) == text
     assert secret not in Redactor().for_publishing(text)
-    assert secret not in Redactor.of(load_config(overrides={"agent": {"redact": True}})).for_model(text)
+    assert secret not in redactor_for(load_config(overrides={"agent": {"redact": True}})).for_model(text)
 
 
 @pytest.mark.parametrize(

@@ -14,15 +14,15 @@ import transformers
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.experimental import context_parallel
 
-from ctxagent.training.judging.examples import Line
-from ctxagent.training.judging.forward import collate, mean_logprobs, rewards
+from ctxagent.training.judge.examples import TokenSequence
+from ctxagent.training.judge.trainer import collate, mean_logprobs, rewards
 from ctxagent.training.losses import logo_loss
 
 PROMPT = list(range(100, 121))
 EXAMPLES = {
-    "sft": [Line(PROMPT, [7, 8])],  # One process holds none of the target.
-    "logo": [Line(PROMPT, [7, 8, 9]), Line(PROMPT, list(range(10, 22))), Line(PROMPT, [5])],
-    "scalar": [Line(PROMPT), Line(PROMPT[:9])],
+    "sft": [TokenSequence(PROMPT, [7, 8])],  # One process holds none of the target.
+    "logo": [TokenSequence(PROMPT, [7, 8, 9]), TokenSequence(PROMPT, list(range(10, 22))), TokenSequence(PROMPT, [5])],
+    "scalar": [TokenSequence(PROMPT), TokenSequence(PROMPT[:9])],
 }
 
 

@@ -7,10 +7,10 @@ import re
 
 from typer.testing import CliRunner
 
-from ctxagent.agent.events import ignore
 from ctxagent.agent.judge.judge import open_judge
 from ctxagent.agent.judge.passages import whole
 from ctxagent.cli.app import build_app
+from ctxagent.common.events import ignore
 from ctxagent.store import load_config
 from support.logs import BUGS, CART, diff_of, mini_log, save_logs
 from support.models import random_model

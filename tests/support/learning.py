@@ -9,23 +9,22 @@ from pathlib import Path
 import torch
 import transformers
 
-from ctxagent.agent.policies.sampler import Sampler
-from ctxagent.agent.policies.token_policy import Sampling
+from ctxagent.models.local.sampler import Sampler
+from ctxagent.models.tokens import Sampling
 from ctxagent.store.config_sources import merge_settings
 from ctxagent.store.trajectory import Tokens
+from ctxagent.training.data.questions import Asked, SelectionQuestions
 from ctxagent.training.folder import TrainingFolder
-from ctxagent.training.learner.grpo import ContextRLTrainer
-from ctxagent.training.learner.model import load_trainable
-from ctxagent.training.learner.selection import SelectionTerm
-from ctxagent.training.questions import Asked, Questions
+from ctxagent.training.model import load_trainable
 from ctxagent.training.recipe import load_recipe
-from ctxagent.training.rollout import joined
-from ctxagent.training.start import starting_model
+from ctxagent.training.rl.rollouts import joined
+from ctxagent.training.rl.trainer import ContextRLTrainer, SelectionTerm
+from ctxagent.training.starting_model import starting_model
 
 os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
 
 LETTERS = {"A": [49, 330], "B": [50, 389]}
-QUESTIONS = Questions(
+QUESTIONS = SelectionQuestions(
     [(Asked([1, 100 + n, 200, 300][: 3 + n % 2], "A"), Asked([1, 200, 100 + n], "B")) for n in range(5)], LETTERS
 )
 SETTINGS = {

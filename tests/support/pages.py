@@ -7,13 +7,13 @@ import threading
 
 import httpx
 
-from ctxagent.evals.browsing.catalogue import Catalogue
-from ctxagent.viewer.server import Server
+from ctxagent.viewer.loading.catalogue import Catalogue
+from ctxagent.viewer.server import ViewerServer
 
 
 @contextlib.contextmanager
 def served(*paths):
-    with Server(Catalogue(paths), 0) as server:
+    with ViewerServer(Catalogue(paths), 0) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         try:
             with httpx.Client(base_url=server.url, follow_redirects=True, trust_env=False, timeout=120) as client:

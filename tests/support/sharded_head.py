@@ -9,7 +9,7 @@ import transformers
 from torch.distributed.fsdp import fully_shard
 from trl.trainer.utils import add_fused_lm_head
 
-from ctxagent.training.learner.model import gather_head_early
+from ctxagent.training.model import gather_head_early
 
 SEQUENCES = torch.arange(60, 76).view(2, 8)
 

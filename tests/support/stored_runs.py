@@ -2,7 +2,7 @@
 
 import json
 
-from ctxagent.evals.batch_folder import BatchFolder
+from ctxagent.evals.batch.folder import BatchFolder
 from ctxagent.store.evaluation import BatchInfo, Outcome
 from ctxagent.store.trajectory import (
     Briefing,

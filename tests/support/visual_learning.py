@@ -11,14 +11,13 @@ import torch
 import transformers
 
 from ctxagent.store.config_sources import merge_settings
-from ctxagent.training.data import load_data
+from ctxagent.training.data.load import load_data
 from ctxagent.training.folder import TrainingFolder
-from ctxagent.training.learner.collecting import Collector
-from ctxagent.training.learner.grpo import ContextRLTrainer
-from ctxagent.training.learner.model import load_trainable, vision_of
-from ctxagent.training.learner.selection import SelectionTerm
+from ctxagent.training.model import load_trainable, vision_of
 from ctxagent.training.recipe import load_recipe
-from ctxagent.training.start import starting_model
+from ctxagent.training.rl.rollouts import RolloutCollector
+from ctxagent.training.rl.trainer import ContextRLTrainer, SelectionTerm
+from ctxagent.training.starting_model import starting_model
 from support.learning import SETTINGS, flat
 from support.tasks import save_rows
 from support.vision_models import noise
@@ -52,7 +51,7 @@ class VisualFit(transformers.TrainerCallback):
         recipe, start, self.data = prepared(model, pairs, **sections)
         self.tokens, self.gradients, self.rollouts, folder = start.images, [], [], TrainingFolder(out)
         self.model = load_trainable(start, recipe)
-        vision, collector = vision_of(self.model, start, recipe), Collector(recipe, self.data, folder)
+        vision, collector = vision_of(self.model, start, recipe), RolloutCollector(recipe, self.data, folder)
 
         def collect(trainer, numbers):
             sampled = zip(collector(trainer, numbers), numbers, strict=True)

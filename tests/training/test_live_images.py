@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from ctxagent.agent import solve
-from ctxagent.agent.policies import managed
+from ctxagent.models.serving import managed
 from ctxagent.store import load_config, read_trajectory
 from ctxagent.store.training import read_metrics
 from support.actions import ISSUE

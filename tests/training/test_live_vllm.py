@@ -10,8 +10,8 @@ import httpx
 import pytest
 import torch
 
-from ctxagent.agent.policies import managed
-from ctxagent.agent.policies.local import load_model
+from ctxagent.models.local.loading import load_model
+from ctxagent.models.serving import managed
 from ctxagent.store import read_trajectory
 from ctxagent.store.training import read_metrics
 from support.command import CTXAGENT, wait_until

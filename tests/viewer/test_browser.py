@@ -6,9 +6,9 @@ import shutil
 import pytest
 
 from ctxagent.agent import solve
-from ctxagent.evals.browsing.single import single_run
 from ctxagent.store import load_config
-from ctxagent.viewer.run_report import write_report
+from ctxagent.viewer.loading.catalogue import single_run
+from ctxagent.viewer.reports import write_report
 from support.actions import BUG, CALC, CHECK, ISSUE, bash, edit, fix, submit, view
 from support.pages import served
 from support.pictures import scene

@@ -5,7 +5,7 @@ from typing import get_args
 
 from ctxagent.store.night import Night, read_ledger, save_night
 from ctxagent.store.policy import Measure
-from ctxagent.viewer.night_report import MEASURES, write_reports
+from ctxagent.viewer.reports import MEASURES, write_reports
 
 
 def test_every_measure_has_a_name():

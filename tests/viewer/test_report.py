@@ -6,15 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ctxagent.evals.browsing.single import single_run
 from ctxagent.store import InputError
-from ctxagent.store.run_view import Evidence
-from ctxagent.viewer.differences import hunk_lines, side_by_side
-from ctxagent.viewer.marking import marked_lines
-from ctxagent.viewer.run_report import run_page
+from ctxagent.viewer.highlighting import hunk_lines, marked_lines, side_by_side
+from ctxagent.viewer.loading.catalogue import single_run
+from ctxagent.viewer.records import Evidence
+from ctxagent.viewer.reports import run_page
 from support.actions import CHECK, FROM_ISSUE, bash, cite, edit, fix, submit, view
+from support.best_of import STRONG, attempt, by_attempt
 from support.command import ctxagent
-from support.contests import STRONG, attempt, by_attempt
 from support.logs import mini_log, save_logs
 from support.pages import inside
 from support.stored_runs import PATCH, store_run

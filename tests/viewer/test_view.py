@@ -11,7 +11,6 @@ from datetime import UTC, datetime
 import httpx
 import pytest
 
-from ctxagent.evals.browsing.catalogue import Catalogue
 from ctxagent.evals.statistics import wilson_interval
 from ctxagent.store import InputError
 from ctxagent.store.night import Night, save_night
@@ -20,7 +19,8 @@ from ctxagent.store.policy import Lineage
 from ctxagent.store.registry import Registry
 from ctxagent.store.training import StepMetrics, TrainingInfo, append_metrics
 from ctxagent.viewer.charts import stage_charts
-from ctxagent.viewer.server import Server
+from ctxagent.viewer.loading.catalogue import Catalogue
+from ctxagent.viewer.server import ViewerServer
 from support.command import CTXAGENT
 from support.logs import REAL, mini_log, needs_real_runs, save_logs
 from support.pages import inside, keys, served
@@ -61,7 +61,7 @@ def test_only_a_loopback_name_with_the_key_is_answered(tmp_path):
 
 def test_a_port_in_use_and_a_missing_folder_are_named(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="another --port"):
-        Server(Catalogue([tmp_path]), taken.getsockname()[1])
+        ViewerServer(Catalogue([tmp_path]), taken.getsockname()[1])
     with pytest.raises(InputError, match="no file or folder"):
         Catalogue([tmp_path / "typo"])
 

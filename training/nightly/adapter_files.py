@@ -6,11 +6,11 @@ import struct
 from pathlib import Path
 from typing import Any
 
-from ctxagent.agent.policies.trained import read_adapter
+from ctxagent.common.errors import InputError
+from ctxagent.common.files import remove_tree
+from ctxagent.models.adapters import read_adapter
 from ctxagent.store.config import AgentConfig, Config
 from ctxagent.store.config_sources import POLICY_CONFIG, merge_settings, policy_toml, read_toml, validated
-from ctxagent.store.errors import InputError
-from ctxagent.store.home import remove_tree
 
 WEIGHTS_NAME = "adapter_model.safetensors"
 

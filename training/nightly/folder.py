@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
+from ctxagent.common.records import updated
 from ctxagent.store.night import nightly_root
 from ctxagent.store.pair import Split
 from ctxagent.store.records import read_record, write_record
@@ -40,7 +41,7 @@ class NightFolder:
         return read_record(Memo, self.root / "memo.json") or Memo()
 
     def note(self, **fields: object) -> None:
-        write_record(self.root / "memo.json", self.memo().model_copy(update=fields), spare=True)
+        write_record(self.root / "memo.json", updated(self.memo(), **fields), spare=True)
 
 
 def task_file(splits: list[Split]) -> Path:

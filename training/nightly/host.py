@@ -8,18 +8,19 @@ import os
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from ctxagent.agent.events import Listener, ignore
-from ctxagent.agent.policies import managed
-from ctxagent.agent.policies.adapters import load_adapter, loaded_adapters, unload_adapter
-from ctxagent.agent.policies.endpoint import Endpoint
-from ctxagent.agent.policies.served import find_model
-from ctxagent.agent.policies.trained import base_of, read_adapter
+from ctxagent.agent.events import Listener
+from ctxagent.common.errors import InputError, ModelError
+from ctxagent.common.events import ignore
+from ctxagent.common.records import updated
+from ctxagent.models.adapters import base_of, load_adapter, loaded_adapters, read_adapter, unload_adapter
+from ctxagent.models.endpoint import Endpoint
+from ctxagent.models.listing import find_model
+from ctxagent.models.serving import managed
 from ctxagent.store.config import ModelConfig
-from ctxagent.store.errors import InputError, ModelError
 from ctxagent.store.night import Night, nightly_root
 from ctxagent.store.registry import Registry, digests
 from ctxagent.training.checks import check_server
-from ctxagent.training.nightly.settings import Settings
+from ctxagent.training.nightly.settings import NightSettings
 
 _TRIAL = "ctxagent-trial-"
 # Of a card's memory. The rest of it goes to the processes' CUDA contexts.
@@ -35,7 +36,7 @@ class Host:
 
     def reaching(self, config: ModelConfig) -> ModelConfig:
         where = self.endpoint.config if self.endpoint else ModelConfig()
-        return config.model_copy(update={"base_url": where.base_url, "api_key": where.api_key})
+        return updated(config, base_url=where.base_url, api_key=where.api_key)
 
     @contextlib.asynccontextmanager
     async def sampling(self, model: str, config: ModelConfig) -> AsyncIterator[ModelConfig]:
@@ -47,7 +48,7 @@ class Host:
                 model = (await find_model(self.endpoint)).name
             else:
                 stack.callback(_release_memory)
-            yield self.reaching(config).model_copy(update={"name": model})
+            yield updated(self.reaching(config), name=model)
 
     async def check(self) -> None:
         if self.endpoint:
@@ -74,19 +75,19 @@ async def on_trial(endpoint: Endpoint, folder: Path) -> AsyncIterator[str]:
 
 def team_server(config: ModelConfig, base: str | None) -> ModelConfig | None:
     """The one that is named, else a running `ctxagent serve` of `base`, else the one that was last named."""
-    config, running = config.model_copy(update={"name": None}), managed.running_server()
+    config, running = updated(config, name=None), managed.running_server()
     if config.base_url:
         return config
     if running and base in (None, running.base):
         if not running.takes_adapters:
             raise InputError("`ctxagent serve` runs with `serve.lora_rank = 0`. Start it again without that.")
-        return running.applied_to(config).model_copy(update={"name": None})
+        return updated(running.applied_to(config), name=None)
     remembered = Registry().promotions().server
-    return config.model_copy(update={"base_url": remembered}) if remembered else None
+    return updated(config, base_url=remembered) if remembered else None
 
 
 @contextlib.asynccontextmanager
-async def open_host(settings: Settings, night: Night, listener: Listener) -> AsyncIterator[Host]:
+async def open_host(settings: NightSettings, night: Night, listener: Listener) -> AsyncIterator[Host]:
     """A night that is resumed keeps to the kind of host that it began on."""
     base, has_begun = base_of(night.start), "tasks" in night.stages
     server = team_server(settings.model, base) if night.on_vllm or not has_begun else None
@@ -95,7 +96,7 @@ async def open_host(settings: Settings, night: Night, listener: Listener) -> Asy
     async with contextlib.AsyncExitStack() as stack:
         if not server and settings.rollouts.sampler == "server":
             ours = await _own_server(stack, settings, night.start, listener)
-            server = ours.applied_to(settings.model).model_copy(update={"name": None})
+            server = updated(ours.applied_to(settings.model), name=None)
         if not server:
             if night.on_vllm and has_begun:
                 raise ModelError("This night began on a vLLM server, which is not running. Start it again.")
@@ -112,7 +113,7 @@ async def open_host(settings: Settings, night: Night, listener: Listener) -> Asy
         yield Host(endpoint, _training_share(settings, ours))
 
 
-def _check_start(start: str, ours: managed.Server | None, loaded: dict[str, str]) -> None:
+def _check_start(start: str, ours: managed.ManagedServer | None, loaded: dict[str, str]) -> None:
     """Before the first promotion the start is the incumbent, so it must be what the team is using."""
     if ours and os.path.realpath(os.path.expanduser(ours.model)) != os.path.realpath(start):
         raise InputError(
@@ -125,7 +126,7 @@ def _check_start(start: str, ours: managed.Server | None, loaded: dict[str, str]
         )
 
 
-def _training_share(settings: Settings, ours: managed.Server | None) -> float | None:
+def _training_share(settings: NightSettings, ours: managed.ManagedServer | None) -> float | None:
     """Training must leave vLLM's share free, or that could not start again during the night."""
     wanted = settings.nightly.gpu_share
     if not ours or not managed.gpus() or not set(ours.gpus or [0]) & set(settings.nightly.gpus or [0]):
@@ -140,8 +141,8 @@ def _training_share(settings: Settings, ours: managed.Server | None) -> float | 
 
 
 async def _own_server(
-    stack: contextlib.AsyncExitStack, settings: Settings, model: str, listener: Listener
-) -> managed.Server:
+    stack: contextlib.AsyncExitStack, settings: NightSettings, model: str, listener: Listener
+) -> managed.ManagedServer:
     serve = settings.serve
     has_own_cards = not set(serve.gpus or [0]) & set(settings.nightly.gpus or [0])
     share = serve.gpu_share or (None if has_own_cards else _OWN_SERVERS_SHARE)

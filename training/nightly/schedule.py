@@ -11,17 +11,17 @@ from typing import Literal
 
 from jinja2 import StrictUndefined, Template
 
-from ctxagent.agent.checkout import is_url
-from ctxagent.store.errors import InputError
-from ctxagent.store.home import home
-from ctxagent.training.nightly.settings import Settings
+from ctxagent.common.errors import InputError
+from ctxagent.common.home import home
+from ctxagent.sandbox.checkout import is_url
+from ctxagent.training.nightly.settings import NightSettings
 
 Kind = Literal["systemd", "cron", "kubernetes"]
 
 _PASSED_ON = re.compile(r"CTXAGENT_|(DOCKER_HOST|HF_HOME)$")
 
 
-def schedule(kind: Kind, at: str, arguments: list[str], settings: Settings, image: str) -> str:
+def schedule(kind: Kind, at: str, arguments: list[str], settings: NightSettings, image: str) -> str:
     """`arguments` are those of `ctxagent nightly`."""
     if not (time := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)", at.strip())):
         raise InputError("--at takes a time of day, as in `--at 01:30`.")
@@ -51,7 +51,7 @@ def schedule(kind: Kind, at: str, arguments: list[str], settings: Settings, imag
     )
 
 
-def _check(kind: Kind, words: list[str], settings: Settings) -> None:
+def _check(kind: Kind, words: list[str], settings: NightSettings) -> None:
     if not all(word.isprintable() for word in words):
         raise InputError("A schedule cannot hold a line break or a control character. Check the options and paths.")
     if any(

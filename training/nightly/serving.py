@@ -4,12 +4,13 @@ import asyncio
 import shutil
 from pathlib import Path
 
-from ctxagent.agent.events import Listener, Notice, ignore
-from ctxagent.agent.policies import promoted
+from ctxagent.agent.events import Listener
 from ctxagent.agent.policies.choose import server_address
-from ctxagent.agent.policies.endpoint import Endpoint
+from ctxagent.common.errors import InputError, ModelError
+from ctxagent.common.events import Notice, ignore
+from ctxagent.models.endpoint import Endpoint
+from ctxagent.models.serving import promoted
 from ctxagent.store.config import Config
-from ctxagent.store.errors import InputError, ModelError
 from ctxagent.store.policy import Promotion
 from ctxagent.store.registry import LINEAGE_NAME, Registry
 from ctxagent.training.nightly.host import on_trial, team_server
@@ -45,7 +46,7 @@ async def sync(config: Config, listener: Listener, *, watch: bool) -> None:
     _remember(config)
 
 
-async def tell_server(config: Config, base: str, listener: Listener) -> str | None:
+async def update_server(config: Config, base: str, listener: Listener) -> str | None:
     """Returns a warning if the server could not be brought up to date."""
     if not (server := team_server(config.model, base)):
         return None
@@ -71,7 +72,7 @@ def export(policy: str, out: Path) -> None:
 
 
 async def _announced(promotion: Promotion, config: Config, listener: Listener) -> Promotion:
-    if warning := await tell_server(config, Registry().lineage(promotion.policy).base, listener):
+    if warning := await update_server(config, Registry().lineage(promotion.policy).base, listener):
         listener(Notice(f"Warning: {warning}"))
     return promotion
 

@@ -9,16 +9,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt, SecretStr
 
-from ctxagent.agent.briefing import prompt_style
-from ctxagent.agent.checkout import is_url
-from ctxagent.agent.policies import managed
 from ctxagent.agent.policies.choose import for_remembered_server, route
-from ctxagent.agent.policies.trained import STARTER
-from ctxagent.evals.making.source import identifier
+from ctxagent.agent.prompts.briefing import prompt_style
+from ctxagent.common.errors import InputError
+from ctxagent.common.records import updated
+from ctxagent.common.text import without_credentials
+from ctxagent.evals.tasks.making.repository import identifier
+from ctxagent.models.adapters import STARTER
+from ctxagent.models.serving import managed
+from ctxagent.sandbox.checkout import is_url
 from ctxagent.store.config import ModelConfig, Section
 from ctxagent.store.config_sources import load_config, merge_settings, with_policy_config
-from ctxagent.store.errors import InputError
-from ctxagent.store.text import without_credentials
 from ctxagent.training.recipe import Recipe, Share, check_recipe, layered
 
 WEBHOOK_VARIABLE = "CTXAGENT_NIGHTLY_WEBHOOK"
@@ -45,7 +46,7 @@ class NightlyConfig(Section):
     keep_policies: PositiveInt = 10
 
 
-class GateConfig(Section):
+class PromotionConfig(Section):
     alpha: Annotated[float, Field(gt=0, le=0.5)] = 0.05
     nights: PositiveInt = 30
     tolerance: Annotated[float, Field(ge=0, le=1)] = 0.05
@@ -68,16 +69,16 @@ class GateConfig(Section):
         return math.ceil(-math.log2(self.threshold))
 
 
-class Settings(Recipe):
+class NightSettings(Recipe):
     """Those of training, and the night's own. `model.name` is the policy before any promotion."""
 
     nightly: NightlyConfig = NightlyConfig()
-    gate: GateConfig = GateConfig()
+    gate: PromotionConfig = PromotionConfig()
 
     def recipe(self, **sections: Mapping[str, Any]) -> Recipe:
         """For the trainer, with some keys changed."""
         own = {name: getattr(self, name) for name in Recipe.model_fields}
-        return Recipe(**own | {name: own[name].model_copy(update=keys) for name, keys in sections.items()})
+        return Recipe(**own | {name: updated(own[name], **keys) for name, keys in sections.items()})
 
     def decisive_settings(self) -> dict[str, Any]:
         nightly = self.nightly.model_dump(mode="json", exclude=_INCIDENTAL) | {"repos": self.shown_repos}
@@ -88,14 +89,14 @@ class Settings(Recipe):
         return [without_credentials(repo) for repo in self.nightly.repos]
 
 
-def load_settings(preset: str | None, file: Path | None, overrides: Mapping[str, Any]) -> Settings:
+def load_settings(preset: str | None, file: Path | None, overrides: Mapping[str, Any]) -> NightSettings:
     """The preset, then `file`, then `overrides`. The preset is `gpu` by default if there is one."""
     preset = preset or ("gpu" if managed.gpus() else "cpu")
     if preset not in PRESETS:
         raise InputError(f"Give --preset one of {', '.join(PRESETS)}.")
     files = [Path(__file__).with_name("presets") / f"{preset}.toml", *([file.expanduser()] if file else [])]
     webhook = {"nightly": {"webhook": os.environ.get(WEBHOOK_VARIABLE) or None}}
-    settings = layered(Settings, files, merge_settings(webhook, overrides))
+    settings = layered(NightSettings, files, merge_settings(webhook, overrides))
     _check(settings)
     is_named = "name" in merge_settings({}, overrides).get("model", {})
     if settings.model.name == "starter" and not is_named and route(ModelConfig()) == "gpu":
@@ -110,17 +111,16 @@ def load_settings(preset: str | None, file: Path | None, overrides: Mapping[str,
     fixed = {"prompt": prompt_style(agent, settings.train.max_tokens), "tries": 1, "best_of": 1, "redact": True}
     repos = list(dict.fromkeys(r if is_url(r) else str(Path(r).expanduser().resolve()) for r in settings.nightly.repos))
     model = settings.model if settings.model.base_url else for_remembered_server(settings.model)
-    return settings.model_copy(
-        update={
-            "model": model.model_copy(update={"name": name}),
-            "agent": agent.model_copy(update=fixed),
-            "judge": settings.judge if settings.judge.model_fields_set else load_config().judge,
-            "nightly": settings.nightly.model_copy(update={"repos": repos}),
-        }
+    return updated(
+        settings,
+        model=updated(model, name=name),
+        agent=updated(agent, **fixed),
+        judge=settings.judge if settings.judge.model_fields_set else load_config().judge,
+        nightly=updated(settings.nightly, repos=repos),
     )
 
 
-def check_repos(settings: Settings) -> None:
+def check_repos(settings: NightSettings) -> None:
     for repo in settings.nightly.repos:
         if not is_url(repo) and not os.path.isdir(repo):
             raise InputError(f"The repository {repo} does not exist, or is no folder. Give a folder, or a git URL.")
@@ -132,7 +132,7 @@ def repo_name(repo: str) -> str:
     return identifier(last.removesuffix(".git") if is_url(repo) else last)
 
 
-def _check(settings: Settings) -> None:
+def _check(settings: NightSettings) -> None:
     nightly, data = settings.nightly, settings.data
     webhook = nightly.webhook.get_secret_value() if nightly.webhook else "https://"
     problems = {

@@ -5,23 +5,24 @@ from typing import Any
 
 import httpx
 
-from ctxagent.agent.bounded_http import send_bounded
-from ctxagent.agent.events import Listener, Notice
-from ctxagent.store.errors import CtxagentError
+from ctxagent.agent.events import Listener
+from ctxagent.common.errors import CtxagentError
+from ctxagent.common.events import Notice
+from ctxagent.common.http import send_bounded
+from ctxagent.common.text import encodable, shortened
 from ctxagent.store.night import Night
-from ctxagent.store.secrets import Redactor
-from ctxagent.store.text import encodable, shortened
-from ctxagent.training.nightly.settings import Settings
+from ctxagent.store.secrets import redactor_for
+from ctxagent.training.nightly.settings import NightSettings
 
 _TRIES = 3
 
 
-async def report_night(settings: Settings, night: Night, listener: Listener) -> None:
+async def report_night(settings: NightSettings, night: Night, listener: Listener) -> None:
     fields = night.model_dump(mode="json", include={"number", "decision", "candidate", "comparisons"})
     await _post(settings, f"ctxagent night {night.number}: {night.decision}. {night.reason}", fields, listener)
 
 
-async def report_failure(settings: Settings, error: Exception, listener: Listener) -> None:
+async def report_failure(settings: NightSettings, error: Exception, listener: Listener) -> None:
     fields = {"decision": None, "exit_code": error.exit_code if isinstance(error, CtxagentError) else 1}
     await _post(settings, f"ctxagent nightly failed. {described(error)}", fields, listener)
 
@@ -30,11 +31,11 @@ def described(error: Exception) -> str:
     return str(error) if isinstance(error, CtxagentError) else f"A bug in ctxagent: {error!r}"
 
 
-async def _post(settings: Settings, text: str, fields: dict[str, Any], listener: Listener) -> None:
+async def _post(settings: NightSettings, text: str, fields: dict[str, Any], listener: Listener) -> None:
     """It never fails the night. The URL is a secret, so no message holds it."""
     if not settings.nightly.webhook:
         return
-    redactor = Redactor.of(settings)
+    redactor = redactor_for(settings)
     text, fields = shortened(redactor.for_publishing(encodable(text)), 1500), redactor.json_for_publishing(fields)
     # In chat, `<!channel>` from a test's output would call everyone.
     body = {"version": 1, "text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"), **fields}

@@ -10,12 +10,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ctxagent.evals.selection.question import Question
+from ctxagent.evals.probe.question import Question
 from ctxagent.evals.statistics import wilson_interval
-from ctxagent.store.image_files import file_digest
+from ctxagent.store.images import file_digest, read_picture
 from ctxagent.store.pair import ImagePair, Pair
-from ctxagent.training.pairs.image_traits import traits_of
-from ctxagent.training.pairs.masking import MASKS
+from ctxagent.training.pairs.runs.masking import MASKS
 
 LIMIT = 0.6
 _SHORTEST_LINE, _QUOTED_WORDS = 12, 8
@@ -143,3 +142,16 @@ SHORTCUTS: dict[str, Measure] = {
     "leaked issue text": _quoted_query,
 }
 DIFFICULTY: dict[str, Measure] = {"word overlap": _word_overlap, "faulty lines shown": _removed_lines}
+
+
+def traits_of(path: Path) -> dict[str, float]:
+    """An edited image tends to be smoother than its original, and so smaller on disk."""
+    from PIL import ImageFilter, ImageStat  # Late, since text pairs need none of it.
+
+    grey = read_picture(path).convert("L")
+    return {
+        "file size": path.stat().st_size,
+        "pixels": grey.width * grey.height,
+        "brightness": ImageStat.Stat(grey).mean[0],
+        "sharpness": ImageStat.Stat(grey.filter(ImageFilter.FIND_EDGES)).mean[0],
+    }

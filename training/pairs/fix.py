@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from ctxagent.agent.proof.forks import is_test
 from ctxagent.common.diffs import read_hunks
+from ctxagent.common.text import encodable
 from ctxagent.evals.importing.record import LoggedRun
-from ctxagent.store.text import encodable
 
 _MODIFIERS = r"(?:(?:export|default|public|private|protected|static|final|abstract|async|pub(?:\(\w+\))?|unsafe) )*"
 _DEFINITION = re.compile(
@@ -19,7 +19,7 @@ _C_FUNCTION = re.compile(r"()(?:[\w:<>,*&]+ +)+[*&]*([\w:~]+)\(")
 
 
 @dataclass
-class Hunk:
+class FixHunk:
     """`heading` is the unindented line that git found above it. `lines` keep their marks."""
 
     path: str
@@ -50,12 +50,12 @@ class Hunk:
 
 @dataclass(frozen=True)
 class Fix:
-    hunks: list[Hunk]
+    hunks: list[FixHunk]
 
     @classmethod
     def of(cls, patch: str) -> "Fix":
         """Without tests, and without new files if others are changed: those are mostly the agent's leftover scripts."""
-        hunks = [Hunk(h.path, h.heading, h.is_new_file, h.lines) for h in read_hunks(patch) if not is_test(h.path)]
+        hunks = [FixHunk(h.path, h.heading, h.is_new_file, h.lines) for h in read_hunks(patch) if not is_test(h.path)]
         hunks = [hunk for hunk in hunks if any(line[0] != " " and line[1:].strip() for line in hunk.lines)]
         return cls([hunk for hunk in hunks if not hunk.is_new_file] or hunks)
 

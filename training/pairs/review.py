@@ -5,10 +5,12 @@ import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ctxagent.evals.selection.pair_file import read_pairs
-from ctxagent.store.errors import InputError
-from ctxagent.store.home import replacing, state_dir, write_atomically
-from ctxagent.store.image_files import kept_beside
+from ctxagent.common.errors import InputError
+from ctxagent.common.files import replacing, write_atomically
+from ctxagent.common.home import state_dir
+from ctxagent.common.records import updated
+from ctxagent.evals.probe.pair_file import read_pairs
+from ctxagent.store.images import kept_beside
 from ctxagent.store.pair import ImagePair, Pair, couples_of
 
 ACCEPTED = "accepted in review"
@@ -18,7 +20,7 @@ def waiting_file(pairs_file: Path) -> Path:
     return pairs_file.with_name(f"{pairs_file.stem}.uncertain.jsonl")
 
 
-def waiting_couples(pairs_file: Path) -> Iterator[list[Pair]]:
+def waiting_pairs(pairs_file: Path) -> Iterator[list[Pair]]:
     """Mirrored pairs are decided together, or the contexts alone would begin to predict the label."""
     if not pairs_file.is_file():
         raise InputError(f"There is no file {pairs_file}. Give the --out of a `ctxagent pairs` command.")
@@ -43,14 +45,14 @@ def decision(couple: list[Pair]) -> bool | None:
 def apply_decisions(pairs_file: Path) -> dict[str, int]:
     """Move accepted pairs into the file, and drop rejected ones. Doing it twice adds nothing twice."""
     counts = {"accepted": 0, "rejected": 0, "waiting": 0}
-    if not any(True for _ in waiting_couples(pairs_file)):
+    if not any(True for _ in waiting_pairs(pairs_file)):
         return counts
     with replacing(waiting_file(pairs_file)) as waiting, replacing(pairs_file) as kept:
         ids = set()
         for pair in _read(pairs_file):
             ids.add(pair.id)
             kept.writelines(lines([pair], pairs_file))
-        for couple in waiting_couples(pairs_file):
+        for couple in waiting_pairs(pairs_file):
             accepted = decision(couple)
             counts[{True: "accepted", False: "rejected", None: "waiting"}[accepted]] += len(couple)
             if accepted:
@@ -64,7 +66,7 @@ def apply_decisions(pairs_file: Path) -> dict[str, int]:
 
 
 def with_verdict(pair: Pair, verdict: str) -> Pair:
-    return pair.model_copy(update={"verdict": verdict})
+    return updated(pair, verdict=verdict)
 
 
 def lines(pairs: Iterable[Pair], pairs_file: Path | None = None) -> Iterator[str]:

@@ -7,13 +7,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
-from ctxagent.evals.pool import run_pool
+from ctxagent.common.errors import InputError
+from ctxagent.common.files import replacing
+from ctxagent.common.pool import run_pool
 from ctxagent.evals.rows import read_rows
-from ctxagent.store.errors import InputError
-from ctxagent.store.home import replacing
 from ctxagent.store.pair import Pair
 from ctxagent.training.pairs import review
-from ctxagent.training.pairs.adviser import Adviser
+from ctxagent.training.pairs.cached_chat import CachedChat
 from ctxagent.training.pairs.funnel import Filter, Funnel
 from ctxagent.training.pairs.verifier import FROM_BEST, Label, judge
 
@@ -24,7 +24,7 @@ _COUPLES_AT_ONCE = 64
 _REQUESTS_AT_ONCE = 8
 
 
-class Source(Protocol):
+class PairSource(Protocol):
     funnel: Funnel
 
     def couples(self) -> Iterator[list[Pair]]:
@@ -32,7 +32,7 @@ class Source(Protocol):
 
 
 @dataclass
-class Saved:
+class SavedPairs:
     """All count pairs. `uncertain` ones are not among `pairs`."""
 
     pairs: int = 0
@@ -45,10 +45,10 @@ class _NothingToSave(Exception):
     pass
 
 
-async def save_pairs(source: Source, out: Path, verifier: Adviser | None = None) -> Saved:
+async def save_pairs(source: PairSource, out: Path, verifier: CachedChat | None = None) -> SavedPairs:
     """If there are no pairs at all, an earlier file is left as it is."""
     check_out(out)
-    saved, waiting_file = Saved(), review.waiting_file(out)
+    saved, waiting_file = SavedPairs(), review.waiting_file(out)
     try:
         with replacing(waiting_file) as waiting, replacing(out) as kept:
             for batch in _batches(source):
@@ -73,7 +73,7 @@ async def save_pairs(source: Source, out: Path, verifier: Adviser | None = None)
     return saved
 
 
-def _batches(source: Source) -> Iterator[list[list[Pair]]]:
+def _batches(source: PairSource) -> Iterator[list[list[Pair]]]:
     couples = source.couples()
     while batch := list(islice(couples, _COUPLES_AT_ONCE)):
         yield batch
@@ -89,7 +89,7 @@ def check_out(out: Path) -> None:
             raise InputError(f"--out {out} holds something other than pairs. Choose another file.")
 
 
-async def _verify(batch: list[list[Pair]], verifier: Adviser) -> list[Label]:
+async def _verify(batch: list[list[Pair]], verifier: CachedChat) -> list[Label]:
     """A couple takes the worse of its two labels. Each pair in `batch` is replaced by one with its verdict."""
     labels: list[Label] = ["valid"] * len(batch)
 

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from ctxagent.store.errors import InputError
-from ctxagent.store.extras import optional
-from ctxagent.store.text import estimate_tokens, shortened
+from ctxagent.common.errors import InputError
+from ctxagent.common.extras import optional
+from ctxagent.common.text import shortened
+from ctxagent.common.tokens import estimate_tokens
 
 TokenCounter = Callable[[str], int]
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ctxagent.agent.policies.base import WindowExceeded
-from ctxagent.evals.selection.question import Message
+from ctxagent.common.text import shortened
+from ctxagent.evals.probe.question import Message
 from ctxagent.store.pair import ImagePair, Pair
-from ctxagent.store.text import shortened
-from ctxagent.training.pairs.adviser import Adviser
+from ctxagent.training.pairs.cached_chat import CachedChat
 
 Label = Literal["valid", "uncertain", "invalid"]
 FROM_BEST: tuple[Label, ...] = ("valid", "uncertain", "invalid")
@@ -61,23 +61,23 @@ Give your reason in one sentence. Then end with one line: `VERDICT: valid`, `VER
 _VERDICT = re.compile(r"verdict\W{0,8}(valid|invalid|uncertain)\b", re.IGNORECASE)
 
 
-class Verdict(NamedTuple):
+class PairVerdict(NamedTuple):
     label: Label
     reason: str
 
 
-async def judge(pair: Pair, verifier: Adviser) -> Verdict:
+async def judge(pair: Pair, verifier: CachedChat) -> PairVerdict:
     """An answer that cannot be read is uncertain."""
     try:
         said = await verifier.ask(_request(pair), _VERDICT)
     except WindowExceeded:
         cure = "Serve it with a longer one." if isinstance(pair, ImagePair) else "Lower --max-tokens."
-        return Verdict("uncertain", f"The pair does not fit the verifier's window. {cure}")
+        return PairVerdict("uncertain", f"The pair does not fit the verifier's window. {cure}")
     found = list(_VERDICT.finditer(said))
     if not found:
-        return Verdict("uncertain", "The verifier's answer was cut short, or gave no verdict.")
+        return PairVerdict("uncertain", "The verifier's answer was cut short, or gave no verdict.")
     label = next(label for label in FROM_BEST if label == found[-1][1].lower())
-    return Verdict(label, shortened(" ".join(said[: found[-1].start()].split()), 300))
+    return PairVerdict(label, shortened(" ".join(said[: found[-1].start()].split()), 300))
 
 
 def _request(pair: Pair) -> Message:

@@ -1,19 +1,76 @@
 """Building the practice data, each part once."""
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
-from ctxagent.agent.events import Listener, Notice
+from ctxagent.agent.events import Listener
 from ctxagent.agent.run_folder import claimed
-from ctxagent.evals.tasks.source import TaskSet
+from ctxagent.common.events import Notice
+from ctxagent.common.home import state_dir
+from ctxagent.common.leases import lease_temporary
+from ctxagent.common.records import updated
+from ctxagent.evals.tasks.loading import TaskSet
 from ctxagent.store.config import Config
-from ctxagent.store.home import state_dir
-from ctxagent.store.pair import Split
+from ctxagent.store.pair import Pair, Provenance, Split
 from ctxagent.store.records import write_lines
-from ctxagent.training.practice.charts import practice_charts
+from ctxagent.store.task import Task
+from ctxagent.training.pairs.images.render import RenderSettings, render
+from ctxagent.training.pairs.saving import save_pairs
 from ctxagent.training.practice.demonstrations import demonstrate
-from ctxagent.training.practice.pairs import practice_pairs
-from ctxagent.training.practice.tasks import practice_tasks
+from ctxagent.training.practice.tasks import broken_function, changed_line, function_name, practice_tasks
 from ctxagent.training.recipe import Recipe
+
+NEAR_MISSES = 2
+
+
+def practice_pairs(tasks: list[Task]) -> Iterator[Pair]:
+    """`tasks` are of one split, so no function is on either side in two splits."""
+    sources = {task.instance_id: broken_function(task) for task in tasks}
+    words = {name: set(re.findall("[a-z]+", source)) for name, source in sources.items()}
+    for task in tasks:
+        assert task.origin
+        own = words[task.instance_id]
+        others = {function_name(other): other for other in tasks if function_name(other) != function_name(task)}
+        likeness = {name: len(own & theirs) / len(own | theirs) for name, theirs in words.items()}
+        for other in sorted(others.values(), key=lambda other: -likeness[other.instance_id])[:NEAR_MISSES]:
+            yield Pair(
+                id=f"{task.instance_id}/{other.instance_id}",
+                kind="practice",
+                query=task.problem_statement,
+                answer=(changed_line(task) or ("", ""))[1].strip(),
+                supporting=sources[task.instance_id],
+                near_miss=sources[other.instance_id],
+                supporting_from=Provenance(repo=task.repo, task=task.instance_id),
+                near_miss_from=Provenance(repo=other.repo, task=other.instance_id),
+                split=task.origin.split,
+            )
+
+
+_KINDS = ("large-number", "large-bars")
+
+
+async def practice_charts(pairs: int, split: Split, listener: Listener) -> Path:
+    """A file of image pairs, made once. Each pair is also a question about its supporting image."""
+    path = state_dir("practice", f"charts-{pairs}") / f"{split}.jsonl"
+    if path.exists():
+        return path
+
+    def progress(_: str, done: int, total: int | None) -> None:
+        listener(Notice(f"Drawing the practice charts, once: {done} of {total}", transient=True))
+
+    work = lease_temporary()
+    try:
+        await save_pairs(render(RenderSettings(_KINDS, count=max(2, pairs), split=split), work.folder, progress), path)
+    finally:
+        work.discard()
+    return path
+
+
+# Short pairs that a tiny model can learn from: the broken function, against the most similar other broken one.
+#
+# Matching names solves them. They exercise the selection loss, and say little about reading real runs.
+
 
 ALL_FUNCTIONS = 1000
 
@@ -55,11 +112,11 @@ async def with_practice_data(recipe: Recipe, listener: Listener) -> Recipe:
         return recipe
     if recipe.is_visual:
         charts = [str(await practice_charts(data.practice, "train", listener))]
-        return recipe.model_copy(update={"data": data.model_copy(update={"tasks": charts, "pairs": charts})})
+        return updated(recipe, data=updated(data, tasks=charts, pairs=charts))
     practice = Practice(data.practice, recipe, listener)
     found = {"tasks": [str(await practice.tasks("train"))]}
     if recipe.uses_pairs:
         found["pairs"] = [str(await practice.pairs("train"))]
     if not recipe.uses_tasks:
         found["runs"] = [str(await practice.demonstrations("train"))]
-    return recipe.model_copy(update={"data": data.model_copy(update=found)})
+    return updated(recipe, data=updated(data, **found))

@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from ctxagent.evals.making.splits import split_of
+from ctxagent.evals.tasks.splits import split_of
 from ctxagent.store.pair import Split
 
 FUNCTIONS_PER_REPOSITORY = 45  # pytest starts more slowly in a larger folder.
@@ -15,7 +15,7 @@ SHARE_WITH_NEIGHBOUR = 0.2
 
 
 @dataclass(frozen=True)
-class Function:
+class PracticeFunction:
     """`examples` are the asserts that follow it in its file."""
 
     name: str
@@ -24,8 +24,8 @@ class Function:
     examples: list[str]
 
 
-def read_functions() -> dict[str, Function]:
-    functions: dict[str, Function] = {}
+def read_functions() -> dict[str, PracticeFunction]:
+    functions: dict[str, PracticeFunction] = {}
     for file in sorted(Path(__file__).with_name("functions").glob("*.txt")):
         text = file.read_text()
         examples: list[str] = []
@@ -33,7 +33,7 @@ def read_functions() -> dict[str, Function]:
             source = ast.get_source_segment(text, node) or ""
             if isinstance(node, ast.FunctionDef):
                 examples = []
-                functions[node.name] = Function(node.name, file.stem, source, examples)
+                functions[node.name] = PracticeFunction(node.name, file.stem, source, examples)
             elif isinstance(node, ast.Assert):
                 examples.append(source)
     return functions
@@ -57,13 +57,15 @@ def write_repositories(split: Split, folder: Path, most: int) -> dict[Path, int]
     return sizes
 
 
-def _module_name(function: Function, taken: set[str], chance: random.Random) -> str:
+def _module_name(function: PracticeFunction, taken: set[str], chance: random.Random) -> str:
     unusable = taken | sys.stdlib_module_names | {*keyword.kwlist, "py", "pip", "test", "tests", "setup"}
     words = [word for word in (function.topic, *function.name.split("_")) if len(word) > 3 and word not in unusable]
     return chance.choice(words) if words else function.name
 
 
-def _write_module(folder: Path, module: str, function: Function, others: list[Function], chance: random.Random) -> None:
+def _write_module(
+    folder: Path, module: str, function: PracticeFunction, others: list[PracticeFunction], chance: random.Random
+) -> None:
     """Some modules hold a sound function too, so that the policy must find the right one."""
     sources = [function.source]
     if chance.random() < SHARE_WITH_NEIGHBOUR:

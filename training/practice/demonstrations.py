@@ -3,13 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from ctxagent.agent.events import Listener, Notice
+from ctxagent.agent.events import Listener
 from ctxagent.agent.history import History
 from ctxagent.agent.policies import text_form
 from ctxagent.common.diffs import touched_paths
-from ctxagent.evals.attempt import Job
-from ctxagent.evals.batch import Batch
-from ctxagent.evals.tasks.source import TaskSet
+from ctxagent.common.events import Notice
+from ctxagent.evals.batch.attempt import Job
+from ctxagent.evals.batch.run import Batch
+from ctxagent.evals.tasks.loading import TaskSet
 from ctxagent.store.config import AgentConfig, Config, Prices
 from ctxagent.store.evaluation import Outcome
 from ctxagent.store.task import Task

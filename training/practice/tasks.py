@@ -7,14 +7,15 @@ from pathlib import Path
 
 from ctxagent.agent.events import Listener
 from ctxagent.common.diffs import touched_paths
-from ctxagent.evals.making.make import Wanted, make_tasks
-from ctxagent.evals.tasks.source import TaskSet
+from ctxagent.common.records import updated
+from ctxagent.evals.tasks.loading import TaskSet
+from ctxagent.evals.tasks.making.make import MakeOptions, make_tasks
 from ctxagent.evals.tasks.trees import patched_files, source_snapshot
 from ctxagent.store import Config
 from ctxagent.store.pair import Split
 from ctxagent.store.task import Task
 from ctxagent.training.practice import wordings
-from ctxagent.training.practice.corpus import Function, read_functions, write_repositories
+from ctxagent.training.practice.corpus import PracticeFunction, read_functions, write_repositories
 
 HELD_OUT_TASKS = 100
 SHARE_IN_ORIGINAL_WORDS = 0.06
@@ -25,7 +26,7 @@ async def practice_tasks(split: Split, functions: int, work: Path, config: Confi
     made = work / f"made-{split}.jsonl"
     each = 2 if split == "test" else 1
     for repository, size in write_repositories(split, work / "repositories", functions).items():
-        await make_tasks(repository, made, Wanted(size * each, "procedural", per_function=each), config, listener)
+        await make_tasks(repository, made, MakeOptions(size * each, "procedural", per_function=each), config, listener)
     known = read_functions()
     tasks = [_narrowed(task, known) for task in TaskSet(str(made)) if changed_line(task)]
     random.Random(split).shuffle(tasks)
@@ -51,7 +52,7 @@ def broken_function(task: Task) -> str:
     return next(part for part in file.data.decode().split("\n\n\n") if f"def {function_name(task)}(" in part).strip()
 
 
-def _narrowed(task: Task, functions: dict[str, Function]) -> Task:
+def _narrowed(task: Task, functions: dict[str, PracticeFunction]) -> Task:
     assert task.origin and task.path
     (file,) = touched_paths(task.patch)
     function = functions[function_name(task)]
@@ -61,10 +62,10 @@ def _narrowed(task: Task, functions: dict[str, Function]) -> Task:
     if task.origin.split != "train" or chance.random() > SHARE_IN_ORIGINAL_WORDS:
         wording = chance.choice(wordings.HELD_OUT if task.origin.split == "test" else wordings.TRAINING)
         issue = wording.format(name=function.name, file=file, **_symptom(task, function))
-    return task.model_copy(update={"problem_statement": issue, "hidden_files": others})
+    return updated(task, problem_statement=issue, hidden_files=others)
 
 
-def _symptom(task: Task, function: Function) -> dict[str, str]:
+def _symptom(task: Task, function: PracticeFunction) -> dict[str, str]:
     """The first example that the bug breaks. The code is this package's own, and `tasks make` has seen it end."""
     names: dict[str, object] = {}
     exec(broken_function(task), names)

@@ -16,7 +16,7 @@ from ctxagent.agent import Delivery
 from ctxagent.agent.delivery import apply, transaction
 from ctxagent.agent.delivery.apply import apply_command, apply_to, undo_unfinished
 from ctxagent.agent.delivery.merge import Conflict
-from ctxagent.agent.events import ignore
+from ctxagent.common.events import ignore
 from ctxagent.sandbox.files import EXECUTABLE, REGULAR, SYMLINK, Change, File, write_file
 from ctxagent.sandbox.patch import make_patch
 from ctxagent.store import CtxagentError, InputError

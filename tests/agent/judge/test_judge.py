@@ -6,13 +6,13 @@ from collections import Counter
 
 import pytest
 
-from ctxagent.agent.events import ignore
 from ctxagent.agent.judge import balance
+from ctxagent.agent.judge.connect import own_model, with_judge
 from ctxagent.agent.judge.judge import open_judge
-from ctxagent.agent.judge.location import own_model, with_judge
 from ctxagent.agent.judge.passages import Passage, critical, joined
-from ctxagent.agent.judge.transcript import Candidate, run_text
+from ctxagent.agent.judge.transcript import JudgedRun, run_text
 from ctxagent.agent.run import storable_settings
+from ctxagent.common.events import ignore
 from ctxagent.store import load_config
 from ctxagent.store.judgement import Judgement
 from support.actions import CHECK, ISSUE, WHOLE_FIX, bash
@@ -91,7 +91,7 @@ def test_a_judge_that_is_down_is_reported_in_its_own_settings():
 
 
 def test_the_starter_policy_is_not_loaded_for_want_of_a_judge(monkeypatch):
-    monkeypatch.setattr("ctxagent.agent.policies.managed.gpus", list)
+    monkeypatch.setattr("ctxagent.models.serving.managed.gpus", list)
     assert "The starter policy cannot judge" in judged(["x"]).problem
 
 
@@ -168,7 +168,7 @@ def test_a_real_run_is_read_whole_with_its_evidence_and_proof_marked(run):
 
     async def ask(config):
         async with open_judge(config, ignore) as judge:
-            return await judge.runs(ISSUE, [Candidate(solved.trajectory, solved.result.patch)])
+            return await judge.runs(ISSUE, [JudgedRun(solved.trajectory, solved.result.patch)])
 
     with judge_server(lambda _: "[Score: 9]") as server:
         assert asyncio.run(ask(load_config(overrides=at(server)))).scores == [9]

@@ -8,13 +8,13 @@ import pytest
 import torch
 import transformers
 
-from ctxagent.agent.events import ignore
 from ctxagent.agent.judge import connect
 from ctxagent.agent.judge.judge import open_judge
 from ctxagent.agent.judge.passages import whole
-from ctxagent.agent.policies import managed
 from ctxagent.agent.policies.choose import open_policy
-from ctxagent.agent.policies.sampler import Sampler
+from ctxagent.common.events import ignore
+from ctxagent.models.local.sampler import Sampler
+from ctxagent.models.serving import managed
 from ctxagent.store import load_config
 from support.judging import judged, random_scalar_model
 

@@ -7,8 +7,8 @@ import httpx
 import pytest
 from PIL import Image
 
-from ctxagent.agent.policies.endpoint import _retry_after
 from ctxagent.agent.policies.text_form import format_action
+from ctxagent.models.endpoint import _retry_after
 from support.actions import WHOLE_FIX, bash, fix, view
 from support.repos import write_files
 from support.servers import Http, JsonServer, failure

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ctxagent.agent.policies.trained import STARTER
+from ctxagent.models.adapters import STARTER
 from ctxagent.store.training import read_info
 from ctxagent.training.recipe import load_recipe
 from support.command import ctxagent

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ctxagent.agent import shell_text
 from ctxagent.agent.policies.text_form import format_action, grammar, parse_calls
 from ctxagent.agent.tools.arguments import ToolError, parse_action
 from ctxagent.agent.tools.specs import tool_specs
+from ctxagent.common import shell_text
 from ctxagent.store.trajectory import ToolCall
 
 TRICKY = ["<action>", "</action>", "</think>", '{"tool": "submit"}', "[o1]", "<|im_end|>", '"', "\\", "\n", "é", "a"]

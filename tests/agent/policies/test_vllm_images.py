@@ -5,11 +5,11 @@ import json
 
 import pytest
 
-from ctxagent.agent.events import ignore
 from ctxagent.agent.history import History
 from ctxagent.agent.policies.choose import open_policy
 from ctxagent.agent.policies.text_form import format_action
 from ctxagent.agent.tools.specs import tool_specs
+from ctxagent.common.events import ignore
 from ctxagent.store import load_config
 from ctxagent.store.trajectory import Reply, Step
 from support.servers import JsonServer, failure, prompt_text, vllm_routes

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ctxagent.common.redaction.redactor import redact_secrets
 from ctxagent.evals.importing.chat import call_of
 from ctxagent.evals.importing.export import Export, to_chat_row
 from ctxagent.evals.importing.record import LoggedRun, LoggedStep
 from ctxagent.evals.importing.sources import read_runs
-from ctxagent.store.secrets import redact_secrets
 from support.actions import WHOLE_FIX
 from support.command import ctxagent
 from support.logs import REAL, mini_log, needs_real_runs, save_logs

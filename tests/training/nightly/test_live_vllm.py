@@ -13,12 +13,12 @@ import peft
 import pytest
 import transformers
 
-from ctxagent.agent.events import ignore
-from ctxagent.agent.policies import managed
-from ctxagent.agent.policies.adapters import loaded_adapters
-from ctxagent.agent.policies.endpoint import Endpoint
-from ctxagent.agent.policies.served import find_model
-from ctxagent.agent.policies.vllm import complete
+from ctxagent.common.events import ignore
+from ctxagent.models.adapters import loaded_adapters
+from ctxagent.models.endpoint import Endpoint
+from ctxagent.models.listing import find_model
+from ctxagent.models.serving import managed
+from ctxagent.models.vllm import complete
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.registry import Registry
 from ctxagent.training.nightly.adapter_files import make_blank

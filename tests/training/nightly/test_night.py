@@ -9,14 +9,14 @@ import subprocess
 
 import pytest
 
-from ctxagent.agent.events import ignore
+from ctxagent.common.events import ignore
 from ctxagent.store import CtxagentError
 from ctxagent.store.night import read_ledger
 from ctxagent.store.registry import Registry
 from ctxagent.training.nightly import night as nights
 from ctxagent.training.nightly.night import run_night
 from ctxagent.training.nightly.settings import load_settings
-from ctxagent.viewer.night_report import night_page
+from ctxagent.viewer.reports import night_page
 from support.actions import bash, cite, edit, view
 from support.command import CTXAGENT, ctxagent, wait_until
 from support.models import random_model

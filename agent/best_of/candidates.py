@@ -1,0 +1,173 @@
+"""An ended attempt, taken apart into its fix and its proof."""
+
+import ast
+import asyncio
+import warnings
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cached_property
+
+from ctxagent.agent.gate.gate import Gate
+from ctxagent.agent.proof.forks import is_test
+from ctxagent.agent.proof.machinery import disarms_tests, is_test_machinery
+from ctxagent.agent.proof.prove import forks_of, run_in_fork
+from ctxagent.agent.result import Result
+from ctxagent.common import shell_text
+from ctxagent.common.errors import CtxagentError, explained_os_errors
+from ctxagent.sandbox.contract import Environment
+from ctxagent.sandbox.files import Change, File, Files, parents
+from ctxagent.store.best_of import Entry
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    number: int
+    result: Result
+    gate: Gate
+
+    @property
+    def command(self) -> str | None:
+        """Only a proof that held is known to fail on the bug, so no other is put to the rivals."""
+        return self.result.proof.command if self.result.status == "proven" and self.result.proof else None
+
+    @cached_property
+    def proof_files(self) -> Files:
+        """The scratch files and the changes to tests with which the proof held."""
+        return forks_of(self.gate, self.result.proof.source).shared if self.result.proof else {}
+
+    @cached_property
+    def fix(self) -> list[Change]:
+        """The patch without its tests, unless that leaves nothing."""
+        patch = self.gate.tracker.patch()
+        return [c for c in patch if not is_test(c.path) and c.path not in self.proof_files] or patch
+
+    @cached_property
+    def identity(self) -> Hashable:
+        """Equal for fixes that differ in nothing, or only in the comments and layout of Python files."""
+        return frozenset((change.path, _meaning(change)) for change in self.fix)
+
+    @cached_property
+    def cuts_tests(self) -> bool:
+        tracker = self.gate.tracker
+        tests = [change.path for change in tracker.patch() if is_test(change.path)]
+        return any(set(tracker.versions(path)[0].lines) - set(tracker.current(path).lines) for path in tests)
+
+    @cached_property
+    def disarms_tests(self) -> bool:
+        lines = ((change.path, line) for change in self.fix for line in self.gate.tracker.current(change.path).lines)
+        return any(line.origin and disarms_tests(path, line.text) for path, line in lines)
+
+    def facing(self, rival: "Candidate") -> Files:
+        """The files with which this attempt's proof runs on the fix of `rival`, who has no say in what the proof is.
+
+        Of the tests, their runner's settings and the files that the command names, the rival's changes are left out,
+        except where this attempt's fix lies too: the bug may be there.
+        """
+        folders = self.gate.tracker.snapshot.folders
+        named, own = shell_text.words(self.command or ""), {change.path for change in self.fix}
+        taken = {place for path in self.proof_files for place in (path, *parents(path))}
+
+        def belongs_to_proof(path: str) -> bool:
+            replaces_tests = path in folders and is_test(f"{path}/")
+            guarded = path in named or f"./{path}" in named or f"/testbed/{path}" in named
+            return (
+                path in taken or replaces_tests or (path not in own and (guarded or is_test_machinery(path, folders)))
+            )
+
+        return {c.path: c.after for c in rival.fix if not belongs_to_proof(c.path)} | dict(self.proof_files)
+
+
+def _meaning(change: Change) -> Hashable:
+    tree = _syntax_tree(change.after) if change.path.endswith(".py") else None
+    # Where the tree has not changed, the fix is in the comments or the layout.
+    return (change.after.mode, tree) if change.after and tree and tree != _syntax_tree(change.before) else change.after
+
+
+def _syntax_tree(file: File | None) -> str | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.dump(ast.parse(file.data)) if file else None
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+_TRIES = 2
+
+
+class CrossCheck:
+    """Proofs use the CPU, and would time out if they all ran at once, so each takes one of the `cores`."""
+
+    def __init__(self, environment: Environment, timeout: float, cores: asyncio.Semaphore) -> None:
+        self._environment = environment
+        self._timeout = timeout
+        self._cores = cores
+        self._candidates: list[Candidate] = []
+        self._trials: set[Hashable] = set()
+        self._held: dict[Hashable, bool] = {}
+
+    def add(self, candidate: Candidate, tasks: asyncio.TaskGroup) -> None:
+        if candidate.command:
+            self._trials.add(_trial(candidate, candidate))
+            self._held[_trial(candidate, candidate)] = True
+        for other in self._candidates:
+            for owner, rival in ((candidate, other), (other, candidate)):
+                if owner.command and (trial := _trial(owner, rival)) not in self._trials:
+                    self._trials.add(trial)
+                    tasks.create_task(self._run(owner, rival))
+        self._candidates.append(candidate)
+
+    def holds(self, owner: Candidate, rival: Candidate) -> bool | None:
+        """None if it could not be run."""
+        return self._held.get(_trial(owner, rival))
+
+    async def _run(self, owner: Candidate, rival: Candidate) -> None:
+        trial = _trial(owner, rival)
+        if rival.disarms_tests and not owner.disarms_tests:
+            self._held.setdefault(trial, False)
+        async with self._cores:
+            for _ in range(_TRIES):
+                if trial in self._held:
+                    return
+                try:
+                    with explained_os_errors():
+                        files = owner.facing(rival)
+                        run = await run_in_fork(owner.command or "", files, self._environment, self._timeout)
+                except CtxagentError:
+                    continue
+                self._held.setdefault(trial, run.exit_code == 0)
+
+
+def entries_of(candidates: list[Candidate], checks: CrossCheck | None) -> list[Entry]:
+    """The half-done patch of an attempt that crashed competes only if there is no other."""
+    patched = [candidate for candidate in candidates if candidate.result.patch]
+    competing = [candidate for candidate in patched if candidate.result.status != "error"] or patched
+    speakers: dict[Hashable, Candidate] = {}
+    for candidate in sorted(competing, key=lambda e: (not e.command, e.cuts_tests, e.number)):
+        speakers.setdefault(candidate.identity, candidate)
+
+    def entry(candidate: Candidate) -> Entry:
+        fields = {
+            name: getattr(candidate.result, name) for name in ("status", "stop_reason", "steps", "usage", "error")
+        }
+        if candidate not in competing:
+            return Entry(attempt=candidate.number, **fields)
+        held = {
+            owner.number: owner.identity == candidate.identity or (checks.holds(owner, candidate) if checks else None)
+            for owner in competing
+            if owner.command
+        }
+        return Entry(
+            attempt=candidate.number,
+            fix=speakers[candidate.identity].number,
+            passes=[number for number in held if held[number]],
+            fails=[number for number in held if held[number] is False],
+            not_run=[number for number in held if held[number] is None],
+            cuts_tests=candidate.cuts_tests,
+            **fields,
+        )
+
+    return list(map(entry, candidates))
+
+
+def _trial(owner: Candidate, rival: Candidate) -> Hashable:
+    return owner.command, frozenset(owner.proof_files.items()), frozenset(c.path for c in owner.fix), rival.identity

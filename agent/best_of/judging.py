@@ -1,0 +1,108 @@
+"""From attempts that have faced the proofs to a winner. It needs only their folders, so it can be done again."""
+
+import asyncio
+import contextlib
+import hashlib
+import time
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from ctxagent.agent.best_of.choice import Choice, choose, explain, finalists, fixes
+from ctxagent.agent.episode import budget_spent
+from ctxagent.agent.events import Listener
+from ctxagent.agent.judge.connect import fingerprint
+from ctxagent.agent.judge.judge import Judge, open_judge
+from ctxagent.agent.judge.transcript import JudgedRun
+from ctxagent.agent.policies.base import Policy
+from ctxagent.agent.run_folder import PATCH_NAME
+from ctxagent.common.events import Notice
+from ctxagent.common.files import write_atomically
+from ctxagent.common.records import updated
+from ctxagent.common.redaction.redactor import redact_secrets
+from ctxagent.common.text import encodable, redact
+from ctxagent.store.best_of import BestOfRecord, Ruling, attempt_folder, write_best_of
+from ctxagent.store.config import Config
+from ctxagent.store.trajectory import Usage
+from ctxagent.store.trajectory_file import TRAJECTORY_NAME, read_trajectory
+
+
+async def decide(
+    best_of: BestOfRecord, out: Path, config: Config, judge: Judge | None, listener: Listener, *, everyone: bool
+) -> BestOfRecord:
+    """The judge reads the fixes that the proofs leave level, or `everyone`."""
+    began, ruling = time.monotonic(), None
+    best_of = updated(best_of, judge=None)
+    rivals = [entry.attempt for entry in (fixes if everyone else finalists)(best_of.entries)]
+    if judge and len(rivals) > 1:
+        listener(Notice(f"The judge is reading {len(rivals)} attempts", transient=True))
+        folders, max_time = {number: attempt_folder(out, number) for number in rivals}, config.agent.max_time
+        try:
+            # A batch's judge serves many tasks in turn, so its waiting does not count against one of them.
+            async with asyncio.timeout(max_time - best_of.seconds if max_time and not everyone else None):
+                ruling = await ask_judge(judge, folders, config, best_of.usage)
+        except TimeoutError:
+            problem = "The judge did not answer within --max-time."
+            ruling = Ruling(model=judge.model, settings=judge_digest(config), problem=problem)
+    if ruling and ruling.problem:
+        listener(Notice(f"Warning: {ruling.problem}" + " The choice is made without the judge." * (not ruling.scores)))
+    best_of = updated(best_of, judge=ruling, seconds=best_of.seconds + time.monotonic() - began)
+    return crown(best_of, choose(best_of.entries, ruling.scores if ruling else {}), out)
+
+
+def crown(best_of: BestOfRecord, choice: Choice, out: Path) -> BestOfRecord:
+    """Put the winner's files at the top of `out`, and then the record that names it."""
+    for name in (PATCH_NAME, TRAJECTORY_NAME):
+        write_atomically(out / name, (attempt_folder(out, choice.winner) / name).read_bytes())
+    verdict = {"winner": choice.winner, "decided_by": choice.ground, "reason": explain(best_of, choice)}
+    best_of = updated(best_of, **verdict)
+    write_best_of(out, best_of)
+    return best_of
+
+
+NO_JUDGE = "none"
+
+
+@contextlib.asynccontextmanager
+async def best_of_judge(config: Config, listener: Listener, policy: Policy) -> AsyncIterator[Judge | None]:
+    """The starter policy can write nothing but actions, so it does not judge itself."""
+    settings = config.judge
+    if settings.name == NO_JUDGE or (policy.model == "starter" and not (settings.name or settings.base_url)):
+        yield None
+    else:
+        async with open_judge(config, listener, policy) as judge:
+            yield judge
+
+
+def judge_digest(config: Config) -> str:
+    """Where the policy's own server is has no bearing on a verdict."""
+    judge = config.judge
+    placeless = updated(config, model=updated(config.model, base_url=None))
+    return hashlib.sha256(f"{fingerprint(judge.name or '', placeless)} {judge.mode}".encode()).hexdigest()[:12]
+
+
+async def ask_judge(judge: Judge, folders: dict[int, Path], config: Config, spent: Usage) -> Ruling:
+    if limit := budget_spent(config.agent, spent):
+        problem = f"The judge was not asked, since the attempts had used up --max-{limit}."
+        return Ruling(model=judge.model, settings=judge_digest(config), problem=problem)
+
+    def clean(text: str) -> str:
+        text = redact(encodable(text), config.model.secrets)
+        return redact_secrets(text) if config.agent.redact else text
+
+    candidates = [
+        JudgedRun(read_trajectory(folder), clean((folder / PATCH_NAME).read_bytes().decode(errors="replace")))
+        for folder in folders.values()
+    ]
+    judgement = await judge.runs(clean(candidates[0].trajectory.start.issue), candidates)
+    scores = {number: score for number, score in zip(folders, judgement.scores, strict=True) if score is not None}
+    return Ruling(
+        model=judgement.model,
+        settings=judge_digest(config),
+        # One score compares with nothing.
+        scores=scores if len(scores) > 1 else {},
+        explanations={
+            number: clean(text) for number, text in zip(folders, judgement.explanations, strict=True) if text
+        },
+        problem=clean(judgement.problem) or None,
+        usage=judgement.usage,
+    )

@@ -1,0 +1,229 @@
+"""Every state that each file has had in a run. A line keeps its identity for as long as it is unchanged."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from ctxagent.sandbox.files import FOLDER, Change, File, Spool
+from ctxagent.sandbox.line_diff import Hunk, encoding_of, hunks
+from ctxagent.sandbox.snapshot import Snapshot
+from ctxagent.store.trajectory import CheckedCitation, FileRole, HunkEvidence
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The call that made a change, and what it cited."""
+
+    reply: str
+    citations: tuple[CheckedCitation, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Line:
+    """`origin` is None for a line that the project came with. `serial` is its place in its file's `pool`, if any."""
+
+    text: str
+    origin: Origin | None = None
+    serial: int = -1
+
+
+class Version:
+    """One state of a file. `since` is the number of the reply whose call left the file like this.
+
+    Unless its `lines` are given, they are all new, and are read from the file when they are first needed.
+    """
+
+    def __init__(
+        self,
+        since: int,
+        file: File | None,
+        role: FileRole,
+        origin: Origin | None = None,
+        lines: list[Line] | None = None,
+    ) -> None:
+        self.since = since
+        self.file = file
+        self.role = role
+        self.origin = origin
+        self._lines = lines
+        self._pool: list[Line] = []
+        self._runs: list[slice] = []
+
+    @property
+    def lines(self) -> list[Line]:
+        if self._runs:
+            return [line for run in self._runs for line in self._pool[run]]
+        if self._lines is None:
+            self._lines = [Line(text, self.origin) for text in texts_of(self.file)]
+        return self._lines
+
+    @property
+    def texts(self) -> list[str]:
+        return [line.text for line in self.lines]
+
+    @cached_property
+    def is_latin(self) -> bool:
+        return self.file is not None and self.file.is_text and encoding_of(self.file.data) == "latin-1"
+
+    @cached_property
+    def bare_texts(self) -> set[str]:
+        return {text for line in self.lines for text in spellings(line.text, self.is_latin)} - {""}
+
+    def retire(self, pool: list[Line], spool: Spool) -> None:
+        """Shrink to the size of its changes: the content goes to disk, and the lines become runs of `pool`."""
+        self.file = self.file and spool.keep(self.file)
+        if not self._lines:
+            return
+        runs: list[list[int]] = []
+        for line in self._lines:
+            if line.serial < 0:
+                line.serial = len(pool)
+                pool.append(line)
+            if not runs or line.serial != runs[-1][1]:
+                runs.append([line.serial, line.serial])
+            runs[-1][1] += 1
+        self._pool, self._runs, self._lines = pool, [slice(*run) for run in runs], None
+
+
+def spellings(text: str, is_latin: bool) -> tuple[str, ...]:
+    """A line as `view` shows it, and as a command's output does."""
+    if is_latin and not text.isascii():
+        return tuple({bare(text), bare(text.encode("latin-1").decode(errors="replace"))})
+    return (bare(text),)
+
+
+def bare(text: str) -> str:
+    return text.replace("\ufeff", "").strip()
+
+
+def texts_of(file: File | None) -> list[str]:
+    """A file's lines without their ends, so that gaining a last newline changes no line."""
+    if not file or not file.is_text:
+        return []
+    data = file.data
+    return data.decode(encoding_of(data)).removesuffix("\n").split("\n") if data else []
+
+
+class FileTracker:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self._versions: dict[str, list[Version]] = {}
+        self._removed_by: dict[Line, Origin] = {}
+        self._pools: dict[str, list[Line]] = {}
+        self._proposed: dict[str, tuple[object, list[Hunk]]] = {}
+        self._spool = Spool()
+        self.changed_paths: set[str] = set()
+
+    def versions(self, path: str) -> list[Version]:
+        if path not in self._versions:
+            file = self.snapshot.read(path)
+            self._versions[path] = [Version(0, file, "patch" if file else "scratch")]
+        return self._versions[path]
+
+    def current(self, path: str) -> Version:
+        return self.versions(path)[-1]
+
+    def in_patch(self, path: str) -> bool:
+        """Whether a file stands there now that belongs to the project or to the patch."""
+        if path not in self.changed_paths:
+            return path in self.snapshot
+        now = self.current(path)
+        return now.role == "patch" and now.file not in (None, FOLDER)
+
+    def after(self, path: str, number: int) -> Version:
+        """The file once the call of reply `number` had run."""
+        return next(version for version in reversed(self.versions(path)) if version.since <= number)
+
+    def earlier_state(self, path: str, file: File | None) -> Version | None:
+        """A state of the file as part of the project that equals `file`. Not existing counts."""
+        versions = reversed(self.versions(path))
+        return next((v for v in versions if v.file == file and (v.role == "patch" or file is None)), None)
+
+    def files(self, number: int | None = None) -> dict[str, Version]:
+        """Every file that differs from the snapshot, now or after the reply `number`."""
+        found = {p: self.current(p) if number is None else self.after(p, number) for p in sorted(self.changed_paths)}
+        return {path: version for path, version in found.items() if version.file != self.versions(path)[0].file}
+
+    def patch(self) -> list[Change]:
+        return [
+            Change(path, self.versions(path)[0].file, None if version.file == FOLDER else version.file)
+            for path, version in self.files().items()
+            if version.role == "patch"
+        ]
+
+    def next_lines(self, path: str, file: File | None, origin: Origin) -> tuple[list[Line], list[Hunk]]:
+        """The lines that the file would have as `file`, and how they differ from its present ones."""
+        base, now = self.versions(path)[0], self.current(path)
+        old, texts = now.lines, texts_of(file)
+        # One change is looked at several times before it is recorded, and its diff is the costly part.
+        change = now, file and file.sha256
+        if self._proposed.get(path, (None,))[0] != change:
+            self._proposed[path] = change, hunks([line.text for line in old], texts)
+        differences = self._proposed[path][1]
+        lines = _aligned(old, differences, len(texts))
+        # A line that is put back is the project's own again.
+        if now is not base and (removed := set(base.lines).difference(lines)):
+            added = {texts[index] for hunk in differences for index in hunk.new}
+            if any(line.text in added for line in removed):
+                restored = _aligned(base.lines, hunks(base.texts, texts), len(texts))
+                lines = [
+                    kept or (back if back in removed else None) for kept, back in zip(lines, restored, strict=True)
+                ]
+        for hunk in differences:
+            heir = _first_origin(old, hunk, origin)
+            for index in hunk.new:
+                lines[index] = lines[index] or Line(texts[index], heir)
+        return list(filter(None, lines)), differences
+
+    def record(self, number: int, path: str, file: File | None, role: FileRole, origin: Origin) -> None:
+        versions = self.versions(path)
+        if role == "scratch":
+            version = Version(number, file, role, origin, [])
+        elif earlier := self.earlier_state(path, file):
+            version = Version(number, file, role, earlier.origin, earlier.lines)
+        elif len(versions) == 1 and None in (file, versions[0].file):  # No line need be read for either half of a move.
+            version = Version(number, file, role, origin)
+        else:
+            version = Version(number, file, role, origin, self.next_lines(path, file, origin)[0])
+            self._removed_by |= dict.fromkeys(set(versions[-1].lines).difference(version.lines), origin)
+        if len(versions) > 1:
+            versions[-1].retire(self._pools.setdefault(path, []), self._spool)
+        versions.append(version)
+        self.changed_paths.add(path)
+
+    def evidence(self) -> Iterator[HunkEvidence]:
+        """For each changed place in the patch, the calls that are answerable for it."""
+        for change in self.patch():
+            base, first, *later = self.versions(change.path)
+            now = self.current(change.path)
+            is_whole = not later and None in (change.before, change.after)
+            old, new = ([], []) if is_whole else (base.lines, now.lines)
+            deleted_by = first.origin if first.file is None else None
+            for hunk in hunks([line.text for line in old], [line.text for line in new]) or [Hunk(range(0), range(0))]:
+                origins = [new[index].origin for index in hunk.new]
+                origins += [self._removed_by.get(old[index], deleted_by) for index in hunk.old]
+                for origin in dict.fromkeys(filter(None, origins if any(origins) else [now.origin])):
+                    line, citations = hunk.new.start + 1, list(origin.citations)
+                    yield HunkEvidence(path=change.path, line=line, reply=origin.reply, citations=citations)
+
+
+def _aligned(old: list[Line], differences: list[Hunk], length: int) -> list[Line | None]:
+    """The old lines that survive, at their new positions in a file of `length` lines."""
+    lines: list[Line | None] = [None] * length
+    start = position = 0
+    for hunk in differences:
+        lines[position : hunk.new.start] = old[start : hunk.old.start]
+        start, position = hunk.old.stop, hunk.new.stop
+    lines[position:] = old[start:]
+    return lines
+
+
+def _first_origin(old: list[Line], hunk: Hunk, origin: Origin) -> Origin:
+    """A change to the model's own lines keeps their first citation."""
+    replaced = [old[index].origin for index in hunk.old]
+    if replaced and all(replaced):
+        return replaced[0] or origin
+    if replaced or any(citation.verdict == "valid" for citation in origin.citations):
+        return origin
+    neighbours = old[max(0, hunk.old.start - 1) : hunk.old.start + 1]
+    return next((line.origin for line in neighbours if line.origin), origin)

@@ -1,0 +1,164 @@
+"""The little of GitHub's REST API that is needed: reading an issue and opening a pull request."""
+
+import asyncio
+import os
+import re
+import shutil
+import subprocess
+import time
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx
+
+from ctxagent.agent.issues.image_links import links_in
+from ctxagent.common.errors import InputError
+from ctxagent.common.events import interrupted
+from ctxagent.common.http import send_bounded
+from ctxagent.common.text import without_credentials
+
+_COMMENTS_PER_PAGE = 100
+_COMMENT_PAGES = 10
+_SECONDS_BEFORE_RETRIES = (1, 4)
+_LONGEST_WAIT = 65
+_SECONDS_FOR_A_REPLY = 30
+_MAX_REPLY_BYTES = 64 << 20  # A page of the longest comments, each also as text and as HTML.
+
+
+def server() -> str:
+    """The one host that the token is for. GitHub Enterprise sets the same variables that its runners do."""
+    return os.environ.get("GITHUB_SERVER_URL") or "https://github.com"
+
+
+def host() -> str:
+    return urlsplit(server()).hostname or ""
+
+
+def api_root() -> str:
+    """Enterprise Cloud's own domains have the API on a sub-domain, as github.com does. Enterprise Server has a path."""
+    on_subdomain = host() == "github.com" or host().endswith(".ghe.com")
+    default = f"https://api.{host()}" if on_subdomain else f"{server().rstrip('/')}/api/v3"
+    return (os.environ.get("GITHUB_API_URL") or default).rstrip("/")
+
+
+def token() -> str | None:
+    if found := os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN"):
+        return found.strip()
+    if shutil.which("gh"):
+        return subprocess.run(["gh", "auth", "token", "-h", host()], capture_output=True, text=True).stdout.strip()
+    return None
+
+
+@dataclass(frozen=True)
+class GitHubRepo:
+    """`slug` is `owner/name`."""
+
+    slug: str
+
+    @classmethod
+    def of_remote(cls, url: str | None) -> "GitHubRepo | None":
+        pattern = rf"(?:\w+://)?(?:[^@/]+@)?{re.escape(host())}(?::\d+)?[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?"
+        found = re.fullmatch(pattern, url or "")
+        return cls(found[1]) if found else None
+
+    def issue(self, number: int) -> tuple[str, str, list[str]]:
+        """The issue's text with its comments, its URL, and the links of the images in them."""
+        issue = self._request(f"/issues/{number}")
+        parts = [f"{issue['title']}\n\n{issue.get('body') or ''}".strip()]
+        posts = [issue]
+        for page in range(1, _COMMENT_PAGES + 1):
+            comments = self._request(f"/issues/{number}/comments?per_page={_COMMENTS_PER_PAGE}&page={page}")
+            posts += comments
+            for comment in comments:
+                author = (comment.get("user") or {}).get("login", "a deleted user")
+                parts.append(f"Comment by {author}:\n{comment.get('body') or ''}".strip())
+            if len(comments) < _COMMENTS_PER_PAGE:
+                break
+        links = [link for post in posts for link in links_in(post.get("body") or "", post.get("body_html"))]
+        return "\n\n".join(parts), issue["html_url"], links
+
+    def default_branch(self) -> str:
+        return str(self._request("")["default_branch"])
+
+    def open_pull_request(self, *, title: str, body: str, head: str, base: str, draft: bool) -> str:
+        request = {"title": title, "body": body, "head": head, "base": base, "draft": draft}
+        try:
+            return str(self._request("/pulls", request)["html_url"])
+        except InputError as error:
+            if not draft or "Draft pull requests are not supported" not in str(error):
+                raise
+        # Not every plan has drafts, so the title must warn in their place.
+        return self.open_pull_request(title=f"[Unproven] {title}", body=body, head=head, base=base, draft=False)
+
+    def _request(self, path: str, body: object = None) -> Any:
+        url, method = f"{api_root()}/repos/{self.slug}{path}", "GET" if body is None else "POST"
+        form = ".full" if path.startswith("/issues") else ""  # It adds each body as HTML.
+        headers = {"Accept": f"application/vnd.github{form}+json", "X-GitHub-Api-Version": "2022-11-28"}
+        headers["User-Agent"] = "ctxagent"
+        if secret := token():
+            headers["Authorization"] = f"Bearer {secret}"
+        for pause in (*_SECONDS_BEFORE_RETRIES, None):
+            try:
+                response = asyncio.run(_send(method, url, json=body, headers=headers))
+                if response.is_success:
+                    return response.json()
+            except (httpx.RequestError, httpx.InvalidURL, ValueError, RecursionError) as error:
+                said, where = type(error).__name__, without_credentials(url, query_mark="")
+                raise InputError(f"GitHub did not answer at {where} ({said}). Check the network.") from None
+            wait = _rate_limit_wait(response)
+            # A POST that failed on the server may still have taken effect.
+            wait = pause if wait is None and response.is_server_error and method == "GET" else wait
+            if pause is None or wait is None or wait > _LONGEST_WAIT or interrupted.wait(wait):
+                break
+        where = f"{self.slug}{path.partition('?')[0]}"
+        raise InputError(f"GitHub answered {response.status_code} ({_said(response)}) for {where}. {_cure(response)}")
+
+
+async def _send(method: str, url: str, **request: Any) -> httpx.Response:
+    """A renamed repository redirects. httpx drops the token if a redirect leads to another server."""
+    async with httpx.AsyncClient(timeout=None, follow_redirects=True) as client:
+        return await send_bounded(
+            client, method, url, seconds=_SECONDS_FOR_A_REPLY, max_bytes=_MAX_REPLY_BYTES, **request
+        )
+
+
+def _rate_limit_wait(response: httpx.Response) -> float | None:
+    """The seconds that GitHub asks for. None if no rate limit was reached."""
+    headers = response.headers
+    if response.status_code not in (403, 429):
+        return None
+    if headers.get("retry-after", "").isdecimal():
+        return int(headers["retry-after"])
+    if headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdecimal():
+        return max(0, int(headers["x-ratelimit-reset"]) - time.time() + 1)
+    return 60 if response.status_code == 429 or "rate limit" in response.text else None
+
+
+def _said(response: httpx.Response) -> str:
+    """An item of `errors` is a string, or has a `message`, or has only a `field` and a `code`."""
+    try:
+        answer = response.json()
+        details = [
+            item if isinstance(item, str) else item.get("message") or f"`{item.get('field')}` is {item.get('code')}"
+            for item in answer.get("errors") or []
+        ]
+        return ": ".join([answer["message"], *details])
+    except (ValueError, AttributeError, LookupError, TypeError):
+        return response.reason_phrase
+
+
+def _cure(response: httpx.Response) -> str:
+    if (wait := _rate_limit_wait(response)) is not None:
+        return f"Try again in {wait / 60 + 1:.0f} min" + (
+            "." if token() else ", or set GITHUB_TOKEN for a higher limit."
+        )
+    if response.is_server_error:
+        return "Try again later."
+    if "not permitted to create or approve pull requests" in response.text:
+        return "Allow that in the repository's settings, under Actions, General, Workflow permissions."
+    if response.status_code == 403 and (needed := response.headers.get("x-accepted-github-permissions")):
+        return f"The token needs these permissions: {needed}."
+    if response.status_code == 422:
+        return "Put that right, or open the pull request yourself from the branch."
+    return "Check that it exists, and that GITHUB_TOKEN holds a token with access to it."

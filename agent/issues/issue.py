@@ -1,0 +1,129 @@
+"""Getting an issue's text, from wherever the user has it."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ctxagent.agent.events import Listener
+from ctxagent.agent.issues import github
+from ctxagent.agent.issues.image_links import ImageHost, link_name
+from ctxagent.common.errors import InputError
+from ctxagent.common.events import Notice
+from ctxagent.common.records import updated
+from ctxagent.common.text import decode_saved_text, encodable
+from ctxagent.sandbox.checkout import Checkout
+from ctxagent.store.images import load_image, read_image_bytes
+from ctxagent.store.trajectory import Image
+
+MAX_ISSUE_CHARS = 200_000
+MAX_ISSUE_BYTES = 4 * MAX_ISSUE_CHARS
+
+_ISSUE_URL = re.compile(r"https?://(?:www\.)?([^/]+)/([\w.-]+/[\w.-]+)/(?:issues|pull)/(\d+)/?(?:[?#]\S*)?")
+
+
+@dataclass(frozen=True)
+class Issue:
+    """`image_links` are on `image_host`. Once they are fetched, each is in `images` or named in `missing_images`."""
+
+    text: str
+    url: str | None = None
+    image_links: tuple[str, ...] = ()
+    image_host: ImageHost = field(default_factory=ImageHost)
+    images: tuple[Image, ...] = ()
+    missing_images: tuple[str, ...] = ()
+
+    @property
+    def title(self) -> str:
+        return self.text.partition("\n")[0].lstrip("# ").strip()
+
+
+def read_issue(source: str | Path | int, checkout: Checkout) -> Issue:
+    """A Path is a file, an int is a number on GitHub, and a str is a GitHub URL or the text itself."""
+    url, repo = None, None
+    links: list[str] = []
+    if isinstance(source, Path):
+        text = _read_file(source)
+    elif isinstance(source, int):
+        repo = github.GitHubRepo.of_remote(checkout.origin())
+        if repo is None:
+            raise InputError(
+                f"Cannot look up issue {source}: `origin` is not on {github.host()}. Give its URL or text."
+            )
+        text, url, links = repo.issue(source)
+    elif re.fullmatch(r"https?://\S+", source.strip()):
+        found = _ISSUE_URL.fullmatch(source.strip())
+        if not found or found[1].partition(":")[0] != github.host():
+            raise InputError(
+                f"Only issues on {github.host()} can be fetched, as https://{github.host()}/OWNER/NAME/issues/N. "
+                "For GitHub Enterprise set GITHUB_SERVER_URL. Otherwise save the text in a file."
+            )
+        repo = github.GitHubRepo(found[2])
+        text, url, links = repo.issue(int(found[3]))
+    else:
+        text = source
+    text = encodable(text).removeprefix("\ufeff").replace("\r\n", "\n").strip()
+    if not text:
+        raise InputError("The issue is empty. Describe the bug, or give a file or a GitHub issue that does.")
+    if len(text) > MAX_ISSUE_CHARS:
+        raise _too_long()
+    if repo and links:
+        return Issue(text, url, tuple(links), ImageHost(github.server(), repo.slug, github.token()))
+    return Issue(text, url)
+
+
+def decode_issue(data: bytes, name: str) -> str:
+    if len(data) > MAX_ISSUE_BYTES:
+        raise _too_long()
+    return decode_saved_text(data, name)
+
+
+def _read_file(path: Path) -> str:
+    try:
+        with path.expanduser().open("rb") as file:
+            return decode_issue(file.read(MAX_ISSUE_BYTES + 1), str(path))
+    except OSError as error:
+        raise InputError(f"Cannot read the issue file {path}: {error.strerror}. Check the path.") from None
+
+
+def _too_long() -> InputError:
+    return InputError(f"The issue is over {MAX_ISSUE_CHARS:,} characters. Shorten it; put long logs in the repository.")
+
+
+MAX_IMAGES = 10
+MAX_LINKS_TRIED = 20
+
+
+def read_attachments(paths: Sequence[Path]) -> list[Image]:
+    """Each is known by its file's name: the model has no use for the user's folders."""
+    if len(paths) > MAX_IMAGES:
+        raise InputError(f"{len(paths)} images are attached, and the limit is {MAX_IMAGES}. Attach fewer.")
+    images = [load_image(read_image_bytes(path), str(path)) for path in paths]
+    return [updated(image, name=encodable(Path(image.name).name)) for image in images]
+
+
+async def with_images(
+    issue: Issue, attached: list[Image], fetch: Callable[[str], Awaitable[bytes]], listener: Listener
+) -> Issue:
+    """The attachments come first, and then the issue's `image_links` in their order."""
+    links = list(dict.fromkeys(issue.image_links))
+    if links:
+        listener(Notice("Fetching the issue's images", transient=True))
+    fetched = await asyncio.gather(*map(fetch, links[:MAX_LINKS_TRIED]), return_exceptions=True)
+    images, missing = list(attached), []
+    for link, data in zip(links, fetched, strict=False):
+        name = encodable(link_name(link))
+        try:
+            if isinstance(data, BaseException):
+                raise data
+            if len(images) == MAX_IMAGES:
+                raise InputError(f"{name} is past the limit of {MAX_IMAGES} images.")
+            images.append(await asyncio.to_thread(load_image, data, name))
+        except InputError as error:
+            missing.append(name)
+            listener(Notice(f"Warning: an image of the issue is left out. {error} --attach takes a copy of it."))
+    if more := len(links) - len(fetched):
+        missing.append(f"{more} more")
+        listener(Notice(f"Warning: the issue's last {more} images are left out: only {MAX_LINKS_TRIED} are tried."))
+    return replace(issue, images=tuple(images), missing_images=tuple(missing))

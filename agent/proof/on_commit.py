@@ -1,0 +1,51 @@
+"""Running a proof again on a commit that lacks the uncommitted changes with which the run began."""
+
+import asyncio
+import contextlib
+from pathlib import Path
+
+from ctxagent.agent.episode import Episode
+from ctxagent.agent.gate.gate import Gate
+from ctxagent.agent.prompts.briefing import new_history
+from ctxagent.agent.proof.prove import forks_of, run_in_fork
+from ctxagent.common.events import ignore
+from ctxagent.sandbox.backends import open_backend
+from ctxagent.sandbox.environments.recipe import choose_recipe
+from ctxagent.sandbox.files import Files, write_file
+from ctxagent.sandbox.snapshot import Snapshot, built_snapshot, copy_files
+from ctxagent.store.config import Config
+from ctxagent.store.trajectory import Proof
+from ctxagent.store.trajectory_file import Trajectory
+
+
+async def holds_on_commit(
+    proof: Proof, run: Trajectory, snapshot: Snapshot, committed: Files, patched: Files, config: Config
+) -> bool:
+    """Whether the proof fails on the commit and passes with the patch.
+
+    `committed` holds the commit's versions of the files that differ in the `snapshot`, and `patched` the patch's files
+    as they stand on the new branch.
+    """
+    episode = Episode(new_history(config.agent), Gate(snapshot, "", "off"), config.agent, ignore)
+    for step in run.steps:
+        episode.replay(step)
+    forks = forks_of(episode.gate, proof.source)
+    without_fix = {path: patched.get(path, file) for path, file in forks.shared.items()}
+
+    def fill(tree: Path) -> None:
+        copy_files(snapshot.root, [path for path in snapshot.paths if path not in committed], tree)
+        for path, file in committed.items():
+            if file:
+                write_file(tree / path, file)
+
+    with contextlib.ExitStack() as stack:
+        key = snapshot.digest, [(path, file and (file.mode, file.sha256)) for path, file in sorted(committed.items())]
+        commit = await asyncio.to_thread(built_snapshot, key, fill, source=snapshot.source, lasting=False)
+        stack.callback(commit.close)
+        backend = await asyncio.to_thread(open_backend, config.sandbox, config.environment.image)
+        stack.callback(backend.close)
+        environment = await backend.prepare(commit, choose_recipe(commit, config.environment), ignore)
+        stack.callback(environment.close)
+        before = await run_in_fork(proof.command, without_fix, environment, config.agent.command_timeout)
+        after = await run_in_fork(proof.command, {**without_fix, **patched}, environment, config.agent.command_timeout)
+    return before.exit_code != 0 and after.exit_code == 0

@@ -1,0 +1,82 @@
+"""Checking all that the model was told, apart from the replies: the prompts, the loop's advice, and the folds.
+
+The proof shows that a patch works. These checks show that the model got there with no help that the record hides.
+"""
+
+import itertools
+from collections.abc import Iterator
+
+from ctxagent.agent import prompts
+from ctxagent.agent.episode import Episode
+from ctxagent.agent.gate.gate import Gate
+from ctxagent.agent.loop import with_advice
+from ctxagent.agent.prompts.briefing import instruct, new_history, set_task
+from ctxagent.agent.verify.outputs import lacking, lines_of, same_but_for_secrets
+from ctxagent.agent.verify.record import Session, StoredRun
+from ctxagent.agent.verify.report import Remark
+from ctxagent.common.records import updated
+from ctxagent.common.redaction.redactor import Redactor
+from ctxagent.sandbox.snapshot import Snapshot
+from ctxagent.store.trajectory import Fold, Step
+
+
+def check_prompts(run: StoredRun, session: Session, snapshot: Snapshot) -> Iterator[Remark]:
+    """The prompts must be what the templates give for the recorded issue, the run's files and its settings."""
+    briefing, candidates = session.briefing, []
+    issues = (run.start.issue, Redactor(hides_all_from_model=session.recorded.redact).for_model(run.start.issue))
+    for issue, window in itertools.product(issues, (None, prompts.SMALL_WINDOW)):  # The window is not recorded.
+        history = new_history(session.recorded)
+        instruct(history, session.recorded, window)
+        set_task(history, issue, snapshot, run.start.missing_images)
+        candidates.append(history)
+    styled = [history for history in candidates if same_but_for_secrets(briefing.system_prompt, history.system)]
+    if not styled:
+        message = "The system prompt is not the one that ctxagent writes for the run's settings."
+        yield _contradiction("prompt", message, briefing.system_prompt, candidates[0].system)
+    tasks = [history.task for history in styled or candidates]
+    if not any(same_but_for_secrets(briefing.task_prompt, task) for task in tasks):
+        message = "The task prompt is not the one that ctxagent writes for the recorded issue and these files."
+        yield _contradiction("prompt", message, briefing.task_prompt, tasks[-1])
+
+
+class LoopCheck:
+    """Follows the recorded steps, and works out what the loop must have added to them."""
+
+    def __init__(self, run: StoredRun, snapshot: Snapshot) -> None:
+        self._history = new_history(run.sessions[0].recorded)
+        self._gate = Gate(snapshot, "", "off")
+        self.remarks: list[Remark] = []
+        self.begin(run.sessions[0])
+
+    def begin(self, session: Session) -> None:
+        """A resumed run has its own limits, and forgets what it had been repeating."""
+        self._episode = Episode(self._history, self._gate, session.recorded, lambda event: None)
+
+    def fold(self, fold: Fold) -> None:
+        if not self._episode.limits.fold or fold != self._history.plan_fold():
+            message = "A fold hides other replies than the loop would have hidden at that point."
+            self.remarks.append(Remark(kind="contradicted", where="fold", message=message))
+        self._history.fold(fold)
+
+    def without_advice(self, step: Step, *, was_interrupted: bool) -> Step:
+        """The step as the toolbox left it. Any other text stays, and then differs from the replay's."""
+        advised = step if was_interrupted else with_advice(updated(step, note=None), self._episode)
+        self._episode.commit(step)
+        where = f"step {step.number}"
+        if step.note != (note := None if was_interrupted else advised.note):
+            message = "The note to the model is not the loop's."
+            self.remarks.append(_contradiction(where, message, step.note or "", note or ""))
+        if not step.replies:
+            return step
+        last = step.replies[-1]
+        advice = advised.replies[-1].text.removeprefix(last.text)
+        if not last.text.endswith(advice):
+            self.remarks.append(_contradiction(where, "The loop's advice to the model is missing.", "", advice))
+        bare = updated(last, text=last.text.removesuffix(advice))
+        return updated(step, replies=[*step.replies[:-1], bare])
+
+
+def _contradiction(where: str, message: str, recorded: str, expected: str) -> Remark:
+    old, new = lines_of(recorded), lines_of(expected)
+    added, missing = lacking(old, new, str), lacking(new, old, str)
+    return Remark(kind="contradicted", where=where, message=message, recorded=added, replayed=missing)

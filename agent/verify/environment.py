@@ -1,0 +1,75 @@
+"""The environment of a replay. The run says what it had, and the reviewer says what may be done to get that."""
+
+import asyncio
+import contextlib
+import shlex
+from dataclasses import replace
+
+from ctxagent.agent.events import Listener
+from ctxagent.agent.verify.record import Session, stored_section
+from ctxagent.agent.verify.tree import Tree
+from ctxagent.common.errors import InputError
+from ctxagent.common.events import Notice
+from ctxagent.common.records import updated
+from ctxagent.common.text import shortened
+from ctxagent.sandbox.backends import open_backend
+from ctxagent.sandbox.contract import Environment
+from ctxagent.sandbox.environments.recipe import Recipe, choose_recipe
+from ctxagent.store.config import Config, EnvironmentConfig
+from ctxagent.store.config_sources import with_repo_config
+
+
+async def open_environment(
+    stack: contextlib.ExitStack, tree: Tree, session: Session, config: Config, allow_setup: bool, listener: Listener
+) -> tuple[Environment, str]:
+    """With its description. Mounts, limits, secrets and the kind of sandbox come from `config` alone."""
+    recipe = _recipe(tree, session.environment, config, allow_setup)
+    backend = await asyncio.to_thread(open_backend, config.sandbox, recipe.config.image)
+    stack.callback(backend.close)
+    environment = await backend.prepare(tree.snapshot, recipe, lambda text: listener(Notice(text, transient=True)))
+    stack.callback(environment.close)
+    for warning in environment.warnings:
+        listener(Notice(f"Warning: {warning}"))
+    image, setup = recipe.config.image, recipe.config.setup
+    parts = [backend.name, image and f"image {image}", setup and f"set-up `{shortened(setup, 2000)}`"]
+    return environment, ", ".join(filter(None, parts))
+
+
+def not_granted(session: Session, config: Config) -> list[str]:
+    """What the run had and the replay lacks, which may be why something does not come again."""
+    notes = []
+    for section, key, flag in (
+        ("environment", "secrets", "--secret NAME"),
+        ("sandbox", "mounts", "--set sandbox.mounts=..."),
+        ("sandbox", "platform", "--platform"),
+    ):
+        if (had := stored_section(session.briefing, section).get(key)) and not getattr(getattr(config, section), key):
+            notes.append(f"The run's `{section}.{key}` was not taken over: {shortened(str(had), 200)}. See `{flag}`.")
+    return notes
+
+
+def _recipe(tree: Tree, stored: EnvironmentConfig, config: Config, allow_setup: bool) -> Recipe:
+    """Set-up has the network. Unasked, only what `solve` would run for this reviewer on their own checkout may run."""
+    own = config.environment.model_dump(exclude_unset=True)
+    wanted = updated(stored, **own).distrusted()
+    recipe = choose_recipe(tree.snapshot, wanted)
+    if allow_setup:
+        return recipe
+    usual = config.environment
+    if tree.is_reviewers:
+        without_secrets = updated(config, environment=updated(usual, secrets=[]))
+        usual = with_repo_config(without_secrets, tree.snapshot.root, trusted=True).environment
+    if wanted.image != usual.image and wanted.image:
+        flag = shlex.join(["--image", shortened(wanted.image, 300)])
+        raise InputError(f"The run used a Docker image, which would be pulled and run. If you trust it, pass {flag}.")
+    is_usual = tree.is_reviewers and recipe.script == choose_recipe(tree.snapshot, usual).script
+    if is_usual or "setup" in own or not recipe.script:
+        shared = [name for name in wanted.share if name in usual.share]
+        credentials = usual.credentials if tree.is_reviewers else wanted.credentials
+        return replace(recipe, config=updated(wanted, share=shared, credentials=credentials))
+    refusal = (
+        "The run needs a set-up that you have not run before. It would have the network:\n"
+        f"{recipe.script}\nIf you trust that, and the repository's install scripts, pass --allow-setup. "
+        "Or give your own with --setup."
+    )
+    return replace(recipe, refusal=refusal)

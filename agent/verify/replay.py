@@ -1,0 +1,150 @@
+"""Making a run's calls again, through the real toolbox, and comparing each reply with its record."""
+
+from collections.abc import Iterator, Sequence
+
+from ctxagent.agent.episode import Episode
+from ctxagent.agent.events import Listener
+from ctxagent.agent.gate.gate import Gate
+from ctxagent.agent.issues.issue import Issue
+from ctxagent.agent.prompts.briefing import new_history
+from ctxagent.agent.proof.prove import forks_of
+from ctxagent.agent.tools.toolbox import Toolbox
+from ctxagent.agent.verify import format_1
+from ctxagent.agent.verify.comparing import compare_replies
+from ctxagent.agent.verify.conversation import LoopCheck, check_prompts
+from ctxagent.agent.verify.experiment import Output
+from ctxagent.agent.verify.outputs import LEFT_OUT
+from ctxagent.agent.verify.record import Session, StoredRun
+from ctxagent.agent.verify.report import Remark
+from ctxagent.agent.verify.twin_gate import TwinGate
+from ctxagent.common.events import Notice
+from ctxagent.common.records import updated
+from ctxagent.common.redaction.redactor import Redactor
+from ctxagent.sandbox.contract import Environment
+from ctxagent.sandbox.files import Files
+from ctxagent.sandbox.workspace import Workspace
+from ctxagent.store.trajectory import Fold, Proof, Reply, Step, ToolCall, Usage
+
+# More is kept than the model was shown, so that a cut which falls elsewhere hides nothing that it saw.
+_OUTPUT_KEPT = 4
+_PROOF_OUTPUT_KEPT = 1 << 20
+
+
+class Replay:
+    """`issue` is the reviewer's own copy, if they have one. `secrets` are theirs too.
+
+    It leaves `remarks` on what must be the same each time, and `outputs` for the caller to judge.
+    """
+
+    def __init__(
+        self, run: StoredRun, environment: Environment, issue: Issue | None, secrets: Sequence[str], listener: Listener
+    ) -> None:
+        self._run = run
+        self._environment = environment
+        self._listener = listener
+        start, agent, snapshot = run.start, run.sessions[-1].agent, environment.snapshot
+        self._secrets = [*secrets, *snapshot.secrets]
+        shown = self._redactor(run.sessions[-1]).for_model
+        as_recorded = Gate(snapshot, shown(start.issue), agent.evidence, start.images)
+        text, images = (issue.text, issue.images or start.images) if issue else (start.issue, start.images)
+        self.gate = TwinGate(snapshot, shown(text), images, as_recorded)
+        self.episode = Episode(new_history(agent), self.gate, agent, lambda event: None)
+        first = run.sessions[0].briefing
+        self.episode.tries, self.episode.usage = first.tries, first.spent or Usage()
+        self.outputs: dict[tuple[str, str], Output] = {}
+        self.remarks = [remark for session in run.sessions for remark in check_prompts(run, session, snapshot)]
+        self._loop = LoopCheck(run, snapshot)
+
+    async def execute(self) -> None:
+        for session in self._run.sessions:
+            self._loop.begin(session)
+            async with await Workspace.start(self._environment, self._rebuilt_files()) as workspace:
+                toolbox = self._toolbox(workspace, session)
+                for event in session.events:
+                    if isinstance(event, Fold):
+                        self._loop.fold(event)
+                        self.episode.commit(event)
+                    else:
+                        self.episode.commit(await self._step(event, toolbox))
+        self.remarks += [*self._loop.remarks, *self._check_images_left_out()]
+
+    def _rebuilt_files(self) -> Files:
+        """A resumed run began in a new sandbox, with the files whose content the trajectory had kept."""
+        changes = (change for reply in self.gate.replies.values() if not reply.undone for change in reply.changes)
+        kept = {change.path: change.splices is not None for change in changes}
+        return {path: version.file for path, version in self.gate.tracker.files().items() if kept[path]}
+
+    def _toolbox(self, workspace: Workspace, session: Session) -> Toolbox:
+        return Toolbox(
+            workspace,
+            self.gate,
+            offered=[tool.name for tool in new_history(session.agent).tools],
+            timeout=session.agent.command_timeout,
+            max_output=_OUTPUT_KEPT * session.agent.max_output_chars,
+            redactor=self._redactor(session),
+        )
+
+    def _redactor(self, session: Session) -> Redactor:
+        if self._run.start.version == 1 and not session.agent.redact:
+            return format_1.HidesNothing()
+        return Redactor(self._secrets, hides_all_from_model=session.agent.redact)
+
+    async def _step(self, step: Step, toolbox: Toolbox) -> Step:
+        step = self._loop.without_advice(step, was_interrupted=any(map(_was_abandoned, step.replies)))
+        replies = [await self._call(*pair, toolbox) for pair in zip(step.turn.calls, step.replies, strict=False)]
+        return updated(step, number=self.episode.steps + 1, replies=replies)
+
+    async def _call(self, call: ToolCall, old: Reply, toolbox: Toolbox) -> Reply:
+        gate = self.gate
+        self._listener(Notice(f"Replaying call {len(gate.replies) + 1} of {len(self._run.replies)}", transient=True))
+        gate.expected, gate.sees_images = old, lambda: not self._was_blind(old)
+        is_format_1 = self._run.start.version == 1
+        claimed = format_1.files_claimed(old, gate.tracker) if is_format_1 else {}
+        new = toolbox.abandon(call) if _was_abandoned(old) else await toolbox.call(call)
+        of_project_file = new.path is not None and new.path in gate.tracker.snapshot and not new.image
+        pair = format_1.comparable_replies(old, new, claimed, gate.tracker) if is_format_1 else (old, new)
+        found = [*compare_replies(*pair, of_project_file=of_project_file), *gate.doubts]
+        gate.doubts.clear()
+        if old.proof and new.proof:
+            found += await self._proof_outputs(new.id, old.proof, new.proof, toolbox)
+        self.remarks += [item for item in found if isinstance(item, Remark)]
+        self.outputs |= {(item.where, item.subject): item for item in found if isinstance(item, Output)}
+        return new
+
+    async def _proof_outputs(self, where: str, old: Proof, new: Proof, toolbox: Toolbox) -> list[Output]:
+        """A proof keeps little of a long output, and its cut moves with each timing. Such a side runs again, uncut."""
+        forks, outputs = forks_of(self.gate, new.source), []
+        sides = (
+            ("without", old.before, new.before, forks.shared),
+            ("with", old.after, new.after, forks.shared | forks.fix),
+        )
+        for side, recorded, replayed, files in sides:
+            if not (recorded and replayed):
+                continue
+            text = replayed.output
+            if text != recorded.output and LEFT_OUT.search(text):
+                async with await Workspace.start(self._environment, files) as fork:
+                    outcome = await fork.run(new.command, timeout=toolbox.timeout, max_output=_PROOF_OUTPUT_KEPT)
+                text = text if outcome.limit else toolbox.redactor.for_model(outcome.output)
+            outputs.append(Output(where, f"The proof's output {side} the fix", recorded.output, text))
+        return outputs
+
+    def _check_images_left_out(self) -> Iterator[Remark]:
+        possible = []
+        for sees in (lambda: False, lambda: True):
+            self.gate.sees_images = sees
+            possible.append([*self._run.start.missing_images, *self.gate.images_left_out()])
+        if self._run.end.images_left_out not in possible:
+            message = "The steps do not bear out the end record's `images_left_out`."
+            yield Remark(kind="contradicted", where="end", message=message)
+
+    def _was_blind(self, old: Reply) -> bool:
+        """Whether the model could see is not stored. Taking it for blind lets nothing pass that otherwise would not."""
+        if old.image or any(cited.crop or (cited.region and cited.verdict == "valid") for cited in old.citations):
+            return False
+        left_out = set(self._run.end.images_left_out) - set(self._run.start.missing_images)
+        return bool(left_out) or "cannot be shown images" in old.text
+
+
+def _was_abandoned(reply: Reply) -> bool:
+    return not reply.shown_output and "Error: The run was interrupted" in reply.text[:50]

@@ -1,0 +1,1 @@
+"""Hiding secrets from the model, and from everything that is published. Start from `redactor.py`."""

@@ -1,0 +1,142 @@
+"""Where tasks are tried out: a repository, a sandbox, and the environment that its tasks will name."""
+
+import asyncio
+import contextlib
+import dataclasses
+import json
+import posixpath
+import re
+import shlex
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from ctxagent.agent.events import Listener
+from ctxagent.agent.proof.forks import is_test
+from ctxagent.common.errors import SandboxError
+from ctxagent.common.events import Notice
+from ctxagent.common.records import updated
+from ctxagent.evals.tasks.making.inside import inventory_script
+from ctxagent.evals.tasks.making.repository import SourceRepo
+from ctxagent.evals.tasks.trees import export_commit
+from ctxagent.sandbox.contract import Backend, Environment
+from ctxagent.sandbox.environments import python as python_project
+from ctxagent.sandbox.environments.recipe import choose_recipe
+from ctxagent.sandbox.files import Change, File
+from ctxagent.sandbox.patch import make_patch
+from ctxagent.sandbox.snapshot import Snapshot, built_snapshot
+from ctxagent.sandbox.workspace import Workspace
+from ctxagent.store.config import EnvironmentConfig
+from ctxagent.store.task import JUNIT, Task
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """Why a bug or a commit gave no task. `reason` is counted in the summary."""
+
+    instance_id: str
+    reason: str
+
+
+TaskOrRejection = Task | Rejection
+
+
+@dataclass(frozen=True)
+class TaskFactory:
+    source: SourceRepo
+    backend: Backend
+    listener: Listener
+    config: EnvironmentConfig
+    pip: list[str] | None = None
+
+    @contextlib.asynccontextmanager
+    async def environment(self, snapshot: Snapshot) -> AsyncIterator[Environment]:
+        config = self.config
+        if self.pip:
+            install = f"pip install --no-deps {shlex.join(self.pip)}"
+            setup = f"{install} || exit\n{config.setup}" if config.setup else install
+            config = updated(config, setup=setup)
+        environment = await self.backend.prepare(
+            snapshot, choose_recipe(snapshot, config), lambda text: self.listener(Notice(text, transient=True))
+        )
+        with contextlib.closing(environment):
+            yield environment
+
+    def task(self, **fields: object) -> Task:
+        pinned = self.config.model_dump(include={"image", "python", "setup", "setup_inputs"}) | {"pip": self.pip}
+        place = {"repo": self.source.name, "path": str(self.source.folder), "base_commit": self.source.commit}
+        return Task.model_validate({"log_parser": JUNIT, **pinned, **place, **fields})
+
+
+@contextlib.asynccontextmanager
+async def snapshot_at(source: SourceRepo, commit: str) -> AsyncIterator[Snapshot]:
+    export, key = partial(export_commit, source.folder, commit), (str(source.folder), commit)
+    snapshot = await asyncio.to_thread(built_snapshot, key, export, source=source.folder, lasting=False)
+    with contextlib.closing(snapshot):
+        yield snapshot
+
+
+async def patch_text(changes: Sequence[Change]) -> str:
+    """Raises UnicodeDecodeError if a text file is not UTF-8, since a task is JSON."""
+    return (await asyncio.to_thread(make_patch, changes)).decode()
+
+
+INVENTORY_SECONDS = 300
+MAX_INVENTORY_BYTES = 64 << 20
+
+_LOCK_FILES = ["uv.lock", "poetry.lock", "pdm.lock", "Pipfile*", "package.json", "package-lock.json"]
+
+
+class Inventory(BaseModel):
+    python: str | None = None
+    pins: dict[str, str] = {}
+    editable: list[str] = []
+    copies: dict[str, str] = {}
+    """Source files that the agent could read a sound copy of, and where."""
+
+
+async def pinned(bench: TaskFactory, snapshot: Snapshot) -> TaskFactory:
+    """Only a virtual environment that ctxagent made can be pinned. Any other is named as the user gave it."""
+    config = bench.config
+    async with bench.environment(snapshot) as environment:
+        for warning in environment.warnings:
+            bench.listener(Notice(warning))
+        if choose_recipe(snapshot, config).python is None:
+            return bench
+        found = await take_inventory(environment)
+    editable = " ".join(f"-e {shlex.quote(folder)}" for folder in found.editable)
+    setup = config.setup or (f"pip install --no-deps {editable}" if editable else "true")
+    inputs = config.setup_inputs
+    if inputs is None and python_project.looks_like_python(snapshot):
+        inputs = [*python_project.INSTALL_INPUTS, *_LOCK_FILES, *_files_named(setup, snapshot)]
+    exact = updated(config, python=found.python, setup=setup, setup_inputs=inputs)
+    candidate = dataclasses.replace(bench, config=exact, pip=sorted(found.pins.values()) or None)
+    try:
+        async with candidate.environment(snapshot):
+            return candidate
+    except SandboxError as error:
+        bench.listener(Notice(f"The packages cannot be installed by exact version, so they are not pinned. {error}"))
+        return dataclasses.replace(bench, config=updated(exact, setup=config.setup))
+
+
+async def take_inventory(environment: Environment) -> Inventory:
+    """Empty if the environment has no Python."""
+    snapshot = environment.snapshot
+    sources = [path for path in snapshot.paths if path.endswith(".py") and not is_test(path)]
+    files = {
+        "/tmp/ctxagent-inventory.py": File(Path(inventory_script.__file__).read_bytes()),
+        inventory_script.SOURCES: File(json.dumps(sources).encode()),
+    }
+    async with await Workspace.start(environment, files) as workspace:
+        await workspace.run("python -I /tmp/ctxagent-inventory.py", timeout=INVENTORY_SECONDS)
+        result = await workspace.open(inventory_script.RESULT, MAX_INVENTORY_BYTES)
+    return Inventory.model_validate_json(result.data or b"{}")
+
+
+def _files_named(command: str, snapshot: Snapshot) -> list[str]:
+    words = {posixpath.normpath(word) for word in re.findall(r"[\w./-]+", command)}
+    words |= {"Makefile"} if "make" in words else set()
+    return [f"/{word}" for word in sorted(words) if word in snapshot]

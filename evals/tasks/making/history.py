@@ -1,0 +1,204 @@
+"""Finding the commits that could be fixes: a small change to code, together with a change to tests."""
+
+import asyncio
+import os
+import re
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+
+from ctxagent.agent.proof.forks import is_test
+from ctxagent.common.errors import SandboxError
+from ctxagent.evals.tasks.making.factory import Rejection, TaskFactory, TaskOrRejection, patch_text, snapshot_at
+from ctxagent.evals.tasks.making.functions import Module
+from ctxagent.evals.tasks.making.issue_text import FailedTest, describe
+from ctxagent.evals.tasks.making.repository import SourceRepo
+from ctxagent.evals.tasks.making.suite import Pytest, SuiteRun, junit_name, run_with, without_parameters
+from ctxagent.evals.tasks.splits import SPLITS, most_held_out, split_of
+from ctxagent.sandbox.contract import Environment
+from ctxagent.sandbox.files import Change, File
+from ctxagent.sandbox.git import GitError, user_git
+from ctxagent.sandbox.workspace import Workspace
+from ctxagent.store.task import Origin
+
+MAX_CODE_FILES = 5
+MAX_CODE_LINES = 200
+MAX_FILES = 30
+
+_PROSE = re.compile(r"(^|/)(docs?|changelog\.d|\.github)/|\.(md|rst|txt)$|(^|/)(CHANGE|NEWS|AUTHORS|HISTORY)[A-Z]*$")
+_SUBMODULE = 0o160000
+
+
+@dataclass(frozen=True)
+class Commit:
+    instance_id: str
+    id: str
+    parent: str
+    code: list[str]
+
+
+def find_commits(source: SourceRepo, depth: int) -> list[Commit]:
+    """Among the last `depth` commits, the newest first."""
+    options = ["--no-merges", "--no-renames", "--no-show-signature", "--no-textconv", "--numstat", "-z"]
+    log = user_git(
+        source.folder, "log", *options, f"--max-count={depth}", "--format=%x00%x01%H %P", source.commit, "--"
+    )
+    found = []
+    for entry in os.fsdecode(log).split("\0\x01")[1:]:
+        heading, *rows = entry.split("\0")
+        commit, *parents = heading.split()
+        counts = [row.lstrip("\n").split("\t", 2) for row in rows if row.strip()]
+        sizes = {path: sum(int(count) for count in lines if count.isdigit()) for *lines, path in counts}
+        code = [path for path in sizes if not is_test(path) and not _PROSE.search(path)]
+        is_small = len(code) <= MAX_CODE_FILES and sum(sizes[path] for path in code) <= MAX_CODE_LINES
+        if parents and code and is_small and len(sizes) <= MAX_FILES and any(map(is_test, sizes)):
+            found.append(Commit(f"{source.name}.commit-{commit[:12]}", commit, parents[0], code))
+    return found
+
+
+def changes_of(source: SourceRepo, commit: Commit) -> list[Change]:
+    def file(mode: bytes, blob: bytes) -> File | None:
+        if int(mode, 8) in (0, _SUBMODULE):
+            return None
+        return File(user_git(source.folder, "cat-file", "blob", blob.decode()), int(mode, 8))
+
+    fields = user_git(source.folder, "diff-tree", "-r", "-z", "--no-renames", commit.parent, commit.id).split(b"\0")
+    changes = []
+    for row, path in zip(fields[::2], fields[1::2], strict=False):
+        old_mode, new_mode, old, new, _ = row.removeprefix(b":").split()
+        changes.append(Change(os.fsdecode(path), file(old_mode, old), file(new_mode, new)))
+    return [change for change in changes if change.before != change.after]
+
+
+def functions_changed(change: Change) -> Iterator[str]:
+    """Outside Python's functions, the file stands for the function."""
+    before, after = (
+        {(function.address, function.text) for function in Module(change.path, file.data).functions()}
+        if file and change.path.endswith(".py")
+        else set()
+        for file in (change.before, change.after)
+    )
+    yield from sorted({address for address, _ in before ^ after}) or [f"{change.path}::"]
+
+
+# The old code is taken to hang when it needs this many times the fixed code's time, and some seconds more.
+HANG_FACTOR, HANG_SECONDS = 3, 10
+
+
+@dataclass(frozen=True)
+class _Checked:
+    before: SuiteRun
+    failing: set[str]
+    passing: set[str]
+
+
+@dataclass(frozen=True)
+class CommitMiner:
+    """`runner` is pytest, which is given the test files that a commit changed, or a command that is run whole."""
+
+    bench: TaskFactory
+    runner: Pytest | str
+    copied: Container[str]
+    timeout: float
+    splits: Container[str] = SPLITS
+
+    async def visit(self, commit: Commit) -> list[TaskOrRejection]:
+        try:
+            result = await self._task(commit)
+        except UnicodeDecodeError:
+            result = "the change is not UTF-8"
+        except GitError:
+            result = "git cannot read the commit"
+        return [Rejection(commit.instance_id, result) if isinstance(result, str) else result] if result else []
+
+    async def _task(self, commit: Commit) -> TaskOrRejection | str | None:
+        """None for a commit of another split, which is no reason to pass it over in a later run."""
+        if any(path in self.copied for path in commit.code):
+            return "the environment holds a copy of the fix"
+        changes = await asyncio.to_thread(changes_of, self.bench.source, commit)
+        tests = [change for change in changes if is_test(change.path)]
+        fix = [change for change in changes if not is_test(change.path)]
+        functions = [name for change in fix if change.path in commit.code for name in functions_changed(change)]
+        if not functions or not (command := self._command(tests)):
+            return "no test changed with the code"
+        if split_of(function := most_held_out(functions)) not in self.splits:
+            return None
+        patch, test_patch = await patch_text(fix), await patch_text(tests)
+        async with snapshot_at(self.bench.source, commit.parent) as snapshot:
+            if any(snapshot.read(change.path) != change.before for change in changes):
+                return "git converts its files on checkout"
+            is_set_up = False
+            try:
+                async with self.bench.environment(snapshot) as environment:
+                    is_set_up = True
+                    checked = await self._check(environment, tests, fix, command)
+            except SandboxError:
+                if is_set_up:
+                    raise
+                return "set-up fails at that commit"
+        if isinstance(checked, str):
+            return checked
+        if not (told := describe(self._failures(checked, tests), patch)):
+            return "the failure gives the fix away"
+        return self.bench.task(
+            instance_id=commit.instance_id,
+            base_commit=commit.parent,
+            problem_statement=told[1],
+            patch=patch,
+            test_patch=test_patch,
+            FAIL_TO_PASS=sorted(checked.failing),
+            PASS_TO_PASS=sorted(checked.passing),
+            test_cmd=command,
+            origin=Origin(kind="history", function=function, change=commit.id, split=split_of(function)),
+        )
+
+    def _command(self, tests: list[Change]) -> str | None:
+        if isinstance(self.runner, str):
+            return self.runner
+        files = [path for path, module in _modules(tests).items() if _has_tests(module)]
+        return self.runner.command(files) if files else None
+
+    async def _check(
+        self, environment: Environment, tests: list[Change], fix: list[Change], command: str
+    ) -> _Checked | str:
+        """Each run has a new sandbox, so that nothing compiled from one side is run on the other."""
+
+        async def run(changes: list[Change], timeout: float) -> SuiteRun:
+            async with await Workspace.start(environment) as workspace:
+                return await run_with(workspace, {change.path: change.after for change in changes}, command, timeout)
+
+        after = await run(tests + fix, self.timeout)
+        if not after.passed:
+            return "no test passes at that commit"
+        patience = after.seconds * HANG_FACTOR + HANG_SECONDS
+        before = await run(tests, patience)
+        if before.outcome.limit:
+            return "hangs, or exhausts memory"
+        # Tests that cannot even load without the commit need names that no issue could tell.
+        if not before.failed & after.passed:
+            return "no test fails before the commit"
+        before_again, after_again = await run(tests, patience), await run(tests + fix, self.timeout)
+        passing = after.passed & after_again.passed
+        if not (failing := before.failed & before_again.failed & passing):
+            return "not repeatable"
+        return _Checked(before, failing, before.passed & before_again.passed & passing)
+
+    def _failures(self, checked: _Checked, tests: list[Change]) -> list[FailedTest]:
+        modules = _modules(tests).values() if isinstance(self.runner, Pytest) else ()
+        ids = [(f"{m.path}::{f.name.replace('.', '::')}", m) for m in modules for f in m.functions()]
+        known = {junit_name(test): (test, module) for test, module in ids}
+        failures = []
+        for name, said in checked.before.failures().items():
+            if name in checked.failing:
+                test, module = known.get(without_parameters(name), (without_parameters(name), None))
+                failures.append(
+                    FailedTest(test + name.removeprefix(without_parameters(name)), *said, module, is_new=True)
+                )
+        return failures
+
+
+def _modules(changes: list[Change]) -> dict[str, Module]:
+    return {c.path: Module(c.path, c.after.data) for c in changes if c.after and c.path.endswith(".py")}
+
+
+def _has_tests(module: Module) -> bool:
+    return any(function.node.name.startswith("test") for function in module.functions())

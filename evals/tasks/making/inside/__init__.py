@@ -1,0 +1,1 @@
+"""Scripts that are copied into the sandbox. They run on the project's own Python."""

@@ -1,0 +1,189 @@
+"""HTTP to a model server: retries, and errors that say what to do."""
+
+import asyncio
+import random
+import re
+import time
+from email.utils import parsedate_to_datetime
+from typing import Any, NamedTuple, Self
+
+import httpx
+
+from ctxagent.agent.events import Listener
+from ctxagent.agent.policies.base import WindowExceeded
+from ctxagent.common.errors import InputError, ModelError
+from ctxagent.common.events import Notice
+from ctxagent.common.http import ReplyTooLarge, send_bounded
+from ctxagent.common.text import REDACTED, redact, shortened, url_secrets, without_credentials
+from ctxagent.store.config import ModelConfig
+from ctxagent.store.policy import SERVED_NAME
+
+LONGEST_WAIT_SECONDS = 600
+MAX_REPLY_BYTES = 64 << 20  # An edited image, or the log-probabilities of a long reply, take a few MB.
+_ERROR_CHARACTERS_READ = 100_000
+
+_TOO_LONG = re.compile(
+    r"context[ _-]?(length|window|size)|maximum context|(prompt|input) is too long|too many (input )?tokens"
+    r"|exceeds the maximum number of tokens|maximum (prompt|model) length|reduce the length",
+    re.IGNORECASE,
+)
+# An empty account, and an image for a model without vision, which some servers answer with a 500.
+_LASTING = re.compile(r"insufficient_quota|credit balance|image input", re.IGNORECASE)
+
+
+class Rejected(ModelError):
+    """The server refused this request, and would again."""
+
+    def __init__(self, message: str, status: int, said: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.said = said
+
+
+class MultipartForm(NamedTuple):
+    """A multipart body. Each file is its name, its bytes and its media type."""
+
+    data: dict[str, str]
+    files: dict[str, tuple[str, bytes, str]]
+
+
+class Endpoint:
+    def __init__(self, config: ModelConfig, listener: Listener) -> None:
+        self.config = config
+        self.url = _parse_url(config.base_url or "")
+        self.name = without_credentials(str(self.url.copy_with(query=None))).rstrip("/")
+        self._listener = listener
+        self._key = config.key
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise InputError("The API key holds characters that no key has. Copy it again.")
+        self.headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        self._tls = httpx.create_ssl_context()
+        # One client for each request in flight: a shared pool's bookkeeping grows with the square of its size.
+        self._idle: list[httpx.AsyncClient] = []
+
+    async def request(
+        self, path: str, body: object = None, *, retries: int | None = None, plain: bool = False
+    ) -> dict[str, Any]:
+        """GET, or POST if there is a body. `path` is relative to the base URL, and may climb out of it.
+
+        A `plain` route answers in text, which is not returned.
+        """
+        base = self.url.copy_with(path=self.url.path.rstrip("/") + "/")
+        url = base.join(path).copy_with(query=self.url.query or None)
+        retries = self.config.retries if retries is None else retries
+        for attempt in range(retries + 1):
+            wait = min(0.5 * 2**attempt, 30) * random.uniform(0.75, 1)
+            try:
+                response = await self._send(url, body)
+            except ReplyTooLarge as error:
+                raise ModelError(f"The model server at {self.name} sent {error}. Check --base-url.") from None
+            except httpx.ReadTimeout:
+                problem = f"sent no whole reply within {self.config.request_timeout:g} s (`request_timeout`)"
+            except httpx.RequestError as error:
+                problem = f"cannot be reached ({self._hidden(str(error)) or type(error).__name__})"
+            else:
+                answer = _json_object(response)
+                if response.is_success and (answer or plain) and not answer.get("error"):
+                    return answer
+                problem = self._raise_unless_passing(response, answer)
+                wait = max(wait, _retry_after(response))
+            if attempt == retries or wait > LONGEST_WAIT_SECONDS:
+                break
+            self._listener(Notice(f"The model server {problem}. Trying again in {wait:.0f} s", transient=True))
+            await asyncio.sleep(wait)
+        raise ModelError(
+            f"The model server at {self.name} {problem}. Check that it is up and that --base-url is right."
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        while self._idle:
+            await self._idle.pop().aclose()
+
+    async def _send(self, url: httpx.URL, body: object) -> httpx.Response:
+        client = self._idle.pop() if self._idle else self._new_client()
+        content: dict[str, Any] = body._asdict() if isinstance(body, MultipartForm) else {"json": body}
+        method, seconds = "GET" if body is None else "POST", self.config.request_timeout
+        try:
+            return await send_bounded(
+                client, method, url, seconds=seconds, max_bytes=MAX_REPLY_BYTES, headers=self.headers, **content
+            )
+        finally:
+            self._idle.append(client)
+
+    def _new_client(self) -> httpx.AsyncClient:
+        # A proxy cannot reach this machine's loopback.
+        remote = self.url.host not in ("127.0.0.1", "localhost", "::1")
+        timeout = httpx.Timeout(None, connect=10)
+        return httpx.AsyncClient(timeout=timeout, verify=self._tls, trust_env=remote)
+
+    def _raise_unless_passing(self, response: httpx.Response, answer: dict[str, Any]) -> str:
+        status = response.status_code
+        text = response.text[:_ERROR_CHARACTERS_READ]
+        said = shortened(" ".join(self._hidden(_error_text(answer)[:_ERROR_CHARACTERS_READ] or text).split()), 400)
+        if status == 413 or (status != 429 and _TOO_LONG.search(text)):
+            raise WindowExceeded
+        if status in (401, 403):
+            refused = "refused the API key" if self._key else "was sent no API key, and refused the request"
+            cure = self.config.key_advice
+            if not self._key and not self.url.userinfo:
+                cure += " If its URL needs a user and a password, give the whole URL with --base-url."
+            raise Rejected(f"The model server at {self.name} {refused} ({status}: {said}). {cure}", status, said)
+        if response.has_redirect_location:
+            target = shortened(self._hidden(response.headers["location"].partition("?")[0]), 200)
+            message = f"The model server at {self.name} redirects to {target}. A redirect is not followed, since the "
+            raise Rejected(message + "key and the code would go with it. Check --base-url.", status, said)
+        # A vLLM that has just restarted lacks the promoted adapter for a few seconds.
+        is_reloading = status == 404 and "does not exist" in said and SERVED_NAME.search(said)
+        passing = response.is_success or status in (408, 409, 425, 429) or status >= 500 or is_reloading
+        if not passing or _LASTING.search(text):
+            raise Rejected(f"The model server at {self.name} refused the request ({status}: {said}).", status, said)
+        return f"answered {status}: {said}"
+
+    def _hidden(self, text: str) -> str:
+        """A server may quote the key or the URL in its error."""
+        text = text.replace(f"?{self.url.query.decode()}", f"?{REDACTED}") if self.url.query else text
+        return without_credentials(redact(text, [self._key, *url_secrets(self.config.base_url or "")]))
+
+
+def _parse_url(text: str) -> httpx.URL:
+    if REDACTED in text:
+        raise InputError(f"{text} was stored without its query, which may hold a key. Give it again with --base-url.")
+    try:
+        url = httpx.URL(text.strip())
+    except httpx.InvalidURL:
+        url = httpx.URL()
+    if url.scheme not in ("http", "https") or not url.host or (url.port or 0) > 65535:
+        # In a malformed URL, a password or a key may be anywhere before an `@` or after a `?`.
+        shown = "" if "@" in text or "?" in text else f", not {text!r}"
+        raise InputError(f"--base-url must look like http://localhost:8000/v1{shown}.")
+    return url.copy_with(path=url.path.rstrip("/").removesuffix("/chat/completions") or "/v1")
+
+
+def _json_object(response: httpx.Response) -> dict[str, Any]:
+    try:
+        answer = response.json()
+    except (ValueError, RecursionError):
+        return {}
+    if isinstance(answer, list):  # Gemini wraps an error in a list, and some servers list models bare.
+        return answer[0] if response.is_error and answer and isinstance(answer[0], dict) else {"data": answer}
+    return answer if isinstance(answer, dict) else {}
+
+
+def _error_text(answer: dict[str, Any]) -> str:
+    error = answer.get("error") or answer
+    return str(error.get("message") or error.get("detail") or "" if isinstance(error, dict) else error)
+
+
+def _retry_after(response: httpx.Response) -> float:
+    """Seconds, or an HTTP date."""
+    value = response.headers.get("retry-after", "0")
+    try:
+        return float(value) if value[:1].isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return 0

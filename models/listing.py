@@ -1,0 +1,69 @@
+"""Asking a server what it serves."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ctxagent.common.errors import InputError, ModelError
+from ctxagent.common.records import updated
+from ctxagent.models.endpoint import Endpoint, Rejected
+from ctxagent.store.config import Prices
+from ctxagent.store.policy import SERVED_NAME
+
+_WINDOW_FIELDS = ("max_model_len", "context_length", "context_window", "max_input_tokens")
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    """The model to use. The user's settings win over what the server says of it."""
+
+    name: str
+    window: int | None
+    prices: Prices | None
+    is_vllm: bool
+    listed: list[str]
+    root: str = ""
+    """Where vLLM loaded it from."""
+
+    def unknown_model(self, server: str) -> ModelError:
+        offer = f"It lists: {', '.join(self.listed[:12])}." if self.listed else "Check --base-url too."
+        return ModelError(f"The server at {server} has no model `{self.name}`. Name one with --model. {offer}")
+
+
+async def find_model(endpoint: Endpoint, *, promoted: bool = False) -> ServedModel:
+    """With `promoted`, the latest policy that the server was given comes before any other."""
+    config = endpoint.config
+    try:
+        listing = (await endpoint.request("models", retries=min(2, config.retries))).get("data")
+    except Rejected as error:
+        # A gateway may have no list, and a key may be restricted to completions.
+        if not config.name or (error.status == 401 and "scope" not in error.said):
+            raise
+        listing = None
+    models = {str(m["id"]): m for m in listing or [] if isinstance(m, dict) and "id" in m}
+    bases = [name for name, model in models.items() if not model.get("parent")]
+    policies = {found["time"]: name for name in models if (found := SERVED_NAME.fullmatch(name))}
+    if promoted and policies:
+        config = updated(config, name=policies[max(policies)])
+    if not config.name and len(bases) != 1:
+        raise InputError(f"Name a model with --model. The server lists: {', '.join(list(models)[:12]) or 'none'}.")
+    name = config.name or bases[0]
+    entry = models.get(name, {})
+    described = {**models.get(entry.get("parent") or "", {}), **{key: value for key, value in entry.items() if value}}
+    window = next((described[key] for key in _WINDOW_FIELDS if isinstance(described.get(key), int)), None)
+    is_vllm = any(model.get("owned_by") == "vllm" for model in models.values())
+    prices, root = config.prices or _listed_prices(entry), str(entry.get("root") or name)
+    served = ServedModel(name, config.window or window, prices, is_vllm, list(models), root)
+    if is_vllm and name not in models:
+        raise served.unknown_model(endpoint.name)
+    return served
+
+
+def _listed_prices(entry: dict[str, Any]) -> Prices | None:
+    """OpenRouter lists dollars per token."""
+    names = {"prompt": "input", "completion": "output"}
+    names |= {"input_cache_read": "cached_input", "input_cache_write": "cache_write"}
+    try:
+        pricing = entry["pricing"]
+        return Prices(**{ours: float(pricing[theirs]) * 1e6 for theirs, ours in names.items() if theirs in pricing})
+    except (KeyError, TypeError, ValueError):
+        return None

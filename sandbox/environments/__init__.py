@@ -1,0 +1,1 @@
+"""What a repository needs installed, and installing it. Each ecosystem has a file. Start from `recipe.py`."""

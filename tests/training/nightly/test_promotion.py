@@ -1,0 +1,71 @@
+import itertools
+import random
+from fractions import Fraction
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ctxagent.evals.statistics import sign_flip_p
+from ctxagent.training.nightly import promotion as gate
+from ctxagent.training.nightly.curriculum import choose_tasks
+from ctxagent.training.nightly.promotion import Paired
+from ctxagent.training.nightly.settings import PromotionConfig
+
+CONFIG = PromotionConfig()
+
+
+def results(gained=0, lost=0, same=0):
+    sides = [(0, 1)] * gained + [(1, 0)] * lost + [(0, 0)] * same
+    return [Paired(str(n), Fraction(a), Fraction(b)) for n, (a, b) in enumerate(sides)]
+
+
+def standing(**measures):
+    measures = {name: results(same=50) for name in gate.LABELS} | measures
+    return gate.judge({name: gate.compare(own, CONFIG) for name, own in measures.items() if own}, CONFIG).standing
+
+
+@given(st.lists(st.integers(-4, 4), min_size=1, max_size=8))
+def test_the_p_value_is_that_of_counting_every_flip(steps):
+    sums = [abs(sum(flips)) for flips in itertools.product(*((step, -step) for step in steps))]
+    expected = sum(total >= abs(sum(steps)) for total in sums) / len(sums)
+    assert sign_flip_p([Fraction(step, 4) for step in steps]) == pytest.approx(expected)
+
+
+def test_what_would_pass_on_one_night_is_not_enough_for_thirty():
+    assert standing(held_out=results(gained=9, same=41)) == "no_worse"
+    assert standing(held_out=results(gained=10, same=40)) == "better"
+
+
+@pytest.mark.parametrize("guard", ["general", "grounding", "probe"])
+def test_a_gain_is_not_promoted_past_a_guard(guard):
+    better = {"held_out": results(gained=30, same=20)}
+    assert standing(**better, **{guard: results(lost=1, same=49)}) == "better"
+    assert standing(**better, **{guard: results(lost=5, same=495)}) == "worse"  # Small, but significant.
+    assert standing(**better, **{guard: results(lost=2, same=8)}) == "worse"  # Not significant, but large.
+    assert standing(**better, **{guard: results(gained=5, lost=6, same=39)}) == "no_worse"  # Too noisy to tell.
+    assert standing(**better, **{guard: []}) == "no_worse"
+
+
+def test_many_bugs_in_one_function_count_once():
+    assert standing(held_out=gate.by_unit(each._replace(unit="f") for each in results(gained=40))) == "no_worse"
+
+
+def test_the_detectable_gain_is_detected_about_four_times_in_five():
+    chance = random.Random(0)
+
+    def night(gain):
+        return [Paired("", *(Fraction(chance.random() < p) for p in (0.4, 0.4 + gain))) for _ in range(150)]
+
+    gain = gate.detectable_gain(night(0), 1, CONFIG)
+    assert 0.65 < sum(gate.compare(night(gain), CONFIG).p_better <= CONFIG.threshold for _ in range(100)) / 100 < 0.95
+    assert gate.detectable_gain(results(same=9), 4, CONFIG) is None
+
+
+def test_training_prefers_tasks_that_are_sometimes_solved_and_replays_some():
+    kinds = {"mixed": (1, 4), "never": (0, 4), "always": (4, 4)}
+    solved = {f"{age}-{kind}-{n}": kinds[kind] for age in ("new", "old") for kind in kinds for n in range(50)}
+    tonight = [name for name in solved if name.startswith("new")]
+    chosen = [name.rpartition("-")[0] for name in choose_tasks(solved, tonight, 20, 4, 0.25, random.Random(0))]
+    assert {name: chosen.count(name) for name in chosen} == {"new-mixed": 12, "old-mixed": 4, "new-never": 4}
+    assert len(choose_tasks(dict.fromkeys("abcdef", (0, 4)), "abc", 20, 4, 0.25, random.Random(0))) == 4

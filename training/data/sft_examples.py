@@ -1,0 +1,88 @@
+"""Runs that are worth imitating, as token sequences in the student's own prompt."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from ctxagent.agent.policies import text_form
+from ctxagent.agent.prompts.briefing import instruct, new_history
+from ctxagent.common.errors import InputError
+from ctxagent.evals.batch.folder import BatchFolder
+from ctxagent.models.prompts import PromptBuilder
+from ctxagent.store.config import AgentConfig
+from ctxagent.store.training import CHOSEN_NAME, Chosen, read_chosen
+from ctxagent.store.trajectory import Step, Turn
+from ctxagent.store.trajectory_file import Trajectory, read_trajectory
+
+IGNORED = -100
+
+
+class Example(NamedTuple):
+    """A label is its token, or IGNORED."""
+
+    ids: Sequence[int]
+    labels: Sequence[int]
+
+
+def worthy_runs(folder: Path, left_out: Counter[str]) -> Iterator[tuple[Chosen, Trajectory]]:
+    """The runs that were resolved or chosen, and in which every hunk rests on valid citations alone."""
+    for chosen in read_chosen(folder) if (folder / CHOSEN_NAME).is_file() else _resolved(folder, left_out):
+        try:
+            trajectory = read_trajectory(folder / chosen.run)
+        except InputError:
+            left_out["runs without a trajectory of ours"] += 1
+            continue
+        if is_well_cited(trajectory):
+            yield chosen, trajectory
+        else:
+            left_out["runs with a hunk that is not well cited"] += 1
+
+
+def is_well_cited(trajectory: Trajectory) -> bool:
+    hunks = trajectory.end.evidence if trajectory.end else []
+    return bool(hunks) and all(hunk.citations and all(c.verdict == "valid" for c in hunk.citations) for hunk in hunks)
+
+
+def _resolved(folder: Path, left_out: Counter[str]) -> Iterator[Chosen]:
+    batch = BatchFolder(folder.absolute())
+    for outcome in batch.outcomes():
+        if outcome.status == "resolved":
+            run = str(batch.attempt(outcome.instance_id, outcome.attempt))
+            yield Chosen(run=run, by="tests", task=outcome.instance_id, repo=outcome.repo)
+        else:
+            left_out["runs that did not resolve their task"] += 1
+
+
+async def to_example(trajectory: Trajectory, prompts: PromptBuilder, agent: AgentConfig, window: int) -> Example:
+    """Only the model's turns are labelled, and of those only the ones that the gate and the tools accepted.
+
+    Steps past the student's own limit are left out.
+    """
+    assert trajectory.briefing
+    history = new_history(agent)
+    instruct(history, agent, window)
+    history.task = trajectory.briefing.task_prompt
+    paths = (reply.path for step in trajectory.steps for reply in step.replies if reply.path)
+    history.example_path = next(paths, history.example_path)
+    ids: list[int] = []
+    labels: list[int] = []
+    for step in islice(_single_actions(trajectory.steps, prose=not history.brief), agent.max_steps):
+        prompt, answer = (await prompts.build(history)).ids, await prompts.answer(step.turn.text)
+        (reply,) = step.replies
+        was_accepted = not reply.findings and not reply.text.startswith(f"[{reply.id}] Error:")
+        labels += [IGNORED] * (len(prompt) - len(ids)) + (answer if was_accepted else [IGNORED] * len(answer))
+        ids = prompt + answer
+        history.steps.append(step)
+    return Example(ids, labels)
+
+
+def _single_actions(steps: list[Step], *, prose: bool) -> Iterator[Step]:
+    """The text form has one action to a turn, whereas a teacher may have made several tool calls at once."""
+    for step in steps:
+        said = step.turn.text.partition("<action>")[0] if step.turn.form == "text" else f"{step.turn.text}\n".lstrip()
+        for index, (call, reply) in enumerate(zip(step.turn.calls, step.replies, strict=False)):
+            action = text_form.canonical_action(call)
+            turn = Turn(text=said * (prose and not index) + action, calls=[call], form="text")
+            yield Step(number=step.number, turn=turn, replies=[reply])

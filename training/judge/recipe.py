@@ -1,0 +1,100 @@
+"""Every setting of a judge's training, and the presets. `docs/judge-training.md` describes them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveInt
+
+from ctxagent.common.errors import InputError
+from ctxagent.common.records import updated
+from ctxagent.store.config import Amount, Config, Section
+from ctxagent.training.recipe import LaunchConfig, LoraConfig, Recipe, TrainConfig, Weight, layered
+
+JudgeMethod = Literal["sft", "logo", "scalar"]
+
+_PRESETS = Path(__file__).with_name("presets")
+_DECISIVE: dict[str, Any] = {
+    "model": {"name"},
+    "train": {
+        *("method", "steps", "epochs", "batch", "seed", "max_tokens"),
+        *("learning_rate", "schedule", "warmup_steps", "max_grad_norm"),
+    },
+    "launch": {"processes", "machines", "fsdp", "context_parallel"},
+    **dict.fromkeys(("lora", "logo"), True),
+}
+
+
+class JudgeTrainConfig(TrainConfig):
+    """`batch` is the examples in an optimiser step. `steps`, if set, overrides `epochs`."""
+
+    method: JudgeMethod = "sft"  # type: ignore[assignment]
+    steps: PositiveInt | None = None  # type: ignore[assignment]
+    epochs: Annotated[float, Field(gt=0, le=1000)] = 1
+    batch: PositiveInt = 32
+    micro_batch: Literal[1] = 1
+
+
+class JudgeDataConfig(Section):
+    sources: list[str] = Field(default_factory=list)
+    short: list[str] = Field(default_factory=list)
+    short_share: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    allow_evaluation: bool = False
+
+
+class LogoConfig(Section):
+    beta: Amount = 2.5
+    gamma: Weight = 0.5
+    alpha: Weight = 0.05
+
+
+class JudgeLaunchConfig(LaunchConfig):
+    """`context_parallel` is the number of cards that share each sequence."""
+
+    context_parallel: PositiveInt = 1
+
+    @property
+    def replicas(self) -> int:
+        return self.world_size // self.context_parallel
+
+
+class JudgeRecipe(Config):
+    train: JudgeTrainConfig = JudgeTrainConfig()
+    data: JudgeDataConfig = JudgeDataConfig()
+    lora: LoraConfig = LoraConfig()
+    logo: LogoConfig = LogoConfig()
+    launch: JudgeLaunchConfig = JudgeLaunchConfig()
+
+    def shared(self) -> Recipe:
+        """For the parts that the policy's training has too. To those, every method here is one without rollouts."""
+        train = updated(self.train, method="sft")
+        return Recipe(model=self.model, train=train, lora=self.lora, launch=self.launch)
+
+    def decisive_settings(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", include=_DECISIVE)
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in _PRESETS.glob("*.toml"))
+
+
+def load_judge_recipe(preset: str | None, file: Path | None, overrides: Mapping[str, Any]) -> JudgeRecipe:
+    """The preset, then `file`, then `overrides`."""
+    if preset not in preset_names() and (preset or not file):
+        raise InputError(f"Give --preset one of {', '.join(preset_names())}, or --config a recipe of your own.")
+    recipe = layered(JudgeRecipe, [_PRESETS / f"{preset}.toml"] * bool(preset) + ([file] if file else []), overrides)
+    launch = recipe.launch
+    if not recipe.model.name:
+        raise InputError("Name the model to start from, with --model.")
+    if launch.world_size % launch.context_parallel or (launch.context_parallel > 1 and not launch.fsdp):
+        raise InputError(
+            f"`launch.context_parallel` must divide the number of processes ({launch.world_size}), and needs "
+            "`launch.fsdp=true`."
+        )
+    if launch.fsdp and recipe.lora.rank:
+        raise InputError("FSDP is for a full fine-tune. Set `lora.rank=0`, or `launch.fsdp=false`.")
+    if recipe.train.batch % launch.replicas:
+        raise InputError(f"`train.batch` must be a multiple of {launch.replicas}, the examples that are read at once.")
+    if launch.machine_rank >= launch.machines or (launch.machines > 1 and not launch.address):
+        raise InputError("Several machines need `launch.address` (HOST:PORT), and each its `launch.machine_rank`.")
+    return recipe

@@ -1,0 +1,90 @@
+"""Loading the model that is trained, and saving it."""
+
+import copy
+import os
+from pathlib import Path
+from typing import Any
+
+import peft
+import torch
+import transformers
+from torch.distributed.fsdp import FSDPModule
+
+from ctxagent.models.local.loading import frozen_dtype
+from ctxagent.models.local.vision import Vision, language_parameters
+from ctxagent.training.folder import COMPLETE_NAME
+from ctxagent.training.recipe import LoraConfig, Recipe
+from ctxagent.training.starting_model import StartingModel
+
+
+def load_trainable(start: StartingModel, recipe: Recipe) -> Any:
+    """Trained weights are always fp32, since bf16 would round small steps away."""
+    transformers.set_seed(recipe.train.seed)
+    dtype = frozen_dtype() if recipe.lora.rank else torch.float32
+    model = architecture(start.config).from_pretrained(start.base, dtype=dtype)
+    if start.images:
+        for parameter in set(model.parameters()) - language_parameters(model):
+            parameter.requires_grad = False
+    if start.adapter:
+        return peft.PeftModel.from_pretrained(model, start.name, is_trainable=True)
+    if recipe.launch.fsdp:
+        gather_head_early(model)
+    if not recipe.lora.rank:
+        return model
+    rank, targets = recipe.lora.rank, list(adapted_modules(model, recipe.lora))
+    return peft.get_peft_model(
+        model, peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets, task_type="CAUSAL_LM")
+    )
+
+
+def gather_head_early(model: Any) -> None:
+    """TRL reads the head's weight without calling the head, and accelerate may have made that a unit of its own.
+
+    FSDP would then neither gather the weight nor reduce its gradient, and each shard would learn from one card alone.
+    """
+    head = model.get_output_embeddings()
+
+    def gather(*_: object) -> None:
+        if isinstance(head, FSDPModule):
+            head.unshard()
+
+    model.get_decoder().layers[-1].register_forward_hook(gather)
+
+
+def vision_of(model: Any, start: StartingModel, recipe: Recipe) -> Vision | None:
+    """Sharded weights can only be used by all processes in step, so under FSDP each gets a tower of its own."""
+    if start.images and recipe.launch.fsdp:
+        model = copy.deepcopy(model.base_model, {id(model.get_decoder()): None})
+        if torch.cuda.is_available():
+            for parameter in model.parameters():  # Buffers stay as they are: rotary frequencies need fp32.
+                parameter.data = parameter.data.bfloat16()
+            model.to(f"cuda:{os.environ.get('LOCAL_RANK', 0)}")
+    return Vision(model, start.images) if start.images else None
+
+
+def architecture(config: Any) -> Any:
+    """The checkpoint's own class, so that its parameters have the names that vLLM knows."""
+    return getattr(transformers, (config.architectures or [""])[0], transformers.AutoModelForCausalLM)
+
+
+def adapted_modules(model: Any, lora: LoraConfig) -> dict[str, torch.nn.Linear]:
+    """The linear maps of the language model's top layers. The backward pass need not go below them."""
+    layers = list(model.get_decoder().layers)[-(lora.layers or 0) :]
+    chosen = {module for layer in layers for module in layer.modules()}
+    return {name: m for name, m in model.named_modules() if m in chosen and isinstance(m, torch.nn.Linear)}
+
+
+def save_adapter(model: Any, folder: Path) -> None:
+    """The frozen copy that the KL term uses is no part of it."""
+    model.save_pretrained(folder, selected_adapters=["default"], save_embedding_layers=False)
+
+
+def save_model(trainer: Any, folder: Path) -> None:
+    """Every process must call this, since a sharded model is gathered."""
+    if not isinstance(trainer.model, peft.PeftModel):
+        trainer.save_model(str(folder))
+    elif trainer.is_world_process_zero():
+        save_adapter(trainer.model, folder)
+    if trainer.is_world_process_zero():
+        (folder / COMPLETE_NAME).touch()
+    trainer.accelerator.wait_for_everyone()

@@ -1,0 +1,170 @@
+"""The day's `solve` runs: each is read once, and only a redacted copy is kept."""
+
+import contextlib
+import json
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from ctxagent.agent.delivery import sharing
+from ctxagent.agent.run_folder import PATCH_NAME
+from ctxagent.common.errors import InputError
+from ctxagent.common.files import make_private_folder, remove_tree
+from ctxagent.common.home import state_dir
+from ctxagent.common.redaction.redactor import Redactor
+from ctxagent.common.text import without_credentials
+from ctxagent.evals.tasks.splits import split_of
+from ctxagent.sandbox.checkout import Checkout, is_url
+from ctxagent.store.redacted_runs import why_withheld
+from ctxagent.store.secrets import redactor_for
+from ctxagent.store.shared import (
+    Feedback,
+    FeedbackVerdict,
+    Folder,
+    Kind,
+    Place,
+    SecretInPatchError,
+    SharedRun,
+    open_place,
+    redacted_run,
+    run_id,
+)
+from ctxagent.store.trajectory_file import TRAJECTORY_NAME, read_trajectory
+from ctxagent.training.nightly.context import Tonight
+from ctxagent.training.nightly.folder import NightFolder
+from ctxagent.training.nightly.settings import repo_name
+from ctxagent.training.nightly.tasks import held_out_tasks
+from ctxagent.training.pairs.fix import Fix
+
+
+def collect_runs(tonight: Tonight) -> None:
+    """Copies them to `runs/REPO/ID`. They count as seen only once all are copied."""
+    folder, left_out = tonight.folder, Counter[str]()
+    earlier = {key for night in folder.earlier() for key in night.memo().seen}
+    seen: set[str] = set()
+    repos = {name: repo_name(repo) for repo in tonight.settings.nightly.repos for name in _names(repo)}
+    held_out = {task.origin.function.rpartition("::")[2] for task in held_out_tasks(tonight) if task.origin}
+    remove_tree(folder.runs)
+    redactor = redactor_for(tonight.settings)
+    for name, run in _new_runs(tonight, earlier, seen, redactor):
+        tonight.status(f"Importing runs: {len(seen)} looked at")
+        if not (repo := next((repos[each] for each in run.repo if each in repos), None)):
+            left_out["runs_of_other_repos"] += 1
+        elif problem := why_withheld(run.patch.encode(), redactor):
+            tonight.note(f"The run {name} is left out. {problem}")
+        elif _touches_held_out(run.patch, held_out):
+            left_out["runs_in_held_out_functions"] += 1
+        elif _cites_an_image(run):
+            left_out["runs_that_cite_images"] += 1
+        elif not _keep(run, folder.runs / repo / name, redactor):
+            tonight.note(f"The shared run {name} cannot be read, and is left out.")
+    _fetch_verdicts(tonight)
+    folder.note(seen=sorted(seen))
+    tonight.count(real_runs=len(kept_runs([folder])), **left_out)
+
+
+def kept_runs(nights: list[NightFolder]) -> list[Path]:
+    return [run for night in nights for run in sorted(night.runs.glob("*/*"))]
+
+
+def verdicts(tonight: Tonight) -> dict[str, FeedbackVerdict]:
+    """On the runs that are still kept. A verdict may come days after its run. One that cannot be read rejects it."""
+    kept, own = {run.name for run in kept_runs([*tonight.folder.earlier(), tonight.folder])}, Folder(state_dir())
+    judged = kept.intersection(own.ids("feedback"))
+    return {name: said.verdict if (said := _feedback(own, name)) else "reject" for name in judged}
+
+
+def _fetch_verdicts(tonight: Tonight) -> None:
+    """They are copied here, so that a rejection holds on a night when the share is out of reach."""
+    kept, own = {run.name for run in kept_runs([*tonight.folder.earlier(), tonight.folder])}, Folder(state_dir())
+    for place, names in _shared(tonight, "feedback"):
+        for name in kept.intersection(names):
+            ours, theirs = _feedback(own, name), _feedback(place, name)
+            if not theirs:
+                tonight.note(f"The verdict on the run {name} cannot be read, and is left out.")
+            elif not ours or theirs.at.timestamp() > ours.at.timestamp():
+                own.put("feedback", name, theirs)
+
+
+def _feedback(place: Place, name: str) -> Feedback | None:
+    try:
+        return Feedback.model_validate_json(place.get("feedback", name))
+    except (OSError, ValueError):
+        return None
+
+
+def _names(repo: str) -> list[str]:
+    return sharing.repo_names(Checkout(repo, Path(repo), None, cloned=is_url(repo)))
+
+
+def _new_runs(
+    tonight: Tonight, earlier: set[str], seen: set[str], redactor: Redactor
+) -> Iterator[tuple[str, SharedRun]]:
+    def is_new(key: str) -> bool:
+        if key in earlier or key in seen:
+            return False
+        seen.add(key)
+        return True
+
+    for folder in sharing.local_runs():
+        with contextlib.suppress(InputError, OSError):  # One that ends later will have another time.
+            if is_new(f"{folder}@{(folder / TRAJECTORY_NAME).stat().st_mtime_ns}"):
+                trajectory, patch = sharing.read_finished_run(folder)
+                if is_new(name := run_id(trajectory, patch)):
+                    try:
+                        yield name, redacted_run(trajectory, patch, sharing.names_of_run(trajectory), redactor)
+                    except SecretInPatchError as error:
+                        tonight.note(f"The run {name} is left out. {error}")
+    for place, names in _shared(tonight, "runs"):
+        for name in [name for name in names if name not in earlier and name not in seen]:
+            try:
+                data = place.get("runs", name)
+                seen.add(name)
+                run = SharedRun.model_validate_json(data)
+            except (OSError, ValueError):
+                tonight.note(f"The shared run {name} cannot be read, and is left out.")
+            else:
+                yield name, run
+
+
+def _keep(run: SharedRun, target: Path, redactor: Redactor) -> bool:
+    """It is redacted again here, since another release, or another program, may have sent it."""
+
+    def write(run: SharedRun) -> None:
+        (target / TRAJECTORY_NAME).write_text("".join(json.dumps(record) + "\n" for record in run.records))
+        (target / PATCH_NAME).write_bytes(run.patch.encode())
+
+    make_private_folder(target)
+    write(run)
+    try:
+        write(redacted_run(*sharing.read_finished_run(target), run.repo, redactor))
+        read_trajectory(target)
+    except InputError:
+        remove_tree(target)
+    return target.exists()
+
+
+def _touches_held_out(patch: str, held_out: set[str]) -> bool:
+    """Such a run shows the sound code of a held-out task. Where a hunk names only its class, any task there counts."""
+    names = [name.rpartition("::")[2] for name in Fix.of(patch).functions]
+    for name in (name for name in names if not any(other.startswith(f"{name}.") for other in names)):
+        is_class = "." not in name and name.lstrip("_")[:1].isupper()
+        if any(each.startswith(f"{name}.") for each in held_out) or (not is_class and split_of(name) != "train"):
+            return True
+    return False
+
+
+def _cites_an_image(run: SharedRun) -> bool:
+    """Images are not passed on, and a model must not learn to cite what it cannot see."""
+    return '"region": [' in json.dumps(run.records)
+
+
+def _shared(tonight: Tonight, kind: Kind) -> list[tuple[Place, list[str]]]:
+    """The shared place with its ids, or nothing if there is none within reach."""
+    if not (url := tonight.settings.share.place):
+        return []
+    try:
+        return [(place := open_place(url), place.ids(kind))]
+    except (OSError, InputError) as error:
+        tonight.note(f"{without_credentials(url)} could not be read ({error}). Its runs wait for a later night.")
+        return []

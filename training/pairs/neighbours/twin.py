@@ -1,0 +1,116 @@
+"""What every kind makes: one text with a line in two versions, and a question that each version answers its own way."""
+
+import hashlib
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from ctxagent.common.redaction.redactor import redact_secrets
+from ctxagent.common.text import printable
+from ctxagent.evals.probe.question import LETTERS, ask
+from ctxagent.store.pair import Pair, Provenance, Split
+from ctxagent.training.pairs.runs.shortening import GAP
+from ctxagent.training.pairs.tokens import TokenCounter
+
+
+@dataclass(frozen=True)
+class TwinOrigin:
+    provenance: Provenance
+    split: Split
+    evaluation: bool = False
+
+
+@dataclass(frozen=True)
+class Twin:
+    """`lines[decisive]` is either of `versions`, and each makes its own one of `answers` true.
+
+    `needed` are the other lines without which the question cannot be answered.
+    """
+
+    origin: TwinOrigin
+    lines: Sequence[str]
+    decisive: int
+    versions: tuple[str, str]
+    query: str
+    answers: tuple[str, str]
+    needed: Sequence[int] = ()
+
+
+_MOST_MISFITS = 20
+
+
+def mirrored_pairs(
+    kind: str, twin: Twin, tokens: int, count: TokenCounter, padding: Iterable[str] = (), depth: float = 0
+) -> list[Pair]:
+    """None, if what is needed takes over `tokens`. The `padding` that fits is added, a share `depth` of it before."""
+    needed = {twin.decisive, *twin.needed}
+    optional = [number for number, line in enumerate(twin.lines) if line.strip() and number not in needed]
+    optional.sort(key=lambda number: min(abs(number - other) for other in needed))
+
+    def build(lines: int, pads: Sequence[str] = ()) -> list[Pair]:
+        before = round(depth * len(pads))
+        shown = sorted([*needed, *optional[:lines]])
+        texts = (_clean(_excerpt(twin, shown, version)) for version in twin.versions)
+        return _pairs(kind, twin, ["\n\n".join([*pads[:before], text, *pads[before:]]) for text in texts])
+
+    def size(pairs: list[Pair]) -> int:
+        return max(count(ask(pair, "A").text) for pair in pairs)
+
+    if size(bare := build(0)) > tokens or not _differ_in_one_line(bare[0]):
+        return []
+    lines = bisect_right(range(len(optional) + 1), tokens, key=lambda kept: size(build(kept))) - 1
+    pads = _fill(padding, (tokens - size(build(lines))) // 2, count)
+    while size(pairs := build(lines, pads)) > tokens:  # Parts may take more tokens when joined than apart.
+        pads = pads[:-1]
+    return pairs if _differ_in_one_line(pairs[0]) else []
+
+
+def _excerpt(twin: Twin, shown: list[int], version: str) -> str:
+    parts = []
+    for earlier, number in zip([shown[0], *shown], shown, strict=False):
+        parts += [GAP] * any(line.strip() for line in twin.lines[earlier + 1 : number])
+        parts.append((version if number == twin.decisive else twin.lines[number]).rstrip())
+    return "\n".join(parts)
+
+
+def _fill(padding: Iterable[str], room: int, count: TokenCounter) -> list[str]:
+    pads: list[str] = []
+    misfits = 0
+    for text in map(_clean, padding):
+        if (cost := count(f"{text}\n\n")) <= room:
+            pads.append(text)
+            room -= cost
+        elif (misfits := misfits + 1) > _MOST_MISFITS:
+            break
+    return pads
+
+
+def _pairs(kind: str, twin: Twin, contexts: list[str]) -> list[Pair]:
+    query, answers = _clean(twin.query), list(map(_clean, twin.answers))
+    couple = hashlib.sha256(ascii((query, answers, contexts)).encode()).digest()
+    return [
+        Pair(
+            id=f"{couple.hex()[:16]}-{own + 1}",
+            kind=kind,
+            query=query,
+            answer=answers[own],
+            supporting=contexts[own],
+            near_miss=contexts[1 - own],
+            supporting_from=twin.origin.provenance,
+            near_miss_from=twin.origin.provenance,
+            split=twin.origin.split,
+            evaluation=twin.origin.evaluation,
+            position=LETTERS[(own + couple[-1]) % 2],
+        )
+        for own in (0, 1)
+    ]
+
+
+def _clean(text: str) -> str:
+    return redact_secrets(printable(text))
+
+
+def _differ_in_one_line(pair: Pair) -> bool:
+    """Redaction may have taken the difference away."""
+    first, second = pair.supporting.split("\n"), pair.near_miss.split("\n")
+    return len(first) == len(second) and sum(a != b for a, b in zip(first, second, strict=True)) == 1

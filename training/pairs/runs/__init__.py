@@ -1,0 +1,1 @@
+"""Pairs mined from logged runs. `mine.py` is the whole pipeline."""

@@ -1,0 +1,112 @@
+"""Cross-entropy training: on runs or answers for `sft`, and on the right letter for the first stage of `da-sft`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import datasets
+import torch
+import trl
+from torch.nn.utils.rnn import pad_sequence
+
+from ctxagent.models.local.vision import Vision
+from ctxagent.training.data.load import TrainingData
+from ctxagent.training.data.questions import compact
+from ctxagent.training.data.sft_examples import IGNORED, Example
+from ctxagent.training.data.visual import with_images
+from ctxagent.training.folder import TrainingFolder
+from ctxagent.training.recipe import Recipe
+from ctxagent.training.steps import StepCallback, common_arguments
+
+Lesson = tuple[Example, tuple[Path, ...]]
+"""With image files, the example's ids are an outline, and its labels begin after the last image."""
+
+
+class SupervisedTrainer(trl.SFTTrainer):  # type: ignore[misc]
+    def __init__(
+        self, model: Any, tokenizer: Any, vision: Vision | None, lessons: list[Lesson], arguments: dict[str, Any]
+    ) -> None:
+        self._vision = vision
+        self._lessons = lessons
+        config = trl.SFTConfig(
+            **arguments, max_length=None, remove_unused_columns=False, dataset_kwargs={"skip_prepare_dataset": True}
+        )
+        super().__init__(
+            model,
+            config,
+            data_collator=self._batch,
+            train_dataset=datasets.Dataset.from_dict({"lesson": range(len(lessons))}),
+            processing_class=vision.tokens.processor if vision else tokenizer,
+        )
+        # The loss is computed here, as a mean over a step's tokens, whatever the model's own loss would take.
+        self.model_accepts_loss_kwargs = True
+
+    def _batch(self, rows: list[dict[str, int]]) -> dict[str, Any]:
+        lessons = [self._lessons[row["lesson"]] for row in rows]
+        tokens = self._vision.tokens if self._vision else None
+        prompts = [with_images(example.ids, files, tokens) for example, files in lessons]
+        labels = [
+            [IGNORED] * (len(prompt.ids) - len(example.ids)) + list(example.labels)
+            for prompt, (example, _) in zip(prompts, lessons, strict=True)
+        ]
+
+        def padded(rows: list[list[int]], value: int) -> torch.Tensor:
+            return pad_sequence(list(map(torch.tensor, rows)), batch_first=True, padding_value=value)
+
+        return {
+            "input_ids": padded([prompt.ids for prompt in prompts], self._tokenizer.eos_token_id),
+            "attention_mask": padded([[1] * len(row) for row in labels], 0),
+            "labels": padded(labels, IGNORED),
+            "shown": [prompt.images for prompt in prompts],
+        }
+
+    def compute_loss(
+        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        """Off a GPU, TRL runs the LM head on unlabelled positions too, which is a third of a small model's work."""
+        images = inputs.pop("shown")
+        shown = self._vision.arguments(inputs["input_ids"], images) if self._vision else {}
+        if self.accelerator.device.type != "cpu":
+            return super().compute_loss(model, inputs | shown, return_outputs, num_items_in_batch)
+        labels = inputs["labels"][:, 1:]
+        (positions,) = labels.ne(IGNORED).any(0).nonzero(as_tuple=True)
+        tokens = {name: inputs[name] for name in ("input_ids", "attention_mask")}
+        logits = model(**tokens, **shown, logits_to_keep=positions, use_cache=False).logits
+        total = torch.nn.functional.cross_entropy(logits.flatten(0, 1), labels[:, positions].flatten(), reduction="sum")
+        # The count is of all processes' labels in the step, and their gradients are averaged.
+        return total * self.accelerator.num_processes / num_items_in_batch
+
+
+def run_trainer(
+    model: Any, tokenizer: Any, vision: Vision | None, data: TrainingData, recipe: Recipe, folder: TrainingFolder
+) -> Any:
+    """On the runs, or on the reference answers to visual questions."""
+    lessons: list[Lesson] = [(example, ()) for example in data.examples]
+    for task in data.visual:
+        answer = tokenizer.encode(task.answers[0], add_special_tokens=False, split_special_tokens=True)
+        lessons.append((_followed_by(task.ids, [*answer, tokenizer.eos_token_id]), task.files))
+    arguments = common_arguments(recipe, folder, "sft", recipe.sft.runs) | {"num_train_epochs": recipe.sft.epochs}
+    trainer = SupervisedTrainer(model, tokenizer, vision, lessons, arguments)
+    trainer.add_callback(StepCallback(folder, "sft"))
+    return trainer
+
+
+def letter_trainer(
+    model: Any, tokenizer: Any, vision: Vision | None, data: TrainingData, recipe: Recipe, folder: TrainingFolder
+) -> Any:
+    """It sees the very questions, step by step, that `contextrl` would."""
+    selection, lessons = recipe.selection, []
+    for position in range(recipe.train.steps * selection.pairs):
+        asked = data.questions.at(position, recipe.train.seed, both_orders=selection.both_orders)
+        lessons.append(
+            (_followed_by(asked.ids, tokenizer.encode(asked.correct, add_special_tokens=False)), asked.files)
+        )
+    arguments = common_arguments(recipe, folder, "letters", selection.pairs)
+    arguments |= {"num_train_epochs": 1, "train_sampling_strategy": "sequential"}
+    trainer = SupervisedTrainer(model, tokenizer, vision, lessons, arguments)
+    trainer.add_callback(StepCallback(folder, "letters"))
+    return trainer
+
+
+def _followed_by(prompt: Sequence[int], answer: list[int]) -> Example:
+    return Example(compact([*prompt, *answer]), compact([IGNORED] * len(prompt) + answer))

@@ -1,1 +1,0 @@
-"""Visual questions as the task of reinforcement learning."""

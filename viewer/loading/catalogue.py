@@ -1,0 +1,269 @@
+"""What lies under a folder. Each kind of folder is known by the file that its command writes first."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ctxagent.agent.delivery.sharing import find_run, local_runs
+from ctxagent.common.errors import InputError
+from ctxagent.common.home import home
+from ctxagent.evals.batch import mini as baseline
+from ctxagent.evals.batch.folder import OUTCOME_NAME, BatchFolder
+from ctxagent.evals.batch.summary import summarise
+from ctxagent.evals.importing.record import Skipped
+from ctxagent.evals.importing.sources import SUFFIXES
+from ctxagent.store.best_of import BEST_OF_NAME
+from ctxagent.store.evaluation import Outcome
+from ctxagent.store.policy import Score
+from ctxagent.store.training import INFO_NAME, METRICS_NAME
+from ctxagent.store.trajectory_file import TRAJECTORY_NAME
+from ctxagent.viewer.loading import pairs
+from ctxagent.viewer.loading.run_rows import is_own_file, outcome_beside, own_row
+from ctxagent.viewer.loading.runs import add_grading, imported_rows, imported_run, own_run, relative_files
+from ctxagent.viewer.loading.scope import UNREADABLE, Scope, describe
+from ctxagent.viewer.loading.training import read_nightly, read_training
+from ctxagent.viewer.records import (
+    BatchView,
+    Link,
+    NightlyView,
+    PairsView,
+    RunRow,
+    RunView,
+    Tab,
+    TrainingView,
+    UnknownKey,
+)
+
+_NOT_ENTERED = {"node_modules", "site-packages", "__pycache__"}
+OF_A_STATE_FOLDER = {"runs", "training", "nightly"}
+
+
+class FoundPath(NamedTuple):
+    """A `run` is named by its trajectory, and a `file` may hold imported runs or pairs. `owner` made this batch."""
+
+    kind: Literal["run", "file", "batches", "pairs", "training", "nightly"]
+    path: Path
+    owner: Path | None = None
+
+
+def find(root: Path) -> Iterator[FoundPath]:
+    """Links to folders are not followed."""
+    if root.is_file():
+        yield FoundPath("run" if root.name == TRAJECTORY_NAME else "file", root)
+    for parent, children, names in os.walk(root):
+        folder, entered = Path(parent), list[str]()
+        if "batch.json" in names:
+            yield FoundPath("batches", folder)
+        elif {TRAJECTORY_NAME, BEST_OF_NAME} & set(names):
+            yield FoundPath("run", folder / TRAJECTORY_NAME)
+        elif INFO_NAME in names:
+            yield from _training(folder)
+        elif folder.name == "nightly" and "ledger" in children:
+            yield from _nightly(folder)
+        elif _is_state_folder(folder):
+            entered = [child for child in children if child in OF_A_STATE_FOLDER]
+        else:
+            entered = [child for child in children if not child.startswith(".") and child not in _NOT_ENTERED]
+            yield from _loose_files(folder, names)
+        children[:] = sorted(entered)
+
+
+def attempts_of(batch: Path) -> list[Path]:
+    return sorted(folder / TRAJECTORY_NAME for folder in batch.glob("attempts/*/*/") if folder.name.isdecimal())
+
+
+def _is_state_folder(folder: Path) -> bool:
+    """Its caches and sandboxes hold whole repositories, whose files are no runs."""
+    return any(os.path.isdir(folder / part) for part in ("cache/snapshots", "nightly/ledger", "runs/elsewhere"))
+
+
+def _loose_files(folder: Path, names: list[str]) -> Iterator[FoundPath]:
+    files = [name for name in sorted(names) if name.endswith(SUFFIXES) and not name.endswith(".report.json")]
+    if OUTCOME_NAME in names:  # One attempt of a batch, by the baseline or from a file of predictions.
+        yield FoundPath("run", folder / TRAJECTORY_NAME)
+    else:
+        yield from (FoundPath("file", folder / name) for name in files)
+
+
+def _training(folder: Path) -> Iterator[FoundPath]:
+    yield FoundPath("training", folder)
+    yield from (FoundPath("batches", path.parent, folder) for path in sorted(folder.glob("rollouts/*/attempts")))
+
+
+def _nightly(folder: Path) -> Iterator[FoundPath]:
+    yield FoundPath("nightly", folder)
+    for night in sorted(folder.glob("nights/*"), reverse=True):
+        batches = [*night.glob("data/*/batch.json"), *night.glob("work/evaluation/*/batch.json")]
+        yield from (FoundPath("batches", path.parent, folder) for path in sorted(batches))
+        yield from (FoundPath("pairs", path) for path in night.glob("data/pairs.jsonl") if os.path.getsize(path))
+        for info in sorted(night.glob(f"work/*/{INFO_NAME}")):
+            yield from _training(info.parent) if info.with_name(METRICS_NAME).exists() else ()
+
+
+class Catalogue:
+    """With no `paths` it holds the state folder, and this machine's runs wherever their --out was."""
+
+    def __init__(self, paths: Sequence[Path], secrets: Sequence[str] = ()) -> None:
+        if missing := [path for path in paths if not os.path.exists(os.path.expanduser(path))]:
+            raise InputError(f"There is no file or folder {missing[0]}. Give the --out of an earlier command.")
+        self._paths = [path.expanduser().resolve() for path in paths]
+        self._scope = Scope([place for path in self._paths or [home()] for place in _belonging(path)], secrets)
+        self._found: dict[str, FoundPath] = {}
+        self._runs: dict[str, tuple[Path, int | None]] = {}
+        self._unread: list[Skipped] = []
+
+    def scan(self, progress: Callable[[int], None] = lambda _: None) -> None:
+        """`progress` is given the number of things found so far."""
+        found: dict[str, FoundPath] = {}
+        self._unread = []
+        for each in self._walk():
+            if known := self._identified(each) if each.kind == "file" else each:
+                found[self._scope.item(known.path).key] = known
+                progress(len(found))
+        self._found = found
+
+    def items(self, kind: Tab) -> list[Link]:
+        kinds = ("run", "file", "batches") if kind == "runs" else (kind,)
+        return [self._scope.item(each.path) for each in self._found.values() if each.kind in kinds and not each.owner]
+
+    def unread(self) -> list[tuple[str, str]]:
+        return list(self._unread)
+
+    def runs(self) -> list[RunRow]:
+        """The newest come first. Rollouts are left to the page of the training run or the night that made them."""
+        rows: list[RunRow] = []
+        for each in self._found.values():
+            if each.kind == "run":
+                rows.append(self._row(each.path))
+            elif each.kind == "file":
+                rows += self._imported(each.path)
+            elif each.kind == "batches" and not each.owner:
+                rows += self._attempts(each.path)
+        return sorted(rows, key=lambda row: -row.started_at.timestamp() if row.started_at else 0)
+
+    def run(self, key: str) -> RunView:
+        if key not in self._runs:
+            raise UnknownKey(key)
+        file, number = self._runs[key]
+        if number is not None and self._scope.has_file(file):
+            return imported_run(file, number, self._scope)
+        if self._scope.has_file(log := file.with_name(baseline.TRAJECTORY_NAME)):
+            run, row = imported_run(log, 0, self._scope), own_row(file, self._scope)
+            run.row = replace(run.row, key=key, grade=row.grade, usage=row.usage, seconds=row.seconds)
+            with contextlib.suppress(*UNREADABLE):
+                add_grading(run, file, self._scope)
+            return run
+        for _, _, relative in relative_files(file.parent):
+            self._runs[self._scope.item(relative).key] = relative, None
+        return own_run(file, self._scope)
+
+    def batch(self, key: str) -> BatchView:
+        folder, model, harness, problem = self._path(key, "batches"), "", "", ""
+        try:
+            if self._scope.has_file(folder / "batch.json"):
+                info = BatchFolder(folder).info()
+                model, harness = info.model, info.harness
+        except InputError as error:
+            problem = str(error)
+        return BatchView(self._scope.item(folder), model, harness, self._attempts(folder), self._rate(folder), problem)
+
+    def pairs(self, key: str, page: int, kind: str = "", split: str = "") -> PairsView:
+        if not self._scope.has_file(file := self._path(key, "pairs")):
+            raise UnknownKey(key)
+        return pairs.read_page(file, self._scope, page, kind, split)
+
+    def training(self, key: str) -> TrainingView:
+        folder = self._path(key, "training")
+        return read_training(folder, self._made_by(folder), self._scope)
+
+    def nightly(self, key: str) -> NightlyView:
+        folder = self._path(key, "nightly")
+        return read_nightly(folder, self._made_by(folder), self._scope)
+
+    def _walk(self) -> Iterator[FoundPath]:
+        roots = self._paths
+        if not roots:
+            roots = [home() / name for name in sorted(OF_A_STATE_FOLDER)]
+            roots += [folder for folder in local_runs() if folder.parent != (home() / "runs").resolve()]
+            for root in roots:
+                self._scope.add(root)
+        return (each for root in roots for each in find(root) if self._scope.holds(each.path))
+
+    def _identified(self, found: FoundPath) -> FoundPath | None:
+        file = found.path
+        try:
+            if not file.is_file():
+                raise InputError("It is not a regular file.")
+            if is_own_file(file):
+                return FoundPath("run", file)
+        except UNREADABLE as error:
+            self._unread.append(Skipped(str(file), describe(error)))
+            return None
+        rows = imported_rows(file, self._scope).values()
+        skipped = [row for row in rows if isinstance(row, Skipped)]
+        if len(skipped) == len(rows) and pairs.holds_pairs(file, self._scope):
+            return FoundPath("pairs", file)
+        self._unread += skipped
+        return found if len(skipped) < len(rows) else None
+
+    def _path(self, key: str, kind: str) -> Path:
+        if key not in self._found or self._found[key].kind != kind:
+            raise UnknownKey(key)
+        return self._found[key].path
+
+    def _made_by(self, owner: Path) -> list[Link]:
+        made = {key: each.path for key, each in self._found.items() if each.owner == owner}
+        return [Link(key, str(path.relative_to(owner))) for key, path in made.items()]
+
+    def _row(self, file: Path) -> RunRow:
+        row = own_row(file, self._scope)
+        self._runs[row.key] = file, None
+        return row
+
+    def _imported(self, file: Path) -> list[RunRow]:
+        rows = {n: row for n, row in imported_rows(file, self._scope).items() if isinstance(row, RunRow)}
+        self._runs |= {row.key: (file, number) for number, row in rows.items()}
+        return list(rows.values())
+
+    def _attempts(self, batch: Path) -> list[RunRow]:
+        name = self._scope.item(batch).name
+        return [replace(self._row(file), batch=name) for file in attempts_of(batch)]
+
+    def _rate(self, batch: Path) -> Score | None:
+        """As `eval swebench` reports it."""
+        outcomes: list[Outcome] = []
+        for file in attempts_of(batch):
+            with contextlib.suppress(*UNREADABLE):  # Its row says so.
+                outcomes += filter(None, [outcome_beside(file, self._scope)])
+        if not any(outcome.is_graded for outcome in outcomes):
+            return None
+        summary = summarise(sorted({outcome.instance_id for outcome in outcomes}), outcomes, [], attempts=1)
+        return Score(value=summary["resolve_rate"], interval=summary["interval"], items=summary["graded"])
+
+
+def _belonging(path: Path) -> list[Path]:
+    """A trajectory stands for its run's folder, and a pairs file's images lie beside it."""
+    if path.name == TRAJECTORY_NAME:
+        return [path.parent]
+    images = path.with_name(f"{path.stem}.images") if path.is_file() else None
+    return [path, images] if images and images.is_dir() and not images.is_symlink() else [path]
+
+
+def single_run(given: str, secrets: Sequence[str] = ()) -> RunView:
+    """`given` is a run's folder or file, its name in the state folder, or `last`."""
+    path = Path(given).expanduser()
+    catalogue = Catalogue([path if path.is_file() else find_run(given)], secrets)
+    catalogue.scan()
+    rows = catalogue.runs()
+    if len(rows) > 1:
+        raise InputError(f"{given} holds {len(rows):,} runs. Give one of them, or browse all: `ctxagent view {given}`.")
+    if not rows:
+        reasons = [f": {reason.rstrip('.')}" for _, reason in catalogue.unread() if path.is_file()]
+        raise InputError(f"{given} holds no run{''.join(reasons[:1])}. Give the folder that `ctxagent solve` printed.")
+    run = catalogue.run(rows[0].key)
+    if run.row.status == "damaged":
+        raise InputError(run.row.problem)
+    return run

@@ -1,0 +1,76 @@
+"""What may be shown: the files under the given paths, less their secrets."""
+
+import functools
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeVar, cast
+
+from ctxagent.common.errors import InputError
+from ctxagent.common.redaction.redactor import Redactor
+from ctxagent.viewer.records import Link
+
+T = TypeVar("T")
+
+UNREADABLE = (InputError, OSError, RecursionError)
+
+
+class Scope:
+    def __init__(self, roots: Sequence[Path], secrets: Sequence[str] = ()) -> None:
+        self._roots = {os.path.realpath(root) for root in roots}
+        self._named_roots = set(self._roots) if len(roots) > 1 else set()
+        self._redactor = Redactor(secrets)
+        self._read: dict[tuple[str, Path], tuple[object, object]] = {}
+
+    def add(self, root: Path) -> None:
+        self._roots.add(os.path.realpath(root))
+
+    def holds(self, path: Path) -> bool:
+        """Links are followed first, so one that leads out of the given paths is not held."""
+        return self._root_of(os.path.realpath(path)) is not None
+
+    def has_file(self, path: Path) -> bool:
+        return os.path.isfile(path) and self.holds(path)
+
+    def item(self, path: Path, row: int | None = None) -> Link:
+        """It is named from the given folder that holds it, with that folder's own name if several were given."""
+        root = self._root_of(str(path)) or str(path)
+        name = str(path).removeprefix(root).lstrip("/") or path.name
+        key = hashlib.sha256(os.fsencode(f"{path}\0{row}")).hexdigest()[:16]
+        several = root in self._named_roots and root != str(path)
+        return Link(key, f"{os.path.basename(root)}/{name}" if several else name)
+
+    def clean(self, text: str) -> str:
+        return self._redactor.for_publishing(text)
+
+    def cached(self, purpose: str, files: Sequence[Path], read: Callable[[], T]) -> T:
+        """`read` is called again only once one of `files` has changed."""
+        state = list(map(_stamp, files))
+        known = self._read.get((purpose, files[0]))
+        if not known or known[0] != state:
+            known = self._read[purpose, files[0]] = state, read()
+        return cast(T, known[1])
+
+    def _root_of(self, path: str) -> str | None:
+        return next((place for place in _places_above(path) if place in self._roots), None)
+
+
+def describe(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return f"Cannot read {error.filename}: {error.strerror}."
+    return "It is nested too deeply to be read." if isinstance(error, RecursionError) else str(error)
+
+
+@functools.lru_cache(4096)
+def _places_above(path: str) -> tuple[str, ...]:
+    parent = os.path.dirname(path)
+    return (path,) if parent == path else (path, *_places_above(parent))
+
+
+def _stamp(file: Path) -> tuple[int, int, int] | None:
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns, status.st_size

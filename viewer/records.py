@@ -1,0 +1,222 @@
+"""A run as a page shows it, whichever agent made it. These records are handed to the viewer, and never stored."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal, Protocol
+
+from ctxagent.store.best_of import BestOfRecord
+from ctxagent.store.night import Night
+from ctxagent.store.pair import Pair
+from ctxagent.store.policy import Lineage, Score
+from ctxagent.store.training import StepMetrics
+from ctxagent.store.trajectory import Finding, Image, Proof, RefusalCode, Region, StopReason, Usage
+
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A citation. `spans` are its places in the text of `source`, where the quote stands `matches` times.
+
+    `seen` is no citation: it marks where the lines that an uncited hunk replaces were first shown.
+    """
+
+    number: int
+    source: str
+    verdict: RefusalCode | Literal["valid", "seen"]
+    quote: str = ""
+    region: Region | None = None
+    spans: tuple[Span, ...] = ()
+    matches: int = 0
+
+
+@dataclass(frozen=True)
+class HunkView:
+    """`calls` are the ids of those that made it."""
+
+    path: str
+    diff: str
+    evidence: list[Evidence] = field(default_factory=list)
+    calls: list[str] = field(default_factory=list)
+
+
+@dataclass
+class CallView:
+    """A tool call with its reply, or the issue. `text[start:end]` of `output` is what can be cited."""
+
+    id: str
+    tool: str
+    arguments: dict[str, str] = field(default_factory=dict)
+    text: str = ""
+    output: Span = (0, 0)
+    image: Image | None = None
+    exit_code: int | None = None
+    evidence: list[Evidence] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    undone: bool = False
+    changed: list[str] = field(default_factory=list)
+    proof: Proof | None = None
+    folded: bool = False
+    seconds: float = 0
+
+
+@dataclass
+class StepView:
+    """`text` is the model's prose, and `notes` tell what happened between this step and the next."""
+
+    text: str
+    calls: list[CallView]
+    reasoning: str = ""
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class RunRow:
+    """A run in a list. `status` is empty where its harness has none, and `grade` where no tests have judged it."""
+
+    key: str
+    name: str
+    title: str = ""
+    status: str = ""
+    grade: str = ""
+    harness: str = "ctxagent"
+    model: str = ""
+    repo: str = ""
+    batch: str = ""
+    steps: int | None = None
+    refusals: tuple[RefusalCode, ...] = ()
+    stop_reason: StopReason | None = None
+    usage: Usage | None = None
+    seconds: float | None = None
+    started_at: datetime | None = None
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class Relative:
+    """Another attempt of a best-of-N run, or an earlier try."""
+
+    kind: Literal["attempt", "earlier"]
+    number: int
+    row: RunRow
+    hunks: list[HunkView]
+
+
+@dataclass
+class RunView:
+    """`issue` holds the issue with its first image, and then each further image. `notes` are for the reader."""
+
+    row: RunRow
+    path: str = ""
+    issue: list[CallView] = field(default_factory=list)
+    steps: list[StepView] = field(default_factory=list)
+    hunks: list[HunkView] = field(default_factory=list)
+    summary: str = ""
+    proof: Proof | None = None
+    commit: str = ""
+    evidence_mode: str = ""
+    prompts: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    test_output: str = ""
+    best_of: BestOfRecord | None = None
+    relatives: list[Relative] = field(default_factory=list)
+
+    @property
+    def calls(self) -> list[CallView]:
+        return [call for step in self.steps for call in step.calls]
+
+
+Tab = Literal["runs", "batches", "pairs", "training", "nightly"]
+
+
+@dataclass(frozen=True)
+class Link:
+    key: str
+    name: str
+
+
+@dataclass(frozen=True)
+class BatchView:
+    """`rate` is the share of graded tasks that were resolved."""
+
+    item: Link
+    model: str
+    harness: str
+    rows: list[RunRow]
+    rate: Score | None
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class MirroredPairsView:
+    """Pairs with the same two contexts. `images` are the first one's supporting image and near miss."""
+
+    number: int
+    pairs: list[Pair]
+    images: tuple[Image, Image] | None = None
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class PairsView:
+    """One of the `pages` of the `matching` couples. `kinds` and `splits` count the couples of the whole file."""
+
+    item: Link
+    couples: list[MirroredPairsView]
+    matching: int
+    pages: int
+    kinds: dict[str, int]
+    splits: dict[str, int]
+    problems: list[str]
+
+
+@dataclass(frozen=True)
+class TrainingView:
+    """`settings` are the recipe's, by their dotted names."""
+
+    item: Link
+    state: Literal["finished", "unfinished", "damaged"] = "unfinished"
+    settings: dict[str, str] = field(default_factory=dict)
+    counts: dict[str, int] = field(default_factory=dict)
+    steps: list[StepMetrics] = field(default_factory=list)
+    batches: list[Link] = field(default_factory=list)
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class NightlyView:
+    """`policies` pairs each version with its state: `served`, `pruned` or nothing."""
+
+    item: Link
+    nights: list[Night]
+    policies: list[tuple[Lineage, str]]
+    batches: list[Link]
+    problems: list[str]
+
+
+class Library(Protocol):
+    """A key stands for something that a list has named. Any other raises UnknownKey, so no request names a path."""
+
+    def scan(self) -> None:
+        """Look for what has been written since."""
+
+    def items(self, kind: Tab) -> list[Link]: ...
+
+    def unread(self) -> list[tuple[str, str]]:
+        """The files that gave nothing, and why."""
+
+    def runs(self) -> list[RunRow]: ...
+
+    def run(self, key: str) -> RunView: ...
+
+    def batch(self, key: str) -> BatchView: ...
+
+    def pairs(self, key: str, page: int, kind: str = "", split: str = "") -> PairsView: ...
+
+    def training(self, key: str) -> TrainingView: ...
+
+    def nightly(self, key: str) -> NightlyView: ...
+
+
+class UnknownKey(LookupError):
+    pass

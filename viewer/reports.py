@@ -1,0 +1,83 @@
+"""The page of one run, which `report` writes and `view` serves, and that of two side by side."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import zip_longest
+from pathlib import Path
+
+from ctxagent.common.errors import InputError
+from ctxagent.common.files import replacing, write_atomically
+from ctxagent.store.night import Night, nightly_root
+from ctxagent.store.policy import Measure
+from ctxagent.viewer.highlighting import aligned
+from ctxagent.viewer.pages import render
+from ctxagent.viewer.records import Evidence, HunkView, RunView
+
+
+def run_page(run: RunView, site: object = None) -> bytes:
+    lists = [hunk.evidence for hunk in run.hunks] + [call.evidence for call in run.calls]
+    cited: defaultdict[str, list[Evidence]] = defaultdict(list)
+    for each in {each.number: each for evidence in lists for each in evidence}.values():
+        cited[each.source].append(each)
+    return render("run", site, run=run, cited=cited)
+
+
+def comparison_page(left: RunView, right: RunView, site: object) -> bytes:
+    """Calls are lined up where both runs made the same one."""
+    calls = left.calls, right.calls
+    keys = [[ascii((call.tool, call.arguments)) for call in side] for side in calls]
+    timeline = [
+        (same, pair)
+        for same, lefts, rights in aligned(*keys)
+        for pair in zip_longest(calls[0][lefts], calls[1][rights])
+    ]
+    shared = set(map(_change, left.hunks)) & set(map(_change, right.hunks))
+    hunks = [[(hunk, _change(hunk) in shared) for hunk in run.hunks] for run in (left, right)]
+    return render("compare", site, runs=(left, right), hunks=hunks, timeline=timeline)
+
+
+def write_report(run: RunView, out: Path) -> None:
+    """The suffix is checked so that a slip cannot overwrite the run's own files."""
+    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
+        raise InputError(f"--out {out} is no HTML file's name. Give one that ends in .html, such as report.html.")
+    with replacing(out) as file:
+        file.write(run_page(run).decode())
+
+
+def _change(hunk: HunkView) -> tuple[str, str]:
+    return hunk.path, hunk.diff.partition("\n")[2]
+
+
+MEASURES: dict[Measure, str] = {
+    "held_out": "Held-out tasks",
+    "general": "General tasks",
+    "since_start": "General tasks, against the start",
+    "grounding": "Grounding",
+    "probe": "Selection probe",
+}
+NIGHTS_IN_TREND = 30
+
+
+def headline(night: Night) -> str:
+    if night.decision == "promoted" and night.served_after:
+        return f"{night.candidate} is now served."
+    if night.decision == "promoted":
+        return f"{night.candidate} passed the gate. `ctxagent policy list` shows what is served."
+    return f"{night.served_after.policy} is still served." if night.served_after else "The served policy is unchanged."
+
+
+def night_page(night: Night, ledger: Sequence[Night], site: object = None) -> bytes:
+    nights = [each for each in ledger if each.number <= night.number][-NIGHTS_IN_TREND:]
+    return render("night", site, night=night, nights=nights, headline=headline(night), measures=MEASURES)
+
+
+def write_reports(ledger: Sequence[Night]) -> Path:
+    """Writes those that are missing, and `latest.html`, which alone can show an unfinished night. Returns the last."""
+    folder = nightly_root() / "reports"
+    folder.mkdir(exist_ok=True)
+    for night in (each for each in ledger if each.ended_at):
+        if not (path := folder / f"night-{night.number}.html").exists():
+            write_atomically(path, night_page(night, ledger))
+    last = ledger[-1]
+    write_atomically(latest := folder / "latest.html", night_page(last, ledger))
+    return folder / f"night-{last.number}.html" if last.ended_at else latest
