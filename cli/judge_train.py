@@ -19,9 +19,10 @@ from ctxagent.store.judgement import CACHE_NAME, ReadingCache
 from ctxagent.store.training import write_chosen
 from ctxagent.training.folder import TrainingFolder
 from ctxagent.training.judge.distil import Distillation
-from ctxagent.training.judge.recipe import JudgeMethod, load_judge_recipe, preset_names
+from ctxagent.training.judge.recipe import JudgeMethod, load_judge_recipe
 from ctxagent.training.judge.synthesis import Synthesis
 from ctxagent.training.judge.train import train_judge
+from ctxagent.training.presets import JUDGE_PRESETS, preset_names
 
 Items = Annotated[list[str], Argument(metavar="ITEMS...", help="From `judge build`. The train split is used.")]
 
@@ -75,7 +76,9 @@ def train(
         list[str], Argument(metavar="DATA...", help="From `teach` for sft, `vote` for logo, and `build` for scalar.")
     ],
     out: Out,
-    preset: Annotated[str | None, Option(metavar="NAME", help=f"One of {', '.join(preset_names())}.")] = None,
+    preset: Annotated[
+        str | None, Option(metavar="NAME", help=f"One of {', '.join(preset_names(JUDGE_PRESETS))}.")
+    ] = None,
     method: Annotated[JudgeMethod | None, Option(help="`sft`, the default, is stage 1, and `logo` stage 2.")] = None,
     model: Annotated[
         str | None, Option(metavar="NAME", help="A Hugging Face name or a folder to start from.", rich_help_panel=MODEL)

@@ -17,7 +17,8 @@ from ctxagent.common.home import home
 from ctxagent.common.text import printable
 from ctxagent.training import train as training
 from ctxagent.training.folder import TrainingFolder
-from ctxagent.training.recipe import Method, load_recipe, preset_names
+from ctxagent.training.presets import preset_names
+from ctxagent.training.recipe import Method, load_recipe
 
 DATA = "Data"
 

@@ -10,14 +10,13 @@ from ctxagent.agent.policies.choose import with_trained_settings
 from ctxagent.common.errors import InputError
 from ctxagent.common.records import updated
 from ctxagent.store.config import Amount, Config, Section
-from ctxagent.store.config_sources import Settings, from_sources, load_config, read_toml, user_sources
+from ctxagent.training.presets import POLICY_PRESETS, load_preset
 
 Method = Literal["contextrl", "grpo", "da-sft", "da-rl", "sft"]
 ReplyForm = Literal["reasoned", "short"]
 Weight = Annotated[float, Field(ge=0, lt=1e9)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 
-_PRESETS = Path(__file__).with_name("presets")
 # These can change between a run and its resumption without changing what is learnt.
 _INCIDENTAL: dict[str, Any] = {
     "train": {"save_steps", "keep_checkpoints", "report_to", "recompute", "micro_batch"},
@@ -168,26 +167,12 @@ class Recipe(Config):
         )
 
 
-def preset_names() -> list[str]:
-    return sorted(path.stem for path in _PRESETS.glob("*.toml"))
-
-
 def load_recipe(preset: str | None, file: Path | None = None, overrides: Mapping[str, Any] | None = None) -> Recipe:
-    """The preset, then `file`, then `overrides`. Of the user's general settings, those of the agent do not count."""
-    if preset not in preset_names() and (preset or not file):
-        raise InputError(f"Give --preset one of {', '.join(preset_names())}, or --config a recipe of your own.")
-    paths = [*([_PRESETS / f"{preset}.toml"] if preset else []), *([file] if file else [])]
-    recipe = layered(Recipe, paths, overrides or {})
+    """Load and check the policy's recipe. A trained model to start from brings its own agent settings."""
+    recipe = load_preset(Recipe, POLICY_PRESETS, preset, file, overrides or {})
     check_recipe(recipe)
     trained = with_trained_settings(Config(model=updated(recipe.model, base_url=None), agent=recipe.agent))
     return updated(recipe, agent=trained.agent)
-
-
-def layered(kind: type[Settings], files: list[Path], overrides: Mapping[str, Any]) -> Settings:
-    """Read `files` and `overrides`. The user's general settings give the machine's sections, and their keys."""
-    general = load_config().model_dump(include={"sandbox", "environment", "serve", "share"}, exclude_unset=True)
-    sources = [(str(file), read_toml(file.expanduser(), str(file))) for file in files]
-    return from_sources(kind, [("your configuration", general), *sources], overrides, keys_from=user_sources())
 
 
 def check_recipe(recipe: Recipe) -> None:

@@ -1,7 +1,8 @@
 import pytest
 
 from ctxagent.store import InputError
-from ctxagent.training.recipe import load_recipe, preset_names
+from ctxagent.training.presets import preset_names
+from ctxagent.training.recipe import load_recipe
 
 ELSEWHERE = {"model": {"base_url": "http://127.0.0.1:9/v1"}, "launch": {"address": "127.0.0.1:9"}}
 

@@ -9,11 +9,11 @@ from pydantic import Field, PositiveInt
 from ctxagent.common.errors import InputError
 from ctxagent.common.records import updated
 from ctxagent.store.config import Amount, Config, Section
-from ctxagent.training.recipe import LaunchConfig, LoraConfig, Recipe, TrainConfig, Weight, layered
+from ctxagent.training.presets import JUDGE_PRESETS, load_preset
+from ctxagent.training.recipe import LaunchConfig, LoraConfig, Recipe, TrainConfig, Weight
 
 JudgeMethod = Literal["sft", "logo", "scalar"]
 
-_PRESETS = Path(__file__).with_name("presets")
 _DECISIVE: dict[str, Any] = {
     "model": {"name"},
     "train": {
@@ -74,15 +74,9 @@ class JudgeRecipe(Config):
         return self.model_dump(mode="json", include=_DECISIVE)
 
 
-def preset_names() -> list[str]:
-    return sorted(path.stem for path in _PRESETS.glob("*.toml"))
-
-
 def load_judge_recipe(preset: str | None, file: Path | None, overrides: Mapping[str, Any]) -> JudgeRecipe:
-    """The preset, then `file`, then `overrides`."""
-    if preset not in preset_names() and (preset or not file):
-        raise InputError(f"Give --preset one of {', '.join(preset_names())}, or --config a recipe of your own.")
-    recipe = layered(JudgeRecipe, [_PRESETS / f"{preset}.toml"] * bool(preset) + ([file] if file else []), overrides)
+    """Load and check a judge's recipe."""
+    recipe = load_preset(JudgeRecipe, JUDGE_PRESETS, preset, file, overrides)
     launch = recipe.launch
     if not recipe.model.name:
         raise InputError("Name the model to start from, with --model.")

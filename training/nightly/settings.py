@@ -20,7 +20,8 @@ from ctxagent.models.serving import managed
 from ctxagent.sandbox.checkout import is_url
 from ctxagent.store.config import ModelConfig, Section
 from ctxagent.store.config_sources import load_config, merge_settings, with_policy_config
-from ctxagent.training.recipe import Recipe, Share, check_recipe, layered
+from ctxagent.training.presets import NIGHTLY_PRESETS, load_preset
+from ctxagent.training.recipe import Recipe, Share, check_recipe
 
 WEBHOOK_VARIABLE = "CTXAGENT_NIGHTLY_WEBHOOK"
 PRESETS = ("smoke", "cpu", "gpu")
@@ -92,11 +93,8 @@ class NightSettings(Recipe):
 def load_settings(preset: str | None, file: Path | None, overrides: Mapping[str, Any]) -> NightSettings:
     """The preset, then `file`, then `overrides`. The preset is `gpu` by default if there is one."""
     preset = preset or ("gpu" if managed.gpus() else "cpu")
-    if preset not in PRESETS:
-        raise InputError(f"Give --preset one of {', '.join(PRESETS)}.")
-    files = [Path(__file__).with_name("presets") / f"{preset}.toml", *([file.expanduser()] if file else [])]
     webhook = {"nightly": {"webhook": os.environ.get(WEBHOOK_VARIABLE) or None}}
-    settings = layered(NightSettings, files, merge_settings(webhook, overrides))
+    settings = load_preset(NightSettings, NIGHTLY_PRESETS, preset, file, merge_settings(webhook, overrides))
     _check(settings)
     is_named = "name" in merge_settings({}, overrides).get("model", {})
     if settings.model.name == "starter" and not is_named and route(ModelConfig()) == "gpu":

@@ -16,9 +16,10 @@ from ctxagent.common.errors import InputError
 from ctxagent.store.training import read_metrics
 from ctxagent.training.folder import TrainingFolder
 from ctxagent.training.judge.examples import load_examples
-from ctxagent.training.judge.recipe import load_judge_recipe, preset_names
+from ctxagent.training.judge.recipe import load_judge_recipe
 from ctxagent.training.judge.train import check_model
 from ctxagent.training.judge.trainer import arguments, collate, learn, make_trainer, mean_logprobs
+from ctxagent.training.presets import JUDGE_PRESETS, preset_names
 from ctxagent.training.starting_model import StartingModel, starting_model
 from support import context_parallel
 from support.context_parallel import EXAMPLES, gradient, load, loss_of
@@ -99,7 +100,7 @@ def test_two_processes_that_share_each_sequence_give_the_gradient_of_one(scalar,
 
 
 def test_the_cluster_preset_asks_accelerate_for_context_parallelism(tmp_path):
-    assert all(load_judge_recipe(name, None, {}).model.name for name in preset_names())
+    assert all(load_judge_recipe(name, None, {}).model.name for name in preset_names(JUDGE_PRESETS))
     recipe = load_judge_recipe("cluster", None, {"launch": {"context_parallel": 4}})
     settings = arguments(recipe, TrainingFolder(tmp_path))
     parallelism = settings["parallelism_config"]
