@@ -1,23 +1,25 @@
 """The conversation. It only grows, so that a server's prefix cache holds, until one fold makes room again."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ctxagent.agent.tools.specs import ToolSpec
 from ctxagent.common.records import updated
-from ctxagent.store.trajectory import Fold, Image, Reply, Step
+from ctxagent.common.tokens import CHARS_PER_TOKEN
+from ctxagent.store.trajectory import Briefing, Fold, Image, Reply, Step
 
 FOLD_AT = 0.8
 
 _FOLDED = "(Folded away to make room. It can no longer be cited: look again if you need it.)"
-_CHARS_PER_TOKEN = 3
 _IMAGE_CHARS = 5000
 
 
 @dataclass
 class History:
-    """`brief` marks a model that needs very short prompts. Such a model copies examples, so `example_path` is real.
+    """All that the model is sent for its next turn.
 
-    A model that was trained on the actions needs no `examples`. `draw` tells apart episodes that share a seed.
+    `brief` marks a model that needs very short prompts, and one that was trained on the actions needs no `examples`.
+    `draw` tells apart episodes that share a seed.
     `images` are the issue's. They stand with the task, and are never folded.
     A `temperature` takes the place of the configured one.
     """
@@ -50,12 +52,13 @@ class History:
         return parts
 
     def add(self, step: Step) -> None:
+        """Append a step, and bring the count of tokens up to date."""
         self.steps.append(step)
         # The server's own count where it gives one, and an estimate for what has come since.
         if counted := step.turn.usage.total_tokens:
-            self._tokens = counted + sum(map(_reply_size, step.replies)) // _CHARS_PER_TOKEN
+            self._tokens = counted + sum(map(_reply_size, step.replies)) // CHARS_PER_TOKEN
         else:
-            self._tokens = self._size() // _CHARS_PER_TOKEN
+            self._tokens = self._size() // CHARS_PER_TOKEN
 
     def is_near(self, window: int | None) -> bool:
         return window is not None and self._tokens > FOLD_AT * window
@@ -81,15 +84,22 @@ class History:
 
     def fold(self, fold: Fold) -> None:
         def shrunk(reply: Reply) -> Reply:
-            placeholder = {"text": f"[{reply.id}] {_FOLDED}", "image": None}
-            return updated(reply, **placeholder) if reply.id in fold.folded else reply
+            return updated(reply, text=f"[{reply.id}] {_FOLDED}", image=None) if reply.id in fold.folded else reply
 
         kept = [step for step in self.steps if step.number not in fold.dropped]
         self.steps = [updated(step, replies=list(map(shrunk, step.replies))) for step in kept]
         self._tokens = 0
 
+    def replay(self, events: Iterable[Briefing | Step | Fold]) -> None:
+        """Take in the stored events of a run that is being resumed."""
+        for event in events:
+            if isinstance(event, Step):
+                self.add(event)
+            elif isinstance(event, Fold):
+                self.fold(event)
+
     def forget_model_state(self) -> None:
-        """Token ids and signed reasoning mean nothing to another model."""
+        """Drop token ids and signed reasoning, which mean nothing to another model."""
         for index, step in enumerate(self.steps):
             turn = updated(step.turn, tokens=None, native=None)
             self.steps[index] = updated(step, turn=turn)

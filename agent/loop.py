@@ -1,9 +1,11 @@
 """The agent's loop: ask the policy, carry out its calls, record the step."""
 
 import asyncio
+import logging
 import time
 
 from ctxagent.agent.episode import Episode
+from ctxagent.agent.history import History
 from ctxagent.agent.policies.base import Policy, PolicyQuit, WindowExceeded
 from ctxagent.agent.tools.toolbox import Toolbox
 from ctxagent.common.errors import InputError
@@ -14,15 +16,20 @@ REPEATS_BEFORE_WARNING = 3
 STEPS_LEFT_WARNING = 8
 
 
-async def run_loop(episode: Episode, policy: Policy, toolbox: Toolbox) -> StopReason:
+_log = logging.getLogger(__name__)
+
+
+async def run_loop(episode: Episode, history: History, policy: Policy, toolbox: Toolbox) -> StopReason:
+    """Take steps until the model submits or a limit is reached."""
+    episode.start_clock()
     max_time = episode.limits.max_time
     try:
         async with asyncio.timeout(max_time - episode.seconds if max_time else None):
             while not (limit := episode.limit_reached()):
-                turn = await _next_turn(episode, policy)
+                turn = await _next_turn(episode, history, policy)
                 if turn is None:
                     return "window"
-                if await _take_step(turn, episode, toolbox):
+                if await _take_step(turn, episode, history, toolbox):
                     return "submitted"
             return limit
     except TimeoutError:
@@ -31,16 +38,17 @@ async def run_loop(episode: Episode, policy: Policy, toolbox: Toolbox) -> StopRe
         return "interrupted"
 
 
-async def _next_turn(episode: Episode, policy: Policy) -> Turn | None:
-    """None if the conversation cannot be made to fit the model's window."""
-    if episode.history.is_near(policy.window):
-        episode.fold()
+async def _next_turn(episode: Episode, history: History, policy: Policy) -> Turn | None:
+    """Ask the policy. Returns None if the conversation cannot be made to fit the model's window."""
+    if history.is_near(policy.window):
+        _fold(episode, history)
     while True:
         began = time.monotonic()
         try:
-            turn = await policy.act(episode.history)
+            turn = await policy.act(history)
         except WindowExceeded:
-            if episode.fold():
+            _log.debug("The prompt of step %d does not fit the window", episode.steps + 1)
+            if _fold(episode, history):
                 continue
             if episode.steps:
                 return None
@@ -48,8 +56,17 @@ async def _next_turn(episode: Episode, policy: Policy) -> Turn | None:
         return updated(turn, seconds=time.monotonic() - began)
 
 
-async def _take_step(turn: Turn, episode: Episode, toolbox: Toolbox) -> bool:
-    """Whether the step ended the run."""
+def _fold(episode: Episode, history: History) -> bool:
+    """Make room by folding old replies away. Returns False if nothing could go."""
+    fold = history.plan_fold() if episode.limits.fold else None
+    if fold:
+        history.fold(fold)
+        episode.commit(fold)
+    return fold is not None
+
+
+async def _take_step(turn: Turn, episode: Episode, history: History, toolbox: Toolbox) -> bool:
+    """Carry out a turn's calls, and record the step. Returns whether it ended the run."""
     replies: list[Reply] = []
     try:
         for call in turn.calls:
@@ -61,12 +78,14 @@ async def _take_step(turn: Turn, episode: Episode, toolbox: Toolbox) -> bool:
             replies += map(toolbox.abandon, turn.calls[len(replies) :])
             episode.commit(Step(number=episode.steps + 1, turn=turn, replies=replies))
         raise
-    episode.commit(with_advice(Step(number=episode.steps + 1, turn=turn, replies=replies), episode))
+    step = with_advice(Step(number=episode.steps + 1, turn=turn, replies=replies), episode)
+    history.add(step)
+    episode.commit(step)
     return any(reply.final for reply in replies)
 
 
 def with_advice(step: Step, episode: Episode) -> Step:
-    """Advice goes at the end of the last reply, or in a message of its own if there is none."""
+    """Add the loop's advice to the last reply, or as a message of its own if there is no reply."""
     advice = []
     if step.turn.cut_short:
         advice.append("Your message was cut off at the length limit. Say less, or work in smaller pieces.")

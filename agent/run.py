@@ -2,28 +2,30 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ctxagent.agent.episode import Episode
+from ctxagent.agent.episode import Episode, Spent
 from ctxagent.agent.events import Listener
 from ctxagent.agent.gate.gate import Gate
+from ctxagent.agent.history import History
 from ctxagent.agent.issues.issue import Issue
 from ctxagent.agent.loop import run_loop
 from ctxagent.agent.policies.base import Policy
 from ctxagent.agent.policies.choose import open_policy
-from ctxagent.agent.prompts.briefing import instruct, new_history, set_task
+from ctxagent.agent.prompts.briefing import new_history, task_prompt
 from ctxagent.agent.result import Result, result_of
 from ctxagent.agent.run_folder import PATCH_NAME, set_aside_earlier_run
 from ctxagent.agent.tools.toolbox import Toolbox
+from ctxagent.common.digests import digest
 from ctxagent.common.errors import CtxagentError, explained_os_errors
 from ctxagent.common.events import Notice
 from ctxagent.common.files import write_atomically
+from ctxagent.common.log import debug_log_in
 from ctxagent.common.records import updated
 from ctxagent.sandbox.backends import open_backend
 from ctxagent.sandbox.contract import Environment
@@ -36,8 +38,14 @@ from ctxagent.store.secrets import redactor_for
 from ctxagent.store.trajectory import Briefing, End, Fold, Start, Step, StopReason, Usage
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, TrajectoryWriter
 
+_ENDS_ONE_TRY = ("submitted", "steps", "window", "repeating")
+
+_log = logging.getLogger(__name__)
+
 
 class Resources(NamedTuple):
+    """What a run needs and may share with others: a policy, and an environment with its set-up done."""
+
     policy: Policy
     environment: Environment
     sandbox: str
@@ -61,46 +69,43 @@ async def open_resources(
     return Resources(policy, environment, backend.name)
 
 
-_ENDS_ONE_TRY = ("submitted", "steps", "window", "repeating")
-
-
-@dataclass
 class Run:
-    """`earlier` holds the records of a run that is being resumed. Runs that share a seed differ by their `draw`.
+    """Tries an issue until a proof holds or the tries run out, and writes the trajectory and the patch into `out`.
 
+    `earlier` holds the records of a run that is being resumed. Runs that share a seed differ by their `draw`.
     What is `spent_by_others` counts against this run's limits on cost and tokens.
     """
 
-    start: Start
-    snapshot: Snapshot
-    config: Config
-    out: Path
-    listener: Listener
-    earlier: list[Briefing | Step | Fold] | None = None
-    draw: int = 0
-    temperature: float | None = None
-    spent_by_others: Callable[[], Usage] = Usage
-    result: Result | None = field(default=None, init=False)
-
-    def __post_init__(self) -> None:
-        self._redactor = redactor_for(self.config, self.snapshot.secrets)
-        self._begin()
-
-    def _begin(self) -> None:
-        self.writer = TrajectoryWriter(self.out / TRAJECTORY_NAME, self._redactor.values)
-        if self.earlier is None:
-            self.writer.append(self.start)
-        agent = self.config.agent
-        self._issue = self._redactor.for_model(self.start.issue)
-        gate = Gate(self.snapshot, self._issue, agent.evidence, self.start.images)
-        self._episode = Episode(new_history(agent), gate, agent, self._save)
-        self._episode.history.images = self.start.images
-        self._episode.spent_by_others = self.spent_by_others
-        for event in self.earlier or []:
-            if isinstance(event, Briefing):
-                self._episode.tries, self._episode.usage = event.tries, event.spent or self._episode.usage
-            else:
-                self._episode.replay(event)
+    def __init__(
+        self,
+        start: Start,
+        snapshot: Snapshot,
+        config: Config,
+        out: Path,
+        listener: Listener,
+        earlier: list[Briefing | Step | Fold] | None = None,
+        draw: int = 0,
+        temperature: float | None = None,
+        spent_by_others: Callable[[], Usage] = Usage,
+    ) -> None:
+        self._start = start
+        self._snapshot = snapshot
+        self._config = config
+        self._out = out
+        self._listener = listener
+        self._earlier = earlier or []
+        self._draw = draw
+        self._temperature = temperature
+        self._spent_by_others = spent_by_others
+        self._redactor = redactor_for(config, snapshot.secrets)
+        self._issue = self._redactor.for_model(start.issue)
+        self._writer = TrajectoryWriter(out / TRAJECTORY_NAME, self._redactor.values)
+        if earlier is None:
+            self._writer.append(start)
+        self._episode = self._new_episode(Spent())
+        self._episode.replay(self._earlier)
+        self._policy: Policy | None = None
+        self.result: Result | None = None
 
     @property
     def gate(self) -> Gate:
@@ -114,71 +119,60 @@ class Run:
     def has_submitted(self) -> bool:
         return any(reply.final for reply in self.gate.replies.values())
 
+    async def execute(self, shared: Resources | None = None) -> Result:
+        """Run to the end. The patch and the end record are written also after an error or a cancellation."""
+        with debug_log_in(self._out, self._redactor.for_publishing):
+            try:
+                with explained_os_errors():
+                    async with contextlib.AsyncExitStack() as stack:
+                        resources = shared or await open_resources(stack, self._snapshot, self._config, self._listener)
+                        reason = "submitted" if self.has_submitted else await self._try(resources)
+                        while self._deserves_another_try(reason):
+                            self._start_afresh(reason)
+                            reason = await self._try(resources)
+            except CtxagentError as error:
+                _log.debug("The run failed", exc_info=True)
+                return self._finish("error", error)
+            except (asyncio.CancelledError, KeyboardInterrupt):
+                self._finish("interrupted")
+                raise
+            except Exception as bug:
+                _log.debug("The run crashed", exc_info=True)
+                self._finish("error", CtxagentError(f"A bug in ctxagent: {bug!r}"))
+                raise
+            return await asyncio.to_thread(self._finish, reason)  # It runs git, which other runs need not wait for.
+
     def stop(self, reason: StopReason, error: CtxagentError | None = None) -> Result:
         """End a run that will not be executed. One that has ended stays as it is."""
         return self.result or (self._finish("submitted") if self.has_submitted else self._finish(reason, error))
 
-    async def execute(self, shared: Resources | None = None) -> Result:
-        """The patch and the end record are written also after an error or a cancellation."""
-        try:
-            with explained_os_errors():
-                async with contextlib.AsyncExitStack() as stack:
-                    resources = shared or await open_resources(stack, self.snapshot, self.config, self.listener)
-                    reason = "submitted" if self.has_submitted else await self._work(resources)
-                    while self._deserves_another_try(reason):
-                        self._start_afresh(reason)
-                        reason = await self._work(resources)
-        except CtxagentError as error:
-            return self._finish("error", error)
-        except (asyncio.CancelledError, KeyboardInterrupt):
-            self._finish("interrupted")
-            raise
-        except Exception as bug:
-            self._finish("error", CtxagentError(f"A bug in ctxagent: {bug!r}"))
-            raise
-        return await asyncio.to_thread(self._finish, reason)  # It runs git, which other episodes need not wait for.
-
-    async def _work(self, resources: Resources) -> StopReason:
-        config, (policy, environment, sandbox) = self.config, resources
-        files = {path: version.file for path, version in self._episode.gate.tracker.files().items()}
+    async def _try(self, resources: Resources) -> StopReason:
+        """Start a sandbox, brief the model, and run the loop."""
+        agent, (policy, environment, sandbox) = self._config.agent, resources
+        files = {path: version.file for path, version in self.gate.tracker.files().items()}
         async with await Workspace.start(environment, files) as workspace:
-            self._brief(policy, sandbox)
-            self.gate.sees_images = lambda: policy.sees_images
-            if self.start.images and not policy.sees_images:
-                names = ", ".join(image.name for image in self.start.images)
-                self.listener(Notice(f"Warning: {policy.model} cannot be shown images. Left out: {names}."))
-            self._episode.start_clock()
+            self._policy, history = policy, self._brief(policy, sandbox)
             toolbox = Toolbox(
                 workspace,
-                self._episode.gate,
-                offered=[tool.name for tool in self._episode.history.tools],
-                timeout=config.agent.command_timeout,
+                self.gate,
+                offered=[tool.name for tool in history.tools],
+                timeout=agent.command_timeout,
                 # At about three characters a token, one reply takes at most a sixth of the window.
-                max_output=min(config.agent.max_output_chars, (policy.window or 1 << 30) // 2),
+                max_output=min(agent.max_output_chars, policy.window // 2) if policy.window else agent.max_output_chars,
                 redactor=self._redactor,
+                sees_images=lambda: policy.sees_images,
             )
-            self.listener(Notice("Working", transient=True))
-            return await run_loop(self._episode, policy, toolbox)
+            self._listener(Notice("Working", transient=True))
+            return await run_loop(self._episode, history, policy, toolbox)
 
-    def _deserves_another_try(self, reason: StopReason) -> bool:
-        can_go_on = self._episode.tries < self.config.agent.tries and reason in _ENDS_ONE_TRY
-        return can_go_on and self._episode.end(reason).status != "proven"
-
-    def _start_afresh(self, reason: StopReason) -> None:
-        failed, self.earlier = self._episode, None
-        self._finish(reason)
-        kept, self.result = set_aside_earlier_run(self.out), None
-        self._begin()
-        self._episode.follow(failed)
-        self.listener(Notice(f"No proof. Try {self._episode.tries} starts afresh; the last is kept in {kept}."))
-
-    def _brief(self, policy: Policy, sandbox: str) -> None:
-        history, agent = self._episode.history, self.config.agent
-        instruct(history, agent, policy.window)
-        set_task(history, self._issue, self.snapshot, self.start.missing_images)
-        history.draw = self.draw * agent.tries + self._episode.tries - 1
-        history.temperature = self.temperature
-        briefings = [event for event in self.earlier or [] if isinstance(event, Briefing)]
+    def _brief(self, policy: Policy, sandbox: str) -> History:
+        """Write the conversation so far for this policy, and record what it is told."""
+        agent, start, tries = self._config.agent, self._start, self._episode.tries
+        task = task_prompt(agent, policy.window, self._issue, self._snapshot, start.missing_images)
+        draw = self._draw * agent.tries + tries - 1
+        history = new_history(agent, policy.window, task, images=start.images, draw=draw, temperature=self._temperature)
+        history.replay(self._earlier)
+        briefings = [event for event in self._earlier if isinstance(event, Briefing)]
         if any((briefing.model, briefing.policy) != (policy.model, policy.kind) for briefing in briefings):
             history.forget_model_state()
         briefing = Briefing(
@@ -188,34 +182,59 @@ class Run:
             evidence=agent.evidence,
             system_prompt=history.system,
             task_prompt=history.task,
-            config=storable_settings(self.config),
-            tries=self._episode.tries,
+            config=storable_settings(self._config),
+            tries=tries,
             spent=self.usage,
         )
-        self.writer.append(briefing)
+        self._writer.append(briefing)
+        _log.debug("Try %d: %s (%s) in %s, with %s", tries, policy.model, policy.kind, sandbox, briefing.config)
+        if start.images and not policy.sees_images:
+            names = ", ".join(image.name for image in start.images)
+            self._listener(Notice(f"Warning: {policy.model} cannot be shown images. Left out: {names}."))
+        return history
+
+    def _new_episode(self, earlier: Spent) -> Episode:
+        gate = Gate(self._snapshot, self._issue, self._config.agent.evidence, self._start.images)
+        return Episode(gate, self._config.agent, self._save, earlier, self._spent_by_others)
 
     def _save(self, event: Step | Fold) -> None:
-        self.writer.append(event)
-        self.listener(event)
+        self._writer.append(event)
+        self._listener(event)
+
+    def _deserves_another_try(self, reason: StopReason) -> bool:
+        can_go_on = self._episode.tries < self._config.agent.tries and reason in _ENDS_ONE_TRY
+        return can_go_on and self._episode.end(reason).status != "proven"
+
+    def _start_afresh(self, reason: StopReason) -> None:
+        """Put the failed try's files aside, and begin a new trajectory."""
+        failed = self._episode
+        self._finish(reason)
+        kept = set_aside_earlier_run(self._out)
+        self._writer.append(self._start)
+        self._episode = self._new_episode(Spent(failed.tries, failed.usage, failed.seconds))
+        self._earlier, self.result = [], None
+        self._listener(Notice(f"No proof. Try {self._episode.tries} starts afresh; the last is kept in {kept}."))
 
     def _finish(self, reason: StopReason, error: CtxagentError | None = None) -> Result:
+        """Write the patch and the end record."""
+        _log.debug("Stopped after %d steps: %s", self._episode.steps, reason)
         patch = b""
         try:
             with explained_os_errors():
-                patch = make_patch(self._episode.gate.tracker.patch())
-                write_atomically(self.out / PATCH_NAME, patch)
+                patch = make_patch(self.gate.tracker.patch())
+                write_atomically(self._out / PATCH_NAME, patch)
                 end = self._end(reason, error, patch)
-                self.writer.append(end)
+                self._writer.append(end)
         except CtxagentError as failure:
             error = error or failure
             end = self._end("error", error, patch)
-        self.result = result_of(end, patch, self.start.repo, self.out, error.exit_code if error else None)
+        self.result = result_of(end, patch, self._start.repo, self._out, error.exit_code if error else None)
         return self.result
 
     def _end(self, reason: StopReason, error: CtxagentError | None, patch: bytes) -> End:
         end = self._episode.end(reason, self._redactor.for_model(str(error)) if error else None)
-        left_out = [*self.start.missing_images, *self.gate.images_left_out()]
-        return updated(end, images_left_out=left_out, patch_sha256=sha256(patch).hexdigest())
+        unseen = self.gate.images_left_out(sees_images=self._policy is None or self._policy.sees_images)
+        return updated(end, images_left_out=[*self._start.missing_images, *unseen], patch_sha256=digest(patch))
 
 
 def new_start(repo: str, commit: str | None, snapshot: Snapshot, issue: Issue) -> Start:

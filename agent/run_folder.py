@@ -1,18 +1,17 @@
 """The folder that a run writes its patch and trajectory into."""
 
-import contextlib
-import fcntl
 import itertools
 import os
 import re
 import secrets
 import time
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from ctxagent.common.errors import InputError
-from ctxagent.common.files import make_private_folder
+from ctxagent.common.files import locked, make_private_folder
 from ctxagent.common.home import state_dir
+from ctxagent.common.log import LOG_NAME
 from ctxagent.sandbox.git import succeeds
 from ctxagent.store.best_of import BEST_OF_NAME, read_best_of
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME
@@ -24,19 +23,10 @@ def new_run_folder() -> Path:
     return state_dir("runs") / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
 
 
-@contextlib.contextmanager
-def claimed(folder: Path) -> Iterator[None]:
-    """Keep a second run from writing into the same folder."""
-    make_private_folder(folder)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"Another run is writing into {folder}. Wait for it, or choose another --out.") from None
-        yield
-    finally:
-        os.close(descriptor)
+def claimed(folder: Path) -> AbstractContextManager[int]:
+    """Make the folder, and keep a second run from writing into it."""
+    busy = InputError(f"Another run is writing into {folder}. Wait for it, or choose another --out.")
+    return locked(make_private_folder(folder), busy=busy)
 
 
 def check_run_folder(folder: Path) -> None:
@@ -66,7 +56,7 @@ def set_aside_earlier_run(folder: Path) -> Path | None:
 def output_paths(folder: Path) -> list[Path]:
     """What runs write into `folder`. If it lies in the repository, these are no part of the project."""
     earlier = filter(_holds_a_run, folder.glob("earlier-[0-9]*"))
-    return [folder / TRAJECTORY_NAME, folder / PATCH_NAME, *earlier, *_best_of_paths(folder)]
+    return [folder / TRAJECTORY_NAME, folder / PATCH_NAME, folder / LOG_NAME, *earlier, *_best_of_paths(folder)]
 
 
 def _holds_a_run(folder: Path) -> bool:

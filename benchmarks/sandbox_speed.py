@@ -60,9 +60,10 @@ class InstantPolicy:
 async def our_step(environment: Environment, folder: Path) -> float:
     gate, policy = Gate(environment.snapshot, "issue", "enforce"), InstantPolicy()
     writer = TrajectoryWriter(folder / f"{time.time_ns()}.jsonl", [])
-    episode = Episode(History("", "", []), gate, AgentConfig(max_steps=len(COMMANDS)), writer.append)
+    episode = Episode(gate, AgentConfig(max_steps=len(COMMANDS)), writer.append)
     async with await Workspace.start(environment) as workspace:
-        await run_loop(episode, policy, Toolbox(workspace, gate, ["bash"], 60, 16_000, Redactor()))
+        toolbox = Toolbox(workspace, gate, ["bash"], 60, 16_000, Redactor(), lambda: False)
+        await run_loop(episode, History("", "", []), policy, toolbox)
     assert all(reply.exit_code == 0 for reply in gate.replies.values())
     return 1000 * statistics.median(later - earlier for earlier, later in pairwise(policy.times))
 

@@ -15,5 +15,8 @@ def digest_of_value(value: object, digits: int = 64) -> str:
 
 
 def digest_of_file(path: str | os.PathLike[str], digits: int = 64) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:digits]
+    hashed = hashlib.sha256()
+    with open(path, "rb", buffering=0) as file:  # hashlib's own reader sets up a large buffer for each small file.
+        while block := file.read(1 << 16):
+            hashed.update(block)
+    return hashed.hexdigest()[:digits]

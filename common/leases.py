@@ -1,12 +1,12 @@
 """Folders that are known to be in use. The kernel drops a lease when its process dies, however it dies."""
 
-import fcntl
+import contextlib
 import os
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from ctxagent.common.files import remove_tree
+from ctxagent.common.files import locked, remove_tree
 from ctxagent.common.home import state_dir
 
 
@@ -15,16 +15,14 @@ class Lease:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._descriptor = os.open(folder, os.O_RDONLY)
-        fcntl.flock(self._descriptor, fcntl.LOCK_SH)
+        self._lock = contextlib.ExitStack()
+        self._lock.enter_context(locked(folder, shared=True))
         if not folder.exists():
             self.release()
             raise FileNotFoundError(folder)
 
     def release(self) -> None:
-        if self._descriptor >= 0:
-            os.close(self._descriptor)
-            self._descriptor = -1
+        self._lock.close()
 
     def discard(self) -> None:
         remove_tree(self.folder)
@@ -64,17 +62,11 @@ def publish(built: Lease, target: Path) -> Lease:
 
 def remove_unless_leased(folder: Path) -> bool:
     try:
-        descriptor = os.open(folder, os.O_RDONLY)
-    except FileNotFoundError:
-        return False
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        # Renamed first, so that a kill midway never leaves half an entry in a cache.
-        remove_tree(folder.rename(state_dir("work") / f"removed-{uuid.uuid4().hex[:16]}"))
+        with locked(folder, busy=BlockingIOError()):
+            # Renamed first, so that a kill midway never leaves half an entry in a cache.
+            remove_tree(folder.rename(state_dir("work") / f"removed-{uuid.uuid4().hex[:16]}"))
     except (BlockingIOError, FileNotFoundError):
         return False
-    finally:
-        os.close(descriptor)
     return True
 
 

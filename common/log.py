@@ -10,7 +10,7 @@ from pathlib import Path
 from ctxagent.common.files import private_opener
 from ctxagent.common.text import printable
 
-LOG_NAME = "debug.log"
+LOG_NAME = "ctxagent.log"
 
 Hide = Callable[[str], str]
 

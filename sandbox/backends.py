@@ -1,4 +1,4 @@
-"""Picking the kind of sandbox. There is no unsandboxed kind."""
+"""Picking the kind of sandbox, and clearing their caches. There is no unsandboxed kind."""
 
 import contextlib
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from ctxagent.store.config import SandboxConfig
 
 
 def open_backend(config: SandboxConfig, image: str | None = None) -> Backend:
-    """Also sweeps up after runs that were killed."""
+    """Open the configured kind of sandbox, after sweeping up what killed runs left."""
     sweep_temporary()
     docker_only = "--image" if image else "--platform" if config.platform else None
     if config.kind == "bubblewrap":
@@ -44,6 +44,8 @@ class Freed:
 
 
 def clean(config: SandboxConfig) -> Freed:
+    """Free the caches and what crashed runs left. Runs' own results are never touched, nor anything in use."""
+
     def used() -> int:
         return size_on_disk(state_dir("cache")) + size_on_disk(state_dir("work"))
 

@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from ctxagent.sandbox.environments.recipe import Recipe
+from ctxagent.sandbox.environments.recipe import EnvironmentRecipe
 from ctxagent.sandbox.shell import Shell
 from ctxagent.sandbox.snapshot import Snapshot
 
@@ -57,7 +57,7 @@ class Backend(Protocol):
     name: str
     description: str
 
-    async def prepare(self, snapshot: Snapshot, recipe: Recipe, progress: Progress) -> Environment:
+    async def prepare(self, snapshot: Snapshot, recipe: EnvironmentRecipe, progress: Progress) -> Environment:
         """Run the recipe's set-up, unless it is cached."""
 
     def close(self) -> None: ...

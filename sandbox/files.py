@@ -29,6 +29,8 @@ DIRECTORY = 0o040000
 CHUNK_BYTES = 8 << 20
 MAX_PROJECT_FILE_BYTES = 64 << 20
 
+_WORTH_SPOOLING = 16 << 10
+
 
 class File:
     """A file's content and mode. A symlink's `data` is its target.
@@ -188,9 +190,6 @@ def unpack(data: bytes) -> dict[str, File]:
             elif member.isreg() and (content := archive.extractfile(member)):
                 files[relative(member.name)] = File(content.read(), EXECUTABLE if member.mode & 0o100 else REGULAR)
     return files
-
-
-_WORTH_SPOOLING = 16 << 10
 
 
 class Spool:

@@ -2,8 +2,10 @@
 
 import contextlib
 import fcntl
+import logging
 import os
 import re
+import shlex
 import subprocess
 from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
@@ -21,6 +23,8 @@ _PRIVATE = {
     "GIT_COMMITTER_NAME": "ctxagent",
     "GIT_COMMITTER_EMAIL": "ctxagent@localhost",
 }
+
+_log = logging.getLogger(__name__)
 
 
 class GitError(InputError):
@@ -99,5 +103,6 @@ def _run(
         output, errors = git.communicate(stdin if isinstance(stdin, bytes) else b"")
     if git.returncode not in success:
         message = errors.decode(errors="replace").strip()
+        _log.debug("%s exited with %d: %s", shlex.join(command), git.returncode, message)
         raise DiskFullError(str(folder)) if "No space left" in message else GitError(message)
     return output

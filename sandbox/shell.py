@@ -1,4 +1,4 @@
-"""The host's end of `driver.sh`."""
+"""The host's end of `driver.sh`, and keeping the head and the tail of a command's output."""
 
 import asyncio
 import secrets

@@ -6,7 +6,6 @@ Nor does a file that holds credentials, unless it is committed or the user lets 
 
 import bisect
 import contextlib
-import hashlib
 import itertools
 import json
 import os
@@ -18,6 +17,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from ctxagent.common.digests import digest_of_value
 from ctxagent.common.errors import InputError
 from ctxagent.common.files import write_atomically
 from ctxagent.common.home import home, state_dir
@@ -218,7 +218,7 @@ def _copying(source: Path, paths: Iterable[str], target: Path) -> Iterator[str]:
 def _cached(key: object, fill: Callable[[Path], Iterator[str]], *, lasting: bool) -> Lease:
     """`fill` names the files that it puts into a folder."""
     cache = state_dir("cache", "tasks" if lasting else "snapshots")
-    target = cache / hashlib.sha256(ascii(key).encode()).hexdigest()[:24]
+    target = cache / digest_of_value(key, 24)
     if lease := lease_existing(target):
         return lease
     building = lease_temporary()

@@ -42,7 +42,7 @@ def _never(path: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CommandResult:
     exit_code: int
     output: str
     limit: str | None = None
@@ -82,7 +82,7 @@ class Workspace:
         pending = await self._fetch(self._pending, _never, _never)
         return await self.start(self.environment, self._files | pending)
 
-    async def run(self, command: str, *, timeout: float, max_output: int = 16_000) -> Outcome:
+    async def run(self, command: str, *, timeout: float, max_output: int = 16_000) -> CommandResult:
         """Run `command` in a new bash at /testbed, without standard input. It holds no NUL and fits MAX_COMMAND_BYTES.
 
         Standard output and error come merged. Past `max_output` bytes the middle is lost, and the text says how much.
@@ -94,8 +94,8 @@ class Workspace:
         async with self._box.limited() as overrun:
             code = await self._box.shell.stream(script, output.add, timeout=timeout)
         if code is None:
-            return Outcome(TIMED_OUT, output.text(), overrun.limit or "time")
-        return Outcome(code, output.text(), overrun.limit)
+            return CommandResult(TIMED_OUT, output.text(), overrun.limit or "time")
+        return CommandResult(code, output.text(), overrun.limit)
 
     async def changes(self, also: PathTest = _never, in_patch: PathTest = _never) -> list[Change]:
         """What commands wrote since the last call. A file written again with the same content is listed too.

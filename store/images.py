@@ -1,7 +1,6 @@
 """The one way in for images. Pillow is imported late, because it is slow to import and most runs have no image."""
 
 import base64
-import hashlib
 import io
 import math
 import struct
@@ -9,6 +8,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ctxagent.common.digests import digest, digest_of_file
 from ctxagent.common.errors import InputError
 from ctxagent.common.files import write_atomically
 from ctxagent.store.trajectory import Image, Region
@@ -36,6 +36,9 @@ _TO_UPRIGHT = {
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, IndexError, TypeError, struct.error)
 _DARKEST_LOST_ON_WHITE = 225
 _LIGHTEST_LOST_ON_DARK = 96
+
+_SUFFIXES = {b"\x89PNG": ".png", b"\xff\xd8": ".jpg", b"RIFF": ".webp", b"GIF8": ".gif"}
+_DIGITS = 24
 
 
 def is_image(data: bytes) -> bool:
@@ -163,22 +166,14 @@ def _opaque(picture: "Picture") -> "Picture":
     return ground
 
 
-_SUFFIXES = {b"\x89PNG": ".png", b"\xff\xd8": ".jpg", b"RIFF": ".webp", b"GIF8": ".gif"}
-_DIGITS = 24
-
-
 def file_digest(path: Path | str) -> str:
-    digest = hashlib.sha256()
-    with open(path, "rb", buffering=0) as file:  # hashlib's own reader sets up a large buffer for each file.
-        while block := file.read(1 << 16):
-            digest.update(block)
-    return digest.hexdigest()[:_DIGITS]
+    return digest_of_file(path, _DIGITS)
 
 
 def keep_image(data: bytes, folder: Path) -> Path:
     """The bytes are not decoded, and so not checked."""
     suffix = next((suffix for start, suffix in _SUFFIXES.items() if data.startswith(start)), "")
-    path = folder / (hashlib.sha256(data).hexdigest()[:_DIGITS] + suffix)
+    path = folder / (digest(data, _DIGITS) + suffix)
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         write_atomically(path, data)

@@ -7,10 +7,12 @@ from typing import Literal
 from pydantic import ValidationError
 
 from ctxagent.common.errors import InputError
-from ctxagent.common.text import decode_saved_text
+from ctxagent.common.files import AppendLog
 from ctxagent.store.trajectory import Record, Usage
 
 Form = Literal["pointwise", "pairwise", "ranking", "scalar"]
+
+CACHE_NAME = "readings.jsonl"
 
 
 class Reading(Record):
@@ -70,9 +72,6 @@ class Judgement(Record):
         return [index for index in order if self.scores[index] == self.scores[order[0]]]
 
 
-CACHE_NAME = "readings.jsonl"
-
-
 class _Line(Record):
     version: Literal[1] = 1
     key: str
@@ -80,23 +79,16 @@ class _Line(Record):
 
 
 class ReadingCache:
+    """Keeps each of a model's answers as it arrives, so that none is paid for twice."""
+
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self.known: dict[str, Reading] = {}
-        text = decode_saved_text(path.read_bytes(), str(path)) if path.exists() else ""
-        *whole, unfinished = text.split("\n")
-        self._opening = "\n" * bool(unfinished)
-        for line in [*whole, unfinished]:
-            try:
-                kept = _Line.model_validate(json.loads(line))
-                self.known[kept.key] = kept.reading
-            except ValidationError:
-                raise InputError(f"{path} is no cache that this release reads. Choose another --out.") from None
-            except ValueError:  # Blank, or cut short by a crash.
-                pass
+        self._log = AppendLog(path)
+        try:
+            lines = [_Line.model_validate(fields) for _, fields in self._log.read()]
+        except ValidationError:
+            raise InputError(f"{path} is no cache that this release reads. Choose another --out.") from None
+        self.known = {line.key: line.reading for line in lines}
 
     def add(self, key: str, reading: Reading) -> None:
         self.known[key] = reading
-        with self._path.open("a", encoding="ascii") as file:
-            file.write(self._opening + json.dumps(_Line(key=key, reading=reading).model_dump()) + "\n")
-        self._opening = ""
+        self._log.append(json.dumps(_Line(key=key, reading=reading).model_dump()))

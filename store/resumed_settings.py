@@ -1,12 +1,12 @@
-"""The settings of a run that is resumed. A run's folder may come from anyone, and can then ask for nothing."""
+"""The settings of work that is resumed. A run's folder may come from anyone, and can then ask for nothing."""
 
-import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from ctxagent.common.digests import digest
 from ctxagent.common.errors import InputError
 from ctxagent.common.home import state_dir
 from ctxagent.common.records import updated
@@ -65,8 +65,8 @@ def _mark(repo: str, stored: Mapping[str, Any]) -> Path:
     for name, keys in (("model", ["base_url"]), ("judge", ["base_url"]), ("sandbox", _GRANTS["sandbox"])):
         section = sections[name] or {}
         sections[name] = [section.get(key) for key in keys]
-    digest = hashlib.sha256(json.dumps([repo, sections], sort_keys=True).encode()).hexdigest()
-    return state_dir("own-settings") / digest
+    name = digest(json.dumps([repo, sections], sort_keys=True))
+    return state_dir("own-settings") / name
 
 
 def first_difference(earlier: dict[str, Any], now: dict[str, Any]) -> tuple[str, Any] | None:

@@ -1,13 +1,13 @@
 """Runs and verdicts on their way to the nightly job. `docs/nightly.md` describes them."""
 
 import contextlib
-import hashlib
 import re
 import shutil
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
+from ctxagent.common.digests import digest_of_value
 from ctxagent.common.errors import InputError
 from ctxagent.common.files import write_atomically
 from ctxagent.common.records import updated
@@ -44,7 +44,7 @@ class Feedback(Record):
 def run_id(trajectory: Trajectory, patch: bytes) -> str:
     """The same wherever the run's folder is moved."""
     start = trajectory.start
-    return hashlib.sha256(ascii((start.started_at, start.tree, start.issue, patch)).encode()).hexdigest()[:20]
+    return digest_of_value((start.started_at, start.tree, start.issue, patch), 20)
 
 
 class SecretInPatchError(InputError):

@@ -1,6 +1,5 @@
 """What a training run stores beside the model. `docs/training.md` describes it."""
 
-import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
@@ -8,7 +7,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from ctxagent.common.errors import InputError
-from ctxagent.common.files import make_private_folder, write_atomically
+from ctxagent.common.files import AppendLog, make_private_folder, write_atomically
 from ctxagent.common.text import decode_saved_text
 from ctxagent.store.records import is_newer
 from ctxagent.store.trajectory import Record
@@ -17,6 +16,8 @@ INFO_NAME = "training.json"
 METRICS_NAME = "metrics.jsonl"
 
 Stage = Literal["sft", "letters", "rl", "logo", "scalar"]
+
+CHOSEN_NAME = "chosen.jsonl"
 
 
 class TrainingInfo(Record):
@@ -56,12 +57,12 @@ def read_metrics(folder: Path) -> list[StepMetrics]:
     """A step that was run again after a resume replaces the first, and all that had followed it."""
     steps: list[StepMetrics] = []
     path = folder / METRICS_NAME
-    for line in path.read_bytes().splitlines() if path.exists() else []:
+    for _, fields in AppendLog(path).read():
+        if is_newer(fields):
+            raise InputError(f"{path} has a newer format than this release reads. Upgrade ctxagent.")
         try:
-            if is_newer(fields := json.loads(line)):
-                raise InputError(f"{path} has a newer format than this release reads. Upgrade ctxagent.")
             step = StepMetrics.model_validate(fields)
-        except ValueError:  # A kill cut it short.
+        except ValidationError:  # A damaged line costs one point of a curve.
             continue
         while steps and steps[-1].stage == step.stage and steps[-1].step >= step.step:
             steps.pop()
@@ -70,16 +71,14 @@ def read_metrics(folder: Path) -> list[StepMetrics]:
 
 
 def append_metrics(folder: Path, step: StepMetrics) -> None:
-    with (folder / METRICS_NAME).open("ab+") as file:
-        file.seek(max(0, file.tell() - 1))
-        file.write(b"\n" * (file.read(1) not in (b"", b"\n")) + step.model_dump_json().encode() + b"\n")
-
-
-CHOSEN_NAME = "chosen.jsonl"
+    AppendLog(folder / METRICS_NAME).append(step.model_dump_json())
 
 
 class Chosen(Record):
-    """`run` is its folder, absolute or from the file's own. `by` is `feedback`, or the name of a judge's model."""
+    """A run that no hidden test graded, and that someone chose as worth imitating.
+
+    `run` is its folder, absolute or from the file's own. `by` is `feedback`, or the name of a judge's model.
+    """
 
     version: Literal[1] = 1
     run: str

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from ctxagent.common.errors import InputError
-from ctxagent.common.files import private_opener
+from ctxagent.common.files import AppendLog
 from ctxagent.common.text import redact
 from ctxagent.store.trajectory import FORMAT_VERSION, Briefing, End, Fold, Line, Start, Step
 
@@ -79,23 +79,13 @@ class TrajectoryWriter:
     """
 
     def __init__(self, path: Path, secrets: Sequence[str]) -> None:
-        self._path = path
+        self._log = AppendLog(path)
+        self._log.drop_unfinished_line()
         self._secrets = secrets
-        if path.exists():
-            _finish_last_line(path)
 
     def append(self, record: Line) -> None:
         fields = _without_secrets(record.model_dump(), self._secrets) if self._secrets else record.model_dump()
-        line = json.dumps(fields, separators=(",", ":")).encode() + b"\n"
-        with open(self._path, "ab", buffering=0, opener=private_opener) as file:
-            intact = file.tell()
-            try:
-                while line:
-                    line = line[file.write(line) :]
-            except OSError as error:
-                error.filename = str(self._path)
-                file.truncate(intact)
-                raise
+        self._log.append(json.dumps(fields, separators=(",", ":")))
 
 
 def _without_secrets(value: Any, secrets: Sequence[str]) -> Any:
@@ -106,15 +96,3 @@ def _without_secrets(value: Any, secrets: Sequence[str]) -> Any:
     if isinstance(value, dict) and not ("splices" in value and value.get("role") == "patch"):
         return {key: item if key in _EXACT else _without_secrets(item, secrets) for key, item in value.items()}
     return value
-
-
-def _finish_last_line(path: Path) -> None:
-    """End a whole last record that lacks its newline, and drop one that was cut short."""
-    with path.open("r+b") as file:
-        data = file.read()
-        start = data.rfind(b"\n") + 1
-        try:
-            json.loads(data[start:])
-            file.write(b"\n")
-        except ValueError:
-            file.truncate(start)

@@ -64,7 +64,13 @@ class BestOf:
                     )
                     everyone = self.batch_judge is not None
                     best_of = await decide(
-                        self._record(), self.out, self.config, judge, self.listener, everyone=everyone
+                        self._record(),
+                        self.out,
+                        self.config,
+                        judge,
+                        self.listener,
+                        everyone=everyone,
+                        secrets=self.snapshot.secrets,
                     )
         except CtxagentError as error:
             said = redact(str(error), self.config.model.secrets)
@@ -120,7 +126,8 @@ class BestOf:
 
     def _announce(self) -> None:
         tries = self.config.agent.tries
-        text = f"{self._size} attempts run at once" + f", each with up to {tries} tries" * (tries > 1) + "."
+        each = f", each with up to {tries} tries" if tries > 1 else ""
+        text = f"{self._size} attempts run at once{each}."
         if self.config.model.temperature == 0:
             text += f" At temperature 0 they would be alike, so all but the first use {TEMPERATURE_FOR_VARIETY}."
         self.listener(Notice(text))

@@ -1,4 +1,4 @@
-"""An ended attempt, taken apart into its fix and its proof."""
+"""Ended attempts, taken apart into their fixes and their proofs, and every proof run against every fix."""
 
 import ast
 import asyncio
@@ -17,6 +17,8 @@ from ctxagent.common.errors import CtxagentError, explained_os_errors
 from ctxagent.sandbox.contract import Environment
 from ctxagent.sandbox.files import Change, File, Files, parents
 from ctxagent.store.best_of import Entry
+
+_TRIES = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,9 +91,6 @@ def _syntax_tree(file: File | None) -> str | None:
             return ast.dump(ast.parse(file.data)) if file else None
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
-
-
-_TRIES = 2
 
 
 class CrossCheck:

@@ -4,12 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from ctxagent.common.text import counted
 from ctxagent.store.best_of import BestOfRecord, Entry, Ground
 
 Scores = Mapping[int, float]
 Rule = tuple[Ground, Callable[[Entry], Any]]
 
 _PROOFS: list[Rule] = [("proofs", lambda entry: (len(entry.passes), entry.status == "proven"))]
+
+HEADINGS = ["Attempt", "Status", "Steps", "Fix", "Proofs passed", "Judge"]
 
 
 class Choice(NamedTuple):
@@ -67,7 +70,7 @@ def explain(best_of: BestOfRecord, choice: Choice) -> str:
         parts.append("No attempt had a proof.")
     else:
         own = "" if winner.status == "proven" else ", but has none of its own"
-        parts.append(f"It passes {len(winner.passes)} of {faced} proof{'s' * (faced > 1)}{own}.")
+        parts.append(f"It passes {len(winner.passes)} of {counted(faced, 'proof')}{own}.")
     if any(entry.not_run for entry in entries):
         parts.append("The sandbox failed on some proofs, which count as not passed.")
     if judge and not judge.scores:
@@ -91,9 +94,6 @@ def _narrow(left: list[Entry], rules: list[Rule]) -> tuple[list[Entry], Ground]:
             best = max(map(merit, left))
             left, decisive = [entry for entry in left if merit(entry) == best], ground
     return left, decisive
-
-
-HEADINGS = ["Attempt", "Status", "Steps", "Fix", "Proofs passed", "Judge"]
 
 
 def standings(best_of: BestOfRecord) -> Iterator[list[str]]:

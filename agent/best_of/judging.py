@@ -2,9 +2,8 @@
 
 import asyncio
 import contextlib
-import hashlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 from ctxagent.agent.best_of.choice import Choice, choose, explain, finalists, fixes
@@ -15,21 +14,35 @@ from ctxagent.agent.judge.judge import Judge, open_judge
 from ctxagent.agent.judge.transcript import JudgedRun
 from ctxagent.agent.policies.base import Policy
 from ctxagent.agent.run_folder import PATCH_NAME
+from ctxagent.common.digests import digest
 from ctxagent.common.events import Notice
 from ctxagent.common.files import write_atomically
 from ctxagent.common.records import updated
-from ctxagent.common.redaction.redactor import redact_secrets
-from ctxagent.common.text import encodable, redact
+from ctxagent.common.redaction.redactor import Redactor
+from ctxagent.common.text import encodable
 from ctxagent.store.best_of import BestOfRecord, Ruling, attempt_folder, write_best_of
 from ctxagent.store.config import Config
+from ctxagent.store.secrets import redactor_for
 from ctxagent.store.trajectory import Usage
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, read_trajectory
 
+NO_JUDGE = "none"
+
 
 async def decide(
-    best_of: BestOfRecord, out: Path, config: Config, judge: Judge | None, listener: Listener, *, everyone: bool
+    best_of: BestOfRecord,
+    out: Path,
+    config: Config,
+    judge: Judge | None,
+    listener: Listener,
+    *,
+    everyone: bool,
+    secrets: Sequence[str] = (),
 ) -> BestOfRecord:
-    """The judge reads the fixes that the proofs leave level, or `everyone`."""
+    """Choose the winner. The judge reads the fixes that the proofs leave level, or `everyone`'s.
+
+    `secrets` are the snapshot's, which a patch's context can show.
+    """
     began, ruling = time.monotonic(), None
     best_of = updated(best_of, judge=None)
     rivals = [entry.attempt for entry in (fixes if everyone else finalists)(best_of.entries)]
@@ -39,12 +52,13 @@ async def decide(
         try:
             # A batch's judge serves many tasks in turn, so its waiting does not count against one of them.
             async with asyncio.timeout(max_time - best_of.seconds if max_time and not everyone else None):
-                ruling = await ask_judge(judge, folders, config, best_of.usage)
+                ruling = await ask_judge(judge, folders, config, best_of.usage, redactor_for(config, secrets))
         except TimeoutError:
             problem = "The judge did not answer within --max-time."
             ruling = Ruling(model=judge.model, settings=judge_digest(config), problem=problem)
     if ruling and ruling.problem:
-        listener(Notice(f"Warning: {ruling.problem}" + " The choice is made without the judge." * (not ruling.scores)))
+        consequence = "" if ruling.scores else " The choice is made without the judge."
+        listener(Notice(f"Warning: {ruling.problem}{consequence}"))
     best_of = updated(best_of, judge=ruling, seconds=best_of.seconds + time.monotonic() - began)
     return crown(best_of, choose(best_of.entries, ruling.scores if ruling else {}), out)
 
@@ -53,13 +67,9 @@ def crown(best_of: BestOfRecord, choice: Choice, out: Path) -> BestOfRecord:
     """Put the winner's files at the top of `out`, and then the record that names it."""
     for name in (PATCH_NAME, TRAJECTORY_NAME):
         write_atomically(out / name, (attempt_folder(out, choice.winner) / name).read_bytes())
-    verdict = {"winner": choice.winner, "decided_by": choice.ground, "reason": explain(best_of, choice)}
-    best_of = updated(best_of, **verdict)
+    best_of = updated(best_of, winner=choice.winner, decided_by=choice.ground, reason=explain(best_of, choice))
     write_best_of(out, best_of)
     return best_of
-
-
-NO_JUDGE = "none"
 
 
 @contextlib.asynccontextmanager
@@ -77,17 +87,16 @@ def judge_digest(config: Config) -> str:
     """Where the policy's own server is has no bearing on a verdict."""
     judge = config.judge
     placeless = updated(config, model=updated(config.model, base_url=None))
-    return hashlib.sha256(f"{fingerprint(judge.name or '', placeless)} {judge.mode}".encode()).hexdigest()[:12]
+    return digest(f"{fingerprint(judge.name or '', placeless)} {judge.mode}", 12)
 
 
-async def ask_judge(judge: Judge, folders: dict[int, Path], config: Config, spent: Usage) -> Ruling:
+async def ask_judge(judge: Judge, folders: dict[int, Path], config: Config, spent: Usage, redactor: Redactor) -> Ruling:
     if limit := budget_spent(config.agent, spent):
         problem = f"The judge was not asked, since the attempts had used up --max-{limit}."
         return Ruling(model=judge.model, settings=judge_digest(config), problem=problem)
 
     def clean(text: str) -> str:
-        text = redact(encodable(text), config.model.secrets)
-        return redact_secrets(text) if config.agent.redact else text
+        return redactor.for_model(encodable(text))
 
     candidates = [
         JudgedRun(read_trajectory(folder), clean((folder / PATCH_NAME).read_bytes().decode(errors="replace")))

@@ -1,7 +1,6 @@
 """Writing a patch into a checkout, for `solve --apply` and for `ctxagent apply`."""
 
 import contextlib
-import hashlib
 import os
 import posixpath
 import secrets
@@ -18,6 +17,7 @@ from ctxagent.agent.events import Listener
 from ctxagent.agent.result import Result
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.common.diffs import touched_paths
+from ctxagent.common.digests import digest
 from ctxagent.common.errors import CtxagentError, InputError
 from ctxagent.common.events import Notice
 from ctxagent.common.home import home, state_dir
@@ -67,7 +67,7 @@ def apply_run(run: Path, repo: str | None, listener: Listener) -> Path:
     start, end = trajectory.start, trajectory.end
     if not end or not file.is_file() or not (patch := file.read_bytes()):
         raise InputError(f"The run in {run} has no patch. `ctxagent solve --resume` continues one that has not ended.")
-    if end.patch_sha256 not in (None, hashlib.sha256(patch).hexdigest()):
+    if end.patch_sha256 not in (None, digest(patch)):
         raise InputError(f"{file} is not the patch that the run made. If you changed it, apply it with `git apply`.")
     if repo and is_url(repo):
         raise InputError("--repo must be a checkout of yours, and not a URL. Clone it first.")

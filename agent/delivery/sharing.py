@@ -1,7 +1,6 @@
 """Letting the nightly job know of a run, and of the user's verdict on it."""
 
 import contextlib
-import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from ctxagent.agent.events import Listener
 from ctxagent.agent.run_folder import PATCH_NAME
+from ctxagent.common.digests import digest
 from ctxagent.common.errors import CtxagentError, InputError
 from ctxagent.common.events import Notice
 from ctxagent.common.home import home, state_dir
@@ -105,7 +105,7 @@ def names_of_run(trajectory: Trajectory) -> list[str]:
 
 def _remember(folder: Path) -> None:
     if folder.parent != home() / "runs":
-        link = state_dir("runs", "elsewhere") / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+        link = state_dir("runs", "elsewhere") / digest(os.fsencode(folder), 16)
         with contextlib.suppress(FileExistsError):
             link.symlink_to(folder)
 

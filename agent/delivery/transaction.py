@@ -3,13 +3,9 @@
 New content is written to a staging folder first, so a full disk changes nothing. The checkout is then changed by
 renames alone, which a journal lists. If this process dies, a guardian process reverses them. If both die, the next
 command on that checkout does.
-
-The guardian runs this file as a script, so it imports only the standard library.
 """
 
 import contextlib
-import fcntl
-import hashlib
 import json
 import os
 import shutil
@@ -18,6 +14,9 @@ import sys
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+
+from ctxagent.common.digests import digest
+from ctxagent.common.files import locked, write_atomically
 
 Stamp = list[int]
 
@@ -54,8 +53,8 @@ def transaction(journals: Path, checkout: Path, stage: Path) -> Iterator[Steps]:
 
     Journals are kept outside the checkout, where a repository cannot bring a forged one along.
     """
-    journal = journals / hashlib.sha256(os.fsencode(checkout)).hexdigest()[:16]
-    with _locked(journals) as lock, _guarded(journal, lock):
+    journal = journals / digest(os.fsencode(checkout), 16)
+    with locked(journals) as lock, _guarded(journal, lock):
         _settle(journal)
         try:
             journal.mkdir()
@@ -74,7 +73,7 @@ def settle_all(journals: Path, folder: Path) -> bool:
     """Reverse what dead processes left half done in or around `folder`. Returns whether there was any."""
     if not any(journals.glob("*/places")):
         return False
-    with _locked(journals):
+    with locked(journals):
         checkouts = {places.parent: Path(json.loads(places.read_text())[0]) for places in journals.glob("*/places")}
         near = [journal for journal, at in checkouts.items() if at.is_relative_to(folder) or folder.is_relative_to(at)]
         return any([_settle(journal) for journal in near])  # noqa: C419 (each one must be settled)
@@ -145,27 +144,13 @@ def _reverse(steps: Steps, journal: Path, stage: str) -> None:
 
 
 def _record(path: Path, value: object) -> None:
-    with open(partial := path.with_suffix(".partial"), "w") as file:
-        json.dump(value, file)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.rename(path)
-
-
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[int]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield descriptor
-    finally:
-        os.close(descriptor)
+    write_atomically(path, json.dumps(value).encode(), durable=True)
 
 
 @contextlib.contextmanager
 def _guarded(journal: Path, lock: int) -> Iterator[None]:
-    """The guardian waits for one line. If its input closes without one, this process has died."""
-    command = ["sh", "-c", 'read -r _ || exec "$@"', "guardian", sys.executable, "-I", "-S", __file__, str(journal)]
+    """Start the guardian. It waits for one line, and runs this file if its input closes without one."""
+    command = ["sh", "-c", 'read -r _ || exec "$@"', "guardian", sys.executable, "-P", __file__, str(journal)]
     guardian = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[lock], start_new_session=True)
     try:
         yield

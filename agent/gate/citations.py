@@ -18,6 +18,8 @@ _ASSIGNED = re.compile(rf"(?<![=!<>])=\s*{_STRING}")
 _RAISED = re.compile(r"(E\s+|[\w.]*(Error|Exception|Warning)\b)")
 _SHORTEST_FRAGMENT = 8
 
+_MATCHES_TRIED = 50
+
 
 @dataclass
 class OwnWords:
@@ -55,9 +57,6 @@ class OwnWords:
 
 def _squash(text: str) -> str:
     return re.sub(r"""\\[nt]|[\s'"\\]""", "", text)
-
-
-_MATCHES_TRIED = 50
 
 
 class CitationChecker:

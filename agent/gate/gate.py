@@ -1,13 +1,13 @@
 """The gate judges what a call did to the tree, whichever tool did it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ctxagent.agent.gate.citations import CitationChecker, OwnWords
 from ctxagent.agent.gate.roles import Proposal, Roles, assign_roles
 from ctxagent.agent.gate.source import Source
 from ctxagent.agent.gate.targets import is_own_work, unseen_lines
-from ctxagent.agent.gate.tracker import FileTracker, Line, Origin
+from ctxagent.agent.gate.tracker import EditOrigin, FileTracker, Line
 from ctxagent.agent.history import image_ids
 from ctxagent.common.records import updated
 from ctxagent.sandbox.files import Change, Files
@@ -16,7 +16,7 @@ from ctxagent.store.config import EvidenceMode
 from ctxagent.store.images import crop, unscaled
 from ctxagent.store.trajectory import CheckedCitation, Citation, FileRole, Finding, Image, Reply
 
-_PROPOSED = Origin("", ())
+_PROPOSED = EditOrigin("", ())
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,8 @@ class Review:
 
 
 class Gate:
+    """Remembers what the model was shown and what it changed, and reviews each call against that."""
+
     def __init__(self, snapshot: Snapshot, issue: str, mode: EvidenceMode, images: Sequence[Image] = ()) -> None:
         self.mode = mode
         self.tracker = FileTracker(snapshot)
@@ -37,7 +39,6 @@ class Gate:
         self._shown = {"issue": Source("issue", 0, issue, issue)}
         for name, image in zip(image_ids(len(images)), images, strict=True):
             self._shown.setdefault(name, Source(name, 0, "", "")).image = image
-        self.sees_images: Callable[[], bool] = lambda: True
         self._not_yet_shown: list[Source] = []
         self._own_words: dict[int, OwnWords] = {}
         self._checker = CitationChecker(self.tracker, self._shown, self._own_words)
@@ -47,12 +48,13 @@ class Gate:
         return f"o{len(self.replies) + 1}"
 
     def review(self, proposal: Proposal) -> Review:
+        """Sort a call's files into patch and scratch, and find what is wrong with its evidence."""
         changes, roles = assign_roles(proposal, self.tracker, evidence_matters=self.mode != "off")
         changes = [c for c in changes if c.before != c.after or roles.of(c.path) != self._role(c.path)]
         if self.mode == "off":
             return Review(changes, roles, [], [])
 
-        checked = [(citation, self._checker.check(citation, self.sees_images())) for citation in proposal.citations]
+        checked = [(citation, self._checker.check(citation, proposal.sees_images)) for citation in proposal.citations]
         citations = [self._checked(citation, found) for citation, found in checked]
         answerable = [c for c in changes if c.path in roles.in_patch and self._needs_evidence(c, proposal)]
         if not answerable:
@@ -68,7 +70,7 @@ class Gate:
         self.replies[reply.id] = reply
         number = len(self.replies)
         # A crop is kept once, in its reply, and not with every hunk that it stands behind.
-        origin = Origin(reply.id, tuple(updated(c, crop=None) for c in reply.citations))
+        origin = EditOrigin(reply.id, tuple(updated(c, crop=None) for c in reply.citations))
         for change in [] if reply.undone else reply.changes:
             self.tracker.record(number, change.path, files[change.path], change.role, origin)
         self._own_words[number] = OwnWords(own_words)
@@ -77,7 +79,7 @@ class Gate:
         )
 
     def show_replies(self) -> None:
-        """The turn is over. Until now the model had not read the replies to it, and could not cite them."""
+        """Make this turn's replies citable. Until the turn is over, the model has not read them."""
         self._shown.update((source.id, source) for source in self._not_yet_shown)
         self._not_yet_shown.clear()
 
@@ -85,8 +87,9 @@ class Gate:
         for reply_id in ids:
             self._shown[reply_id].folded = True
 
-    def images_left_out(self) -> list[str]:
-        unseen = [] if self.sees_images() else [source.image.name for source in self._shown.values() if source.image]
+    def images_left_out(self, *, sees_images: bool) -> list[str]:
+        """Name the images that the model was not shown."""
+        unseen = [] if sees_images else [source.image.name for source in self._shown.values() if source.image]
         return list(dict.fromkeys([*unseen, *(r.path or "" for r in self.replies.values() if r.image_left_out)]))
 
     def _checked(self, citation: Citation, finding: Finding | None) -> CheckedCitation:
@@ -148,4 +151,5 @@ def _spans(numbers: list[int]) -> str:
         else:
             spans.append([number, number])
     listed = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in spans[:8])
-    return f"line{'s' * (len(numbers) > 1)} {listed}{' and more' * (len(spans) > 8)}"
+    noun = "lines" if len(numbers) > 1 else "line"
+    return f"{noun} {listed} and more" if len(spans) > 8 else f"{noun} {listed}"

@@ -1,4 +1,7 @@
-"""Finding a quote in output. Indentation, blank lines and line-number prefixes are forgiven; nothing else is."""
+"""Reading output line by line, and finding a quote in it.
+
+Indentation, blank lines and line-number prefixes are forgiven, and nothing else is.
+"""
 
 import re
 from collections.abc import Iterator
@@ -24,6 +27,10 @@ _FOLLOWING_ARE_FROM = re.compile(r"\+\+\+ (?:b/)?(?P<a>[^\t]+)|==> (?P<b>.+) <==
 _PRECEDING_ARE_FROM = re.compile(r"(?P<path>\S+\.py):\d+:(?: \w+)?$")  # The foot of a frame in pytest's report.
 _FRAME_START = ("___", "_ _", "===")
 _LONGEST_PREFIXED_LINE = 2000
+
+SHORTEST_QUOTE = 8
+Match = list[tuple[int, str]]
+"""For each line of the quote: the index of the shown line that it is in, and the text that was found there."""
 
 
 @dataclass
@@ -80,12 +87,6 @@ def _read_line(text: str) -> ShownLine:
             line.readings.add(bare(reading[:-1].removesuffix("^M").replace("^I", "\t")))
     line.readings.discard("")
     return line
-
-
-SHORTEST_QUOTE = 8
-
-Match = list[tuple[int, str]]
-"""For each line of the quote: the index of the shown line that it is in, and the text that was found there."""
 
 
 def find_quote(quote: str, lines: list[ShownLine]) -> Iterator[Match]:

@@ -32,6 +32,8 @@ class Proposal:
     command: str | None = None
     edited_lines: range | None = None
     """For an `edit` that is not a creation, the 0-based lines that its `old` covers."""
+    sees_images: bool = True
+    """Whether the model can be shown images, and so can cite a region of one."""
 
 
 @dataclass(frozen=True)

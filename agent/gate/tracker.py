@@ -11,7 +11,7 @@ from ctxagent.store.trajectory import CheckedCitation, FileRole, HunkEvidence
 
 
 @dataclass(frozen=True)
-class Origin:
+class EditOrigin:
     """The call that made a change, and what it cited."""
 
     reply: str
@@ -23,7 +23,7 @@ class Line:
     """`origin` is None for a line that the project came with. `serial` is its place in its file's `pool`, if any."""
 
     text: str
-    origin: Origin | None = None
+    origin: EditOrigin | None = None
     serial: int = -1
 
 
@@ -38,7 +38,7 @@ class Version:
         since: int,
         file: File | None,
         role: FileRole,
-        origin: Origin | None = None,
+        origin: EditOrigin | None = None,
         lines: list[Line] | None = None,
     ) -> None:
         self.since = since
@@ -108,7 +108,7 @@ class FileTracker:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self._versions: dict[str, list[Version]] = {}
-        self._removed_by: dict[Line, Origin] = {}
+        self._removed_by: dict[Line, EditOrigin] = {}
         self._pools: dict[str, list[Line]] = {}
         self._proposed: dict[str, tuple[object, list[Hunk]]] = {}
         self._spool = Spool()
@@ -151,7 +151,7 @@ class FileTracker:
             if version.role == "patch"
         ]
 
-    def next_lines(self, path: str, file: File | None, origin: Origin) -> tuple[list[Line], list[Hunk]]:
+    def next_lines(self, path: str, file: File | None, origin: EditOrigin) -> tuple[list[Line], list[Hunk]]:
         """The lines that the file would have as `file`, and how they differ from its present ones."""
         base, now = self.versions(path)[0], self.current(path)
         old, texts = now.lines, texts_of(file)
@@ -175,7 +175,7 @@ class FileTracker:
                 lines[index] = lines[index] or Line(texts[index], heir)
         return list(filter(None, lines)), differences
 
-    def record(self, number: int, path: str, file: File | None, role: FileRole, origin: Origin) -> None:
+    def record(self, number: int, path: str, file: File | None, role: FileRole, origin: EditOrigin) -> None:
         versions = self.versions(path)
         if role == "scratch":
             version = Version(number, file, role, origin, [])
@@ -218,7 +218,7 @@ def _aligned(old: list[Line], differences: list[Hunk], length: int) -> list[Line
     return lines
 
 
-def _first_origin(old: list[Line], hunk: Hunk, origin: Origin) -> Origin:
+def _first_origin(old: list[Line], hunk: Hunk, origin: EditOrigin) -> EditOrigin:
     """A change to the model's own lines keeps their first citation."""
     replaced = [old[index].origin for index in hunk.old]
     if replaced and all(replaced):

@@ -1,4 +1,4 @@
-"""Getting an issue's text, from wherever the user has it."""
+"""Getting an issue's text and images, from wherever the user has them."""
 
 import asyncio
 import re
@@ -21,6 +21,9 @@ MAX_ISSUE_CHARS = 200_000
 MAX_ISSUE_BYTES = 4 * MAX_ISSUE_CHARS
 
 _ISSUE_URL = re.compile(r"https?://(?:www\.)?([^/]+)/([\w.-]+/[\w.-]+)/(?:issues|pull)/(\d+)/?(?:[?#]\S*)?")
+
+MAX_IMAGES = 10
+MAX_LINKS_TRIED = 20
 
 
 @dataclass(frozen=True)
@@ -89,10 +92,6 @@ def _read_file(path: Path) -> str:
 
 def _too_long() -> InputError:
     return InputError(f"The issue is over {MAX_ISSUE_CHARS:,} characters. Shorten it; put long logs in the repository.")
-
-
-MAX_IMAGES = 10
-MAX_LINKS_TRIED = 20
 
 
 def read_attachments(paths: Sequence[Path]) -> list[Image]:

@@ -3,20 +3,54 @@
 import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from ctxagent.agent import prompts
 from ctxagent.agent.history import History
-from ctxagent.agent.tools.specs import tool_specs
+from ctxagent.agent.tools.specs import ToolSpec, tool_specs
 from ctxagent.common import shell_text
 from ctxagent.common.text import encodable
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.config import AgentConfig
+from ctxagent.store.trajectory import Image
 
 _ENTRIES_NAMED, _ENTRIES_HINTED = 40, 6
 
 
-def new_history(agent: AgentConfig) -> History:
-    return History("", "", tool_specs(evidence=agent.evidence != "off", bash_only=agent.tools == "bash"))
+class TaskPrompt(NamedTuple):
+    """The first user message. A small model copies the examples in its prompt, so they name a real `example_path`."""
+
+    text: str
+    example_path: str = "README.md"
+
+
+def new_history(
+    agent: AgentConfig,
+    window: int | None,
+    task: TaskPrompt,
+    *,
+    images: Sequence[Image] = (),
+    draw: int = 0,
+    temperature: float | None = None,
+) -> History:
+    """Begin the conversation for a model whose context holds `window` tokens."""
+    style = prompt_style(agent, window)
+    template = "system" if style == "full" else f"system_{style}"
+    return History(
+        system=prompts.render(template, evidence=agent.evidence != "off", timeout=agent.command_timeout),
+        task=task.text,
+        tools=offered_tools(agent),
+        brief=style != "full",
+        examples=style != "bare",
+        example_path=task.example_path,
+        draw=draw,
+        temperature=temperature,
+        images=list(images),
+    )
+
+
+def offered_tools(agent: AgentConfig) -> list[ToolSpec]:
+    return tool_specs(evidence=agent.evidence != "off", bash_only=agent.tools == "bash")
 
 
 def prompt_style(agent: AgentConfig, window: int | None) -> str:
@@ -25,27 +59,21 @@ def prompt_style(agent: AgentConfig, window: int | None) -> str:
     return "brief" if window is not None and window <= prompts.SMALL_WINDOW else "full"
 
 
-def instruct(history: History, agent: AgentConfig, window: int | None) -> None:
-    style = prompt_style(agent, window)
-    history.brief, history.examples = style != "full", style != "bare"
-    template = "system" if style == "full" else f"system_{style}"
-    history.system = prompts.render(template, evidence=agent.evidence != "off", timeout=agent.command_timeout)
-
-
-def set_task(history: History, issue: str, snapshot: Snapshot, missing_images: Sequence[str] = ()) -> None:
-    """Names every file of a small repository, and the top level of a large one."""
+def task_prompt(
+    agent: AgentConfig, window: int | None, issue: str, snapshot: Snapshot, missing_images: Sequence[str] = ()
+) -> TaskPrompt:
+    """State the issue, and name every file of a small repository or the top level of a large one."""
     entries = snapshot.paths
-    if len(entries) > _ENTRIES_NAMED:
+    is_large = len(entries) > _ENTRIES_NAMED
+    if is_large:
         entries = sorted({"".join(path.partition("/")[:2]) for path in entries if not path.startswith(".")})
     more = len(entries) > _ENTRIES_NAMED
     # A tiny model picks its file from this list, whatever the issue says.
-    if history.brief and len(snapshot.paths) > _ENTRIES_NAMED and (hinted := _hinted_at(issue, snapshot)):
+    if is_large and prompt_style(agent, window) != "full" and (hinted := _hinted_at(issue, snapshot)):
         entries, more = hinted, True
-    history.task = encodable(
-        prompts.render("task", issue=issue, entries=entries[:_ENTRIES_NAMED], more=more, missing=missing_images)
-    )
+    text = prompts.render("task", issue=issue, entries=entries[:_ENTRIES_NAMED], more=more, missing=missing_images)
     named = sorted(path for word in shell_text.words(issue) if (path := word.rstrip(".")) in snapshot)
-    history.example_path = encodable((named or [min(snapshot.paths, key=len)])[0])
+    return TaskPrompt(encodable(text), encodable(named[0] if named else min(snapshot.paths, key=len)))
 
 
 def _hinted_at(issue: str, snapshot: Snapshot) -> list[str]:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from ctxagent.agent.episode import Episode
 from ctxagent.agent.gate.gate import Gate
-from ctxagent.agent.prompts.briefing import new_history
 from ctxagent.agent.proof.prove import forks_of, run_in_fork
 from ctxagent.common.events import ignore
 from ctxagent.sandbox.backends import open_backend
@@ -26,9 +25,8 @@ async def holds_on_commit(
     `committed` holds the commit's versions of the files that differ in the `snapshot`, and `patched` the patch's files
     as they stand on the new branch.
     """
-    episode = Episode(new_history(config.agent), Gate(snapshot, "", "off"), config.agent, ignore)
-    for step in run.steps:
-        episode.replay(step)
+    episode = Episode(Gate(snapshot, "", "off"), config.agent)
+    episode.replay(run.events)
     forks = forks_of(episode.gate, proof.source)
     without_fix = {path: patched.get(path, file) for path, file in forks.shared.items()}
 

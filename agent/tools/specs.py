@@ -41,10 +41,11 @@ _EVIDENCE = {
 
 def tool_specs(*, evidence: bool, bash_only: bool = False) -> list[ToolSpec]:
     cited = {"evidence": _EVIDENCE} if evidence else {}
+    when_to_cite = " Give `evidence` only if it changes the project." if evidence else ""
     specs = [
         ToolSpec(
             "bash",
-            "Run a command in a new shell at /testbed." + " Give `evidence` only if it changes the project." * evidence,
+            f"Run a command in a new shell at /testbed.{when_to_cite}",
             {"command": _string("The command."), **cited},
             ("command",),
         ),

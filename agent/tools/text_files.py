@@ -1,4 +1,4 @@
-"""Showing a file to the model."""
+"""Showing a file's lines to the model, and replacing text while every other byte stays as it is."""
 
 import re
 from typing import NamedTuple

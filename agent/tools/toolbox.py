@@ -1,8 +1,10 @@
 """Carrying out tool calls in a workspace, behind the gate."""
 
 import asyncio
+import logging
 import posixpath
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,11 +22,13 @@ from ctxagent.common.redaction.redactor import Redactor
 from ctxagent.common.text import encodable
 from ctxagent.sandbox.files import EXECUTABLE, REGULAR, Change, File, relative
 from ctxagent.sandbox.shell import FileOperationError
-from ctxagent.sandbox.workspace import Opened, Outcome, Workspace
+from ctxagent.sandbox.workspace import CommandResult, Opened, Workspace
 from ctxagent.store.images import is_image, load_image
 from ctxagent.store.trajectory import Reply, ToolCall
 
 _EDIT_CONTEXT_LINES = 3
+_log = logging.getLogger(__name__)
+
 _UNDONE = "Everything that this call wrote was undone."
 
 
@@ -41,12 +45,18 @@ class _Result:
 
 @dataclass
 class Toolbox:
+    """Runs each call of the model, has the gate review what it changed, and writes the reply.
+
+    `sees_images` is asked each time, because a server may refuse images only once it is sent one.
+    """
+
     workspace: Workspace
     gate: Gate
     offered: list[str]
     timeout: float
     max_output: int
     redactor: Redactor
+    sees_images: Callable[[], bool]
 
     async def call(self, call: ToolCall) -> Reply:
         began = time.monotonic()
@@ -57,6 +67,7 @@ class Toolbox:
         return self._reply(call, result, time.monotonic() - began)
 
     def abandon(self, call: ToolCall) -> Reply:
+        """Answer a call that an interruption kept from running."""
         return self._reply(call, _Result("Error: The run was interrupted, and this call had no effect."), 0)
 
     def _reply(self, call: ToolCall, result: _Result, seconds: float) -> Reply:
@@ -76,6 +87,15 @@ class Toolbox:
             **fields,
         )
         self.gate.record(reply, files, own_words(call))
+        objections = [finding.code for finding in reply.findings]
+        _log.debug(
+            "%s: %s took %.2f s, changed %d files, %s",
+            reply.id,
+            call.name,
+            seconds,
+            len(files),
+            objections or "accepted",
+        )
         return reply
 
     async def _perform(self, call: ToolCall) -> _Result:
@@ -96,7 +116,7 @@ class Toolbox:
         changes = await self.workspace.changes(lambda path: posixpath.basename(path) in typed, tracker.in_patch)
         fields = {"command": action.command, "exit_code": outcome.exit_code}
         result = _Result(output=f"{self._status(outcome)}\n{outcome.output}".rstrip(), fields=fields)
-        review = self.gate.review(Proposal(changes, action.citations, self._ignored(changes), action.command))
+        review = self._review(changes, action, command=action.command)
         if self._refuses(review):
             await self.workspace.undo(c for c in changes if c.before != c.after)
             return _refusal(review, _UNDONE, fields)
@@ -123,7 +143,7 @@ class Toolbox:
         return _Result(f"{path}, {heading}\n", lines, fields={"path": path})
 
     async def _view_image(self, path: str, data: bytes) -> _Result:
-        if not self.gate.sees_images():
+        if not self.sees_images():
             said = f"{path} is an image. It was left out, because this model cannot be shown images."
             return _Result(said, fields={"path": path, "image_left_out": True})
         try:
@@ -148,7 +168,7 @@ class Toolbox:
             data, old_lines, new_lines = action.new.encode(), None, range(0)
         after = File(data, EXECUTABLE if opened.kind == "executable" else REGULAR)
         changes = [Change(path, self.workspace.file(path), after)]
-        review = self.gate.review(Proposal(changes, action.citations, self._ignored(changes), edited_lines=old_lines))
+        review = self._review(changes, action, edited_lines=old_lines)
         if self._refuses(review):
             return _refusal(review, "The file was not changed.", {})
         if loss := loss_in(review, self.gate.tracker, self._clean):
@@ -178,18 +198,23 @@ class Toolbox:
     def _refuses(self, review: Review) -> bool:
         return bool(review.findings) and self.gate.mode == "enforce"
 
-    def _ignored(self, changes: list[Change]) -> frozenset[str]:
-        return frozenset(change.path for change in changes if self.workspace.ignores(change.path))
+    def _review(
+        self, changes: list[Change], action: Bash | Edit, command: str | None = None, edited_lines: range | None = None
+    ) -> Review:
+        ignored = frozenset(change.path for change in changes if self.workspace.ignores(change.path))
+        return self.gate.review(Proposal(changes, action.citations, ignored, command, edited_lines, self.sees_images()))
 
     def _clean(self, text: str) -> str:
         return self.redactor.for_model(encodable(text))
 
-    def _status(self, outcome: Outcome) -> str:
+    def _status(self, outcome: CommandResult) -> str:
         if outcome.limit == "time":
             return f"timed out: killed at the time limit of {self.timeout:g} s, with this output so far"
         if outcome.limit:
             return f"killed at the sandbox's limit on {outcome.limit}"
-        return f"exit code {outcome.exit_code}" + " (killed, perhaps for its memory use)" * (outcome.exit_code == 137)
+        if outcome.exit_code == 137:
+            return "exit code 137 (killed, perhaps for its memory use)"
+        return f"exit code {outcome.exit_code}"
 
     def _suggest(self, path: str) -> str:
         name = "/" + posixpath.basename(path)

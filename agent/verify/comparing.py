@@ -5,13 +5,13 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from hashlib import sha256
 
 from ctxagent.agent.verify.experiment import Output
-from ctxagent.agent.verify.outputs import GO_ON, LEFT_OUT, Difference, difference
+from ctxagent.agent.verify.outputs import GO_ON, LEFT_OUT, OutputDifference, difference
 from ctxagent.agent.verify.report import Kind, Remark
 from ctxagent.agent.verify.twin_gate import same_pixels
 from ctxagent.common import shell_text
+from ctxagent.common.digests import digest_of_value
 from ctxagent.common.text import REDACTED
 from ctxagent.store.trajectory import CheckedCitation, End, FileChange, Image, Proof, Reply, Usage
 
@@ -57,7 +57,7 @@ def compare_replies(old: Reply, new: Reply, *, of_project_file: bool) -> Iterato
 
 def output_remark(output: Output) -> Remark | None:
     """None if the output came again exactly."""
-    found: Difference | None = output.difference()
+    found: OutputDifference | None = output.difference()
     if not found:
         return None
     if found.is_explained:
@@ -136,7 +136,7 @@ def _left_out(reply: Reply) -> str:
             folders[folder].append((rest, change.left_out))
         else:
             lines.append(f"{change.path} ({change.left_out})")
-    digests = (f"{name}/ (list {sha256(ascii(files).encode()).hexdigest()[:32]})" for name, files in folders.items())
+    digests = (f"{name}/ (list {digest_of_value(files, 32)})" for name, files in folders.items())
     return "\n".join([*lines, *digests])
 
 

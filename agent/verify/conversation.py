@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from ctxagent.agent import prompts
 from ctxagent.agent.episode import Episode
 from ctxagent.agent.gate.gate import Gate
+from ctxagent.agent.history import History
 from ctxagent.agent.loop import with_advice
-from ctxagent.agent.prompts.briefing import instruct, new_history, set_task
+from ctxagent.agent.prompts.briefing import new_history, task_prompt
 from ctxagent.agent.verify.outputs import lacking, lines_of, same_but_for_secrets
 from ctxagent.agent.verify.record import Session, StoredRun
 from ctxagent.agent.verify.report import Remark
@@ -25,10 +26,8 @@ def check_prompts(run: StoredRun, session: Session, snapshot: Snapshot) -> Itera
     briefing, candidates = session.briefing, []
     issues = (run.start.issue, Redactor(hides_all_from_model=session.recorded.redact).for_model(run.start.issue))
     for issue, window in itertools.product(issues, (None, prompts.SMALL_WINDOW)):  # The window is not recorded.
-        history = new_history(session.recorded)
-        instruct(history, session.recorded, window)
-        set_task(history, issue, snapshot, run.start.missing_images)
-        candidates.append(history)
+        task = task_prompt(session.recorded, window, issue, snapshot, run.start.missing_images)
+        candidates.append(new_history(session.recorded, window, task))
     styled = [history for history in candidates if same_but_for_secrets(briefing.system_prompt, history.system)]
     if not styled:
         message = "The system prompt is not the one that ctxagent writes for the run's settings."
@@ -43,14 +42,14 @@ class LoopCheck:
     """Follows the recorded steps, and works out what the loop must have added to them."""
 
     def __init__(self, run: StoredRun, snapshot: Snapshot) -> None:
-        self._history = new_history(run.sessions[0].recorded)
+        self._history = History("", "", [])
         self._gate = Gate(snapshot, "", "off")
         self.remarks: list[Remark] = []
         self.begin(run.sessions[0])
 
     def begin(self, session: Session) -> None:
-        """A resumed run has its own limits, and forgets what it had been repeating."""
-        self._episode = Episode(self._history, self._gate, session.recorded, lambda event: None)
+        """Start a session, which has its own limits and forgets what was being repeated."""
+        self._episode = Episode(self._gate, session.recorded)
 
     def fold(self, fold: Fold) -> None:
         if not self._episode.limits.fold or fold != self._history.plan_fold():
@@ -61,6 +60,7 @@ class LoopCheck:
     def without_advice(self, step: Step, *, was_interrupted: bool) -> Step:
         """The step as the toolbox left it. Any other text stays, and then differs from the replay's."""
         advised = step if was_interrupted else with_advice(updated(step, note=None), self._episode)
+        self._history.add(step)
         self._episode.commit(step)
         where = f"step {step.number}"
         if step.note != (note := None if was_interrupted else advised.note):

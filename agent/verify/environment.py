@@ -14,7 +14,7 @@ from ctxagent.common.records import updated
 from ctxagent.common.text import shortened
 from ctxagent.sandbox.backends import open_backend
 from ctxagent.sandbox.contract import Environment
-from ctxagent.sandbox.environments.recipe import Recipe, choose_recipe
+from ctxagent.sandbox.environments.recipe import EnvironmentRecipe, choose_recipe
 from ctxagent.store.config import Config, EnvironmentConfig
 from ctxagent.store.config_sources import with_repo_config
 
@@ -48,7 +48,7 @@ def not_granted(session: Session, config: Config) -> list[str]:
     return notes
 
 
-def _recipe(tree: Tree, stored: EnvironmentConfig, config: Config, allow_setup: bool) -> Recipe:
+def _recipe(tree: Tree, stored: EnvironmentConfig, config: Config, allow_setup: bool) -> EnvironmentRecipe:
     """Set-up has the network. Unasked, only what `solve` would run for this reviewer on their own checkout may run."""
     own = config.environment.model_dump(exclude_unset=True)
     wanted = updated(stored, **own).distrusted()

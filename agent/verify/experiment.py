@@ -13,8 +13,8 @@ from ctxagent.agent.verify.outputs import (
     LEFT_OUT,
     LONGEST_MASKED_LINE,
     MASK,
-    Difference,
     Key,
+    OutputDifference,
     difference,
     lacking,
     lines_of,
@@ -42,7 +42,7 @@ class Output:
     replayed: str
     repeats: list[str] = field(default_factory=list)
 
-    def difference(self) -> Difference | None:
+    def difference(self) -> OutputDifference | None:
         """What is left of the difference from the record, once all that is known or was seen to vary is set aside."""
         found = difference(self.recorded, self.replayed)
         if not found or found.is_explained or not self.repeats:
@@ -52,7 +52,7 @@ class Output:
         if found.is_explained:
             return found._replace(reasons=[*found.reasons, "values that are new in each replay"])
         if self._order_varies(key) and self._may_be_cut_elsewhere(key):
-            return Difference(["the order of lines, which is new in each replay"], [], [])
+            return OutputDifference(["the order of lines, which is new in each replay"], [], [])
         return found
 
     def is_worth_repeating(self) -> bool:

@@ -1,4 +1,4 @@
-"""The parts of an output that are known to vary between honest runs.
+"""Comparing an output with its record, where some of it cannot come out the same twice.
 
 Each mask is narrow, since whatever it matches can be forged at the cost of a remark. What no mask knows is left to
 `experiment.py`.
@@ -67,6 +67,13 @@ _BRACKETED_TIMING = re.compile(rf" \({_DURATION}\)$")
 _TRAILING_TIMING = re.compile(rf" {_DURATION}$")
 _RULE = re.compile(rf"^={{3,}}(?= .*{MASK})|(?<={MASK}) ={{3,}}$")  # pytest centres its last line, timing included.
 
+LEFT_OUT = re.compile(r"\[\.\.\. [\d,]+ bytes left out \.\.\.\]|The list is cut short\. Use `bash` to search it\.")
+GO_ON = re.compile(r"(lines \d+)-(\d{1,9})( of \d+)( \(go on with start=\d+\))?")
+# One sign for each test, in the order in which they ended.
+_PROGRESS = re.compile(rf"(?:(\S+\.py) )?([.FEsxX]+){MASK}?")
+_LEAST_KEPT_BYTES = 100  # No window is small enough to leave less of either end.
+Key = Callable[[str], str]
+
 
 def masked(text: str) -> str:
     """The same lines, with what is known to vary replaced by `…`."""
@@ -106,17 +113,7 @@ def _mask(line: str) -> tuple[str, list[tuple[str, str]]]:
     return _RULE.sub("=", line), hidden
 
 
-LEFT_OUT = re.compile(r"\[\.\.\. [\d,]+ bytes left out \.\.\.\]|The list is cut short\. Use `bash` to search it\.")
-GO_ON = re.compile(r"(lines \d+)-(\d{1,9})( of \d+)( \(go on with start=\d+\))?")
-
-# One sign for each test, in the order in which they ended.
-_PROGRESS = re.compile(rf"(?:(\S+\.py) )?([.FEsxX]+){MASK}?")
-_LEAST_KEPT_BYTES = 100  # No window is small enough to leave less of either end.
-
-Key = Callable[[str], str]
-
-
-class Difference(NamedTuple):
+class OutputDifference(NamedTuple):
     """With no lines, the `reasons` explain all of it."""
 
     reasons: list[str]
@@ -128,7 +125,7 @@ class Difference(NamedTuple):
         return not (self.recorded or self.replayed)
 
 
-def difference(recorded: str, replayed: str, *, exact: bool = False, key: Key = masked) -> Difference | None:
+def difference(recorded: str, replayed: str, *, exact: bool = False, key: Key = masked) -> OutputDifference | None:
     """How two outputs differ, or None if they agree. Lines with the same `key` count as the same.
 
     The record may be cut shorter than the replay, since that depends on the model's window.
@@ -142,13 +139,13 @@ def difference(recorded: str, replayed: str, *, exact: bool = False, key: Key = 
         return None
     added, missing = lacking(old, new, key), lacking(new, old, key)
     if added or missing:
-        return Difference([], added, missing)
+        return OutputDifference([], added, missing)
     if exact:
-        return Difference([], old, new)
+        return OutputDifference([], old, new)
     reasons = reasons_between("\n".join(old), "\n".join(new))
     if list(map(key, old)) != list(map(key, new)):
         reasons.append("the order of lines")
-    return Difference(reasons, [], [])
+    return OutputDifference(reasons, [], [])
 
 
 def same_but_for_secrets(recorded: str, original: str) -> bool:

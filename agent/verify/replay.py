@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from ctxagent.agent.episode import Episode
+from ctxagent.agent.episode import Episode, Spent
 from ctxagent.agent.events import Listener
 from ctxagent.agent.gate.gate import Gate
 from ctxagent.agent.issues.issue import Issue
-from ctxagent.agent.prompts.briefing import new_history
+from ctxagent.agent.prompts.briefing import offered_tools
 from ctxagent.agent.proof.prove import forks_of
 from ctxagent.agent.tools.toolbox import Toolbox
 from ctxagent.agent.verify import format_1
@@ -47,10 +47,9 @@ class Replay:
         shown = self._redactor(run.sessions[-1]).for_model
         as_recorded = Gate(snapshot, shown(start.issue), agent.evidence, start.images)
         text, images = (issue.text, issue.images or start.images) if issue else (start.issue, start.images)
-        self.gate = TwinGate(snapshot, shown(text), images, as_recorded)
-        self.episode = Episode(new_history(agent), self.gate, agent, lambda event: None)
+        self.gate = TwinGate(snapshot, shown(text), images, as_recorded, run.replies)
         first = run.sessions[0].briefing
-        self.episode.tries, self.episode.usage = first.tries, first.spent or Usage()
+        self.episode = Episode(self.gate, agent, earlier=Spent(first.tries - 1, first.spent or Usage()))
         self.outputs: dict[tuple[str, str], Output] = {}
         self.remarks = [remark for session in run.sessions for remark in check_prompts(run, session, snapshot)]
         self._loop = LoopCheck(run, snapshot)
@@ -78,10 +77,11 @@ class Replay:
         return Toolbox(
             workspace,
             self.gate,
-            offered=[tool.name for tool in new_history(session.agent).tools],
+            offered=[tool.name for tool in offered_tools(session.agent)],
             timeout=session.agent.command_timeout,
             max_output=_OUTPUT_KEPT * session.agent.max_output_chars,
             redactor=self._redactor(session),
+            sees_images=lambda: not self._was_blind(self.gate.expected),
         )
 
     def _redactor(self, session: Session) -> Redactor:
@@ -97,7 +97,6 @@ class Replay:
     async def _call(self, call: ToolCall, old: Reply, toolbox: Toolbox) -> Reply:
         gate = self.gate
         self._listener(Notice(f"Replaying call {len(gate.replies) + 1} of {len(self._run.replies)}", transient=True))
-        gate.expected, gate.sees_images = old, lambda: not self._was_blind(old)
         is_format_1 = self._run.start.version == 1
         claimed = format_1.files_claimed(old, gate.tracker) if is_format_1 else {}
         new = toolbox.abandon(call) if _was_abandoned(old) else await toolbox.call(call)
@@ -130,10 +129,8 @@ class Replay:
         return outputs
 
     def _check_images_left_out(self) -> Iterator[Remark]:
-        possible = []
-        for sees in (lambda: False, lambda: True):
-            self.gate.sees_images = sees
-            possible.append([*self._run.start.missing_images, *self.gate.images_left_out()])
+        missing = self._run.start.missing_images
+        possible = [[*missing, *self.gate.images_left_out(sees_images=sees)] for sees in (False, True)]
         if self._run.end.images_left_out not in possible:
             message = "The steps do not bear out the end record's `images_left_out`."
             yield Remark(kind="contradicted", where="end", message=message)

@@ -1,4 +1,4 @@
-"""Checking the commit that a run names against the files that it began with."""
+"""Finding the very files that a run began with, and checking the commit that it names against them."""
 
 import contextlib
 import os
@@ -20,15 +20,14 @@ from ctxagent.sandbox.git import GitError, place_in_repository, private_git, use
 from ctxagent.sandbox.snapshot import Snapshot, built_snapshot, earlier_snapshot, take_snapshot
 from ctxagent.store.trajectory import Start
 
+COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+
 
 class CommitCheck(NamedTuple):
     """`note` names the files in which the run's tree differs from its commit."""
 
     remark: Remark | None = None
     note: str | None = None
-
-
-COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 class Tree(NamedTuple):

@@ -19,17 +19,23 @@ class TwinGate(Gate):
     """`as_recorded` decides, so that an honest run takes the same course again whatever its outputs held.
 
     This gate then says, in `doubts`, what of each accepted change does not hold on the new outputs.
-    Both follow the files as they really are. Set `expected` before each call.
+    Both follow the files as they really are.
     """
 
-    def __init__(self, snapshot: Snapshot, issue: str, images: Sequence[Image], as_recorded: Gate) -> None:
+    def __init__(
+        self, snapshot: Snapshot, issue: str, images: Sequence[Image], as_recorded: Gate, recorded: Sequence[Reply]
+    ) -> None:
         super().__init__(snapshot, issue, as_recorded.mode, images)
         self.as_recorded = as_recorded
-        self.expected: Reply | None = None
+        self._recorded = recorded
         self.doubts: list[Remark] = []
         self.unconfirmed: set[tuple[str, Citation]] = set()
         self._recorded_outputs: dict[str, str] = {}
-        as_recorded.sees_images = lambda: self.sees_images()
+
+    @property
+    def expected(self) -> Reply:
+        """The record of the call that is being replayed."""
+        return self._recorded[len(self.replies)]
 
     def review(self, proposal: Proposal) -> Review:
         then, now = self.as_recorded.review(proposal), super().review(proposal)
@@ -45,10 +51,10 @@ class TwinGate(Gate):
         return then
 
     def record(self, reply: Reply, files: Files, own_words: str) -> None:
+        old = self.expected
         super().record(reply, files, own_words)
-        self._recorded_outputs[reply.id] = (self.expected or reply).shown_output
-        shown = {name: getattr(self.expected or reply, name) for name in ("text", "output", "image")}
-        self.as_recorded.record(updated(reply, **shown), files, own_words)
+        self._recorded_outputs[reply.id] = old.shown_output
+        self.as_recorded.record(updated(reply, text=old.text, output=old.output, image=old.image), files, own_words)
 
     def show_replies(self) -> None:
         super().show_replies()

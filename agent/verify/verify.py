@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple, get_args
@@ -22,6 +21,7 @@ from ctxagent.agent.verify.replay import Replay
 from ctxagent.agent.verify.report import Citations, Kind, Remark, Verification, verdict_of
 from ctxagent.agent.verify.tree import check_commit, open_tree
 from ctxagent.agent.verify.unchecked import unchecked_parts
+from ctxagent.common.digests import digest
 from ctxagent.common.errors import InputError, explained_os_errors
 from ctxagent.common.events import Notice, ignore
 from ctxagent.common.records import updated
@@ -125,7 +125,7 @@ async def _check(
         patch_matches = await asyncio.to_thread(make_patch, replay.gate.tracker.patch()) == run.patch
     if not patch_matches:
         remarks.append(Remark(kind="contradicted", where="patch", message="patch.diff is not what the calls produce."))
-    elif run.end.patch_sha256 not in (None, sha256(run.patch).hexdigest()):
+    elif run.end.patch_sha256 not in (None, digest(run.patch)):
         remarks.append(Remark(kind="contradicted", where="end", message="The recorded checksum is not the patch's."))
     recorded_end = format_1.comparable_end(run.end, end) if is_format_1 else run.end
     remarks += compare_ends(recorded_end, end, next((reply.proof for reply in run.replies if reply.final), None))

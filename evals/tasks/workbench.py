@@ -18,7 +18,7 @@ from ctxagent.common.records import updated
 from ctxagent.evals.tasks import trees
 from ctxagent.sandbox.bubblewrap.host import find_interpreter
 from ctxagent.sandbox.contract import Backend, Environment, Progress
-from ctxagent.sandbox.environments.recipe import Recipe, choose_recipe
+from ctxagent.sandbox.environments.recipe import EnvironmentRecipe, choose_recipe
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.config import EnvironmentConfig
 from ctxagent.store.task import Task
@@ -151,7 +151,7 @@ class Workbench:
                 own["setup_inputs"] = []
         return updated(self._defaults, **{name: value for name, value in own.items() if value is not None})
 
-    def _recipe(self, task: Task, snapshot: Snapshot) -> Recipe:
+    def _recipe(self, task: Task, snapshot: Snapshot) -> EnvironmentRecipe:
         recipe = choose_recipe(snapshot, self._config(task))
         if task.sdist or task.path:
             return recipe

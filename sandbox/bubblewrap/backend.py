@@ -20,7 +20,7 @@ from ctxagent.sandbox.bubblewrap.process import ISOLATION, SandboxProcess, watch
 from ctxagent.sandbox.bubblewrap.scan import Scanner
 from ctxagent.sandbox.contract import Box, Environment, Overrun, Progress, Stat
 from ctxagent.sandbox.environments.grants import PRIVATE, collect_grants
-from ctxagent.sandbox.environments.recipe import ENV, Recipe
+from ctxagent.sandbox.environments.recipe import ENV, EnvironmentRecipe
 from ctxagent.sandbox.environments.setup import SETUP_VARIABLES, run_setup
 from ctxagent.sandbox.files import ROOT, parents
 from ctxagent.sandbox.shell import driver_script
@@ -47,7 +47,7 @@ class Bubblewrap:
             )
         self.description = "bubblewrap" if self.has_overlay else "bubblewrap, copying the tree (no overlay support)"
 
-    async def prepare(self, snapshot: Snapshot, recipe: Recipe, progress: Progress) -> Environment:
+    async def prepare(self, snapshot: Snapshot, recipe: EnvironmentRecipe, progress: Progress) -> Environment:
         interpreter = None if recipe.python is None else host.find_interpreter(recipe.python)
         launcher = _Launcher(self, host.toolchains(self.config.mounts, interpreter), snapshot)
         cache = state_dir("cache", "environments")
@@ -114,7 +114,7 @@ class _Launcher:
         return await SandboxProcess.start(command, driver, base, folder)
 
 
-async def _build(target: Path, launcher: _Launcher, recipe: Recipe, script: str, progress: Progress) -> None:
+async def _build(target: Path, launcher: _Launcher, recipe: EnvironmentRecipe, script: str, progress: Progress) -> None:
     """Fill `target` with `env`, `home`, and in `products` what set-up added to the repository."""
     snapshot = launcher.snapshot
     places = {ENV: target / "env", host.HOME: target / "home", ROOT: target / "products"}
@@ -159,7 +159,7 @@ def _keep_products_only(tree: Path, snapshot: Snapshot) -> None:
 
 
 class _Environment:
-    def __init__(self, launcher: _Launcher, lease: Lease, recipe: Recipe) -> None:
+    def __init__(self, launcher: _Launcher, lease: Lease, recipe: EnvironmentRecipe) -> None:
         self._launcher = launcher
         self._lease = lease
         self._recipe = recipe

@@ -1,4 +1,7 @@
-"""One `bwrap` process with the driver inside."""
+"""One `bwrap` process with the driver inside, and the watchdog that limits its memory and processes.
+
+The watchdog is needed because `ulimit` does not hold for root, and most users cannot make cgroups.
+"""
 
 import asyncio
 import contextlib
@@ -18,6 +21,8 @@ ISOLATION = [
     *("--unshare-all", "--unshare-user", "--cap-drop", "ALL", "--die-with-parent", "--new-session", "--as-pid-1"),
     *("--proc", "/proc", "--dev", "/dev"),
 ]
+
+_POLL_SECONDS = 0.05
 
 
 class SandboxProcess:
@@ -82,9 +87,6 @@ class SandboxProcess:
         while await self.receive():
             pass
         await self._process.wait()
-
-
-_POLL_SECONDS = 0.05
 
 
 async def watch(driver_pid: int, config: SandboxConfig, overrun: Overrun) -> None:

@@ -14,7 +14,7 @@ from ctxagent.sandbox.docker.container import Container
 from ctxagent.sandbox.docker.engine import connect, explained, sweep_containers
 from ctxagent.sandbox.docker.images import build_image, pull_if_missing, warnings_of
 from ctxagent.sandbox.environments.grants import PRIVATE
-from ctxagent.sandbox.environments.recipe import Recipe
+from ctxagent.sandbox.environments.recipe import EnvironmentRecipe
 from ctxagent.sandbox.files import ROOT, absolute, relative
 from ctxagent.sandbox.ignore import CACHE_FOLDER_PREFIX, CACHE_FOLDERS, is_cache_folder
 from ctxagent.sandbox.snapshot import Snapshot
@@ -33,7 +33,7 @@ class Docker:
         with explained("list containers"):
             self.swept = sweep_containers(self.api)
 
-    async def prepare(self, snapshot: Snapshot, recipe: Recipe, progress: Progress) -> Environment:
+    async def prepare(self, snapshot: Snapshot, recipe: EnvironmentRecipe, progress: Progress) -> Environment:
         image = await build_image(self.api, self._config, snapshot, recipe, progress)
         start = partial(Container.start, self.api, image["Id"], self._config, recipe.variables)
         return _Environment(start, snapshot, warnings_of(image))

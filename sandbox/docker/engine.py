@@ -1,7 +1,6 @@
 """Finding the engine, and clearing away what crashed runs left on it."""
 
 import contextlib
-import hashlib
 import math
 import os
 import socket
@@ -13,6 +12,7 @@ import urllib3
 from docker import APIClient
 from docker.errors import DockerException
 
+from ctxagent.common.digests import digest
 from ctxagent.common.errors import DiskFullError, SandboxError
 from ctxagent.common.home import home, state_dir
 
@@ -60,7 +60,7 @@ def explained(doing: str) -> Iterator[None]:
 
 def owner() -> str:
     """Several users and machines may share an engine. Each sweeps only its own."""
-    return hashlib.sha256(f"{socket.gethostname()}:{home()}".encode()).hexdigest()[:16]
+    return digest(f"{socket.gethostname()}:{home()}", 16)
 
 
 def sweep_containers(api: APIClient) -> int:

@@ -16,7 +16,7 @@ from ctxagent.sandbox.contract import Progress
 from ctxagent.sandbox.docker.container import Container
 from ctxagent.sandbox.docker.engine import ENGINE_ERRORS, IMAGE_REPOSITORY, explained
 from ctxagent.sandbox.environments.grants import collect_grants
-from ctxagent.sandbox.environments.recipe import ENV, Recipe
+from ctxagent.sandbox.environments.recipe import ENV, EnvironmentRecipe
 from ctxagent.sandbox.environments.setup import SETUP_VARIABLES, run_setup
 from ctxagent.sandbox.files import ROOT
 from ctxagent.sandbox.snapshot import Snapshot
@@ -35,7 +35,7 @@ _PLACE_TREE = f"""
 
 
 async def build_image(
-    api: APIClient, config: SandboxConfig, snapshot: Snapshot, recipe: Recipe, progress: Progress
+    api: APIClient, config: SandboxConfig, snapshot: Snapshot, recipe: EnvironmentRecipe, progress: Progress
 ) -> dict[str, Any]:
     """Set-up is cached by its inputs. A tree that differs in other files costs one upload on top of that image."""
     base = await asyncio.to_thread(pull_if_missing, api, _base_image(snapshot, recipe), config.platform, progress)
@@ -85,7 +85,7 @@ def _check_volumes(image: dict[str, Any]) -> None:
             raise InputError(f"The image makes {volume} a volume, which cannot be cached. Use one without that VOLUME.")
 
 
-def _base_image(snapshot: Snapshot, recipe: Recipe) -> str:
+def _base_image(snapshot: Snapshot, recipe: EnvironmentRecipe) -> str:
     if recipe.config.image:
         return recipe.config.image
     if recipe.python is None:

@@ -77,7 +77,8 @@ def _optional_installs(snapshot: Snapshot, pyproject: dict[str, Any]) -> Iterato
 
 
 def _for_testing(names: list[str]) -> list[str]:
-    return [name for name in _TEST_GROUPS if name in names] or ["dev"] * ("dev" in names)
+    testing = [name for name in _TEST_GROUPS if name in names]
+    return ["dev"] if not testing and "dev" in names else testing
 
 
 def _pyproject(snapshot: Snapshot) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from packaging.specifiers import SpecifierSet
 from pathspec import GitIgnoreSpec
 
+from ctxagent.common.digests import digest_of_value
 from ctxagent.sandbox.environments import python as python_project
 from ctxagent.sandbox.files import ROOT
 from ctxagent.sandbox.snapshot import Snapshot
@@ -20,7 +21,7 @@ _QUIET_TERMINAL = {"PAGER": "cat", "GIT_PAGER": "cat", "TERM": "dumb", "NO_COLOR
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EnvironmentRecipe:
     config: EnvironmentConfig
     script: str
     python: SpecifierSet | None
@@ -38,10 +39,10 @@ class Recipe:
         return f"{interpreter} -m venv {options} {ENV} || exit\nexport VIRTUAL_ENV={ENV}\n{self.script}"
 
     def cache_key(self, *base: str) -> str:
-        return hashlib.sha256(ascii((self.setup_script(""), self.inputs, base)).encode()).hexdigest()[:24]
+        return digest_of_value((self.setup_script(""), self.inputs, base), 24)
 
 
-def choose_recipe(snapshot: Snapshot, config: EnvironmentConfig) -> Recipe:
+def choose_recipe(snapshot: Snapshot, config: EnvironmentConfig) -> EnvironmentRecipe:
     is_python = python_project.looks_like_python(snapshot)
     detected = is_python and config.setup is None and config.image is None
     script = python_project.install_script(snapshot) if detected else config.setup or ""
@@ -59,7 +60,7 @@ def choose_recipe(snapshot: Snapshot, config: EnvironmentConfig) -> Recipe:
         patterns = python_project.INSTALL_INPUTS if script else []
     # A command of the user's may read any file, unless they say which.
     inputs = snapshot.digest if patterns is None else _digest(snapshot, patterns)
-    return Recipe(config, script, python, inputs, variables)
+    return EnvironmentRecipe(config, script, python, inputs, variables)
 
 
 def _digest(snapshot: Snapshot, patterns: list[str]) -> str:

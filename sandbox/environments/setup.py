@@ -1,5 +1,6 @@
 """Running a recipe's script in a sandbox that has the network, and leaving no secret behind."""
 
+import logging
 import os
 import shlex
 
@@ -24,6 +25,8 @@ SETUP_VARIABLES = {
     "NPM_CONFIG_PREFIX": ENV,
     "NPM_CONFIG_UPDATE_NOTIFIER": "false",
 }
+
+_debug_log = logging.getLogger(__name__)
 
 
 async def run_setup(
@@ -90,6 +93,7 @@ class _Log:
         *lines, self._partial = (self._partial[-100_000:] + chunk).replace(b"\r", b"\n").split(b"\n")
         for raw in filter(bytes.strip, lines):
             line = redact(raw.decode(errors="replace"), self._secrets)
+            _debug_log.debug("%s", line)
             self._output.add(line.encode() + b"\n")
             if line.startswith(WARNING_MARK):
                 self.warnings.append(line.removeprefix(WARNING_MARK))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ctxagent.agent.policies import text_form
-from ctxagent.agent.prompts.briefing import instruct, new_history
+from ctxagent.agent.prompts.briefing import TaskPrompt, new_history
 from ctxagent.common.errors import InputError
 from ctxagent.evals.batch.folder import BatchFolder
 from ctxagent.models.prompts import PromptBuilder
@@ -61,11 +61,8 @@ async def to_example(trajectory: Trajectory, prompts: PromptBuilder, agent: Agen
     Steps past the student's own limit are left out.
     """
     assert trajectory.briefing
-    history = new_history(agent)
-    instruct(history, agent, window)
-    history.task = trajectory.briefing.task_prompt
     paths = (reply.path for step in trajectory.steps for reply in step.replies if reply.path)
-    history.example_path = next(paths, history.example_path)
+    history = new_history(agent, window, TaskPrompt(trajectory.briefing.task_prompt, next(paths, "README.md")))
     ids: list[int] = []
     labels: list[int] = []
     for step in islice(_single_actions(trajectory.steps, prose=not history.brief), agent.max_steps):

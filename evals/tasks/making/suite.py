@@ -18,7 +18,7 @@ from ctxagent.evals.tasks.making.inside import trace_plugin
 from ctxagent.sandbox.contract import Environment
 from ctxagent.sandbox.files import ROOT, File, Files
 from ctxagent.sandbox.snapshot import Snapshot
-from ctxagent.sandbox.workspace import Outcome, Workspace
+from ctxagent.sandbox.workspace import CommandResult, Workspace
 from ctxagent.store.task import JUNIT_REPORT
 
 MAX_REPORT_BYTES = 64 << 20
@@ -31,7 +31,7 @@ _TAMED = {"pytest-xdist": ["-n0"], "pytest-cov": ["--no-cov"], "pytest-randomly"
 
 @dataclass(frozen=True)
 class SuiteRun:
-    outcome: Outcome
+    outcome: CommandResult
     seconds: float
     xml: bytes
     statuses: dict[str, str]

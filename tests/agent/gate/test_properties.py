@@ -9,7 +9,7 @@ from ctxagent.agent.gate.change_records import from_record, to_records
 from ctxagent.agent.gate.quotes import find_quote, read_output
 from ctxagent.agent.gate.roles import Roles
 from ctxagent.agent.gate.targets import unseen_lines
-from ctxagent.agent.gate.tracker import FileTracker, Line, Origin, texts_of
+from ctxagent.agent.gate.tracker import EditOrigin, FileTracker, Line, texts_of
 from ctxagent.sandbox.files import Change, File
 from ctxagent.sandbox.line_diff import hunks
 from ctxagent.sandbox.snapshot import take_snapshot
@@ -64,6 +64,6 @@ def test_records_rebuild_every_state_and_the_ledger_follows_it(base, states):
             after = None if data is None else File(data)
             (record,) = to_records([Change("f", tracker.current("f").file, after)], Roles({"f"}, {}, set()), tracker)
             assert from_record(FileChange.model_validate_json(record.model_dump_json()), tracker) == after
-            tracker.record(number, "f", after, "patch", Origin(f"o{number}", ()))
+            tracker.record(number, "f", after, "patch", EditOrigin(f"o{number}", ()))
             assert tracker.current("f").texts == texts_of(after)
             assert bool(tracker.patch()) == any(tracker.evidence()) == (data != base)
