@@ -29,13 +29,13 @@ def optional(module: str, extra: str) -> ModuleType:
 
 
 def require(module: str, extra: str) -> None:
-    """As `optional`, without the time that importing takes."""
+    """Raise if a module of an extra is missing, without the time that importing it takes."""
     if not importlib.util.find_spec(module):
         raise _missing(module, extra)
 
 
 def install_command(extra: str) -> str:
-    """It names the interpreter or the source, since another `pip` would look for ctxagent on its index."""
+    """The command that adds an extra. It names the source, since a bare `pip` would look for ctxagent on an index."""
     receipt = Path(sys.prefix, "uv-receipt.toml")
     if receipt.is_file():  # `uv tool` removes whatever the new command does not ask for.
         own, *others = tomllib.loads(receipt.read_text())["tool"]["requirements"]

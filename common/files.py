@@ -47,7 +47,7 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o600, *, durable: boo
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[TextIO]:
-    """For output too large to build in memory. The file takes the place of `path` only if the block ends well."""
+    """Open a text file that takes the place of `path` only if the block ends well."""
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a regular file. Give a file's name, such as {path.name or 'out'}.jsonl.")
     path = path.resolve()

@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 async def run_pool(items: Iterable[T], work: Callable[[T], Awaitable[None]], workers: int) -> None:
-    """`items` is read only as workers come free. The first failure cancels the rest, and is raised."""
+    """Work through `items`, reading one as each worker comes free. The first failure cancels the rest."""
     remaining = iter(items)
 
     async def worker() -> None:

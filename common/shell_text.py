@@ -15,7 +15,7 @@ _TYPED_INTO = re.compile(r"""(?:>|\btee(?: -a)? )\s*['"]?([^\s'";|&<>]+)""")
 
 
 def simple_commands(command: str) -> list[list[str]]:
-    """`cd a && X=1 grep -c "b c" f | wc` gives `[["cd", "a"], ["grep", "-c", "b c", "f"], ["wc"]]`."""
+    """Split a command line into each program's words. `X=1 grep "b c" | wc` gives `[["grep", "b c"], ["wc"]]`."""
     commands: list[list[str]] = [[]]
     for word, separator in _TOKEN.findall(_HEREDOC.sub(r"\1\4", command).replace("\\\n", " ")):
         if separator:

@@ -44,7 +44,7 @@ def redact(text: str, secrets: Iterable[str]) -> str:
 
 
 def redacted_json(value: object, secrets: Iterable[str]) -> str:
-    """One line of ASCII."""
+    """Write a value as one line of ASCII JSON, without the secrets."""
     return redact(json.dumps(value, separators=(",", ":")), [json.dumps(secret)[1:-1] for secret in secrets])
 
 
@@ -79,5 +79,5 @@ def printable(text: str) -> str:
 
 
 def counted(number: int, noun: str) -> str:
-    """`counted(1200, "step")` gives "1,200 steps"."""
+    """Put a number before a noun, as in "1 step" and "1,200 steps"."""
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

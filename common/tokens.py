@@ -8,7 +8,7 @@ CHARS_PER_TOKEN = 3
 
 
 def estimate_tokens(text: str) -> int:
-    """It errs high. Digits, signs and line ends are mostly a token each, which a count of characters misses in code."""
+    """Estimate a text's tokens, erring high. Digits, signs and line ends count as one each, as they do in code."""
     data = text.encode(errors="replace")
     others = len(data.translate(None, string.ascii_letters.encode() + b" "))
     return math.ceil((len(data) - others - data.count(b" ")) / 4 + others)

@@ -38,7 +38,7 @@ def is_url(repo: str | os.PathLike[str]) -> bool:
 
 @contextlib.contextmanager
 def open_checkout(repo: str | os.PathLike[str], commit: str | None = None) -> Iterator[Checkout]:
-    """`commit` applies to a URL only. A folder is taken as it stands."""
+    """Open a folder as it stands, or clone a URL at `commit`."""
     if not is_url(repo):
         folder = Path(repo).expanduser()
         if not os.fspath(repo) or not os.path.isdir(folder):

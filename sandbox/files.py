@@ -115,7 +115,7 @@ class Change:
 
 
 def git_mode(st_mode: int) -> int | None:
-    """None for sockets, pipes and devices, which are not kept."""
+    """Turn a file's mode into git's. None for sockets, pipes and devices, which are not kept."""
     if stat.S_ISREG(st_mode):
         return EXECUTABLE if st_mode & stat.S_IXUSR else REGULAR
     return {stat.S_IFLNK: SYMLINK, stat.S_IFDIR: DIRECTORY}.get(stat.S_IFMT(st_mode))

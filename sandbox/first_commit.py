@@ -15,7 +15,7 @@ _CHUNK_BYTES = 1 << 20
 
 
 def commit_files(tree: Path, paths: Iterable[str]) -> str:
-    """Returns the tree's id. Each file is read when its path arrives, so git packs it while the next is being made."""
+    """Commit the files, and return the tree's id. Git packs each one while the next is being made."""
     private_git(tree, "init", "--quiet", "--template=", "--initial-branch=main")
     (tree / ".git/info").mkdir()
     # Git must give back exactly these bytes, whatever the project's .gitattributes say.

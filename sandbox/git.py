@@ -77,7 +77,7 @@ def blobs(listing: bytes) -> dict[str, tuple[int, str]]:
 
 
 def quoted_path(path: str) -> bytes:
-    """As `fast-import` reads it."""
+    """Quote a path as `fast-import` reads it."""
     return b'"%s"' % re.sub(rb'["\\\n]', lambda found: b"\\%03o" % found[0][0], os.fsencode(path))
 
 

@@ -28,7 +28,7 @@ class Hunk(NamedTuple):
 
 
 def encoding_of(*contents: bytes) -> Encoding:
-    """Latin-1 stands for any other encoding, since it turns every byte into a character and back."""
+    """UTF-8 if all the contents are. Else Latin-1, which turns every byte into a character and back."""
     try:
         for data in contents:
             data.decode()

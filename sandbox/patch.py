@@ -14,7 +14,7 @@ from ctxagent.sandbox.git import private_git, quoted_path
 
 
 def make_patch(changes: Sequence[Change], *, show_moves: bool = True) -> bytes:
-    """A file that moved unchanged appears as a rename, without its content, unless `show_moves` is off."""
+    """Write changes as a git patch. With `show_moves`, a file that moved unchanged is a rename without content."""
     if not changes:
         return b""
     before = {change.path: change.before for change in changes if change.before}
@@ -39,7 +39,7 @@ def make_patch(changes: Sequence[Change], *, show_moves: bool = True) -> bytes:
 
 
 def pair_moves(gone: Mapping[str, File], arrived: Mapping[str, File]) -> dict[str, str]:
-    """From each new path to the old one that had its content. Files with the same name are paired first."""
+    """Map each new path to the old one that had its content. Files with the same name are paired first."""
     sizes = {file.size for file in gone.values()} & {file.size for file in arrived.values()}
     pairs: dict[str, str] = {}
     for by_name in (True, False):
@@ -56,7 +56,7 @@ def pair_moves(gone: Mapping[str, File], arrived: Mapping[str, File]) -> dict[st
 
 
 def apply_patch(folder: Path, patch: bytes) -> None:
-    """All or nothing. With no repository in sight git changes exactly these bytes, relative to `folder`."""
+    """Run `git apply` in a folder of ours. With no repository in sight, git changes exactly these bytes."""
     private_git(
         folder, f"--git-dir={os.devnull}", "apply", "--whitespace=nowarn", stdin=patch.removesuffix(b"\n") + b"\n"
     )

@@ -69,7 +69,7 @@ def attempt_folder(run: Path, number: int) -> Path:
 
 
 def read_best_of(run: Path) -> BestOfRecord | None:
-    """None for a run of one attempt."""
+    """Read a run's best-of record. None for a run of one attempt."""
     return read_record(BestOfRecord, run / BEST_OF_NAME) if run.is_dir() else None
 
 

@@ -196,7 +196,7 @@ def _environment_layers() -> Iterator[tuple[str, Layer]]:
 
 
 def merge_settings(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> Layer:
-    """Tables merge key by key. A value of None changes nothing."""
+    """Lay `upper` over `lower`. Tables merge key by key, and a value of None changes nothing."""
     merged = dict(lower)
     for key, value in upper.items():
         if isinstance(value, Mapping):

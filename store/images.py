@@ -50,7 +50,7 @@ def read_picture(path: Path) -> "Picture":
 
 
 def read_image_bytes(path: Path) -> bytes:
-    """One byte past the limit at most, which `open_picture` then refuses."""
+    """Read an image file up to one byte past the limit, which `open_picture` then refuses."""
     try:
         with path.expanduser().open("rb") as file:
             return file.read(MAX_IMAGE_BYTES + 1)
@@ -86,7 +86,7 @@ def open_picture(data: bytes, name: str) -> "Picture":
 
 
 def load_image(data: bytes, name: str) -> Image:
-    """As a model is shown it and a trajectory keeps it."""
+    """Decode an image into the form that a model is shown and a trajectory keeps."""
     return to_record(open_picture(data, name), name, photo=data.startswith(b"\xff\xd8"))
 
 
@@ -120,7 +120,7 @@ def data_url(image: Image) -> str:
 
 
 def crop(image: Image, region: Region) -> Image:
-    """Every pixel that the region touches."""
+    """Cut out every pixel that the region touches."""
     x0, y0, x1, y1 = region
     box = math.floor(x0), math.floor(y0), math.ceil(x1), math.ceil(y1)
     return to_record(picture_of(image).crop(box), image.name, photo=image.media_type == "image/jpeg")

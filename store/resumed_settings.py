@@ -70,7 +70,7 @@ def _mark(repo: str, stored: Mapping[str, Any]) -> Path:
 
 
 def first_difference(earlier: dict[str, Any], now: dict[str, Any]) -> tuple[str, Any] | None:
-    """A dotted key, and its earlier value."""
+    """Find a setting that has changed. Returns its dotted key and its earlier value."""
     before, after = dict(_flatten(earlier)), dict(_flatten(now))
     key = next((key for key in [*after, *before] if before.get(key) != after.get(key)), None)
     return None if key is None else (key, before.get(key, "the default"))

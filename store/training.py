@@ -54,7 +54,7 @@ def read_info(folder: Path) -> TrainingInfo | None:
 
 
 def read_metrics(folder: Path) -> list[StepMetrics]:
-    """A step that was run again after a resume replaces the first, and all that had followed it."""
+    """Read each step's metrics. A step that ran again after a resume replaces the first, and all that followed it."""
     steps: list[StepMetrics] = []
     path = folder / METRICS_NAME
     for _, fields in AppendLog(path).read():

@@ -29,7 +29,7 @@ class Candidate:
 
     @property
     def command(self) -> str | None:
-        """Only a proof that held is known to fail on the bug, so no other is put to the rivals."""
+        """The proof's command, if it held. No other is known to fail on the bug, so no other is put to the rivals."""
         return self.result.proof.command if self.result.status == "proven" and self.result.proof else None
 
     @cached_property
@@ -45,7 +45,7 @@ class Candidate:
 
     @cached_property
     def identity(self) -> Hashable:
-        """Equal for fixes that differ in nothing, or only in the comments and layout of Python files."""
+        """A value that is equal for fixes that differ only in the comments and layout of Python files."""
         return frozenset((change.path, _meaning(change)) for change in self.fix)
 
     @cached_property
@@ -116,7 +116,7 @@ class CrossCheck:
         self._candidates.append(candidate)
 
     def holds(self, owner: Candidate, rival: Candidate) -> bool | None:
-        """None if it could not be run."""
+        """Whether the owner's proof passes on the rival's fix. None if it could not be run."""
         return self._held.get(_trial(owner, rival))
 
     async def _run(self, owner: Candidate, rival: Candidate) -> None:

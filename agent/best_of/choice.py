@@ -31,7 +31,7 @@ def finalists(entries: list[Entry]) -> list[Entry]:
 
 
 def choose(entries: list[Entry], scores: Scores) -> Choice:
-    """Without `scores`, this is the choice of the proofs alone."""
+    """Pick the winner by the proofs, then by the judge's `scores`, and then by the smaller signs."""
     votes = Counter(entry.fix for entry in entries)
     rules: list[Rule] = [
         *_PROOFS,
@@ -47,7 +47,7 @@ def choose_by_judge(entries: list[Entry], scores: Scores) -> Choice:
 
 
 def explain(best_of: BestOfRecord, choice: Choice) -> str:
-    """It holds nothing that a model wrote."""
+    """Say why the winner won, in words that hold nothing that a model wrote."""
     entries, judge = best_of.entries, best_of.judge
     winner, rivals = entries[choice.winner - 1], len(fixes(entries))
     if choice.ground == "no_patch":

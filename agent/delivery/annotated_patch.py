@@ -35,7 +35,7 @@ def annotate(patch: bytes, evidence: list[HunkEvidence]) -> Iterator[AnnotatedHu
 
 
 def describe_region(citation: CheckedCitation) -> str:
-    """In the pixels of the user's own file."""
+    """Name a cited region, in the pixels of the user's own file."""
     return "region [{:g}, {:g}, {:g}, {:g}]".format(*region) if (region := citation.in_file or citation.region) else ""
 
 

@@ -97,7 +97,7 @@ class Courier:
         return redactor_for(self.config, self.snapshot.secrets)
 
     async def deliver(self, result: Result) -> Result:
-        """A step that fails becomes the result's `error`. What was done before it stands."""
+        """Hand the patch over. A step that fails becomes the result's `error`, and what was done before it stands."""
         if not result.patch or result.stop_reason in ("error", "interrupted"):
             return result
         doing = "commit the patch"

@@ -53,7 +53,7 @@ def pass_on(folder: Path, checkout: Checkout, share: ShareConfig, listener: List
 def give_feedback(
     run: str, verdict: FeedbackVerdict, note: str, share: ShareConfig, redactor: Redactor | None = None
 ) -> Path:
-    """`run` is a folder, its name in the state folder, or `last`. A later verdict replaces an earlier one."""
+    """Store the user's verdict on a run, in place of any earlier one. `run` is as for `find_run`."""
     folder = find_run(run)
     trajectory, patch = read_finished_run(folder)
     redactor = redactor or redactor_for()
@@ -82,7 +82,7 @@ def local_runs() -> Iterator[Path]:
 
 
 def read_finished_run(folder: Path) -> tuple[Trajectory, bytes]:
-    """With its patch. A run that has none teaches nothing."""
+    """Read a run that has ended, and its patch. One without a patch is refused, since it teaches nothing."""
     trajectory = read_trajectory(folder)
     if not trajectory.end or trajectory.end.stop_reason in ("error", "interrupted"):
         raise InputError(f"The run in {folder} has not ended. Finish it with `ctxagent solve --resume {folder}`.")
@@ -92,7 +92,7 @@ def read_finished_run(folder: Path) -> tuple[Trajectory, bytes]:
 
 
 def repo_names(checkout: Checkout) -> list[str]:
-    """Paths differ between machines, so a repository goes by the last part of its path and of its origin's URL."""
+    """Name a repository by the last part of its path and of its origin's URL, since paths differ between machines."""
     places = [checkout.name, checkout.origin() if not checkout.cloned and checkout.folder.is_dir() else None]
     return sorted(
         {encodable(re.split("[/:]", place.rstrip("/"))[-1]).removesuffix(".git").lower() for place in places if place}
@@ -111,6 +111,7 @@ def _remember(folder: Path) -> None:
 
 
 def find_run(run: str) -> Path:
+    """Find a run by its folder, its name in the state folder, or the word `last`."""
     for place in (Path(run).expanduser(), home() / "runs" / run):
         if run and (os.path.isdir(place) or (place.suffix in _SUFFIXES_IN_A_RUN and os.path.isfile(place))):
             return (place.parent if place.is_file() else place).resolve()

@@ -52,7 +52,7 @@ class Roles:
 
 
 def assign_roles(proposal: Proposal, tracker: FileTracker, *, evidence_matters: bool) -> tuple[list[Change], Roles]:
-    """Returns the call's changes, with one added for each untouched file whose role changes because of them."""
+    """Decide which files join the patch. A change is added for each untouched file whose role changes too."""
     changes = {change.path: change for change in proposal.changes}
     deleted = {c.path: c.before for c in deletions(proposal.changes, tracker) if c.before}
     moves = _moves(proposal, deleted, tracker)

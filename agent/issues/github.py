@@ -36,7 +36,7 @@ def host() -> str:
 
 
 def api_root() -> str:
-    """Enterprise Cloud's own domains have the API on a sub-domain, as github.com does. Enterprise Server has a path."""
+    """The API's address: a sub-domain for github.com and Enterprise Cloud, and a path for Enterprise Server."""
     on_subdomain = host() == "github.com" or host().endswith(".ghe.com")
     default = f"https://api.{host()}" if on_subdomain else f"{server().rstrip('/')}/api/v3"
     return (os.environ.get("GITHUB_API_URL") or default).rstrip("/")

@@ -29,7 +29,7 @@ def links_in(markdown: str, html: str | None) -> list[str]:
 
 
 def link_name(link: str) -> str:
-    """Without the query and the user's part, which can hold a signature or a password."""
+    """A link as it may be shown: without the query and the user part, which can hold a signature or a password."""
     return shortened(re.sub(r"(?<=://)[^/]*@|[?#].*", "", link), 200)
 
 
@@ -42,7 +42,7 @@ class ImageHost:
     token: str | None = field(default=None, repr=False)
 
     async def fetch(self, link: str) -> bytes:
-        """Raises InputError, which names the link and the reason."""
+        """Download an image. Raises InputError, which names the link and the reason."""
         try:
             async with asyncio.timeout(SECONDS_FOR_AN_IMAGE), httpx.AsyncClient(timeout=None) as client:
                 return await self._follow(client, httpx.URL(self.server).join(link))

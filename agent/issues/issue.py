@@ -43,7 +43,7 @@ class Issue:
 
 
 def read_issue(source: str | Path | int, checkout: Checkout) -> Issue:
-    """A Path is a file, an int is a number on GitHub, and a str is a GitHub URL or the text itself."""
+    """Read an issue from a file (Path), from GitHub (its number or URL), or from the text itself."""
     url, repo = None, None
     links: list[str] = []
     if isinstance(source, Path):
@@ -95,7 +95,7 @@ def _too_long() -> InputError:
 
 
 def read_attachments(paths: Sequence[Path]) -> list[Image]:
-    """Each is known by its file's name: the model has no use for the user's folders."""
+    """Load the attached images. Each goes by its file's name, since the model has no use for the user's folders."""
     if len(paths) > MAX_IMAGES:
         raise InputError(f"{len(paths)} images are attached, and the limit is {MAX_IMAGES}. Attach fewer.")
     images = [load_image(read_image_bytes(path), str(path)) for path in paths]

@@ -36,7 +36,7 @@ class Forks:
 
 
 def plan_forks(tracker: FileTracker, number: int, command: str, typed: set[str]) -> Forks:
-    """For the proof that was reply `number`. `typed` names files that the model wrote out itself."""
+    """Choose the files for the proof that was reply `number`. `typed` names files that the model wrote out itself."""
     patch = {change.path: change.after for change in tracker.patch()}
     tests = _tests_among(patch, command, tracker)
     fix = {path: file for path, file in patch.items() if path not in tests}

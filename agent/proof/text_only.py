@@ -27,7 +27,7 @@ _COMMENTS = {
 
 
 def runs_no_program(command: str) -> bool:
-    """Only if that is certain. A command that may run more than it shows is left to the forks."""
+    """Whether a command certainly only reads text. One that may run more than it shows is left to the forks."""
     programs = {posixpath.basename(words[0]) for words in shell_text.simple_commands(command)}
     return programs <= _READERS | _GLUE and not re.search(r"\$\(|`|-exec|system\(", command)
 

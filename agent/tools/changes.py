@@ -41,7 +41,7 @@ def loss_in(review: Review, tracker: FileTracker, hide: Callable[[str], str]) ->
 
 
 def describe_changes(review: Review, tracker: FileTracker, edited: str | None = None) -> list[str]:
-    """Notes on what the model could not know. It knows that the file which it `edited` has changed."""
+    """Write notes on what became of a call's files. The model needs none for the file that it `edited`."""
     notes = [f"Warning ({finding.code}): {finding.message}" for finding in review.findings]
     patch = [c for c in review.changes if c.path in review.roles.in_patch and c.path != edited]
     changed = [change for change in patch if change.path in tracker.snapshot]

@@ -15,7 +15,7 @@ _LAST_CHANCE = "You may put that right and submit once more. The next `submit` e
 async def submit(
     action: Submit, gate: Gate, environment: Environment, timeout: float, hide: Callable[[str], str]
 ) -> dict[str, Any]:
-    """Returns the fields of the reply. `hide` takes secrets out of the proof's output."""
+    """Check and run the proof, and return the fields of the reply. `hide` takes secrets out of its output."""
     replies = list(gate.replies.values())
     # A `bad_proof` refusal is a slip of the hand, and does not use up the one explanation.
     last_word = any(reply.proof for reply in replies) or gate.mode == "off"

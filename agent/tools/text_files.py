@@ -11,7 +11,7 @@ LONGEST_LINE_SHOWN = 1000
 
 
 def numbered_lines(data: bytes, start: int | None, end: int | None, max_chars: int) -> tuple[str, str]:
-    """A heading, and as many of the lines as fit."""
+    """Show as many of a file's lines as fit, with their numbers. Returns a heading and the lines."""
     if b"\0" in data[:8000]:
         raise ToolError("This is a binary file. Inspect it with `bash`.")
     lines = split_lines(data.decode(encoding_of(data)).removeprefix("\ufeff"))
@@ -44,7 +44,7 @@ class Replaced(NamedTuple):
 
 
 def replace_once(data: bytes, old: str, new: str) -> Replaced:
-    """Line ends in `old` match either kind, and those in `new` take the file's."""
+    """Replace the one place that holds `old`. Its line ends match either kind, and those of `new` take the file's."""
     encoding = encoding_of(data)
     text = data.decode(encoding)
     pattern = re.compile(r"\r?\n".join(map(re.escape, re.split(r"\r?\n", old))))

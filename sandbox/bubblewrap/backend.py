@@ -95,7 +95,7 @@ class _Launcher:
     async def launch(
         self, folder: Path, mounts: list[str], variables: dict[str, str], *, indexes: list[Path] | None = None
     ) -> SandboxProcess:
-        """Only set-up passes `indexes`, and with them gets the network."""
+        """Start a sandbox. Only set-up passes `indexes`, and with them gets the network."""
         (folder / "tmp").mkdir()
         (folder / "shm").mkdir()
         hidden = [Path.home(), self.snapshot.source, home()]

@@ -58,7 +58,7 @@ def identity_arguments(folder: Path, *, network: bool) -> list[str]:
 
 
 def folder_arguments(shown: list[Path], hidden: list[Path]) -> list[str]:
-    """`hidden` folders are covered wherever a visible one holds them, as /usr holds a checkout in /usr/src."""
+    """Bind the visible folders, and cover each `hidden` one that they hold, as /usr may hold a checkout."""
     arguments = [word for folder in shown for word in ("--ro-bind", str(folder), str(folder))]
     visible = [*map(Path, _SYSTEM), *shown]
     for folder in hidden:

@@ -45,7 +45,7 @@ def import_roots(snapshot: Snapshot) -> list[str]:
 
 
 def install_script(snapshot: Snapshot) -> str:
-    """Declared dependencies must install. The project itself and its test tools only should."""
+    """Write the set-up script. It fails if a declared dependency does not install, and only warns about the rest."""
     pyproject = _pyproject(snapshot)
     lines = []
     if dependencies := _strings(_table(pyproject, "project").get("dependencies")):

@@ -32,7 +32,7 @@ _debug_log = logging.getLogger(__name__)
 async def run_setup(
     shell: Shell, script: str, grants: Grants, *, kept: list[str], timeout: float, progress: Progress
 ) -> list[str]:
-    """Returns warnings for the user. `kept` are the folders that go into the cache."""
+    """Run the set-up script, and return warnings for the user. `kept` are the folders that go into the cache."""
     secrets = sorted((secret for secret in grants.secrets if len(secret) >= SHORTEST_SECRET), key=len, reverse=True)
     # Values travel in a file, since any user of the host can read a command line.
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in grants.variables.items())

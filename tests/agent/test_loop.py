@@ -98,7 +98,7 @@ def test_a_server_that_is_never_satisfied_never_gets_the_same_request_twice(run)
 
 
 def test_a_known_window_is_folded_before_it_fills(run):
-    solved = run(*busy(40), model={"window": 10_000}, server={"usage": {"prompt_tokens": 0}})
+    solved = run(*busy(40), model={"window": 20_000}, server={"usage": {"prompt_tokens": 0}})
     folds = [event for event in solved.trajectory.events if event.type == "fold"]
     assert 1 <= len(folds) <= 5
     assert max(len(json.dumps(request["messages"])) for request in solved.server.completions) < 40_000
