@@ -1,1 +1,1 @@
-"""The commands and their display. The logic is in the packages below."""
+"""The commands and their display. `app.py` lists them, and each group of commands has a file."""

@@ -1,135 +1,241 @@
-"""The `ctxagent` command."""
+"""The `ctxagent` command: the list of all commands, and the loading of the one that was named.
+
+Help that lists commands, and the completion of their names, need only this file. So Typer is its one import at the top.
+"""
 
 import atexit
-import builtins
+import functools
 import gc
-import importlib
 import io
-import os
+import pkgutil
 import sys
-from collections.abc import Sequence
-from importlib.metadata import version
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple
 
 import typer
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from ctxagent.cli.running import print_failure
 
-# Each command's module in this package. Its function is named after its last word, with `_` after a builtin's name.
-_COMMANDS = {
-    "solve": "solve",
-    "apply": "apply",
-    "verify": "verify",
-    "report": "browse",
-    "view": "browse",
-    "train": "train",
-    "export": "export",
-    "feedback": "feedback",
-    "serve": "machine",
-    "doctor": "machine",
-    "clean": "machine",
-    "eval swebench": "evaluate",
-    "eval compare": "evaluate",
-    "eval probe": "probe",
-    "eval grounding": "grounding",
-    "eval judge": "judge_eval",
-    "judge score": "judge",
-    "judge build": "judge",
-    "judge teach": "judge_train",
-    "judge vote": "judge_train",
-    "judge train": "judge_train",
-    "judge distil": "judge_train",
-    "tasks make": "tasks_make",
-    "tasks prepare": "tasks_prepare",
-    "tasks practice": "tasks_practice",
-    "nightly schedule": "nightly",
-    "policy list": "policy",
-    "policy show": "policy",
-    "policy promote": "policy",
-    "policy rollback": "policy",
-    "policy export": "policy",
-    "policy sync": "policy",
-    "pairs mine": "pairs",
-    "pairs review": "pairs",
-    "pairs audit": "pairs",
-    "pairs neighbours": "pairs_neighbours",
-    "pairs probe-set": "pairs_neighbours",
-    "pairs render": "pairs_images",
-    "pairs retrieve": "pairs_images",
-    "pairs edit": "pairs_images",
-    "pairs sheet": "pairs_images",
+class Entry(NamedTuple):
+    """A command's `module:function` in this package, and its line in a list. A mere group has no function."""
+
+    function: str | None
+    summary: str
+
+
+JOBS = {
+    "Fix an issue": {
+        "solve": Entry("solve:solve", "Fix an issue in a sandbox, and prove the fix."),
+        "apply": Entry("runs:apply", "Write a run's patch into your checkout."),
+        "verify": Entry("verify:verify", "Check a run's citations, patch and proof again."),
+    },
+    "Look at runs": {
+        "report": Entry("view:report", "Write one HTML page for a run."),
+        "view": Entry("view:view", "Browse runs, batches, pairs, training and nights."),
+        "export": Entry("runs:export", "Write runs as ATIF, or as chat rows for fine-tuning."),
+    },
+    "Measure a model": {
+        "eval": Entry(None, "Score a model or a judge, and compare scores."),
+        "tasks": Entry(None, "Make tasks, and build their environments ahead of time."),
+    },
+    "Train": {
+        "pairs": Entry(None, "Make contrastive pairs, and check them."),
+        "train": Entry("train:train", "Fine-tune the agent's policy."),
+        "judge": Entry(None, "Score whole runs with a judge, and train one."),
+    },
+    "Improve every night": {
+        "nightly": Entry("nightly:nightly", "Train on your repositories, and promote a better policy."),
+        "feedback": Entry("runs:feedback", "Accept or reject a run, for the next night's training."),
+        "policy": Entry(None, "List, promote and roll back the stored policies."),
+    },
+    "Look after this machine": {
+        "doctor": Entry("machine:doctor", "Check the sandbox, the endpoint and the GPU."),
+        "serve": Entry("machine:serve", "Keep a vLLM server running."),
+        "clean": Entry("machine:clean", "Free the disk space of caches and crashed runs."),
+    },
 }
-# A group that is not listed here is a command too.
-_GROUPS = {
-    "eval": "Score a model on tasks, selection and grounding, and compare scores.",
-    "tasks": "Make tasks from a repository, and build environments ahead.",
-    "pairs": "Make contrastive pairs from runs, repositories and images, and check them.",
-    "judge": "Judge whole runs, train a judge, and learn from what it chooses.",
-    "policy": "See, promote and roll back the policies that `nightly` has stored.",
+GROUPS = {
+    "eval": {
+        "swebench": Entry("eval:swebench", "Solve and grade a batch of tasks."),
+        "compare": Entry("eval:compare", "Test whether one batch resolved more tasks than another."),
+        "grounding": Entry("eval:grounding", "Score how well the runs' citations support the fix."),
+        "probe": Entry("eval:probe", "Score models on picking the context that supports an answer."),
+        "judge": Entry("eval:judge", "Score a judge on Long-RewardBench, or on your own items."),
+    },
+    "tasks": {
+        "make": Entry("tasks:make", "Make training tasks from a repository."),
+        "prepare": Entry("tasks:prepare", "Pull or build the tasks' environments ahead of a batch."),
+        "practice": Entry("tasks:practice", "Make the one-line bugs that the small presets train on."),
+    },
+    "pairs": {
+        "mine": Entry("pairs:mine", "Mine pairs from runs that fixed issues in the same code."),
+        "neighbours": Entry("pairs:neighbours", "Make pairs whose contexts differ in one decisive line."),
+        "probe-set": Entry("pairs:probe_set", "Build a set of pairs for `eval probe`."),
+        "render": Entry("pairs:render", "Make image pairs by drawing a chart or a page twice."),
+        "retrieve": Entry("pairs:retrieve", "Make image pairs from images that look alike."),
+        "edit": Entry("pairs:edit", "Make image pairs with an image-editing model."),
+        "review": Entry("pairs:review", "Decide on the pairs that the verifier was unsure of."),
+        "audit": Entry("pairs:audit", "Look for shortcuts that give the label away."),
+        "sheet": Entry("pairs:sheet", "Draw image pairs side by side."),
+    },
+    "judge": {
+        "score": Entry("judge:score", "Have the judge read whole runs and score them."),
+        "build": Entry("judge:build", "Make items on which to score or train a judge."),
+        "teach": Entry("judge:teach", "Make training examples for stage 1, from a teacher model."),
+        "vote": Entry("judge:vote", "Make training examples for stage 2, from judges' votes."),
+        "train": Entry("judge:train", "Fine-tune a judge."),
+        "distil": Entry("judge:distil", "Have the judge choose the runs that a policy should imitate."),
+    },
+    "nightly": {
+        "schedule": Entry("nightly:schedule", "Print a timer, a cron line or a CronJob that runs `nightly`."),
+    },
+    "policy": {
+        "list": Entry("policy:list_versions", "List the stored versions and their scores."),
+        "show": Entry("policy:show", "Show a version's data, settings and scores."),
+        "promote": Entry("policy:promote", "Serve a version from now on."),
+        "rollback": Entry("policy:rollback", "Serve the version before the current one."),
+        "export": Entry("policy:export", "Copy a version out as a standard PEFT folder."),
+        "sync": Entry("policy:sync", "Load the promoted policy into your own vLLM server."),
+    },
 }
-
-
-def build_app(arguments: Sequence[str] = (), *, shows_help: bool = True) -> typer.Typer:
-    """If `arguments` name a command, only that one is imported, so that none pays for the others at start-up.
-
-    If they name none, all are imported for their help, unless no help will be shown.
-    """
-    app = typer.Typer(
-        help="Fix an issue in a sandbox, with cited evidence for each edit and a proof of the fix.",
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        rich_markup_mode="markdown",
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    app.callback()(_options)
-    groups = {"": app}
-    named = [name for name in _COMMANDS if name.split() == list(arguments[: len(name.split())])]
-    in_group = [name for name in _COMMANDS if name.split()[:1] == list(arguments[:1])]
-    if not (named or in_group or shows_help):
-        for word in dict.fromkeys(name.split()[0] for name in _COMMANDS):
-            app.command(word)(lambda: None)
-        return app
-    for name in named or in_group or _COMMANDS:
-        group, _, word = name.rpartition(" ")
-        module = importlib.import_module(f"ctxagent.cli.{_COMMANDS[name]}")
-        if group not in groups:
-            if group in _GROUPS:
-                groups[group] = typer.Typer(help=_GROUPS[group], no_args_is_help=True)
-            else:
-                groups[group] = typer.Typer(callback=getattr(module, group), invoke_without_command=True)
-            app.add_typer(groups[group], name=group)
-        function = word.replace("-", "_")
-        groups[group].command(word)(getattr(module, function + "_" * hasattr(builtins, function)))
-    return app
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"ctxagent {version('ctxagent')}")
-        raise typer.Exit
-
-
-def _options(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    pass
+_TOP_LEVEL = {name: entry for entries in JOBS.values() for name, entry in entries.items()}
 
 
 def main() -> None:
     atexit.register(gc.freeze)  # Spares the last collection, which takes half a second after swebench or torch.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A terminal that is not UTF-8 must not cost the result.
-    if "_CTXAGENT_COMPLETE" in os.environ:
-        typed = os.environ.get("_TYPER_COMPLETE_ARGS") or os.environ.get("COMP_WORDS", "")
-        app = build_app(typed.split()[1:], shows_help=False)
-    else:
-        app = build_app(sys.argv[1:], shows_help=sys.argv[1:] != ["--version"])
+    app = build_app()
     if "--json" not in sys.argv:
         app()
     try:
         sys.exit(app(standalone_mode=False))
     except typer.TyperException as error:  # A usage error, which --json must report as JSON too.
+        from ctxagent.cli.output import print_failure
+
         print_failure(error.format_message(), as_json=True)
         sys.exit(2)
+
+
+def build_app() -> typer.Typer:
+    """Make the application, with a placeholder for each command until it is named."""
+    app = typer.Typer(
+        cls=_LazyGroup,
+        callback=_top_level_options,
+        help="Fix an issue in a sandbox, with cited evidence for each edit and a proof of the fix.",
+        epilog="Start with `ctxagent solve REPO ISSUE`. Each command has its own `--help`.",
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode="markdown",
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for job, entries in JOBS.items():
+        _add_placeholders(app, entries, job)
+    return app
+
+
+def _add_placeholders(app: typer.Typer, entries: dict[str, Entry], panel: str | None = None) -> None:
+    for name, entry in entries.items():
+        app.command(name, help=entry.summary, rich_help_panel=panel)(lambda: None)
+
+
+def _load(group: str | None, name: str) -> Any:
+    """Import a command and build it, or build a group of placeholders."""
+    entry = (GROUPS[group] if group else _TOP_LEVEL)[name]
+    function = pkgutil.resolve_name(f"ctxagent.cli.{entry.function}") if entry.function else None
+    if function and (group or name not in GROUPS):
+        return _command(name, function)
+    app = typer.Typer(
+        cls=_LazyGroup,
+        name=name,
+        callback=function,
+        help=function.__doc__ if function else entry.summary,
+        invoke_without_command=function is not None,
+        no_args_is_help=function is None,
+        rich_markup_mode="markdown",
+    )
+    _add_placeholders(app, GROUPS[name])
+    return typer.main.get_group(app)
+
+
+def _command(name: str, function: Callable[..., None]) -> Any:
+    app = typer.Typer(add_completion=False, rich_markup_mode="markdown")
+    app.command(name, cls=_Command)(function)
+    return typer.main.get_command(app)
+
+
+# Typer keeps the types of its contexts and parameters private, hence `Any`.
+class _LazyGroup(TyperGroup):
+    """A group that swaps a placeholder for the real command when the command line names it."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
+        name, _, rest = super().resolve_command(ctx, args)
+        return name, _load(self.name, name) if name else None, rest
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_verbose(super().get_params(ctx))
+
+    def invoke(self, ctx: Any) -> Any:
+        _start_debug_log(ctx)
+        return super().invoke(ctx)
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_verbose(super().get_params(ctx))
+
+    def invoke(self, ctx: Any) -> Any:
+        _start_debug_log(ctx)
+        return super().invoke(ctx)
+
+
+def _with_verbose(parameters: list[Any]) -> list[Any]:
+    """Add `--verbose` before `--help`, and keep Typer from printing `<bool>` after each flag."""
+    *own, help_option = parameters
+    parameters = [*own, _verbose_option(), help_option]
+    for parameter in parameters:
+        if isinstance(parameter, TyperOption) and parameter.is_flag:
+            parameter.metavar = ""
+    return parameters
+
+
+@functools.cache
+def _verbose_option() -> Any:
+    """Build the option that all commands share. No command's function receives its value."""
+    option = typer.Option(
+        "--verbose", callback=_note_verbose, expose_value=False, help="Show the debug log on standard error."
+    )
+
+    def declaration(verbose: Annotated[bool, option] = False) -> None: ...
+
+    return _command("", declaration).params[0]
+
+
+def _note_verbose(context: typer.Context, wanted: bool) -> None:
+    if wanted:
+        context.meta["verbose"] = True  # A group's context shares this with its commands'.
+
+
+def _start_debug_log(context: typer.Context) -> None:
+    """Obey `--verbose` once the command's other options are known, since they may hold secrets."""
+    if context.meta.get("verbose"):
+        from ctxagent.cli.options import redactor_for_options
+        from ctxagent.common.log import show_debug_log
+
+        show_debug_log(redactor_for_options(context.params).for_publishing)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"ctxagent {version('ctxagent')}")
+        raise typer.Exit
+
+
+def _top_level_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Declare the options that come before a command."""

@@ -1,4 +1,4 @@
-"""The commands that look after this machine: `serve`, `doctor` and `clean`."""
+"""The commands that look after this machine: `doctor`, `serve` and `clean`."""
 
 import contextlib
 import dataclasses
@@ -12,25 +12,13 @@ from rich.text import Text
 
 from ctxagent.agent.doctor import run_checks
 from ctxagent.cli import options
-from ctxagent.cli.live import LiveView
-from ctxagent.cli.running import Interrupted, messages, reported_errors, run_interruptibly
+from ctxagent.cli.options import option
+from ctxagent.cli.progress import ProgressDisplay
+from ctxagent.cli.running import Interrupted, reported_errors, run_interruptibly
 from ctxagent.common.text import printable
 from ctxagent.models.serving import managed
 from ctxagent.sandbox import backends as cleanup
 from ctxagent.store import load_config
-
-
-def serve(
-    model: options.Model = None,
-    port: Annotated[int | None, typer.Option(help="On loopback. A free one by default.")] = None,
-    config_file: options.ConfigFile = None,
-    settings: options.Settings = None,
-) -> None:
-    """Keep vLLM running, so that `solve` need not start it each time."""
-    with reported_errors(), contextlib.suppress(Interrupted):
-        config = load_config(config_file, options.overrides(settings, model={"name": model}, serve={"port": port}))
-        with LiveView(messages, []) as view:
-            run_interruptibly(managed.serve(config, view))
 
 
 def doctor(
@@ -44,9 +32,15 @@ def doctor(
 ) -> None:
     """Check the sandbox, the endpoint and the GPU. Exits 3 if `solve` would not work."""
     with reported_errors(as_json=as_json):
-        config = load_config(config_file, options.run_overrides(locals()))
+        config = options.read_config(
+            config_file,
+            settings,
+            model={"base_url": base_url, "name": model},
+            sandbox={"kind": sandbox},
+            environment={"image": image},
+        )
     try:
-        with messages.status("Checking"):
+        with ProgressDisplay(status="Checking"):
             checks = run_interruptibly(run_checks(config))
     except Interrupted as interruption:
         raise typer.Exit(interruption.exit_code) from None
@@ -62,9 +56,22 @@ def doctor(
     raise typer.Exit(0 if healthy else 3)
 
 
+def serve(
+    model: options.Model = None,
+    port: Annotated[int | None, option("N", "The port to listen on. By default a free one.")] = None,
+    config_file: options.ConfigFile = None,
+    settings: options.Settings = None,
+) -> None:
+    """Keep vLLM running, so that `solve` need not start it each time."""
+    with reported_errors(), contextlib.suppress(Interrupted):
+        config = options.read_config(config_file, settings, model={"name": model}, serve={"port": port})
+        with ProgressDisplay() as progress:
+            run_interruptibly(managed.serve(config, progress))
+
+
 def clean(as_json: options.Json = False, config_file: options.ConfigFile = None) -> None:
     """Free cached environments and snapshots, and what crashed runs left. Patches and trajectories stay."""
-    with reported_errors(as_json=as_json), messages.status("Cleaning"):
+    with reported_errors(as_json=as_json), ProgressDisplay(status="Cleaning"):
         freed = cleanup.clean(load_config(config_file).sandbox)
     if as_json:
         print(json.dumps(dataclasses.asdict(freed)))

@@ -1,4 +1,4 @@
-"""`ctxagent nightly`."""
+"""`ctxagent nightly`, and `nightly schedule`."""
 
 import contextlib
 import json
@@ -10,9 +10,9 @@ import typer
 from typer import Argument, Option
 
 from ctxagent.cli import options
-from ctxagent.cli.live import LiveView
-from ctxagent.cli.options import MODEL
-from ctxagent.cli.running import messages, reported_errors, run_interruptibly, stray_output_to_stderr
+from ctxagent.cli.options import MODEL, option
+from ctxagent.cli.progress import ProgressDisplay
+from ctxagent.cli.running import reported_errors, run_interruptibly, stray_output_to_stderr
 from ctxagent.common.extras import require
 from ctxagent.common.text import printable
 from ctxagent.store import CtxagentError, InputError
@@ -22,18 +22,18 @@ from ctxagent.training.nightly.night import run_night
 from ctxagent.training.nightly.settings import PRESETS, check_repos, load_settings
 from ctxagent.viewer.reports import MEASURES, headline, write_reports
 
-Repos = Annotated[list[str] | None, Option("--repo", metavar="REPO", help="A folder, or a git URL. Repeatable.")]
+Repos = Annotated[
+    list[str] | None,
+    Option("--repo", metavar="REPO", help="A repository to train on: a folder, or a git URL. Repeatable."),
+]
 Preset = Annotated[
-    str | None, Option(metavar="NAME", help=f"One of {', '.join(PRESETS)}. By default `gpu` if there is one, or `cpu`.")
+    str | None, option("NAME", f"One of {', '.join(PRESETS)}. By default `gpu` if there is one, or `cpu`.")
 ]
-Model = Annotated[
-    str | None, Option(metavar="NAME", help="The model or adapter before any promotion.", rich_help_panel=MODEL)
-]
+Model = Annotated[str | None, option("NAME", "The model or adapter before any promotion.", MODEL)]
 BaseUrl = Annotated[
-    str | None,
-    Option(metavar="URL", help="Your vLLM. A running `ctxagent serve` is found without it.", rich_help_panel=MODEL),
+    str | None, option("URL", "Your own vLLM server. A running `ctxagent serve` is found without it.", MODEL)
 ]
-Hours = Annotated[float | None, Option(metavar="H", help="The time budget. 8 by default.")]
+Hours = Annotated[float | None, option("H", "The time budget, in hours. By default 8.")]
 
 
 def nightly(
@@ -44,7 +44,7 @@ def nightly(
     base_url: BaseUrl = None,
     hours: Hours = None,
     candidate: Annotated[
-        Path | None, Option(metavar="DIR", help="Put this adapter through the gate, and train nothing.")
+        Path | None, option("DIR", "Put this adapter through the promotion test, and train nothing.")
     ] = None,
     sandbox: options.Sandbox = None,
     as_json: options.Json = False,
@@ -62,10 +62,10 @@ def nightly(
                 raise InputError(f"Put the options after `{context.invoked_subcommand}`.")
             return
         require("trl", "train")
-        chosen = load_settings(preset, config_file, _overrides(locals()))
+        chosen = load_settings(preset, config_file, _overrides(settings, repos, model, base_url, hours, sandbox))
         try:
-            with stray_output_to_stderr(), LiveView(messages, chosen.model.secrets) as view:
-                night = run_interruptibly(run_night(chosen, view, candidate))
+            with stray_output_to_stderr(), ProgressDisplay(chosen.model.secrets) as progress:
+                night = run_interruptibly(run_night(chosen, progress, candidate))
         except CtxagentError:
             with contextlib.suppress(OSError, CtxagentError):  # The morning's page must not be yesterday's.
                 if ledger := read_ledger():
@@ -81,21 +81,23 @@ def nightly(
 
 
 def schedule(
-    kind: Annotated[schedules.Kind, Argument(help="What to print.")] = "systemd",
-    at: Annotated[str, Option(metavar="HH:MM", help="When a night starts, in the scheduler's time zone.")] = "23:00",
+    kind: Annotated[schedules.Kind, Argument(help="The scheduler to print for.")] = "systemd",
+    at: Annotated[str, option("HH:MM", "When a night starts, in the scheduler's time zone.")] = "23:00",
     repos: Repos = None,
     preset: Preset = None,
     model: Model = None,
     base_url: BaseUrl = None,
     hours: Hours = None,
-    image: Annotated[str, Option(help="For Kubernetes: the Dockerfile's `train` target.")] = "ctxagent-train",
+    image: Annotated[
+        str, option("NAME", "For Kubernetes: an image of the Dockerfile's `train` target.")
+    ] = "ctxagent-train",
     sandbox: options.Sandbox = None,
     config_file: options.ConfigFile = None,
     settings: options.Settings = None,
 ) -> None:
     """Print a systemd timer, a cron line or a Kubernetes CronJob that runs `nightly` with these options."""
     with reported_errors():
-        chosen = load_settings(preset, config_file, _overrides(locals()))
+        chosen = load_settings(preset, config_file, _overrides(settings, repos, model, base_url, hours, sandbox))
         check_repos(chosen)
         named = {
             "--preset": preset or ("gpu" if kind == "kubernetes" else None),
@@ -111,12 +113,19 @@ def schedule(
         print(schedules.schedule(kind, at, arguments, chosen, image), end="")
 
 
-def _overrides(arguments: dict[str, Any]) -> dict[str, Any]:
+def _overrides(
+    settings: list[str] | None,
+    repos: list[str] | None,
+    model: str | None,
+    url: str | None,
+    hours: float | None,
+    sandbox: str | None,
+) -> dict[str, Any]:
     return options.overrides(
-        arguments["settings"],
-        model={"name": arguments["model"], "base_url": arguments["base_url"]},
-        sandbox={"kind": arguments["sandbox"]},
-        nightly={"repos": arguments["repos"] or None, "hours": arguments["hours"]},
+        settings,
+        model={"name": model, "base_url": url},
+        sandbox={"kind": sandbox},
+        nightly={"repos": repos or None, "hours": hours},
     )
 
 

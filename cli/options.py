@@ -1,97 +1,116 @@
-"""Options that several commands share, and the settings that they stand for."""
+"""The options that several commands share, and how options become settings."""
 
 import contextlib
+import os
+import re
+import sys
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Option
 
+from ctxagent.agent.issues.issue import MAX_ISSUE_BYTES, decode_issue
 from ctxagent.common.errors import InputError
-from ctxagent.store.config import AgentConfig
-from ctxagent.store.config_sources import merge_settings
+from ctxagent.common.records import updated
+from ctxagent.common.redaction.redactor import Redactor
+from ctxagent.store.config import Config, EvidenceMode, JudgeMode
+from ctxagent.store.config_sources import load_config, merge_settings, read_toml
+from ctxagent.store.secrets import secrets_in_settings, users_redactor
 
-MODEL, SANDBOX, LIMITS, OUTPUT = "Model", "Sandbox and environment", "Limits", "Output"
-TASKS = "Tasks"
+# The panels of a command's help.
+MODEL, SANDBOX, LIMITS, TASKS, OUTPUT = "Model", "Sandbox and environment", "Limits", "Tasks", "Output"
+
+
+def option(metavar: str | None, help: str, panel: str | None = None, **details: Any) -> Any:
+    """Declare an option that is named after its parameter. `details` are Typer's, such as `min` and `max`."""
+    return Option(metavar=metavar, help=help, rich_help_panel=panel, **details)
+
+
+def flag(name: str, help: str, panel: str | None = None) -> Any:
+    """Declare an option that takes no value and has no `--no-` form."""
+    return Option(name, help=help, rich_help_panel=panel)
+
 
 BaseUrl = Annotated[
-    str | None,
-    Option(
-        metavar="URL", help="An OpenAI-compatible endpoint. Its key is read from OPENAI_API_KEY.", rich_help_panel=MODEL
-    ),
+    str | None, option("URL", "An OpenAI-compatible endpoint. Its key is read from OPENAI_API_KEY.", MODEL)
 ]
 Model = Annotated[
     str | None,
-    Option(
-        metavar="NAME", help="The endpoint's model; without one, a Hugging Face name or folder.", rich_help_panel=MODEL
-    ),
+    option("NAME", "The model's name on the endpoint. With no endpoint, a Hugging Face name or a folder.", MODEL),
 ]
-Judge = Annotated[
-    str | None,
-    Option(
-        metavar="NAME", help="Judges --best-of: a model, a folder or `none`. By default --model.", rich_help_panel=MODEL
-    ),
-]
-Sandbox = Annotated[
-    Literal["auto", "docker", "bubblewrap"] | None,
-    Option(help="`auto`, the default, is Docker if an engine answers.", rich_help_panel=SANDBOX),
-]
-Image = Annotated[str | None, Option(help="A Docker image with the project's tools.", rich_help_panel=SANDBOX)]
 Api = Annotated[
     Literal["auto", "chat", "vllm", "anthropic"] | None,
-    Option(help="How to talk to the endpoint. Detected by default.", rich_help_panel=MODEL),
+    option(None, "How to talk to the endpoint. By default it is detected.", MODEL),
 ]
+Judge = Annotated[
+    str | None, option("NAME", "The judge for --best-of: a model, a folder or `none`. By default --model.", MODEL)
+]
+Mode = Annotated[JudgeMode | None, option(None, "How the judge is asked. By default `auto`.", MODEL)]
+
+Sandbox = Annotated[
+    Literal["auto", "docker", "bubblewrap"] | None,
+    option(None, "The kind of sandbox. `auto`, the default, is Docker if an engine answers.", SANDBOX),
+]
+Image = Annotated[str | None, option("NAME", "A Docker image that has the project's tools.", SANDBOX)]
 Setup = Annotated[
     str | None,
-    Option(metavar="CMD", help="Installs dependencies: once, with network, cached.", rich_help_panel=SANDBOX),
+    option("CMD", "The command that installs dependencies. It runs once, with network, and is cached.", SANDBOX),
 ]
-Python = Annotated[str | None, Option(metavar="3.X", help="The Python version.", rich_help_panel=SANDBOX)]
+Python = Annotated[str | None, option("3.X", "The Python version of the project's environment.", SANDBOX)]
 Secrets = Annotated[
-    list[str] | None, Option(metavar="NAME", help="Give this variable to set-up alone.", rich_help_panel=SANDBOX)
+    list[str] | None, option("NAME", "Give this variable to the set-up command alone. Repeatable.", SANDBOX)
 ]
-LetIn = Annotated[
-    list[str] | None,
-    Option(metavar="PATTERN", help="Let in an untracked file that holds credentials.", rich_help_panel=SANDBOX),
-]
-Platform = Annotated[str | None, Option(help="For Docker, as in linux/amd64.", rich_help_panel=SANDBOX)]
+Platform = Annotated[str | None, option("OS/ARCH", "The platform for Docker, such as linux/amd64.", SANDBOX)]
+
 Evidence = Annotated[
-    Literal["enforce", "warn", "off"] | None,
-    Option(help="Undo a change without good evidence (the default), only record it, or check nothing."),
+    EvidenceMode | None,
+    option(None, "What to do with a change that lacks good evidence: undo it (the default), record it, or not check."),
 ]
-MaxSteps = Annotated[int | None, Option(metavar="N", help="150 by default.", rich_help_panel=LIMITS)]
 Tries = Annotated[
-    int | None, Option(metavar="N", help="Start afresh until a proof holds. 1 by default.", rich_help_panel=LIMITS)
+    int | None, option("N", "Start afresh until a proof holds, up to N times in all. By default 1.", LIMITS)
 ]
 BestOf = Annotated[
-    int | None,
-    Option(metavar="N", help="N attempts at once; their proofs, then the judge, pick one.", rich_help_panel=LIMITS),
+    int | None, option("N", "Make N attempts at once. Their proofs, and then the judge, pick one.", LIMITS)
 ]
-MaxTokens = Annotated[int | None, Option(metavar="N", help="In and out, in all.", rich_help_panel=LIMITS)]
-MaxCost = Annotated[float | None, Option(metavar="USD", help="Needs prices.", rich_help_panel=LIMITS)]
-MaxTime = Annotated[float | None, Option(metavar="S", help="Set-up aside.", rich_help_panel=LIMITS)]
-CommandTimeout = Annotated[float | None, Option(metavar="S", help="120 by default.", rich_help_panel=LIMITS)]
+MaxSteps = Annotated[int | None, option("N", "Stop after N turns of the model. By default 150.", LIMITS)]
+MaxTokens = Annotated[int | None, option("N", "Stop once input and output add up to N tokens.", LIMITS)]
+MaxCost = Annotated[
+    float | None, option("USD", "Stop once this much is spent. The model's prices must be known.", LIMITS)
+]
+MaxTime = Annotated[float | None, option("S", "Stop after S seconds, not counting set-up.", LIMITS)]
+CommandTimeout = Annotated[
+    float | None, option("S", "Kill a command of the model's after S seconds. By default 120.", LIMITS)
+]
+
 Tasks = Annotated[
     str,
-    Option(
-        metavar="FILE|DATASET",
-        help="JSONL, JSON or Parquet; verified, lite, multimodal, swe-gym, swe-smith; or OWNER/NAME:SPLIT on the Hub.",
-        rich_help_panel=TASKS,
+    option(
+        "FILE|DATASET",
+        "A JSONL, JSON or Parquet file; one of verified, lite, multimodal, swe-gym and swe-smith; "
+        "or OWNER/NAME:SPLIT on the Hugging Face Hub.",
+        TASKS,
     ),
 ]
-Instances = Annotated[list[str] | None, Option(metavar="ID", help="Only this task. Repeatable.", rich_help_panel=TASKS)]
+Instances = Annotated[list[str] | None, option("ID", "Take only this task. Repeatable.", TASKS)]
 Filters = Annotated[
-    list[str] | None, Option("--filter", metavar="GLOB", help="Only ids like `django__*`.", rich_help_panel=TASKS)
+    list[str] | None,
+    Option("--filter", metavar="GLOB", help="Take only the ids that match, as in `django__*`.", rich_help_panel=TASKS),
 ]
 Split = Annotated[
-    Literal["train", "dev", "test"] | None, Option(help="Only this split of `tasks make`.", rich_help_panel=TASKS)
+    Literal["train", "dev", "test"] | None, option(None, "Take only this split of the tasks from `tasks make`.", TASKS)
 ]
-Limit = Annotated[int | None, Option(min=1, metavar="N", help="Only the first N tasks.", rich_help_panel=TASKS)]
+Limit = Annotated[int | None, option("N", "Take only the first N tasks.", TASKS, min=1)]
+
 ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="A TOML file of settings.")]
 Settings = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting, as in `--set sandbox.memory_mb=8192`.")
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Any setting, as in `--set sandbox.memory_mb=8192`. Repeatable."),
 ]
-Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else.", rich_help_panel=OUTPUT)]
+Json = Annotated[bool, flag("--json", "Print one JSON object, and nothing else.", OUTPUT)]
 
+# `--set` does not read these as TOML, so that a value such as 3.10 stays as it was typed.
 _TEXT_SETTINGS = (
     "model.name",
     "model.api_key",
@@ -103,25 +122,25 @@ _TEXT_SETTINGS = (
 )
 
 
-_SETTING_OF = {
-    "model": {"base_url": "base_url", "model": "name", "api": "api"},
-    "judge": {"judge": "name"},
-    "sandbox": {"sandbox": "kind", "platform": "platform", "let_in": "let_in"},
-    "environment": {"image": "image", "setup": "setup", "python": "python", "secret": "secrets"},
-    "agent": {name: name for name in AgentConfig.model_fields},
-}
+def read_config(file: Path | None, settings: list[str] | None, **sections: dict[str, Any]) -> Config:
+    """Load the configuration, with `--set` and the named options in `sections` on top."""
+    return load_config(file, overrides(settings, **sections))
 
 
-def run_overrides(arguments: dict[str, Any]) -> dict[str, Any]:
-    """From a command's own arguments, as `locals()` gives them, whichever of the shared options it has."""
-    sections = {
-        section: {key: arguments.get(option) for option, key in keys.items()} for section, keys in _SETTING_OF.items()
-    }
-    return overrides(arguments["settings"], **sections)
+def read_judge_config(file: Path | None, settings: list[str] | None, url: str | None, **judge: str | None) -> Config:
+    """Load the configuration of a command whose --model and --base-url name the judge, whatever `[judge]` says."""
+    config = read_config(file, settings, judge=judge, model={"base_url": url})
+    if not url or url == config.judge.base_url:
+        return config
+    if config.judge.base_url:  # That server's key, model and request fields must not reach this one.
+        return updated(
+            config, judge=updated(config.judge, base_url=url, api_key=None, name=judge.get("name"), extra={})
+        )
+    return updated(config, judge=updated(config.judge, base_url=url))
 
 
 def overrides(settings: list[str] | None, **sections: dict[str, Any]) -> dict[str, Any]:
-    """A named flag wins over `--set`."""
+    """Merge the `--set` settings and the named options in `sections`, which win. An option of None is not given."""
     merged: dict[str, Any] = {}
     for setting in settings or []:
         key, equals, text = setting.partition("=")
@@ -135,3 +154,28 @@ def overrides(settings: list[str] | None, **sections: dict[str, Any]) -> dict[st
             value = {name: value}
         merged = merge_settings(merged, value)
     return merge_settings(merged, sections)
+
+
+def redactor_for_options(given: Mapping[str, Any]) -> Redactor:
+    """Make a redactor for the user's secrets and those among any command's options. The command reports mistakes."""
+    values = [
+        *users_redactor().values,
+        *secrets_in_settings([list(v) if isinstance(v, tuple) else v for v in given.values()]),
+    ]
+    values += (os.environ.get(name, "") for name in given.get("secret") or ())
+    with contextlib.suppress(InputError):
+        values += secrets_in_settings(overrides(given.get("settings")))
+        if file := given.get("config_file"):
+            values += secrets_in_settings(read_toml(Path(file).expanduser(), str(file)))
+    return Redactor(values)
+
+
+def issue_source(argument: str) -> str | Path | int:
+    """Tell whether the word that was given as ISSUE is standard input, a number, a file or the text itself."""
+    if argument == "-":
+        return decode_issue(sys.stdin.buffer.read(MAX_ISSUE_BYTES + 1), "Standard input")
+    if re.fullmatch(r"#?[0-9]{1,9}", argument) and not os.path.isfile(argument):
+        return int(argument.lstrip("#"))
+    # A mistyped file name must not be taken for the issue's text.
+    names_a_file = re.fullmatch(r"(?!https?://)(\S+\.(md|txt|rst)|[.~]{0,2}/\S+)", argument)
+    return Path(argument) if names_a_file or (os.path.exists(argument) and not os.path.isdir(argument)) else argument

@@ -1,24 +1,23 @@
-"""`ctxagent policy`."""
+"""`ctxagent policy`: the versions that `nightly` has stored, and which of them is served."""
 
 import contextlib
 import json
-from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
-from typer import Argument, Option
+from typer import Argument
 
-from ctxagent.agent.events import Listener
 from ctxagent.agent.policies.choose import for_remembered_server
 from ctxagent.cli import options
-from ctxagent.cli.live import LiveView
-from ctxagent.cli.running import Interrupted, messages, reported_errors, run_interruptibly
+from ctxagent.cli.options import flag, option
+from ctxagent.cli.progress import ProgressDisplay
+from ctxagent.cli.running import Interrupted, reported_errors, run_interruptibly
 from ctxagent.common.records import updated
 from ctxagent.common.text import printable
-from ctxagent.store import Config, InputError, load_config
+from ctxagent.store import Config, InputError
 from ctxagent.store.policy import Lineage, Promotion
 from ctxagent.store.registry import Registry
 from ctxagent.training.nightly import serving
@@ -26,11 +25,11 @@ from ctxagent.training.nightly import serving
 Policy = Annotated[str, Argument(metavar="POLICY", help="A version, such as v3.")]
 PolicyOrServed = Annotated[str | None, Argument(metavar="POLICY", help="A version. By default the served one.")]
 Server = Annotated[
-    str | None, Option(metavar="URL", help="Your vLLM. By default `ctxagent serve`, or the one that was last named.")
+    str | None, option("URL", "Your own vLLM server. By default `ctxagent serve`, or the last one named.")
 ]
 
 
-def list_(as_json: options.Json = False) -> None:
+def list_versions(as_json: options.Json = False) -> None:
     """List the versions, with their scores on the night that they were judged."""
     with reported_errors(as_json=as_json):
         registry = Registry()
@@ -77,8 +76,12 @@ def promote(
     config_file: options.ConfigFile = None,
     settings: options.Settings = None,
 ) -> None:
-    """Serve POLICY from now on, whatever the gate said of it."""
-    _change(lambda config, view: serving.promote(policy, config, view), locals())
+    """Serve POLICY from now on, whatever the promotion test said of it."""
+    with reported_errors(as_json=as_json):
+        config = _config(config_file, settings, base_url)
+        with ProgressDisplay(config.model.secrets) as progress:
+            served = run_interruptibly(serving.promote(policy, config, progress))
+    _report_served(served, as_json)
 
 
 def rollback(
@@ -88,11 +91,15 @@ def rollback(
     settings: options.Settings = None,
 ) -> None:
     """Serve the policy before the current one. Run it again to go further back."""
-    _change(serving.roll_back, locals())
+    with reported_errors(as_json=as_json):
+        config = _config(config_file, settings, base_url)
+        with ProgressDisplay(config.model.secrets) as progress:
+            served = run_interruptibly(serving.roll_back(config, progress))
+    _report_served(served, as_json)
 
 
 def export(
-    out: Annotated[Path, Option(metavar="DIR", help="A new folder.")],
+    out: Annotated[Path, option("DIR", "The folder to write. It must be new.")],
     policy: PolicyOrServed = None,
     as_json: options.Json = False,
 ) -> None:
@@ -104,8 +111,8 @@ def export(
 
 def sync(
     base_url: Server = None,
-    watch: Annotated[bool, Option("--watch", help="Keep doing so, until Ctrl-C.")] = False,
-    forget: Annotated[bool, Option("--forget", help="Only forget the server that was last named.")] = False,
+    watch: Annotated[bool, flag("--watch", "Keep doing so, until Ctrl-C.")] = False,
+    forget: Annotated[bool, flag("--forget", "Only forget the server that was last named.")] = False,
     config_file: options.ConfigFile = None,
     settings: options.Settings = None,
 ) -> None:
@@ -115,31 +122,24 @@ def sync(
             Registry().remember_server(None)
             print("No server is remembered now.")
             return
-        config = _config(locals())
-        run_interruptibly(serving.sync(config, LiveView(messages, config.model.secrets), watch=watch))
+        config = _config(config_file, settings, base_url)
+        run_interruptibly(serving.sync(config, ProgressDisplay(config.model.secrets), watch=watch))
         print("The server is up to date.")
 
 
-def _change(
-    act: Callable[[Config, Listener], Coroutine[Any, Any, Promotion | None]], arguments: dict[str, Any]
-) -> None:
-    with reported_errors(as_json=arguments["as_json"]):
-        config = _config(arguments)
-        with LiveView(messages, config.model.secrets) as view:
-            now = run_interruptibly(act(config, view))
-    if arguments["as_json"]:
-        print(json.dumps({"served": now and now.policy, "name": now and now.served_name}))
-    elif not now:
-        print("No policy is promoted now, so `solve` picks its model as it did before the first night.")
-    else:
-        print(f"{now.policy} is served, as {now.served_name}. Runs in progress keep their own policy.")
-
-
-def _config(arguments: dict[str, Any]) -> Config:
-    """The endpoint in the user's settings may be a hosted provider, so only one that is named here counts."""
-    url = arguments["base_url"]
-    config = load_config(arguments["config_file"], options.overrides(arguments["settings"], model={"base_url": url}))
+def _config(file: Path | None, settings: list[str] | None, url: str | None) -> Config:
+    """Load the configuration for `url`, or for the remembered server. The user's usual endpoint may be a provider's."""
+    config = options.read_config(file, settings, model={"base_url": url})
     return config if url else updated(config, model=for_remembered_server(config.model))
+
+
+def _report_served(served: Promotion | None, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps({"served": served and served.policy, "name": served and served.served_name}))
+    elif served:
+        print(f"{served.policy} is served, as {served.served_name}. Runs in progress keep their own policy.")
+    else:
+        print("No policy is promoted now, so `solve` picks its model as it did before the first night.")
 
 
 def _served(registry: Registry) -> str:

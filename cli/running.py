@@ -2,33 +2,51 @@
 
 import asyncio
 import contextlib
-import json
+import logging
 import os
 import signal
 import sys
 from collections.abc import Coroutine, Iterator
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import typer
-from rich.console import Console
-from rich.text import Text
 
+from ctxagent.cli.output import print_failure
 from ctxagent.common.errors import CtxagentError, explained_os_errors
 from ctxagent.common.events import interrupted
-from ctxagent.common.text import printable
 
 T = TypeVar("T")
 
-messages = Console(stderr=True, highlight=False)
-
 
 class Interrupted(Exception):
+    """A signal has cancelled the work."""
+
     def __init__(self, signal_number: int) -> None:
         self.exit_code = 128 + signal_number
 
 
+def fail(message: str, exit_code: int, *, as_json: bool) -> NoReturn:
+    """End the command with an error."""
+    print_failure(message, as_json=as_json)
+    raise typer.Exit(exit_code) from None
+
+
+@contextlib.contextmanager
+def reported_errors(*, as_json: bool = False) -> Iterator[None]:
+    """Turn an expected error into its message and exit code. Its traceback goes to the debug log alone."""
+    try:
+        with explained_os_errors():
+            yield
+    except CtxagentError as error:
+        logging.getLogger(__name__).debug("The command failed.", exc_info=True)
+        fail(str(error), error.exit_code, as_json=as_json)
+    except Interrupted as interruption:
+        message = "Interrupted. The work so far is kept: run the same command to resume."
+        fail(message, interruption.exit_code, as_json=as_json)
+
+
 def run_interruptibly(work: Coroutine[Any, Any, T]) -> T:
-    """A first Ctrl-C, SIGTERM or hang-up cancels the work, which cleans up. A second one kills the process."""
+    """Run `work`. A first Ctrl-C, SIGTERM or hang-up cancels it, so that it cleans up. A second kills the process."""
     signals = _stopping_signals()
     received: list[int] = []
     interrupted.clear()
@@ -55,7 +73,7 @@ def run_interruptibly(work: Coroutine[Any, Any, T]) -> T:
 
 @contextlib.contextmanager
 def stopped_by_signals(consequence: str, *, as_json: bool) -> Iterator[None]:
-    """For work that seldom waits, and so could not be cancelled: a signal unwinds it at once."""
+    """Let a signal unwind the work at once. This is for work that seldom waits, and so could not be cancelled."""
 
     def interrupt(number: int) -> None:
         raise KeyboardInterrupt(number)
@@ -72,34 +90,20 @@ def stopped_by_signals(consequence: str, *, as_json: bool) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt as interruption:
-        print_failure(f"Interrupted. {consequence}", as_json=as_json)
-        raise typer.Exit(128 + next(iter(interruption.args), signal.SIGINT)) from None
+        fail(f"Interrupted. {consequence}", 128 + next(iter(interruption.args), signal.SIGINT), as_json=as_json)
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
 
 
 def _stopping_signals() -> list[signal.Signals]:
-    """One that is ignored, as under `nohup`, stays so."""
+    """List the signals that stop a command. One that is ignored, as under `nohup`, stays so."""
     return [s for s in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) != signal.SIG_IGN]
 
 
 @contextlib.contextmanager
-def reported_errors(*, as_json: bool = False) -> Iterator[None]:
-    try:
-        with explained_os_errors():
-            yield
-    except CtxagentError as error:
-        print_failure(str(error), as_json=as_json)
-        raise typer.Exit(error.exit_code) from None
-    except Interrupted as interruption:
-        print_failure("Interrupted. The work so far is kept: run the same command to resume.", as_json=as_json)
-        raise typer.Exit(interruption.exit_code) from None
-
-
-@contextlib.contextmanager
 def stray_output_to_stderr() -> Iterator[None]:
-    """Ray and other libraries print to standard output, which is for the result alone."""
+    """Send standard output to standard error, since Ray and other libraries would print into the result."""
     kept = os.dup(1)
     os.dup2(2, 1)
     try:
@@ -108,13 +112,3 @@ def stray_output_to_stderr() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(kept, 1)
         os.close(kept)
-
-
-def print_error(message: str) -> None:
-    messages.print(Text.assemble(("Error: ", "bold red"), printable(message)), soft_wrap=True)
-
-
-def print_failure(message: str, *, as_json: bool) -> None:
-    print_error(message)
-    if as_json:
-        print(json.dumps({"status": "error", "steps": 0, "refusals": [], "error": message}))

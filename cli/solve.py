@@ -1,25 +1,47 @@
-"""`ctxagent solve`."""
+"""`ctxagent solve`, and the summary at the end of a run: the diff with its evidence, the proof, and what it took."""
 
+import shlex
+import textwrap
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from typer import Argument, Option
+from rich.table import Column, Table
+from rich.text import Text
+from typer import Argument
 
 from ctxagent.agent import Delivery, Result, resume_async, solve_async
 from ctxagent.agent.api import resumed_config, stored_run
+from ctxagent.agent.best_of.choice import HEADINGS, standings
+from ctxagent.agent.delivery.annotated_patch import annotate
+from ctxagent.agent.delivery.apply import apply_command
 from ctxagent.agent.result import interrupted_result
 from ctxagent.agent.run_folder import PATCH_NAME, new_run_folder
 from ctxagent.cli import options
-from ctxagent.cli.issue_argument import issue_source
-from ctxagent.cli.live import LiveView
-from ctxagent.cli.options import MODEL, OUTPUT
-from ctxagent.cli.running import Interrupted, messages, print_error, print_failure, reported_errors, run_interruptibly
-from ctxagent.cli.summary import Summary
-from ctxagent.common.text import redacted_json
+from ctxagent.cli.options import MODEL, OUTPUT, SANDBOX, flag, option
+from ctxagent.cli.output import Printer, citation_text, describe_usage, print_error, print_failure
+from ctxagent.cli.progress import ProgressDisplay
+from ctxagent.cli.running import Interrupted, reported_errors, run_interruptibly
+from ctxagent.common.text import counted, redacted_json, shortened, some_of
 from ctxagent.store import InputError, load_config
+from ctxagent.store.best_of import BestOfRecord
 from ctxagent.store.secrets import redactor_for
+
+_DIFF_LINES_SHOWN = 300
+_EVIDENCE_WIDTH = 40
+_STATUS_STYLES = {"proven": "bold green", "unproven": "bold yellow", "no_patch": "bold yellow", "error": "bold red"}
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
+# Why a run stopped, and the option that lets it go on.
+_STOPS = {
+    "steps": ("It reached the step limit.", " --max-steps N"),
+    "tokens": ("It reached the token limit.", " --max-tokens N"),
+    "cost": ("It reached the cost limit.", " --max-cost DOLLARS"),
+    "time": ("It reached the time limit.", " --max-time SECONDS"),
+    "window": ("The conversation no longer fits the model's window.", " --model NAME"),
+    "repeating": ("The model kept repeating itself.", ""),
+    "interrupted": ("It was interrupted.", ""),
+    "error": ("It was stopped by an error.", ""),
+}
 
 
 def solve(
@@ -28,13 +50,10 @@ def solve(
         str | None, Argument(metavar="ISSUE", help="Text, a file, `-` for standard input, or a GitHub URL or number.")
     ] = None,
     attach: Annotated[
-        list[Path] | None, Option(metavar="IMAGE", help="A screenshot or other image of the issue. Repeatable.")
+        list[Path] | None, option("IMAGE", "A screenshot or other image of the issue. Repeatable.")
     ] = None,
     base_url: options.BaseUrl = None,
-    model: Annotated[
-        str | None,
-        Option(metavar="NAME", help="The model, or `manual` to type the actions yourself.", rich_help_panel=MODEL),
-    ] = None,
+    model: Annotated[str | None, option("NAME", "The model, or `manual` to type the actions yourself.", MODEL)] = None,
     api: options.Api = None,
     judge: options.Judge = None,
     sandbox: options.Sandbox = None,
@@ -42,7 +61,10 @@ def solve(
     setup: options.Setup = None,
     python: options.Python = None,
     secret: options.Secrets = None,
-    let_in: options.LetIn = None,
+    let_in: Annotated[
+        list[str] | None,
+        option("PATTERN", "Let an untracked file that holds credentials into the sandbox. Repeatable.", SANDBOX),
+    ] = None,
     platform: options.Platform = None,
     evidence: options.Evidence = None,
     tries: options.Tries = None,
@@ -52,18 +74,12 @@ def solve(
     max_cost: options.MaxCost = None,
     max_time: options.MaxTime = None,
     command_timeout: options.CommandTimeout = None,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="For patch.diff and trajectory.jsonl.", rich_help_panel=OUTPUT)
-    ] = None,
-    apply: Annotated[
-        bool, Option("--apply", help="Write the patch into the checkout.", rich_help_panel=OUTPUT)
-    ] = False,
-    branch: Annotated[
-        str | None, Option(metavar="NAME", help="Commit the patch on a new branch.", rich_help_panel=OUTPUT)
-    ] = None,
-    pr: Annotated[bool, Option("--pr", help="Open a pull request with the evidence.", rich_help_panel=OUTPUT)] = False,
+    out: Annotated[Path | None, option("DIR", "The run's folder, for patch.diff and trajectory.jsonl.", OUTPUT)] = None,
+    apply: Annotated[bool, flag("--apply", "Write the patch into the checkout.", OUTPUT)] = False,
+    branch: Annotated[str | None, option("NAME", "Commit the patch on a new branch.", OUTPUT)] = None,
+    pr: Annotated[bool, flag("--pr", "Open a pull request with the evidence.", OUTPUT)] = False,
     as_json: options.Json = False,
-    resume: Annotated[Path | None, Option(metavar="DIR", help="Continue this run, in place of REPO and ISSUE.")] = None,
+    resume: Annotated[Path | None, option("DIR", "Continue this run, in place of REPO and ISSUE.")] = None,
     config_file: options.ConfigFile = None,
     settings: options.Settings = None,
 ) -> None:
@@ -73,7 +89,16 @@ def solve(
     and 3 when the sandbox or the model server fails.
     """
     with reported_errors(as_json=as_json):
-        overrides = options.run_overrides(locals())
+        limits = {"max_steps": max_steps, "max_tokens": max_tokens, "max_cost": max_cost, "max_time": max_time}
+        overrides = options.overrides(
+            settings,
+            model={"base_url": base_url, "name": model, "api": api},
+            judge={"name": judge},
+            sandbox={"kind": sandbox, "platform": platform, "let_in": let_in},
+            environment={"image": image, "setup": setup, "python": python, "secrets": secret},
+            agent={"evidence": evidence, "tries": tries, "best_of": best_of, "command_timeout": command_timeout}
+            | limits,
+        )
         if (repo or issue or out or attach) if resume else (repo is None or issue is None):
             raise InputError("Give a repository and an issue (`ctxagent solve . issue.md`), or --resume DIR alone.")
         if resume:
@@ -86,33 +111,105 @@ def solve(
         folder = resume or out or new_run_folder()
         delivery = Delivery(apply=apply, branch=branch, pull_request=pr)
         secrets = redactor_for(config).values
-        view = LiveView(messages, secrets, show_steps=not is_manual)
+        progress = ProgressDisplay(secrets, interactive=is_manual)
         if resume:
-            work = resume_async(resume, config=config, delivery=delivery, on_event=view)
+            work = resume_async(resume, config=config, delivery=delivery, on_event=progress)
         else:
-            source = issue_source(issue or "")
+            source = options.issue_source(issue or "")
             work = solve_async(
-                repo or "", source, attach=attach or (), config=config, out=folder, delivery=delivery, on_event=view
+                repo or "", source, attach=attach or (), config=config, out=folder, delivery=delivery, on_event=progress
             )
         try:
-            with view:
+            with progress:
                 result = run_interruptibly(work)
         except Interrupted as interruption:
-            if stored := interrupted_result(folder):
-                _report(stored, delivery, secrets, as_json)
-            else:
-                kept = folder / PATCH_NAME
-                when = f"outside a run. The last patch is kept in {kept}" if kept.is_file() else "before the run began"
-                print_failure(f"Interrupted {when}.", as_json=as_json)
+            _report_interruption(folder, delivery, secrets, as_json)
             raise typer.Exit(interruption.exit_code) from None
         _report(result, delivery, secrets, as_json)
         raise typer.Exit(result.exit_code)
+
+
+def _report_interruption(folder: Path, delivery: Delivery, secrets: list[str], as_json: bool) -> None:
+    if stored := interrupted_result(folder):
+        _report(stored, delivery, secrets, as_json)
+    elif (patch := folder / PATCH_NAME).is_file():
+        print_failure(f"Interrupted outside a run. The last patch is kept in {patch}.", as_json=as_json)
+    else:
+        print_failure("Interrupted before the run began.", as_json=as_json)
 
 
 def _report(result: Result, delivery: Delivery, secrets: list[str], as_json: bool) -> None:
     if as_json:
         print(redacted_json(result.to_json(), secrets))
     elif result.steps or not result.error:
-        Summary(Console(highlight=False), secrets).show(result, delivery)
+        _show_summary(Printer(secrets), result, delivery)
     if result.error:
         print_error(result.error)
+
+
+def _show_summary(out: Printer, result: Result, delivery: Delivery) -> None:
+    if result.patch:
+        _show_patch(out, result)
+    if result.summary:
+        out.field("Summary", result.summary)
+    if result.proof:
+        out.proof(result.proof)
+    if result.best_of and result.best_of.decided_by:
+        _show_best_of(out, result.best_of)
+    counts = [counted(result.steps, "step"), counted(len(result.refusals), "refusal")]
+    totals = ", ".join(filter(None, [*counts, describe_usage(result.usage), f"{result.seconds:.0f} s"]))
+    out.line("\n", (result.status, _STATUS_STYLES[result.status]), f"  {totals}")
+    if result.stop_reason in _STOPS:
+        why, cure = _STOPS[result.stop_reason]
+        undelivered = [] if result.applied or result.branch else delivery.options
+        out.field(
+            "Stopped", f"{why} To go on: ctxagent solve --resume {shlex.join([str(result.out), *undelivered])}{cure}"
+        )
+    for reason in dict.fromkeys(file.reason for file in result.left_out):
+        paths = [file.path for file in result.left_out if file.reason == reason]
+        out.field("Left out", f"{some_of(paths)}: {reason}.")
+    if result.images_left_out:
+        out.field("Left out", f"The model was not shown these images: {', '.join(result.images_left_out)}")
+    out.field("Run", str(result.out))
+    if result.applied:
+        out.field("Applied", "The patch is in your checkout.")
+    elif result.patch and not result.branch:
+        out.field("To apply", apply_command(result))
+    if result.branch:
+        out.field("Branch", result.branch)
+    if result.pull_request:
+        out.field("Opened", result.pull_request)
+
+
+def _show_patch(out: Printer, result: Result) -> None:
+    """Print each hunk with its evidence beside it, or under it where the code would have to wrap."""
+    room = _DIFF_LINES_SHOWN
+    for hunk in annotate(result.patch, result.evidence):
+        if room <= 0:
+            out.line((f"The rest is in {PATCH_NAME}.", "dim"))
+            break
+        lines = out.clean(hunk.diff).split("\n")[:room]
+        room -= len(lines)
+        diff = Text("\n").join(Text(shortened(line, 400), _DIFF_STYLES.get(line[:1], "")) for line in lines)
+        quotes = [shortened(textwrap.dedent(out.clean(c.quote or "")).strip(), 600) for c in hunk.citations]
+        cited = Text("\n").join(map(citation_text, hunk.citations, quotes)) or Text("nothing cited", "dim")
+        out.console.rule(Text(out.clean(hunk.path), "bold"), align="left", style="dim")
+        if max(map(len, lines)) + _EVIDENCE_WIDTH < out.console.width:
+            table = Table.grid(Column(ratio=1), Column(width=_EVIDENCE_WIDTH, overflow="fold"), expand=True)
+            table.add_row(diff, cited)
+            out.console.print(table)
+        else:
+            out.console.print(diff, cited, sep="\n", soft_wrap=True)
+    out.console.rule(style="dim")
+
+
+def _show_best_of(out: Printer, record: BestOfRecord) -> None:
+    out.line()
+    table = Table(*HEADINGS, box=None, pad_edge=False)
+    for entry, row in zip(record.entries, standings(record), strict=True):
+        table.add_row(*row, style="bold" if entry.attempt == record.winner else "")
+    out.console.print(table)
+    out.field("Winner", record.reason)
+    if judge := record.judge:
+        for text in filter(None, [judge.explanations.get(record.winner or 0), judge.problem]):
+            out.field("Judge", shortened(" ".join(text.split()), 600))

@@ -1,22 +1,37 @@
-"""`ctxagent verify`."""
+"""`ctxagent verify`, and its report."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
 from typer import Argument, Option
 
 from ctxagent.agent.delivery.sharing import find_run
-from ctxagent.agent.verify import verify as verifying
+from ctxagent.agent.verify.report import Remark, Verification
+from ctxagent.agent.verify.verify import Reviewer
+from ctxagent.agent.verify.verify import verify as verify_run
 from ctxagent.cli import options
-from ctxagent.cli.issue_argument import issue_source
-from ctxagent.cli.live import LiveView
-from ctxagent.cli.options import SANDBOX
-from ctxagent.cli.running import Interrupted, messages, print_failure, reported_errors, run_interruptibly
-from ctxagent.cli.verify_view import VerificationView
-from ctxagent.common.text import redacted_json
-from ctxagent.store import load_config
+from ctxagent.cli.options import SANDBOX, flag, option
+from ctxagent.cli.output import Printer
+from ctxagent.cli.progress import ProgressDisplay
+from ctxagent.cli.running import Interrupted, fail, reported_errors, run_interruptibly
+from ctxagent.common.text import counted, redacted_json, shortened
+
+_REMARKS_OF_A_KIND = 8
+_LINES_OF_A_SIDE = 4
+_MARKS = {
+    "contradicted": ("✗", "red"),
+    "unconfirmed": ("?", "yellow"),
+    "differs": ("≠", "yellow"),
+    "unsupported": ("!", "yellow"),
+    "varies": ("~", "dim"),
+}
+_VERDICTS = {
+    "verified": ("bold green", "The patch is what the calls produce, its citations hold, and so does its proof."),
+    "unsupported": ("bold yellow", "The record is true, but the patch lacks evidence or a proof."),
+    "unconfirmed": ("bold yellow", "Part of the record did not come again. It was edited, or this machine differs."),
+    "contradicted": ("bold red", "The record, or the patch, is not what these calls give on this tree."),
+}
 
 
 def verify(
@@ -27,16 +42,14 @@ def verify(
     ] = None,
     issue: Annotated[
         str | None,
-        Option(
-            "--issue", metavar="ISSUE", help="Your own copy, as for `solve`. Without it, the recorded one is trusted."
-        ),
+        Option("--issue", metavar="ISSUE", help="Your own copy of the issue. Without it, the recorded one is trusted."),
     ] = None,
-    attach: Annotated[list[Path] | None, Option(metavar="IMAGE", help="An image of --issue. Repeatable.")] = None,
+    attach: Annotated[list[Path] | None, option("IMAGE", "An image of --issue. Repeatable.")] = None,
     cited_only: Annotated[
-        bool, Option("--cited-only", help="Let outputs differ, as long as the citations and the proof hold.")
+        bool, flag("--cited-only", "Let outputs differ, as long as the citations and the proof hold.")
     ] = False,
     allow_setup: Annotated[
-        bool, Option("--allow-setup", help="Run the run's own set-up and image, with network.", rich_help_panel=SANDBOX)
+        bool, flag("--allow-setup", "Run the run's own set-up and image, with network.", SANDBOX)
     ] = False,
     sandbox: options.Sandbox = None,
     image: options.Image = None,
@@ -45,7 +58,7 @@ def verify(
     secret: options.Secrets = None,
     platform: options.Platform = None,
     command_timeout: Annotated[
-        float | None, Option(metavar="S", help="The run's own by default.", rich_help_panel=SANDBOX)
+        float | None, option("S", "The time limit for one command. By default the run's own.", SANDBOX)
     ] = None,
     as_json: options.Json = False,
     config_file: options.ConfigFile = None,
@@ -56,23 +69,83 @@ def verify(
     Exits 0 when they all hold, 1 when something does not, 2 on bad input, and 3 when the sandbox fails.
     """
     with reported_errors(as_json=as_json):
-        config = load_config(config_file, options.run_overrides(locals()))
-        reviewer = verifying.Reviewer(
+        config = options.read_config(
+            config_file,
+            settings,
+            sandbox={"kind": sandbox, "platform": platform},
+            environment={"image": image, "setup": setup, "python": python, "secrets": secret},
+            agent={"command_timeout": command_timeout},
+        )
+        reviewer = Reviewer(
             config=config,
             repo=repo,
-            issue=None if issue is None else issue_source(issue),
+            issue=None if issue is None else options.issue_source(issue),
             attach=attach or (),
             allow_setup=allow_setup,
             cited_only=cited_only,
         )
         try:
-            with LiveView(messages, config.model.secrets) as view:
-                result = run_interruptibly(verifying.verify(find_run(run), reviewer, view))
+            with ProgressDisplay(config.model.secrets) as progress:
+                result = run_interruptibly(verify_run(find_run(run), reviewer, progress))
         except Interrupted as interruption:
-            print_failure("Interrupted. Nothing is verified.", as_json=as_json)
-            raise typer.Exit(interruption.exit_code) from None
+            fail("Interrupted. Nothing is verified.", interruption.exit_code, as_json=as_json)
     if as_json:
         print(redacted_json(result.model_dump(), config.model.secrets))
     else:
-        VerificationView(Console(highlight=False), config.model.secrets).show(result)
+        _show(_OneLinePrinter(config.model.secrets), result)
     raise typer.Exit(result.exit_code)
+
+
+class _OneLinePrinter(Printer):
+    """Keeps text from the record on the line that it belongs to, so that it cannot pass for a verdict."""
+
+    def clean(self, text: str) -> str:
+        return super().clean(text).replace("\n", "⏎")
+
+
+def _show(out: Printer, result: Verification) -> None:
+    for kind in _MARKS:
+        remarks = [remark for remark in result.remarks if remark.kind == kind]
+        for remark in remarks[:_REMARKS_OF_A_KIND]:
+            _show_remark(out, remark)
+        if more := remarks[_REMARKS_OF_A_KIND:]:
+            out.line((f"  {len(more)} more of this kind. --json has them all.", "dim"))
+    if result.remarks:
+        out.line()
+    if result.checked_against:
+        _show_totals(out, result)
+    style, meaning = _VERDICTS[result.status]
+    out.line((result.status, style), f"  {meaning}")
+    if result.status == "unconfirmed" and {remark.kind for remark in result.remarks} <= {"differs", "varies"}:
+        out.line(("The patch, its citations and its proof do hold. --cited-only asks for no more.", "dim"))
+
+
+def _show_remark(out: Printer, remark: Remark) -> None:
+    mark, style = _MARKS[remark.kind]
+    out.line((f"{mark} ", style), (f"{remark.where} ", "cyan"), remark.message)
+    for label, lines in (("recorded", remark.recorded), ("replayed", remark.replayed)):
+        for line in lines[:_LINES_OF_A_SIDE]:
+            out.line((f"    {label}  ", "dim"), shortened(out.clean(line), 200))
+        if more := lines[_LINES_OF_A_SIDE:]:
+            out.line((f"    {label}  and {len(more)} more", "dim"))
+
+
+def _show_totals(out: Printer, result: Verification) -> None:
+    cited = result.citations
+    citations = f"{cited.reproduced} of {cited.total} reproduced"
+    if cited.on_trust:
+        citations += f", and {cited.on_trust} of the issue as recorded (--issue and --attach check those too)"
+    out.field("Tree", result.checked_against or "")
+    out.field("Sandbox", result.environment or "")
+    out.field("Replayed", counted(result.calls, "call"))
+    out.field("Patch", "the same, byte for byte" if result.patch_matches else "not the same")
+    out.field("Citations", citations if cited.total else "none")
+    if result.proof:
+        out.proof(result.proof)
+    else:
+        out.field("Proof", "none")
+    for note in result.notes:
+        out.field("Note", note)
+    for index, part in enumerate(result.unchecked):
+        out.field("" if index else "Unchecked", part.what)
+    out.line()

@@ -17,7 +17,7 @@ def redactor_for(config: Config | None = None, snapshot_secrets: Iterable[str] =
     """A redactor that knows the environment's credentials, the configuration's, and a snapshot's `secrets`."""
     values = [*secrets_in_variables(os.environ), *snapshot_secrets]
     if config:
-        values += _secrets_in_settings(config)
+        values += secrets_in_settings(config)
         values += updated(config.model, base_url=None).secrets  # With the keys for other servers.
         values += (os.environ.get(name, "") for name in config.environment.secrets)
     return Redactor(values, hides_all_from_model=bool(config and config.agent.redact))
@@ -31,16 +31,17 @@ def users_redactor() -> Redactor:
         return redactor_for()
 
 
-def _secrets_in_settings(value: object) -> Iterator[str]:
+def secrets_in_settings(value: object) -> Iterator[str]:
+    """Find keys and URLs' credentials in settings, whether they are validated or as they were written."""
     if isinstance(value, SecretStr):
         yield value.get_secret_value()
     elif isinstance(value, str):
         yield from secrets_in_urls(value)
     elif isinstance(value, BaseModel):
-        yield from _secrets_in_settings(dict(value))
+        yield from secrets_in_settings(dict(value))
     elif isinstance(value, Mapping):
         yield from secrets_in_variables({str(name): item for name, item in value.items() if isinstance(item, str)})
-        yield from _secrets_in_settings(list(value.values()))
+        yield from secrets_in_settings(list(value.values()))
     elif isinstance(value, list):
         for item in value:
-            yield from _secrets_in_settings(item)
+            yield from secrets_in_settings(item)

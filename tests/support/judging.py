@@ -86,7 +86,7 @@ def lines_of(path):
 
 def command(*arguments, code=0, as_json=True):
     words = [*map(str, arguments), *["--json"] * as_json]
-    done = CliRunner().invoke(build_app(words), words, catch_exceptions=False)
+    done = CliRunner().invoke(build_app(), words, catch_exceptions=False)
     assert done.exit_code == code, done.output
     return json.loads(done.stdout) if as_json else done.stdout
 

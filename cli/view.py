@@ -1,4 +1,4 @@
-"""The `report` and `view` commands."""
+"""The commands that show runs in a browser: `report` and `view`."""
 
 import contextlib
 import json
@@ -13,7 +13,9 @@ from typing import Annotated, get_args
 from typer import Argument, Option
 
 from ctxagent.cli import options
-from ctxagent.cli.running import messages, reported_errors
+from ctxagent.cli.options import option
+from ctxagent.cli.progress import ProgressDisplay
+from ctxagent.cli.running import reported_errors
 from ctxagent.common.text import printable
 from ctxagent.store.secrets import users_redactor
 from ctxagent.viewer.loading.catalogue import Catalogue, single_run
@@ -24,7 +26,7 @@ from ctxagent.viewer.server import ViewerServer
 
 def report(
     run: Annotated[str, Argument(metavar="RUN_DIR", help="A run's folder, another agent's trajectory, or `last`.")],
-    out: Annotated[Path, Option(metavar="FILE.html", help="The page to write.")] = Path("report.html"),
+    out: Annotated[Path, option("FILE.html", "The page to write.")] = Path("report.html"),
     as_json: options.Json = False,
 ) -> None:
     """Write one self-contained HTML page for a run: the patch with its evidence, the proof and the timeline."""
@@ -42,7 +44,9 @@ def view(
         list[Path] | None,
         Argument(metavar="[PATH]...", help="Runs, batches, pairs, training or state folders. By default your own."),
     ] = None,
-    port: Annotated[int | None, Option(min=0, max=65535, metavar="N", help="8765 by default, or a free one.")] = None,
+    port: Annotated[
+        int | None, option("N", "The port. By default 8765, or a free one if that is taken.", min=0, max=65535)
+    ] = None,
     browser: Annotated[bool, Option("--open/--no-open", help="Open a browser, if there is a screen.")] = True,
     as_json: options.Json = False,
 ) -> None:
@@ -51,17 +55,17 @@ def view(
     with reported_errors(as_json=as_json), contextlib.suppress(KeyboardInterrupt):
         catalogue = Catalogue(paths or [], users_redactor().values)
         with ViewerServer(catalogue, port) as server:
-            with messages.status("Looking for runs") as status:
-                catalogue.scan(lambda count: status.update(f"Looking for runs: {count:,} found"))
+            with ProgressDisplay(status="Looking for runs") as progress:
+                catalogue.scan(lambda found: progress.count("Looking for runs", found))
             if not any(map(catalogue.items, get_args(Tab))):
-                messages.print("No runs, pairs, training or nights are there yet. Any that come will be shown.")
+                progress.line("No runs, pairs, training or nights are there yet. Any that come will be shown.")
             print(json.dumps({"url": server.url}) if as_json else server.url, flush=True)
-            messages.print("The address holds a key to your code: keep it to yourself. Ctrl-C stops the viewer.")
+            progress.line("The address holds a key to your code: keep it to yourself. Ctrl-C stops the viewer.")
             if browser and not as_json and _has_screen():
                 threading.Thread(target=webbrowser.open, args=[server.url], daemon=True).start()
             server.serve_forever()
 
 
 def _has_screen() -> bool:
-    """Without one, `webbrowser` would start a text browser in this terminal."""
+    """Tell whether a window can open. Otherwise `webbrowser` would start a text browser in this terminal."""
     return sys.stdout.isatty() and (sys.platform == "darwin" or bool({"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)))
