@@ -14,7 +14,6 @@ from ctxagent.agent.delivery.deliver import Courier, Delivery, check_delivery
 from ctxagent.agent.delivery.sharing import pass_on
 from ctxagent.agent.events import Listener
 from ctxagent.agent.issues.issue import Issue, read_attachments, read_issue, with_images
-from ctxagent.agent.policies.choose import with_trained_settings
 from ctxagent.agent.result import Result
 from ctxagent.agent.run import Run, new_start, storable_settings
 from ctxagent.agent.run_folder import check_run_folder, claimed, new_run_folder, output_paths, set_aside_earlier_run
@@ -22,6 +21,7 @@ from ctxagent.common.errors import InputError, explained_os_errors
 from ctxagent.common.events import Notice, ignore
 from ctxagent.common.records import updated
 from ctxagent.common.text import some_of
+from ctxagent.models.trained import with_trained_settings
 from ctxagent.sandbox.checkout import Checkout, is_url, open_checkout
 from ctxagent.sandbox.snapshot import Snapshot, take_snapshot
 from ctxagent.store.best_of import BEST_OF_NAME, attempt_folder, read_best_of

@@ -6,12 +6,13 @@ import shutil
 from collections.abc import Awaitable
 from dataclasses import dataclass
 
-from ctxagent.agent.policies.choose import open_policy, route
+from ctxagent.agent.policies.choose import open_policy
 from ctxagent.common.errors import CtxagentError, DiskFullError, SandboxError, explained_os_errors
 from ctxagent.common.events import ignore
 from ctxagent.common.extras import install_command
 from ctxagent.common.home import state_dir
 from ctxagent.common.leases import lease_temporary
+from ctxagent.models.connect import route
 from ctxagent.models.serving import managed
 from ctxagent.sandbox.backends import open_backend
 from ctxagent.sandbox.environments.recipe import choose_recipe

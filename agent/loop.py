@@ -6,10 +6,11 @@ import time
 
 from ctxagent.agent.episode import Episode
 from ctxagent.agent.history import History
-from ctxagent.agent.policies.base import Policy, PolicyQuit, WindowExceeded
+from ctxagent.agent.policies.base import Policy, PolicyQuit
 from ctxagent.agent.tools.toolbox import Toolbox
 from ctxagent.common.errors import InputError
 from ctxagent.common.records import updated
+from ctxagent.models.errors import WindowExceeded
 from ctxagent.store.trajectory import Reply, Step, StopReason, Turn
 
 REPEATS_BEFORE_WARNING = 3

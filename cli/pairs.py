@@ -28,8 +28,8 @@ from ctxagent.common.home import state_dir
 from ctxagent.common.text import printable
 from ctxagent.evals.importing.record import Skipped
 from ctxagent.evals.probe.pair_file import read_pairs
-from ctxagent.evals.probe.probed_models import model_of
 from ctxagent.models.endpoint import Endpoint
+from ctxagent.models.spec import model_of, parse_model_spec
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.pair import ImagePair, Pair, Split, couples_of
 from ctxagent.training.pairs import review as reviews
@@ -362,7 +362,7 @@ def edit(
 
     async def make(scratch: Path, progress: ProgressDisplay) -> ImagePairs:
         editing, fields = model_of(editor, configure), _editor_fields(edit_option or [])
-        if not proposing.base_url or not editing.base_url or not editor.partition("@")[0].strip():
+        if not proposing.base_url or not editing.base_url or not parse_model_spec(editor).name:
             raise InputError("Give the vision model's endpoint with --base-url, and --editor as NAME or NAME@URL.")
         async with (
             open_cached_chat(proposing, progress) as proposer,

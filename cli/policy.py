@@ -10,13 +10,13 @@ from rich.table import Table
 from rich.text import Text
 from typer import Argument
 
-from ctxagent.agent.policies.choose import for_remembered_server
 from ctxagent.cli import options
 from ctxagent.cli.options import flag, option
 from ctxagent.cli.progress import ProgressDisplay
 from ctxagent.cli.running import Interrupted, reported_errors, run_interruptibly
 from ctxagent.common.records import updated
 from ctxagent.common.text import printable
+from ctxagent.models.trained import for_remembered_server
 from ctxagent.store import Config, InputError
 from ctxagent.store.policy import Lineage, Promotion
 from ctxagent.store.registry import Registry

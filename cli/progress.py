@@ -13,10 +13,10 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ctxagent.agent import Event, FromAttempt, Notice
-from ctxagent.agent.policies.text_form import arguments_of
 from ctxagent.cli.output import Printer, citation_text, describe_usage, outcome_line
 from ctxagent.common.redaction.redactor import Redactor
 from ctxagent.common.text import printable, shortened
+from ctxagent.models.chat import arguments_of
 from ctxagent.store.evaluation import Outcome
 from ctxagent.store.trajectory import Fold, Reply, Step, ToolCall, Usage
 

@@ -1,13 +1,15 @@
-"""Folders that `ctxagent train` wrote: the settings that they carry, and the starter policy that ships."""
+"""LoRA adapters: reading their folders, and loading them into a running vLLM."""
 
 import json
 from pathlib import Path
 from typing import NamedTuple
 
 from ctxagent.common.errors import InputError, ModelError
-from ctxagent.models.endpoint import Endpoint, Rejected
+from ctxagent.models.endpoint import Endpoint
+from ctxagent.models.errors import Rejected, Unreachable
 
 STARTER = Path(__file__).with_name("starter")
+"""The tiny trained policy that ships with ctxagent."""
 
 
 class Adapter(NamedTuple):
@@ -16,7 +18,7 @@ class Adapter(NamedTuple):
 
 
 def read_adapter(name: str) -> Adapter | None:
-    """None unless `name` is the folder of a PEFT adapter."""
+    """Read the folder of a PEFT adapter. Returns None if `name` is anything else."""
     file = Path(name).expanduser() / "adapter_config.json"
     try:
         fields = json.loads(file.read_bytes())
@@ -32,27 +34,27 @@ def base_of(model: str) -> str:
 
 
 def servable_rank(rank: int) -> int:
-    """For `--max-lora-rank`, which takes only these."""
+    """Round a rank up to one that `--max-lora-rank` takes."""
     return next((size for size in (8, 16, 32, 64, 128, 256, 320, 512) if size >= rank), rank)
 
 
 async def loaded_adapters(endpoint: Endpoint) -> dict[str, str]:
-    """Each one's name and folder."""
+    """Return the folder of each adapter on the server, by its name."""
     listing = (await endpoint.request("models", retries=min(2, endpoint.config.retries))).get("data") or []
     return {str(m["id"]): str(m.get("root")) for m in listing if isinstance(m, dict) and m.get("parent")}
 
 
 async def load_adapter(endpoint: Endpoint, name: str, folder: Path) -> None:
-    """`name` must be new for these weights: vLLM's prefix cache is keyed by it."""
+    """Load an adapter. `name` must be new for these weights, because vLLM's prefix cache is keyed by it."""
     try:
         body = {"lora_name": name, "lora_path": str(folder)}
         # vLLM answers 500 for an adapter that it cannot take, which no retry would change.
         await endpoint.request("load_lora_adapter", body, retries=min(2, endpoint.config.retries), plain=True)
+    except Unreachable:
+        raise
     except ModelError as error:
         if isinstance(error, Rejected) and "already been loaded" in error.said:
             return
-        if "cannot be reached" in str(error) or "no whole reply" in str(error):
-            raise
         raise ModelError(
             f"{error} To load adapters, vLLM needs VLLM_ALLOW_RUNTIME_LORA_UPDATING=True, --enable-lora and a "
             f"--max-lora-rank of at least the adapter's, and it must see {folder.parent} under that path."

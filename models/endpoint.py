@@ -1,6 +1,8 @@
 """HTTP to a model server: retries, and errors that say what to do."""
 
 import asyncio
+import copy
+import logging
 import random
 import re
 import time
@@ -9,14 +11,18 @@ from typing import Any, NamedTuple, Self
 
 import httpx
 
-from ctxagent.agent.events import Listener
-from ctxagent.agent.policies.base import WindowExceeded
 from ctxagent.common.errors import InputError, ModelError
-from ctxagent.common.events import Notice
+from ctxagent.common.events import Notice, Notify
 from ctxagent.common.http import ReplyTooLarge, send_bounded
 from ctxagent.common.text import REDACTED, redact, shortened, url_secrets, without_credentials
+from ctxagent.models.errors import Rejected, Unreachable, WindowExceeded
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.policy import SERVED_NAME
+
+Json = dict[str, Any]
+
+MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
+"""What reading an answer of the wrong shape raises."""
 
 LONGEST_WAIT_SECONDS = 600
 MAX_REPLY_BYTES = 64 << 20  # An edited image, or the log-probabilities of a long reply, take a few MB.
@@ -31,15 +37,6 @@ _TOO_LONG = re.compile(
 _LASTING = re.compile(r"insufficient_quota|credit balance|image input", re.IGNORECASE)
 
 
-class Rejected(ModelError):
-    """The server refused this request, and would again."""
-
-    def __init__(self, message: str, status: int, said: str) -> None:
-        super().__init__(message)
-        self.status = status
-        self.said = said
-
-
 class MultipartForm(NamedTuple):
     """A multipart body. Each file is its name, its bytes and its media type."""
 
@@ -47,8 +44,14 @@ class MultipartForm(NamedTuple):
     files: dict[str, tuple[str, bytes, str]]
 
 
+def bearer_headers(config: ModelConfig) -> dict[str, str]:
+    return {"Authorization": f"Bearer {config.key}"} if config.key else {}
+
+
 class Endpoint:
-    def __init__(self, config: ModelConfig, listener: Listener) -> None:
+    """The server at `config.base_url`. The key goes as a bearer token, unless `headers` carry it another way."""
+
+    def __init__(self, config: ModelConfig, listener: Notify, headers: dict[str, str] | None = None) -> None:
         self.config = config
         self.url = _parse_url(config.base_url or "")
         self.name = without_credentials(str(self.url.copy_with(query=None))).rstrip("/")
@@ -56,15 +59,19 @@ class Endpoint:
         self._key = config.key
         if not (self._key.isascii() and self._key.isprintable()):
             raise InputError("The API key holds characters that no key has. Copy it again.")
-        self.headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        self._headers = bearer_headers(config) if headers is None else headers
         self._tls = httpx.create_ssl_context()
         # One client for each request in flight: a shared pool's bookkeeping grows with the square of its size.
         self._idle: list[httpx.AsyncClient] = []
 
-    async def request(
-        self, path: str, body: object = None, *, retries: int | None = None, plain: bool = False
-    ) -> dict[str, Any]:
-        """GET, or POST if there is a body. `path` is relative to the base URL, and may climb out of it.
+    def with_settings(self, config: ModelConfig, listener: Notify) -> Self:
+        """Share this endpoint's URL, key and connections, under other retries, time-outs and options."""
+        twin = copy.copy(self)
+        twin.config, twin._listener = config, listener
+        return twin
+
+    async def request(self, path: str, body: object = None, *, retries: int | None = None, plain: bool = False) -> Json:
+        """Send a GET, or a POST if there is a body. `path` is relative to the base URL, and may climb out of it.
 
         A `plain` route answers in text, which is not returned.
         """
@@ -73,6 +80,7 @@ class Endpoint:
         retries = self.config.retries if retries is None else retries
         for attempt in range(retries + 1):
             wait = min(0.5 * 2**attempt, 30) * random.uniform(0.75, 1)
+            failure: type[ModelError] = Unreachable
             try:
                 response = await self._send(url, body)
             except ReplyTooLarge as error:
@@ -85,15 +93,14 @@ class Endpoint:
                 answer = _json_object(response)
                 if response.is_success and (answer or plain) and not answer.get("error"):
                     return answer
-                problem = self._raise_unless_passing(response, answer)
+                failure, problem = ModelError, self._raise_unless_passing(response, answer)
                 wait = max(wait, _retry_after(response))
+            logging.getLogger(__name__).debug("%s, attempt %d: the server %s", path, attempt + 1, problem)
             if attempt == retries or wait > LONGEST_WAIT_SECONDS:
                 break
             self._listener(Notice(f"The model server {problem}. Trying again in {wait:.0f} s", transient=True))
             await asyncio.sleep(wait)
-        raise ModelError(
-            f"The model server at {self.name} {problem}. Check that it is up and that --base-url is right."
-        )
+        raise failure(f"The model server at {self.name} {problem}. Check that it is up and that --base-url is right.")
 
     async def __aenter__(self) -> Self:
         return self
@@ -107,11 +114,11 @@ class Endpoint:
 
     async def _send(self, url: httpx.URL, body: object) -> httpx.Response:
         client = self._idle.pop() if self._idle else self._new_client()
-        content: dict[str, Any] = body._asdict() if isinstance(body, MultipartForm) else {"json": body}
+        content: Json = body._asdict() if isinstance(body, MultipartForm) else {"json": body}
         method, seconds = "GET" if body is None else "POST", self.config.request_timeout
         try:
             return await send_bounded(
-                client, method, url, seconds=seconds, max_bytes=MAX_REPLY_BYTES, headers=self.headers, **content
+                client, method, url, seconds=seconds, max_bytes=MAX_REPLY_BYTES, headers=self._headers, **content
             )
         finally:
             self._idle.append(client)
@@ -122,7 +129,8 @@ class Endpoint:
         timeout = httpx.Timeout(None, connect=10)
         return httpx.AsyncClient(timeout=timeout, verify=self._tls, trust_env=remote)
 
-    def _raise_unless_passing(self, response: httpx.Response, answer: dict[str, Any]) -> str:
+    def _raise_unless_passing(self, response: httpx.Response, answer: Json) -> str:
+        """Raise for a failure that a retry would repeat, and describe one that may pass."""
         status = response.status_code
         text = response.text[:_ERROR_CHARACTERS_READ]
         said = shortened(" ".join(self._hidden(_error_text(answer)[:_ERROR_CHARACTERS_READ] or text).split()), 400)
@@ -146,7 +154,7 @@ class Endpoint:
         return f"answered {status}: {said}"
 
     def _hidden(self, text: str) -> str:
-        """A server may quote the key or the URL in its error."""
+        """Hide the key and the URL's secrets, which a server may quote in its error."""
         text = text.replace(f"?{self.url.query.decode()}", f"?{REDACTED}") if self.url.query else text
         return without_credentials(redact(text, [self._key, *url_secrets(self.config.base_url or "")]))
 
@@ -165,7 +173,7 @@ def _parse_url(text: str) -> httpx.URL:
     return url.copy_with(path=url.path.rstrip("/").removesuffix("/chat/completions") or "/v1")
 
 
-def _json_object(response: httpx.Response) -> dict[str, Any]:
+def _json_object(response: httpx.Response) -> Json:
     try:
         answer = response.json()
     except (ValueError, RecursionError):
@@ -175,13 +183,13 @@ def _json_object(response: httpx.Response) -> dict[str, Any]:
     return answer if isinstance(answer, dict) else {}
 
 
-def _error_text(answer: dict[str, Any]) -> str:
+def _error_text(answer: Json) -> str:
     error = answer.get("error") or answer
     return str(error.get("message") or error.get("detail") or "" if isinstance(error, dict) else error)
 
 
 def _retry_after(response: httpx.Response) -> float:
-    """Seconds, or an HTTP date."""
+    """Read the seconds to wait. The header holds a number or an HTTP date."""
     value = response.headers.get("retry-after", "0")
     try:
         return float(value) if value[:1].isdigit() else parsedate_to_datetime(value).timestamp() - time.time()

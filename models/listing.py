@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ctxagent.common.errors import InputError, ModelError
+from ctxagent.common.errors import InputError
 from ctxagent.common.records import updated
-from ctxagent.models.endpoint import Endpoint, Rejected
+from ctxagent.models.endpoint import Endpoint
+from ctxagent.models.errors import Rejected, UnknownModel
 from ctxagent.store.config import Prices
 from ctxagent.store.policy import SERVED_NAME
 
@@ -17,20 +18,20 @@ class ServedModel:
     """The model to use. The user's settings win over what the server says of it."""
 
     name: str
-    window: int | None
-    prices: Prices | None
-    is_vllm: bool
-    listed: list[str]
+    window: int | None = None
+    prices: Prices | None = None
+    is_vllm: bool = False
+    listed: tuple[str, ...] = ()
     root: str = ""
     """Where vLLM loaded it from."""
 
-    def unknown_model(self, server: str) -> ModelError:
+    def unknown_model(self, server: str) -> UnknownModel:
         offer = f"It lists: {', '.join(self.listed[:12])}." if self.listed else "Check --base-url too."
-        return ModelError(f"The server at {server} has no model `{self.name}`. Name one with --model. {offer}")
+        return UnknownModel(f"The server at {server} has no model `{self.name}`. Name one with --model. {offer}")
 
 
 async def find_model(endpoint: Endpoint, *, promoted: bool = False) -> ServedModel:
-    """With `promoted`, the latest policy that the server was given comes before any other."""
+    """Find the configured model, or the only one. With `promoted`, the server's latest policy comes first."""
     config = endpoint.config
     try:
         listing = (await endpoint.request("models", retries=min(2, config.retries))).get("data")
@@ -52,14 +53,14 @@ async def find_model(endpoint: Endpoint, *, promoted: bool = False) -> ServedMod
     window = next((described[key] for key in _WINDOW_FIELDS if isinstance(described.get(key), int)), None)
     is_vllm = any(model.get("owned_by") == "vllm" for model in models.values())
     prices, root = config.prices or _listed_prices(entry), str(entry.get("root") or name)
-    served = ServedModel(name, config.window or window, prices, is_vllm, list(models), root)
+    served = ServedModel(name, config.window or window, prices, is_vllm, tuple(models), root)
     if is_vllm and name not in models:
         raise served.unknown_model(endpoint.name)
     return served
 
 
 def _listed_prices(entry: dict[str, Any]) -> Prices | None:
-    """OpenRouter lists dollars per token."""
+    """Read the prices that OpenRouter lists, which are in dollars per token."""
     names = {"prompt": "input", "completion": "output"}
     names |= {"input_cache_read": "cached_input", "input_cache_write": "cache_write"}
     try:

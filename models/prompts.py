@@ -3,22 +3,20 @@
 A chat template may rewrite earlier turns, so it is rendered once, around placeholders, only to learn its delimiters.
 """
 
+import contextlib
 import re
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
-from ctxagent.agent.history import History
-from ctxagent.agent.policies import text_form
-from ctxagent.agent.policies.base import WindowExceeded
+import jinja2
+
 from ctxagent.common.errors import ModelError
+from ctxagent.models.chat import ChatMessage, Content, ToolImage, UserMessage
 from ctxagent.store.trajectory import Image, Tokens
 
-DEFAULT_REPLY_TOKENS = 8192
-SHORTEST_REPLY_TOKENS = 256
-
-Messages = list[dict[str, str]]
+TemplateMessages = list[dict[str, str]]
 ImageIds = Callable[[Image], list[int]]
 
 _USER, _SYSTEM, _ANSWER = "CTXUSERTEXT", "CTXSYSTEMTEXT", "CTXANSWERTEXT"
@@ -29,10 +27,33 @@ _ZERO_WIDTH_SPACE = "\u200b"
 
 class Tokenizer(Protocol):
     async def encode(self, text: str) -> list[tuple[int, str]]:
-        """Each token's id and spelling. Control tokens in `text` are recognised, and none is added."""
+        """Return each token's id and spelling. Control tokens in `text` are recognised, and none is added."""
 
-    async def render(self, messages: Messages) -> str | None:
-        """The chat template's text, up to where the model answers. None if the template refuses the messages."""
+    async def render(self, messages: TemplateMessages) -> str | None:
+        """Apply the chat template, up to where the model answers. None if the template refuses the messages."""
+
+
+class LocalTokenizer:
+    """A Hugging Face tokenizer in this process."""
+
+    def __init__(self, tokenizer: Any, template_options: dict[str, Any]) -> None:
+        self._tokenizer = tokenizer
+        self._options = template_options
+
+    async def encode(self, text: str) -> list[tuple[int, str]]:
+        ids = self._tokenizer.encode(text, add_special_tokens=False)
+        return list(zip(ids, self._tokenizer.convert_ids_to_tokens(ids), strict=True))
+
+    async def render(self, messages: TemplateMessages) -> str | None:
+        # Some vision models' templates write nothing for a message unless it is a list of parts.
+        in_parts = [{**message, "content": [{"type": "text", "text": message["content"]}]} for message in messages]
+        template = self._tokenizer.apply_chat_template
+        for form in (messages, in_parts):
+            with contextlib.suppress(ValueError, TypeError, jinja2.TemplateError):
+                text = str(template(form, tokenize=False, add_generation_prompt=True, **self._options))
+                if messages[-1]["content"] in text:
+                    return text
+        return None
 
 
 @dataclass(frozen=True)
@@ -40,10 +61,11 @@ class Prompt:
     """The first `offset` ids are the last turn's prompt and sample. The tokens of `images` are among the ids."""
 
     ids: list[int]
-    offset: int
+    offset: int = 0
     images: tuple[Image, ...] = ()
 
     def with_sample(self, sampled: list[int], logprobs: list[float]) -> Tokens:
+        """Make the record of a turn, which leaves out what earlier turns have recorded."""
         return Tokens(offset=self.offset, context=self.ids[self.offset :], sampled=sampled, logprobs=logprobs)
 
 
@@ -54,22 +76,8 @@ class _Delimiter(NamedTuple):
     space: str
 
 
-def shared_length(first: list[int], second: list[int]) -> int:
-    differing = (index for index, (ours, theirs) in enumerate(zip(first, second, strict=False)) if ours != theirs)
-    return next(differing, min(len(first), len(second)))
-
-
-def reply_room(prompt: Prompt, window: int | None, wanted: int | None) -> int:
-    """How many tokens the answer may take."""
-    wanted = wanted or DEFAULT_REPLY_TOKENS
-    room = wanted if window is None else window - len(prompt.ids)
-    if room < min(wanted, SHORTEST_REPLY_TOKENS):
-        raise WindowExceeded
-    return min(room, wanted)
-
-
 class PromptBuilder:
-    """Without `image_ids`, the model is told that each image was left out."""
+    """Turns messages into ids, in which only the template's own delimiters are control tokens."""
 
     def __init__(self, tokenizer: Tokenizer, delimiters: list[list[_Delimiter]], image_ids: ImageIds | None) -> None:
         self._tokenizer = tokenizer
@@ -77,10 +85,11 @@ class PromptBuilder:
         self._image_ids = image_ids
         self._cache: OrderedDict[str, list[int]] = OrderedDict()
         self._controls: dict[int, str] = {}
-        self.sees_images = image_ids is not None
+        self._closing: list[int] | None = None
 
     @classmethod
     async def create(cls, tokenizer: Tokenizer, image_ids: ImageIds | None = None) -> Self:
+        """Learn the delimiters of the tokenizer's chat template. Without `image_ids`, prompts hold text alone."""
         user, answer = {"role": "user", "content": _USER}, {"role": "assistant", "content": _ANSWER}
         lone = await tokenizer.render([user])
         first = await tokenizer.render([{"role": "system", "content": _SYSTEM}, user])
@@ -96,47 +105,79 @@ class PromptBuilder:
 
         async def delimiters(text: str) -> list[_Delimiter]:
             *pieces, last = re.split(f"{_SYSTEM}|{_USER}", text)
-            return [await delimiter(piece, " " * piece.endswith(" ")) for piece in pieces] + [await delimiter(last, "")]
+            before_texts = [await delimiter(piece, " " if piece.endswith(" ") else "") for piece in pieces]
+            return [*before_texts, await delimiter(last, "")]
 
         return cls(
             tokenizer, [await delimiters(text) for text in (first, later.partition(_ANSWER)[2], lone)], image_ids
         )
 
-    async def build(self, history: History) -> Prompt:
-        system, task = text_form.system_prompt(history), history.task_parts(self.sees_images)
-        messages: list[list[str | Image]]
-        messages = [[system], task] if len(self._opening) == 3 else [[f"{system}\n\n{task[0]}", *task[1:]]]
+    async def conversation(self, system: str, messages: Sequence[ChatMessage]) -> Prompt:
+        """Build the prompt for messages that alternate, and that begin and end with the user's."""
+        heard = [parts_of(message) for message in messages if isinstance(message, UserMessage)]
+        said = [message for message in messages if not isinstance(message, UserMessage)]
+        task, has_system_role = heard[0], len(self._opening) == 3
+        opening: list[list[str | Image]]
+        opening = [[system], task] if has_system_role else [[f"{system}\n\n{task[0]}", *task[1:]]]
         ids: list[int] = []
-        for delimiter, message in zip(self._opening, [*messages, []], strict=True):
-            ids += await self._after(delimiter, message)
+        for delimiter, parts in zip(self._opening, [*opening, []], strict=True):
+            ids += await self._after(delimiter, parts)
         offset = 0
-        for step in history.steps:
-            tokens = step.turn.tokens
-            answer = tokens.sampled if tokens else await self.plain(text_form.turn_text(step.turn))
+        for message, parts in zip(said, heard[1:], strict=True):
+            tokens = message.tokens
+            answer = tokens.sampled if tokens else await self.plain(message.text)
             # After a fold the turn no longer stands where it was sampled, and a new segment starts.
             in_place = tokens is not None and tokens.offset + len(tokens.context) == len(ids)
             ids += answer
             offset = len(ids) if in_place else 0
+            following = await self._after(self._after_answer, parts)
             ended_itself = answer[-1:] == self._after_answer.ids[:1]
-            messages.append(text_form.replies_parts(step, self.sees_images))
-            ids += (await self._after(self._after_answer, messages[-1]))[ended_itself:] + self._before_answer.ids
-        return Prompt(ids, offset, tuple(part for message in messages for part in message if isinstance(part, Image)))
+            ids += following[1:] if ended_itself else following
+            ids += self._before_answer.ids
+        return Prompt(ids, offset, tuple(part for parts in heard for part in parts if isinstance(part, Image)))
 
-    async def answer(self, text: str) -> list[int]:
-        """What a model that said `text` would have sampled, with the token that ends its turn."""
-        return await self.plain(text) + self._after_answer.ids[:1]
-
-    async def single(self, message: str | Sequence[str | Image]) -> list[int]:
-        """The prompt for one user message, under the template's own system prompt if it has one."""
+    async def single(self, content: Content) -> list[int]:
+        """Build the prompt for one user message, under the template's own system prompt if it has one."""
         before, after = self._lone
-        parts = [message] if isinstance(message, str) else message
-        ids = await self._after(before, parts)
-        if isinstance(message, str):
-            self._cache.pop(before.space + message, None)  # It may be very long, and will not come again.
+        ids = await self._after(before, [content] if isinstance(content, str) else content)
+        if isinstance(content, str):
+            self._cache.pop(before.space + content, None)  # It may be very long, and will not come again.
         return ids + after.ids
 
+    async def answer(self, text: str) -> list[int]:
+        """Return what a model that said `text` would have sampled, with the token that ends its turn."""
+        return await self.plain(text) + self._after_answer.ids[:1]
+
+    async def exchange(self, task: str, answer: str) -> list[int]:
+        """Build what a scalar model reads: the task as the user's turn, and the answer as the assistant's."""
+        if self._closing is None:
+            user = {"role": "user", "content": "?"}
+            rendered = await self._tokenizer.render([user, {"role": "assistant", "content": _ANSWER}, user]) or ""
+            closing = re.match(r"\s*<[^>]*>\s*", rendered.partition(_ANSWER)[2])
+            self._closing = [token for token, _ in await self._tokenizer.encode(closing[0])] if closing else []
+        ids = await self.single(task) + await self.plain(answer) + self._closing
+        self._cache.pop(answer, None)
+        return ids
+
+    async def plain(self, text: str) -> list[int]:
+        """Encode text so that anything in it that spells a control token stays ordinary text."""
+        if text in self._cache:
+            self._cache.move_to_end(text)
+            return self._cache[text]
+        ids: list[int] = []
+        for token, spelling in await self._tokenizer.encode(text) if text else []:
+            if _CONTROL_TOKEN.fullmatch(spelling) and spelling in text:
+                self._controls[token] = spelling
+                ids += await self.plain(spelling[0]) + await self.plain(spelling[1:])
+            else:
+                ids.append(token)
+        self._cache[text] = ids
+        if len(self._cache) > _TEXTS_CACHED:
+            self._cache.popitem(last=False)
+        return ids
+
     async def defused(self, text: str, kept: Sequence[str] = ()) -> str:
-        """For a server that tokenises `text` itself: a space of no width parts all that spells a control token."""
+        """Break up each control token with a space of no width, for a server that tokenises `text` itself."""
         await self.plain(text)
         for spelling in self._controls.values():
             if spelling not in kept:
@@ -155,19 +196,15 @@ class PromptBuilder:
             space = ""
         return ids
 
-    async def plain(self, text: str) -> list[int]:
-        """Ids in which anything that spells a control token is ordinary text."""
-        if text in self._cache:
-            self._cache.move_to_end(text)
-            return self._cache[text]
-        ids: list[int] = []
-        for token, spelling in await self._tokenizer.encode(text) if text else []:
-            if _CONTROL_TOKEN.fullmatch(spelling) and spelling in text:
-                self._controls[token] = spelling
-                ids += await self.plain(spelling[0]) + await self.plain(spelling[1:])
-            else:
-                ids.append(token)
-        self._cache[text] = ids
-        if len(self._cache) > _TEXTS_CACHED:
-            self._cache.popitem(last=False)
-        return ids
+
+def parts_of(message: UserMessage) -> list[str | Image]:
+    """List a message's text and images."""
+    if isinstance(message.content, str):
+        return [message.content]
+    return [part.image if isinstance(part, ToolImage) else part for part in message.content]
+
+
+def shared_length(first: list[int], second: list[int]) -> int:
+    """Count the ids with which both lists begin."""
+    differing = (index for index, (ours, theirs) in enumerate(zip(first, second, strict=False)) if ours != theirs)
+    return next(differing, min(len(first), len(second)))

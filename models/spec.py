@@ -1,12 +1,15 @@
-"""Parsing NAME, NAME@local and NAME@URL#VARIABLE, by which an option names a model and its server."""
+"""How an option names a model: as NAME or a folder, NAME@local, or NAME@URL#KEY_VARIABLE."""
 
 import os
 import re
-from typing import NamedTuple
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from pydantic import SecretStr
 
 from ctxagent.common.errors import InputError
+from ctxagent.store.config import ModelConfig
 from ctxagent.store.keys import GivenKey, origin
 
 LOCAL = "local"
@@ -32,3 +35,22 @@ def parse_model_spec(spec: str) -> ModelSpec:
     if not os.environ.get(variable):  # The name is left out of the message, in case it is the key itself.
         raise InputError("What follows `#` after a URL must name an environment variable that holds the key. Set it.")
     return ModelSpec(name, url, GivenKey(SecretStr(os.environ[variable]), f"#{variable}", origin(url)))
+
+
+def model_of(spec: str, configure: Callable[[dict[str, Any]], ModelConfig]) -> ModelConfig:
+    """Return the settings for the model that `spec` names. `configure` adds its argument to the user's settings."""
+    name, place, key = parse_model_spec(spec)
+    config = configure({"name": name})
+    return config.at(None if place == LOCAL else place, key=key) if place else config
+
+
+def model_folder(name: str | None) -> Path | None:
+    """Return the folder that a model's name stands for, if it is one."""
+    return Path(os.path.expanduser(name)) if name and os.path.isdir(os.path.expanduser(name)) else None
+
+
+def file_stamps(name: str | None) -> list[tuple[str, int, int]]:
+    """List the name, size and time of a model folder's files, which change if it is trained again."""
+    folder = model_folder(name)
+    files = sorted(filter(Path.is_file, folder.iterdir())) if folder else []
+    return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]

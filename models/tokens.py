@@ -1,34 +1,133 @@
-"""A policy on any engine in this process that turns token ids into token ids."""
+"""The token interface: ids go in, and ids with their log-probabilities come out.
 
-import contextlib
-import zlib
+Training needs it, because a loss must be computed on the very tokens that the model read and sampled.
+The back ends are `vllm.py` and `local/model.py`.
+"""
+
+import abc
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol, Self
+from typing import ClassVar, NamedTuple, Protocol, Self
 
-import jinja2
-
-from ctxagent.agent.history import History
-from ctxagent.agent.policies import text_form
-from ctxagent.agent.policies.base import sampling_fields
-from ctxagent.models.prompts import ImageIds, Messages, PromptBuilder, reply_room
+from ctxagent.common.events import Notify
+from ctxagent.models.chat import ChatMessage, Content
+from ctxagent.models.errors import WindowExceeded
+from ctxagent.models.prompts import ImageIds, Prompt, PromptBuilder, Tokenizer
 from ctxagent.store.config import ModelConfig, Prices
-from ctxagent.store.trajectory import Image, Turn, Usage
+from ctxagent.store.trajectory import Image, Usage
 
-DEFAULT_TEMPERATURE = 0.3
+DEFAULT_REPLY_TOKENS = 8192
+SHORTEST_REPLY_TOKENS = 256
 
 
 class Sampling(NamedTuple):
-    """`pattern` is a regular expression that the whole answer must match."""
+    """How to sample. `pattern` is a regular expression that the whole answer must match.
+
+    A `temperature` or `top_p` of None is left to the back end.
+    """
 
     limit: int
     pattern: str | None = None
-    temperature: float = 1
-    top_p: float = 1
+    temperature: float | None = 1
+    top_p: float | None = 1
     seed: int | None = None
 
 
+class TokenCompletion(NamedTuple):
+    """The `prompt` that the model read, and what it sampled.
+
+    `logprobs` are before temperature. vLLM's are after the grammar.
+    """
+
+    prompt: Prompt
+    ids: list[int]
+    logprobs: list[float]
+    text: str
+    cut_short: bool
+    usage: Usage
+
+
+class NextToken(NamedTuple):
+    """Log-probabilities by token id. All may be shifted by one constant, so only their differences count."""
+
+    scores: dict[int, float]
+    prompt_tokens: int
+
+
+class TokenModel(abc.ABC):
+    """A model that is asked in token ids. Its methods raise the errors in `errors.py`, or ModelError."""
+
+    kind: ClassVar[str]
+    """Trajectories record it."""
+
+    def __init__(
+        self,
+        config: ModelConfig,
+        name: str,
+        window: int | None,
+        tokenizer: Tokenizer,
+        prices: Prices | None = None,
+        image_ids: ImageIds | None = None,
+    ) -> None:
+        self.config = config
+        self.name = name
+        self.window = window
+        self.tokenizer = tokenizer
+        self.prices = prices
+        self._image_ids = image_ids
+        self._prompts: PromptBuilder | None = None
+
+    async def prompts(self) -> PromptBuilder:
+        """Return the builder of this model's prompts. The first call reads the chat template."""
+        if self._prompts is None:
+            self._prompts = await PromptBuilder.create(self.tokenizer, self._image_ids)
+        return self._prompts
+
+    async def takes_images(self) -> bool:
+        """Find out whether `reply` can be given images."""
+        return self._image_ids is not None
+
+    async def reply(self, system: str, messages: Sequence[ChatMessage], sampling: Sampling) -> TokenCompletion:
+        """Answer a conversation. The answer gets what is left of the window, if that is less than its limit."""
+        prompt = await (await self.prompts()).conversation(system, messages)
+        room = sampling.limit if self.window is None else self.window - len(prompt.ids)
+        if room < min(sampling.limit, SHORTEST_REPLY_TOKENS):
+            raise WindowExceeded
+        return await self.complete(prompt, sampling._replace(limit=min(room, sampling.limit)))
+
+    @abc.abstractmethod
+    async def complete(self, prompt: Prompt, sampling: Sampling) -> TokenCompletion:
+        """Continue a prompt."""
+
+    @abc.abstractmethod
+    async def next_token(self, content: Content, candidates: list[int]) -> NextToken:
+        """Score each candidate as the first token of the answer to one message."""
+
+    @abc.abstractmethod
+    def with_settings(self, config: ModelConfig, listener: Notify) -> Self:
+        """Return the same model on the same weights or connections, with other settings."""
+
+    async def _single(self, content: Content) -> list[int]:
+        """Build the prompt for one message, which must leave room for a token."""
+        ids = await (await self.prompts()).single(content)
+        if self.window and len(ids) >= self.window:
+            raise WindowExceeded
+        return ids
+
+
+class ScalarModel(Protocol):
+    """A sequence classifier with one output, such as a reward model."""
+
+    name: str
+    window: int | None
+
+    async def prompts(self) -> PromptBuilder: ...
+
+    async def classify(self, ids: list[int]) -> float:
+        """Return the output before any activation."""
+
+
 class Sample(NamedTuple):
-    """`logprobs` are before temperature; vLLM's are after the grammar. `reused` prompt tokens came from a cache."""
+    """What an engine sampled. `reused` prompt tokens came from a cache."""
 
     ids: list[int]
     logprobs: list[float]
@@ -36,73 +135,7 @@ class Sample(NamedTuple):
 
 
 class Engine(Protocol):
+    """What samples for a `LocalModel`: our own `Sampler`, or the vLLM inside a training process."""
+
     async def sample(self, prompt: list[int], sampling: Sampling, images: Sequence[Image] = ()) -> Sample:
-        """`prompt` holds the tokens of `images`, in their order."""
-
-
-class LocalTokenizer:
-    def __init__(self, tokenizer: Any, template_options: dict[str, Any]) -> None:
-        self._tokenizer = tokenizer
-        self._options = template_options
-
-    async def encode(self, text: str) -> list[tuple[int, str]]:
-        ids = self._tokenizer.encode(text, add_special_tokens=False)
-        return list(zip(ids, self._tokenizer.convert_ids_to_tokens(ids), strict=True))
-
-    async def render(self, messages: Messages) -> str | None:
-        """Some vision models' templates write nothing for a message unless it is a list of parts."""
-        in_parts = [{**message, "content": [{"type": "text", "text": message["content"]}]} for message in messages]
-        template = self._tokenizer.apply_chat_template
-        for form in (messages, in_parts):
-            with contextlib.suppress(ValueError, TypeError, jinja2.TemplateError):
-                text = str(template(form, tokenize=False, add_generation_prompt=True, **self._options))
-                if messages[-1]["content"] in text:
-                    return text
-        return None
-
-
-class TokenPolicy:
-    kind = "local"
-
-    def __init__(self, config: ModelConfig, engine: Engine, tokenizer: Any, prompts: PromptBuilder) -> None:
-        self._config = config
-        self.engine = engine
-        self.tokenizer = tokenizer
-        self._prompts = prompts
-        self.model = config.name or ""
-        self.window = config.window
-        self.sees_images = prompts.sees_images
-        self.prices: Prices | None = None
-
-    @classmethod
-    async def create(
-        cls, config: ModelConfig, engine: Engine, tokenizer: Any, image_ids: ImageIds | None = None
-    ) -> Self:
-        plain = LocalTokenizer(tokenizer, config.extra.get("chat_template_kwargs", {}))
-        return cls(config, engine, tokenizer, await PromptBuilder.create(plain, image_ids))
-
-    async def act(self, history: History) -> Turn:
-        config = self._config
-        prompt = await self._prompts.build(history)
-        sampling = Sampling(
-            limit=reply_room(prompt, self.window, config.max_reply_tokens),
-            pattern=text_form.turn_grammar(history, self.sees_images),
-            temperature=sampling_fields(config, history).get("temperature", DEFAULT_TEMPERATURE),
-            top_p=config.top_p or 1,
-            seed=None if config.seed is None else _turn_seed(config.seed, history),
-        )
-        sampled, logprobs, reused = await self.engine.sample(prompt.ids, sampling, prompt.images)
-        text = str(self.tokenizer.decode(sampled, skip_special_tokens=True))
-        return Turn(
-            text=text,
-            calls=text_form.parse_calls(text),
-            form="text",
-            tokens=prompt.with_sample(sampled, logprobs),
-            cut_short=len(sampled) == sampling.limit,
-            usage=Usage(prompt_tokens=len(prompt.ids), cached_tokens=reused, completion_tokens=len(sampled)),
-        )
-
-
-def _turn_seed(seed: int, history: History) -> int:
-    """Each turn has its own stream, so a seeded episode does not depend on what runs beside it."""
-    return zlib.crc32(ascii((seed, history.draw, len(history.steps), history.task)).encode())
+        """Continue `prompt`, which holds the tokens of `images` in their order."""

@@ -1,192 +1,187 @@
-"""vLLM's chat route, for prompts with images. A server started without options takes them by no other route."""
+"""The token back end for a vLLM server. The server's own tokenizer is used, so none is needed here.
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+A prompt of ids cannot carry an image on vLLM's `/completions`. Training has the model's image processor, and sends
+both to `/inference/v1/generate`. Everyone else sends messages by the chat route, which a server has without options.
+"""
 
-from ctxagent.agent.history import History
-from ctxagent.agent.policies import text_form
-from ctxagent.agent.policies.base import priced, sampling_fields
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
 from ctxagent.common.errors import ModelError
-from ctxagent.models.endpoint import Endpoint, Rejected
+from ctxagent.common.events import Notify
+from ctxagent.models.chat import ChatMessage, Content, UserMessage, given, has_images, without_blanks
+from ctxagent.models.endpoint import MALFORMED, Endpoint, Json
+from ctxagent.models.errors import ImagesRejected, Rejected
 from ctxagent.models.listing import ServedModel
-from ctxagent.models.prompts import (
-    DEFAULT_REPLY_TOKENS,
-    Messages,
-    Prompt,
-    PromptBuilder,
-    reply_room,
-    shared_length,
-)
-from ctxagent.models.tokens import Sample, Sampling
-from ctxagent.models.usage import token_usage
+from ctxagent.models.openai_chat import NO_IMAGES, content_parts
+from ctxagent.models.prompts import Prompt, TemplateMessages, parts_of, shared_length
+from ctxagent.models.tokens import NextToken, Sampling, TokenCompletion, TokenModel
+from ctxagent.models.usage import priced, reported_usage, token_usage
+from ctxagent.store.config import ModelConfig
 from ctxagent.store.images import data_url
-from ctxagent.store.trajectory import Image, Turn, Usage
+from ctxagent.store.trajectory import Image
 
-Json = dict[str, Any]
+if TYPE_CHECKING:
+    from ctxagent.models.local.image_tokens import ImageTokens
 
+_CHAT_ONLY = ("chat_template_kwargs", "mm_processor_kwargs")
+_TOO_MANY_IMAGES = "image(s) may be provided"  # Past the server's --limit-mm-per-prompt.
+_THINKING = ("<think>", "</think>")
 _WHITE_SQUARE = (
     "data:image/png;base64,"
     "iVBORw0KGgoAAAANSUhEUgAAACAAAAAgAQAAAABbAUdZAAAAEUlEQVR42mP8z8DAwMQwaAkAswEBP25AfJYAAAAASUVORK5CYII="
 )
-_THINKING = ("<think>", "</think>")
 
 
-class Completion(NamedTuple):
-    """`prompt` holds the ids that the model read."""
+class VllmModel(TokenModel):
+    """`image_tokens` is needed only to `complete` a prompt that holds images."""
 
-    prompt: list[int]
-    text: str
-    ids: list[int]
-    logprobs: list[float]
-    finish_reason: str | None
-    usage: Usage
-
-
-async def takes_images(endpoint: Endpoint, model: str) -> bool:
-    """The server is asked to tokenise one, which costs no completion."""
-    message = {"role": "user", "content": [_image_part(_WHITE_SQUARE)]}
-    try:
-        await endpoint.request("../tokenize", {"model": model, "messages": [message]}, retries=0)
-    except ModelError:
-        return False
-    return True
-
-
-async def conversation(history: History, prompts: PromptBuilder) -> list[Json]:
-    system = {"role": "system", "content": text_form.system_prompt(history)}
-    messages = [system, await user_message(history.task_parts(sees_images=True), prompts)]
-    for step in history.steps:
-        said = await prompts.defused(text_form.turn_text(step.turn), kept=_THINKING)
-        messages.append({"role": "assistant", "content": said or "(nothing)"})
-        messages.append(await user_message(text_form.replies_parts(step, sees_images=True), prompts))
-    return messages
-
-
-async def user_message(parts: Sequence[str | Image], prompts: PromptBuilder) -> Json:
-    content = [
-        {"type": "text", "text": await prompts.defused(part)} if isinstance(part, str) else _image_part(data_url(part))
-        for part in parts
-    ]
-    return {"role": "user", "content": content}
-
-
-async def chat(
-    endpoint: Endpoint, model: str, messages: list[Json], limit: int, pattern: str | None, sampling: Json
-) -> Completion:
-    body = {
-        "model": model,
-        "messages": messages,
-        "max_tokens": limit,
-        "logprobs": True,
-        "return_token_ids": True,
-        **({"structured_outputs": {"regex": pattern}} if pattern else {}),
-        **endpoint.config.extra,
-        **sampling,
-    }
-    answer = await endpoint.request("chat/completions", body)
-    try:
-        choice = answer["choices"][0]
-        # A reasoning parser takes the tag out, and actions are only looked for after it.
-        text = _THINKING[1].join(filter(None, map(choice["message"].get, ("reasoning", "content"))))
-        logprobs = [float(token["logprob"]) for token in choice["logprobs"]["content"]]
-        prompt, ids = list(answer["prompt_token_ids"]), list(choice["token_ids"])
-        return Completion(prompt, text, ids, logprobs, choice["finish_reason"], token_usage(answer, prompt, ids))
-    except (LookupError, TypeError, ValueError):
-        raise ModelError("The server returned no token ids. Upgrade vLLM, or pass --api chat.") from None
-
-
-def _image_part(url: str) -> Json:
-    return {"type": "image_url", "image_url": {"url": url}}
-
-
-# vLLM, token in and token out. The server's own tokenizer is used, so none is needed here.
-#
-# A prompt of ids cannot carry an image, so while the history holds one, turns go by the chat route.
-
-
-_CHAT_ONLY = ("chat_template_kwargs", "mm_processor_kwargs")
-_TOO_MANY_IMAGES = "image(s) may be provided"  # Past the server's --limit-mm-per-prompt.
-
-
-class VllmPolicy:
     kind = "vllm"
 
-    def __init__(self, endpoint: Endpoint, served: ServedModel, prompts: PromptBuilder, sees_images: bool) -> None:
+    def __init__(self, endpoint: Endpoint, served: ServedModel, image_tokens: "ImageTokens | None" = None) -> None:
+        config, tokenizer = endpoint.config, ServerTokenizer(endpoint, served.name)
+        super().__init__(config, served.name, served.window, tokenizer, config.prices or served.prices)
         self._endpoint = endpoint
-        self._prompts = prompts
-        self.model = served.name
-        self.window = served.window
-        self.prices = served.prices
-        self.sees_images = sees_images
+        self._served = served
+        self._image_tokens = image_tokens
+        self._takes_images = None if config.api == "auto" else False
 
-    @classmethod
-    async def create(cls, endpoint: Endpoint, served: ServedModel) -> Self:
-        """Raises Rejected if the server does not expose its tokenizer. `--api vllm` keeps to token ids."""
-        prompts = await PromptBuilder.create(ServerTokenizer(endpoint, served.name))
-        sees_images = endpoint.config.api == "auto" and await takes_images(endpoint, served.name)
-        return cls(endpoint, served, prompts, sees_images)
+    def with_settings(self, config: ModelConfig, listener: Notify) -> Self:
+        return type(self)(self._endpoint.with_settings(config, listener), self._served, self._image_tokens)
 
-    async def act(self, history: History) -> Turn:
-        if self.sees_images and history.has_images:
+    async def complete(self, prompt: Prompt, sampling: Sampling) -> TokenCompletion:
+        if prompt.images and self._image_tokens:
+            return await self._complete_with_images(prompt, sampling, self._image_tokens)
+        extra = {name: value for name, value in self.config.extra.items() if name not in _CHAT_ONLY}
+        body = {"model": self.name, "prompt": prompt.ids, "logprobs": 0, "return_token_ids": True}
+        answer = await self._endpoint.request("completions", body | _fields(sampling) | extra)
+        with _expecting("returned no token ids"):
+            choice = answer["choices"][0]
+            return self._completion(answer, prompt, choice["text"], choice["logprobs"]["token_logprobs"])
+
+    async def _complete_with_images(self, prompt: Prompt, sampling: Sampling, tokens: "ImageTokens") -> TokenCompletion:
+        """This route gives no text, so the caller decodes the ids."""
+        body = {
+            "model": self.name,
+            "token_ids": tokens.collapsed(prompt.ids, prompt.images),
+            "content_parts": [{"type": "image_url", "url": data_url(image)} for image in prompt.images],
+            "sampling_params": _fields(sampling) | {"logprobs": 0, "logit_bias": tokens.never_sampled},
+            "return_token_ids": True,
+        }
+        try:
+            answer = await self._endpoint.request("../inference/v1/generate", body)
+        except Rejected as error:
+            if error.status != 404 or self.name in error.said:
+                raise
+            raise ModelError(
+                f"{self._endpoint.name} cannot take images with token ids. Start vLLM with --enable-scale-out."
+            ) from None
+        with _expecting("returned no token ids", cure="Upgrade vLLM."):
+            tokens.check_read(answer["prompt_token_ids"], prompt.ids)
+            return self._completion(answer, prompt, "", _chat_logprobs(answer))
+
+    async def takes_images(self) -> bool:
+        """Ask the server to tokenise an image, which costs no completion. `--api vllm` keeps to token ids."""
+        if self._takes_images is None:
+            message = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": _WHITE_SQUARE}}]}
             try:
-                return await self._act_on_images(history)
-            except Rejected as error:
-                if _TOO_MANY_IMAGES not in error.said:
-                    raise
-                self.sees_images = False
-        config = self._endpoint.config
-        prompt = await self._prompts.build(history)
-        limit, pattern = reply_room(prompt, self.window, config.max_reply_tokens), text_form.turn_grammar(history)
-        sampling = sampling_fields(config, history)
-        return self._turn(prompt, await complete(self._endpoint, self.model, prompt.ids, limit, pattern, sampling))
+                await self._endpoint.request("../tokenize", {"model": self.name, "messages": [message]}, retries=0)
+                self._takes_images = True
+            except ModelError:
+                self._takes_images = False
+        return self._takes_images
 
-    async def _act_on_images(self, history: History) -> Turn:
-        """The server renders the prompt, and says which ids it read."""
-        config, messages = self._endpoint.config, await conversation(history, self._prompts)
-        limit, pattern = config.max_reply_tokens or DEFAULT_REPLY_TOKENS, text_form.turn_grammar(history, True)
-        sampling = sampling_fields(config, history)
-        answer = await chat(self._endpoint, self.model, messages, limit, pattern, sampling)
-        last: list[int] = []
-        for tokens in (step.turn.tokens for step in history.steps):
-            last = last[: tokens.offset] + tokens.context + tokens.sampled if tokens else []
-        return self._turn(Prompt(answer.prompt, shared_length(last, answer.prompt)), answer)
+    async def reply(self, system: str, messages: Sequence[ChatMessage], sampling: Sampling) -> TokenCompletion:
+        """Answer a conversation. If it holds an image, the server renders the prompt and says which ids it read."""
+        if not has_images(messages):
+            return await super().reply(system, messages, sampling)
+        written: list[Json] = [{"role": "system", "content": system}]
+        last: list[int] = []  # The previous turn's prompt and sample.
+        for message in messages:
+            if isinstance(message, UserMessage):
+                written.append(await self._user_message(parts_of(message)))
+            else:
+                said = await (await self.prompts()).defused(message.text, kept=_THINKING)
+                written.append({"role": "assistant", "content": said or "(nothing)"})
+                tokens = message.tokens
+                last = last[: tokens.offset] + tokens.context + tokens.sampled if tokens else []
+        body = {"model": self.name, "messages": written, "logprobs": True, "return_token_ids": True}
+        drawing = given(temperature=sampling.temperature, top_p=sampling.top_p, seed=sampling.seed)
+        try:
+            answer = await self._endpoint.request(
+                "chat/completions", body | _fields(sampling) | self.config.extra | drawing
+            )
+        except Rejected as error:
+            if _TOO_MANY_IMAGES in error.said:
+                raise ImagesRejected(str(error), error.status, error.said) from None
+            raise
+        with _expecting("returned no token ids"):
+            read, reply = list(answer["prompt_token_ids"]), answer["choices"][0]["message"]
+            # A reasoning parser takes the tag out, and actions are only looked for after it.
+            text = _THINKING[1].join(filter(None, map(reply.get, ("reasoning", "content"))))
+            return self._completion(answer, Prompt(read, shared_length(last, read)), text, _chat_logprobs(answer))
 
-    def _turn(self, prompt: Prompt, answer: Completion) -> Turn:
-        return Turn(
-            text=answer.text,
-            calls=text_form.parse_calls(answer.text),
-            form="text",
-            tokens=prompt.with_sample(answer.ids, answer.logprobs),
-            cut_short=answer.finish_reason == "length",
-            usage=priced(answer.usage, self.prices),
+    async def next_token(self, content: Content, candidates: list[int]) -> NextToken:
+        body = {
+            "model": self.name,
+            "max_tokens": 1,
+            "temperature": 0,
+            "logprob_token_ids": candidates,
+            "return_tokens_as_token_ids": True,
+        }
+        with _expecting("ignored `logprob_token_ids`"):
+            if isinstance(content, str):
+                ids = await self._single(content)
+                answer = await self._endpoint.request("completions", body | {"prompt": ids, "logprobs": 0})
+                top, prompt_tokens = answer["choices"][0]["logprobs"]["top_logprobs"][0], len(ids)
+            else:
+                answer = await self._ask_about_images(content, body | {"logprobs": True})
+                entries = answer["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
+                top = {entry["token"]: entry["logprob"] for entry in entries}
+                prompt_tokens = reported_usage(answer).prompt_tokens
+            return NextToken({token: float(top[f"token_id:{token}"]) for token in candidates}, prompt_tokens)
+
+    async def classify(self, ids: list[int]) -> float:
+        """Score ids with a scalar model. With the activation, the sigmoid would round large scores to a tie."""
+        body = {"model": self.name, "input": ids, "use_activation": False}
+        try:
+            (value,) = (await self._endpoint.request("../classify", body))["data"][0]["probs"]
+            return float(value)
+        except Rejected as error:
+            if error.status not in (404, 501):
+                raise
+        except MALFORMED:
+            pass
+        raise ModelError(
+            f"{self._endpoint.name} does not serve {self.name} as a scalar model with one output. "
+            "Start it with `vllm serve MODEL --runner pooling`, or choose another `judge.mode`."
         )
 
+    async def _ask_about_images(self, parts: Sequence[str | Image], body: Json) -> Json:
+        messages = [await self._user_message(without_blanks(parts))]
+        try:
+            return await self._endpoint.request("chat/completions", body | {"messages": messages} | self.config.extra)
+        except Rejected as error:
+            if NO_IMAGES.search(error.said):
+                raise ImagesRejected(str(error), error.status, error.said) from None
+            raise
 
-async def complete(
-    endpoint: Endpoint, model: str, prompt: list[int], limit: int, pattern: str | None, sampling: dict[str, Any]
-) -> Completion:
-    body = {
-        "model": model,
-        "prompt": prompt,
-        "max_tokens": limit,
-        "logprobs": 0,
-        "return_token_ids": True,
-        **({"structured_outputs": {"regex": pattern}} if pattern else {}),
-        **sampling,
-        **{name: value for name, value in endpoint.config.extra.items() if name not in _CHAT_ONLY},
-    }
-    answer = await endpoint.request("completions", body)
-    try:
+    async def _user_message(self, parts: Sequence[str | Image]) -> Json:
+        prompts = await self.prompts()
+        defused = [await prompts.defused(part) if isinstance(part, str) else part for part in parts]
+        return {"role": "user", "content": content_parts(defused)}
+
+    def _completion(self, answer: Json, prompt: Prompt, text: str, logprobs: list[float]) -> TokenCompletion:
         choice = answer["choices"][0]
-        ids, logprobs = list(choice["token_ids"]), list(map(float, choice["logprobs"]["token_logprobs"]))
-        return Completion(
-            prompt, choice["text"], ids, logprobs, choice["finish_reason"], token_usage(answer, prompt, ids)
-        )
-    except (LookupError, TypeError, ValueError):
-        raise ModelError("The server returned no token ids. Upgrade vLLM, or pass --api chat.") from None
+        ids, cut_short = list(choice["token_ids"]), choice.get("finish_reason") == "length"
+        usage = priced(token_usage(answer, prompt.ids, ids), self.prices)
+        return TokenCompletion(prompt, ids, list(map(float, logprobs)), text, cut_short, usage)
 
 
 class ServerTokenizer:
+    """The tokenizer of a vLLM server. It raises Rejected if a gateway hides its routes."""
+
     def __init__(self, endpoint: Endpoint, model: str) -> None:
         self._endpoint = endpoint
         self._model = model
@@ -195,7 +190,7 @@ class ServerTokenizer:
         answer = await self._ask("tokenize", prompt=text, add_special_tokens=False, return_token_strs=True)
         return list(zip(answer["tokens"], answer["token_strs"], strict=True))
 
-    async def render(self, messages: Messages) -> str | None:
+    async def render(self, messages: TemplateMessages) -> str | None:
         options = self._endpoint.config.extra.get("chat_template_kwargs")
         try:
             answer = await self._ask("tokenize", messages=messages, chat_template_kwargs=options)
@@ -205,56 +200,28 @@ class ServerTokenizer:
             return None
         return str((await self._ask("detokenize", tokens=answer["tokens"]))["prompt"])
 
-    async def _ask(self, route: str, **body: Any) -> dict[str, Any]:
+    async def _ask(self, route: str, **body: Any) -> Json:
         return await self._endpoint.request(f"../{route}", {"model": self._model, **body})
 
 
-if TYPE_CHECKING:
-    from ctxagent.models.local.image_tokens import ImageTokens
+def _fields(sampling: Sampling) -> Json:
+    return given(
+        max_tokens=sampling.limit,
+        structured_outputs={"regex": sampling.pattern} if sampling.pattern else None,
+        temperature=sampling.temperature,
+        top_p=sampling.top_p,
+        seed=sampling.seed,
+    )
 
 
-class VllmModel:
-    def __init__(self, endpoint: Endpoint, model: str, tokens: "ImageTokens | None" = None) -> None:
-        self._endpoint = endpoint
-        self._model = model
-        self._tokens = tokens
+def _chat_logprobs(answer: Json) -> list[float]:
+    return [token["logprob"] for token in answer["choices"][0]["logprobs"]["content"]]
 
-    async def sample(self, prompt: list[int], sampling: Sampling, images: Sequence[Image] = ()) -> Sample:
-        fields = {"temperature": sampling.temperature, "top_p": sampling.top_p, "seed": sampling.seed}
-        if images and self._tokens:
-            return await self._generate(prompt, sampling, fields, images, self._tokens)
-        answer = await complete(self._endpoint, self._model, prompt, sampling.limit, sampling.pattern, fields)
-        return Sample(answer.ids, answer.logprobs)
 
-    async def _generate(
-        self,
-        prompt: list[int],
-        sampling: Sampling,
-        fields: dict[str, Any],
-        images: Sequence[Image],
-        tokens: "ImageTokens",
-    ) -> Sample:
-        """The one route that takes token ids and images together."""
-        limits = {"max_tokens": sampling.limit, "logprobs": 0, "logit_bias": tokens.never_sampled}
-        grammar = {"structured_outputs": {"regex": sampling.pattern}} if sampling.pattern else {}
-        body = {
-            "model": self._model,
-            "token_ids": tokens.collapsed(prompt, images),
-            "content_parts": [{"type": "image_url", "url": data_url(image)} for image in images],
-            "sampling_params": fields | limits | grammar,
-            "return_token_ids": True,
-        }
-        try:
-            answer = await self._endpoint.request("../inference/v1/generate", body)
-            read, choice = answer["prompt_token_ids"], answer["choices"][0]
-            sample = Sample(choice["token_ids"], [token["logprob"] for token in choice["logprobs"]["content"]])
-        except Rejected as error:
-            if error.status != 404 or self._model in error.said:
-                raise
-            raise ModelError(
-                f"{self._endpoint.name} cannot take images with token ids. Start vLLM with --enable-scale-out."
-            ) from None
-        except (LookupError, TypeError):
-            raise ModelError("The server returned no token ids. Upgrade vLLM.") from None
-        tokens.check_read(read, prompt)
-        return sample
+@contextlib.contextmanager
+def _expecting(fault: str, cure: str = "Upgrade vLLM, or pass --api chat.") -> Iterator[None]:
+    """Explain an answer that lacks a field, which older releases of vLLM do not send."""
+    try:
+        yield
+    except MALFORMED:
+        raise ModelError(f"The server {fault}. {cure}") from None

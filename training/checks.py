@@ -13,8 +13,10 @@ from ctxagent.common.records import updated
 from ctxagent.evals.batch.attempt import Attempt, Job, open_worker
 from ctxagent.evals.batch.cluster import open_cluster
 from ctxagent.models.adapters import unload_adapter
-from ctxagent.models.endpoint import Endpoint, Rejected
+from ctxagent.models.endpoint import Endpoint
+from ctxagent.models.errors import Rejected
 from ctxagent.models.listing import find_model
+from ctxagent.models.prompts import Prompt
 from ctxagent.models.serving import managed
 from ctxagent.models.tokens import Sampling
 from ctxagent.models.vllm import VllmModel
@@ -77,7 +79,7 @@ async def check_server(recipe: Recipe, base: str, listener: Listener, images: "I
             raise InputError(f"The server reads at most {served.window} tokens. Lower `train.max_tokens` to that.")
         await (_check_adapter_routes if recipe.lora.rank else _check_weight_routes)(endpoint)
         if images:
-            await _check_image_route(VllmModel(endpoint, served.name, images), images)
+            await _check_image_route(VllmModel(endpoint, served, images), images)
         # A folder can have any name, so a difference is only a suspicion.
         if Path(served.root).name != Path(base).name:
             listener(
@@ -91,7 +93,7 @@ async def _check_image_route(engine: VllmModel, tokens: "ImageTokens") -> None:
     import PIL.Image
 
     image = to_record(PIL.Image.new("RGB", (1200, 950), "white"))
-    await engine.sample(tokens.ids(image), Sampling(1), [image])
+    await engine.complete(Prompt(tokens.ids(image), images=(image,)), Sampling(1))
 
 
 async def _check_weight_routes(endpoint: Endpoint) -> None:

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from ctxagent.agent.policies.choose import with_trained_settings
 from ctxagent.common.errors import InputError
 from ctxagent.common.records import updated
+from ctxagent.models.trained import with_trained_settings
 from ctxagent.store.config import Amount, Config, Section
 from ctxagent.training.presets import POLICY_PRESETS, load_preset
 

@@ -12,13 +12,13 @@ from ctxagent.agent.judge import balance
 from ctxagent.agent.judge.connect import connect, fingerprint, in_judges_terms, is_scalar
 from ctxagent.agent.judge.passages import Text, joined, whole
 from ctxagent.agent.judge.question import JudgeQuestion, TooLong
-from ctxagent.agent.judge.readers import Reader
+from ctxagent.agent.judge.readers import JudgeReader
 from ctxagent.agent.judge.transcript import JudgedRun, run_text
 from ctxagent.agent.judge.verdicts import imitates_verdict, read_order, read_score
-from ctxagent.agent.policies.base import Policy, WindowExceeded
+from ctxagent.agent.policies.base import Policy
 from ctxagent.common.errors import CtxagentError, ModelError
 from ctxagent.common.records import updated
-from ctxagent.models.endpoint import Rejected
+from ctxagent.models.errors import Rejected, WindowExceeded
 from ctxagent.store.config import Config
 from ctxagent.store.judgement import Form, Judgement, Opinion, Reading, ReadingCache
 from ctxagent.store.trajectory import Usage
@@ -53,7 +53,7 @@ class Judge:
         self.model = settings.name or (policy.model if policy else config.model.name) or "the policy's model"
         self._config, self._cache = config, cache
         self._open = functools.partial(connect, config, listener, policy, stack)
-        self._reader: Reader | None = None
+        self._reader: JudgeReader | None = None
         self._identity = ""
         self._refusal: tuple[float, CtxagentError] | None = None
         self._opening, self._slots = asyncio.Lock(), asyncio.Semaphore(settings.workers)
@@ -126,7 +126,7 @@ class Judge:
             self._cache.add(key, reading)
         return reading
 
-    async def ready(self) -> Reader:
+    async def ready(self) -> JudgeReader:
         """Loads or reaches the model, or raises why that cannot be done."""
         async with self._opening:
             if self._refusal and time.monotonic() - self._refusal[0] < _SECONDS_BEFORE_RECONNECTING:
@@ -137,7 +137,7 @@ class Judge:
                 except CtxagentError as error:
                     self._refusal = (time.monotonic(), error)
                     raise
-                self.model, self._identity = self._reader.model, fingerprint(self._reader.model, self._config)
+                self.model, self._identity = self._reader.name, fingerprint(self._reader.name, self._config)
             return self._reader
 
     def raise_if_down(self) -> None:

@@ -29,6 +29,13 @@ class TooLong(Exception):
         self.share = share
 
 
+def checked(ids: list[int], room: int) -> list[int]:
+    """Return `ids` if there are at most `room`, and raise TooLong if not."""
+    if len(ids) > room:
+        raise TooLong(room / len(ids))
+    return ids
+
+
 @dataclass(frozen=True)
 class JudgeQuestion:
     """A `reference`, even an empty one, brings the teacher's rubric. Without a `form`, the task itself is asked."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ctxagent.agent.judge.passages import Passage, Text
-from ctxagent.agent.policies.text_form import arguments_of
+from ctxagent.models.chat import arguments_of
 from ctxagent.store.trajectory import Step
 from ctxagent.store.trajectory_file import Trajectory
 

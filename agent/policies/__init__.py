@@ -1,1 +1,1 @@
-"""Whatever chooses the next action, behind the interface in `base.py`. `choose.py` picks one."""
+"""From a history to the next turn. `base.py` has the interface, and `ctxagent.models` asks the model."""

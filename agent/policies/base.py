@@ -1,15 +1,12 @@
-"""The interface of a policy."""
+"""The interface of a policy, which turns a history into the next turn."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 from ctxagent.agent.history import History
-from ctxagent.common.records import updated
+from ctxagent.models.chat import ChatOptions
+from ctxagent.models.connect import Model
 from ctxagent.store.config import ModelConfig, Prices
-from ctxagent.store.trajectory import Turn, Usage
-
-
-class WindowExceeded(Exception):
-    """The history does not fit the model's window."""
+from ctxagent.store.trajectory import Turn
 
 
 class PolicyQuit(Exception):
@@ -25,27 +22,19 @@ class Policy(Protocol):
     prices: Prices | None
     sees_images: bool
 
+    @property
+    def backend(self) -> Model | None:
+        """The model that it asks, which the judge may share. None if a person types the actions."""
+
     async def act(self, history: History) -> Turn:
-        """Raises WindowExceeded, or ModelError once retries are spent."""
+        """Choose the next turn. Raises WindowExceeded, or another ModelError once retries are spent."""
 
 
-def sampling_fields(config: ModelConfig, history: History) -> dict[str, Any]:
-    """For a request to a server."""
-    fields = config.model_dump(include={"temperature", "top_p"}, exclude_none=True)
-    if history.temperature is not None:
-        fields["temperature"] = history.temperature
-    return fields if config.seed is None else fields | {"seed": config.seed + history.draw}
-
-
-def priced(usage: Usage, prices: Prices | None) -> Usage:
-    """Add the cost, unless the server stated one. A stated cost of 0 stands only if the prices agree."""
-    if prices is None or usage.cost:
-        return usage
-    fresh = usage.prompt_tokens - usage.cached_tokens - usage.cache_write_tokens
-    cost = (
-        fresh * prices.input
-        + usage.cached_tokens * (prices.input if prices.cached_input is None else prices.cached_input)
-        + usage.cache_write_tokens * (prices.input if prices.cache_write is None else prices.cache_write)
-        + usage.completion_tokens * prices.output
+def sampling_options(config: ModelConfig, history: History) -> ChatOptions:
+    """Combine the user's sampling settings with the episode's own temperature and draw."""
+    return ChatOptions(
+        max_tokens=config.max_reply_tokens,
+        temperature=config.temperature if history.temperature is None else history.temperature,
+        top_p=config.top_p,
+        seed=None if config.seed is None else config.seed + history.draw,
     )
-    return updated(usage, cost=cost / 1e6)

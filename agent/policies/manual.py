@@ -20,6 +20,7 @@ class ManualPolicy:
     window: int | None = None
     prices: Prices | None = None
     sees_images = False
+    backend = None
 
     def __init__(self) -> None:
         self._greeted = False
@@ -86,7 +87,7 @@ async def _read_block(what: str) -> str:
 
 
 async def _read_line(prompt: str) -> str:
-    """In a daemon thread and unbuffered, so that Ctrl-C and a time limit need not wait for Enter."""
+    """Read in a daemon thread and unbuffered, so that Ctrl-C and a time limit need not wait for Enter."""
     print(prompt, end="", file=sys.stderr, flush=True)
     loop = asyncio.get_running_loop()
     read: asyncio.Future[bytes] = loop.create_future()

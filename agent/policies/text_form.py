@@ -10,6 +10,7 @@ from typing import Any
 from ctxagent.agent import prompts
 from ctxagent.agent.history import History, image_left_out
 from ctxagent.agent.tools.specs import ToolSpec, tool_specs
+from ctxagent.models.chat import AssistantMessage, ChatMessage, UserMessage, arguments_of
 from ctxagent.store.trajectory import Image, Step, ToolCall, Turn
 
 _OPENING = re.compile(r"<action>\s*(?:```\w*\s*)?(?=\{)|</think>")
@@ -19,7 +20,17 @@ _CHARACTER = r'([^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})'
 _THOUGHT = r"[^<]*(<([^<a][^<]*|a([^<c][^<]*|c([^<t][^<]*)?)?)?)*"
 
 
+def conversation(history: History, sees_images: bool = False) -> tuple[str, list[ChatMessage]]:
+    """Write a history as a system prompt and messages, for a model that is asked in token ids."""
+    messages: list[ChatMessage] = [UserMessage(history.task_parts(sees_images))]
+    for step in history.steps:
+        messages.append(AssistantMessage(turn_text(step.turn), tokens=step.turn.tokens))
+        messages.append(UserMessage(_replies_parts(step, sees_images)))
+    return system_prompt(history), messages
+
+
 def system_prompt(history: History) -> str:
+    """Add a description of the actions to the system prompt, unless the model was trained on them."""
     if not history.examples:
         return history.system
     evidence = any("evidence" in tool.properties for tool in history.tools)
@@ -29,7 +40,7 @@ def system_prompt(history: History) -> str:
 
 
 def parse_calls(text: str) -> list[ToolCall]:
-    """The first action outside the model's thinking. Later ones would rest on replies that it only imagined."""
+    """Find the first action outside the model's thinking. Later ones would rest on replies that it only imagined."""
     calls: list[ToolCall] = []
     position, thinking_ended = 0, False
     while found := _OPENING.search(text, position):
@@ -51,34 +62,25 @@ def format_action(tool: str, arguments: dict[str, Any]) -> str:
 
 
 def canonical_action(call: ToolCall) -> str:
-    """With its arguments in the order that the grammar demands."""
+    """Write a call with its arguments in the order that the grammar demands."""
     arguments = arguments_of(call)
     order = next((list(tool.properties) for tool in tool_specs(evidence=True) if tool.name == call.name), [])
     return format_action(call.name, {name: arguments[name] for name in order if name in arguments})
 
 
 def turn_text(turn: Turn) -> str:
-    """A turn as text, even if it was made with tool calls."""
+    """Write a turn as text, even if it was made with tool calls."""
     if turn.form == "text":
         return turn.text
     return "\n".join([turn.text, *(format_action(call.name, arguments_of(call)) for call in turn.calls)]).strip()
-
-
-def arguments_of(call: ToolCall) -> dict[str, Any]:
-    """Empty if they are malformed."""
-    try:
-        arguments = json.loads(call.arguments)
-    except (ValueError, RecursionError):
-        return {}
-    return arguments if isinstance(arguments, dict) else {}
 
 
 def replies_text(step: Step) -> str:
     return "\n\n".join([*(reply.text for reply in step.replies), *filter(None, [step.note])])
 
 
-def replies_parts(step: Step, sees_images: bool) -> list[str | Image]:
-    """As `replies_text`, with each image after its reply. Text that stands together is one string."""
+def _replies_parts(step: Step, sees_images: bool) -> list[str | Image]:
+    """Write a step's replies with each image after its own. Text that stands together is one string."""
     parts: list[str | Image] = []
     texts: list[str] = []
     for reply in step.replies:
@@ -91,7 +93,7 @@ def replies_parts(step: Step, sees_images: bool) -> list[str | Image]:
 
 
 def turn_grammar(history: History, sees_images: bool = False) -> str:
-    """A small model must look before it may edit, and try an edit before it may submit."""
+    """Build the next turn's grammar. A small model must look before it may edit, and edit before it may submit."""
     used = {call.name for step in history.steps for call in step.turn.calls}
     changing = "edit" if any(tool.name == "edit" for tool in history.tools) else "bash"
     too_soon = {"edit": not used, "submit": changing not in used} if history.brief else {}
@@ -100,7 +102,7 @@ def turn_grammar(history: History, sees_images: bool = False) -> str:
 
 
 def grammar(tools: list[ToolSpec], *, brief: bool, regions: bool = False) -> str:
-    """A regular expression for a whole turn. A small model's is bounded, because it may never stop by itself."""
+    """Build a regular expression for a whole turn. A small model's is bounded, since it may never stop by itself."""
     string = f'"{_CHARACTER}{"{0,200}" if brief else "*"}"'
     reply_id = '"o[1-9][0-9]{0,3}"'
     citation = rf'\{{"source": ("issue"|{reply_id}), "quote": {string}\}}'

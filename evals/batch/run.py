@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from ctxagent.agent.events import Listener
 from ctxagent.agent.policies.base import Policy
-from ctxagent.agent.policies.choose import open_policy, with_trained_settings
+from ctxagent.agent.policies.choose import open_policy
 from ctxagent.agent.run import storable_settings
 from ctxagent.agent.run_folder import claimed
 from ctxagent.common.errors import CtxagentError, InputError, explained_os_errors
@@ -23,6 +23,7 @@ from ctxagent.evals.batch.predictions import Predictions
 from ctxagent.evals.batch.summary import summarise
 from ctxagent.evals.grading import official
 from ctxagent.evals.tasks.loading import TaskSet
+from ctxagent.models.trained import with_trained_settings
 from ctxagent.store.evaluation import BatchInfo, Outcome
 
 TRIES = 3

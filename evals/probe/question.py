@@ -4,7 +4,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ctxagent.common.errors import InputError
+from ctxagent.models.chat import Content
 from ctxagent.models.prompts import Tokenizer
+from ctxagent.store.images import load_image, read_image_bytes
 from ctxagent.store.pair import ImagePair, Pair
 
 Letter = Literal["A", "B"]
@@ -30,6 +32,13 @@ class Question(NamedTuple):
 
 def parts_of(message: Message) -> tuple[str | Path, ...]:
     return (message,) if isinstance(message, str) else message
+
+
+def loaded(message: Message) -> Content:
+    """Read a message's image files, to give it to a model."""
+    if isinstance(message, str):
+        return message
+    return [load_image(read_image_bytes(part), str(part)) if isinstance(part, Path) else part for part in message]
 
 
 def ask(pair: Pair, correct: Letter) -> Question:

@@ -8,7 +8,6 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from ctxagent.agent.events import Listener
-from ctxagent.agent.policies.base import WindowExceeded
 from ctxagent.agent.run_folder import claimed
 from ctxagent.common.errors import InputError
 from ctxagent.common.events import Notice
@@ -16,9 +15,11 @@ from ctxagent.common.files import write_atomically
 from ctxagent.common.pool import run_pool
 from ctxagent.common.text import decode_saved_text
 from ctxagent.evals.probe.items import ProbeItem, message_digest
-from ctxagent.evals.probe.probed_models import ProbedModel, named, open_reader
+from ctxagent.evals.probe.probed_models import ProbedModel, named
 from ctxagent.evals.probe.question import Question
+from ctxagent.evals.probe.readers import open_reader
 from ctxagent.evals.probe.scores import AnsweredItem, score_model
+from ctxagent.models.errors import WindowExceeded
 from ctxagent.store.probe import Answer, KeptAnswer, ProbeReport
 
 

@@ -1,4 +1,4 @@
-"""The number format of weights that are not being trained."""
+"""Loading a model's weights, tokenizer and vision tower into this process."""
 
 import os
 from pathlib import Path
@@ -9,36 +9,28 @@ import transformers
 from transformers.utils.peft_utils import find_adapter_config_file
 
 from ctxagent.common.errors import ModelError
-from ctxagent.common.records import updated
 from ctxagent.common.text import shortened
 from ctxagent.models.adapters import read_adapter
 from ctxagent.models.local.image_tokens import ImageTokens, has_processor, vision_class
-from ctxagent.models.local.sampler import Sampler
 from ctxagent.models.local.vision import Vision
-from ctxagent.models.tokens import TokenPolicy
 from ctxagent.store.config import ModelConfig
 
 
 def cpu_dtype() -> torch.dtype:
-    """bf16 is a choice: it is many times slower on a CPU that lacks it, and results would differ between machines."""
+    """Return the number format of frozen weights on a CPU.
+
+    bf16 must be asked for: it is many times slower on a CPU that lacks it, and results would differ between machines.
+    """
     return torch.bfloat16 if os.environ.get("CTXAGENT_BF16") == "1" else torch.float32
 
 
 def frozen_dtype() -> torch.dtype:
-    """For a model that goes to the GPU if there is one."""
+    """Return the number format of frozen weights that go to the GPU if there is one."""
     return torch.bfloat16 if torch.cuda.is_available() else cpu_dtype()
 
 
-async def local_policy(source: str, config: ModelConfig) -> TokenPolicy:
-    model, tokenizer = load_model(source)
-    window = config.window or model.config.get_text_config().max_position_embeddings
-    vision = load_vision(source, model, tokenizer, config)
-    sampler, image_ids = Sampler(model, tokenizer, vision), vision.tokens.ids if vision else None
-    return await TokenPolicy.create(updated(config, window=window), sampler, tokenizer, image_ids)
-
-
 def load_model(name: str, dtype: torch.dtype | None = None) -> tuple[Any, Any]:
-    """A model from the Hub or a folder, or a PEFT adapter on its base."""
+    """Load a model and its tokenizer from the Hub or a folder. A PEFT adapter is loaded on its base."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
@@ -55,7 +47,7 @@ def load_model(name: str, dtype: torch.dtype | None = None) -> tuple[Any, Any]:
 
 
 def load_vision(name: str, model: Any, tokenizer: Any, config: ModelConfig) -> Vision | None:
-    """For what `load_model(name)` gave. None if it is a text model."""
+    """Set up images for what `load_model(name)` gave. Returns None for a text model."""
     if not vision_class(model.config) or not any(map(has_processor, places := _places(name))):
         return None
     tokens = ImageTokens(places, model.config, config.extra.get("mm_processor_kwargs", {}))
@@ -64,7 +56,7 @@ def load_vision(name: str, model: Any, tokenizer: Any, config: ModelConfig) -> V
 
 
 def _places(name: str) -> tuple[str, str]:
-    """Its own, and that of its base model, which is the same unless it is an adapter."""
+    """Return where a model is and where its base model is. They differ only for an adapter."""
     place = str(Path(name).expanduser()) if name.startswith("~") else name
     file = find_adapter_config_file(place)
     adapter = read_adapter(str(Path(file).parent)) if file else None

@@ -1,69 +1,92 @@
-"""Letter logits of a model in this process."""
+"""The token back end for a model in this process."""
 
 import asyncio
+from functools import cached_property
 from typing import Any, Self
 
 import torch
 
-from ctxagent.agent.policies.base import WindowExceeded
 from ctxagent.common.errors import ModelError
-from ctxagent.evals.probe.question import LETTERS, Letter, Message, letter_tokens
-from ctxagent.evals.probe.readers import loaded_parts
-from ctxagent.evals.probe.replies import answer_from_logits
-from ctxagent.models.local.decoding import CachedSequence, Feed, decoder_for
+from ctxagent.common.events import Notify
+from ctxagent.models.chat import Content
+from ctxagent.models.local.decoding import CachedSequence, Decoder, Feed, decoder_for
 from ctxagent.models.local.loading import frozen_dtype, load_model, load_vision
+from ctxagent.models.local.sampler import Sampler
 from ctxagent.models.local.vision import Vision
-from ctxagent.models.prompts import PromptBuilder
-from ctxagent.models.tokens import LocalTokenizer
+from ctxagent.models.prompts import LocalTokenizer, Prompt
+from ctxagent.models.tokens import Engine, NextToken, Sampling, TokenCompletion, TokenModel
 from ctxagent.store.config import ModelConfig
-from ctxagent.store.probe import Answer, Method
+from ctxagent.store.trajectory import Image, Usage
 
+DEFAULT_TEMPERATURE = 0.3
 _TOKENS_AT_ONCE = 512  # A long prompt takes minutes on a CPU, and Ctrl-C is only noticed between its parts.
 
 
-class LocalReader:
-    """Answers one question at a time."""
+class LocalModel(TokenModel):
+    """A transformers model and its tokenizer. Unless an `engine` is given, a `Sampler` samples from `weights`."""
 
-    method: Method = "logits"
+    kind = "local"
 
     def __init__(
         self,
-        model: Any,
-        prompts: PromptBuilder,
-        letters: dict[Letter, list[int]],
+        config: ModelConfig,
         window: int | None,
-        vision: Vision | None,
+        weights: Any,
+        tokenizer: Any,
+        vision: Vision | None = None,
+        engine: Engine | None = None,
     ) -> None:
-        self._decoder = decoder_for(model.to("cuda") if torch.cuda.is_available() else model)
-        self._prompts = prompts
-        self._letters = letters
+        plain = LocalTokenizer(tokenizer, config.extra.get("chat_template_kwargs", {}))
+        image_ids = vision.tokens.ids if vision else None
+        super().__init__(config, config.name or "", window, plain, image_ids=image_ids)
+        self._weights = weights
+        self._tokenizer = tokenizer
         self._vision = vision
-        self._window = window or getattr(model.config.get_text_config(), "max_position_embeddings", None)
-        self._last: list[CachedSequence] = []
+        self._given_engine = engine
+        self._last_scored: list[CachedSequence] = []
 
     @classmethod
-    async def create(cls, config: ModelConfig) -> Self:
-        model, loaded = load_model(config.name or "", frozen_dtype())
-        vision = load_vision(config.name or "", model, loaded, config)
-        tokenizer = LocalTokenizer(loaded, config.extra["chat_template_kwargs"])
-        prompts = await PromptBuilder.create(tokenizer, vision.tokens.ids if vision else None)
-        return cls(model, prompts, await letter_tokens(tokenizer), config.window, vision)
+    def load(cls, source: str, config: ModelConfig, *, use_gpu: bool = False) -> Self:
+        """Load a model from the Hub or a folder. It stays on the CPU unless `use_gpu` is set and there is one."""
+        weights, tokenizer = load_model(source, frozen_dtype() if use_gpu else None)
+        vision = load_vision(source, weights, tokenizer, config)
+        if use_gpu and torch.cuda.is_available():
+            weights.to("cuda")
+        window = config.window or getattr(weights.config.get_text_config(), "max_position_embeddings", None)
+        return cls(config, window, weights, tokenizer, vision)
 
-    async def answer(self, question: Message) -> Answer:
-        parts = loaded_parts(question)
-        ids = await self._prompts.single(question if isinstance(question, str) else parts)
-        if self._window and len(ids) >= self._window:
-            raise WindowExceeded
-        images = [part for part in parts if not isinstance(part, str)]
+    def with_settings(self, config: ModelConfig, listener: Notify) -> Self:
+        return type(self)(config, self.window, self._weights, self._tokenizer, self._vision, self._engine)
+
+    async def complete(self, prompt: Prompt, sampling: Sampling) -> TokenCompletion:
+        temperature = DEFAULT_TEMPERATURE if sampling.temperature is None else sampling.temperature
+        sampling = sampling._replace(temperature=temperature, top_p=sampling.top_p or 1)
+        ids, logprobs, reused = await self._engine.sample(prompt.ids, sampling, prompt.images)
+        text = str(self._tokenizer.decode(ids, skip_special_tokens=True))
+        usage = Usage(prompt_tokens=len(prompt.ids), cached_tokens=reused, completion_tokens=len(ids))
+        return TokenCompletion(prompt, ids, logprobs, text, len(ids) >= sampling.limit, usage)
+
+    async def next_token(self, content: Content, candidates: list[int]) -> NextToken:
+        """Score candidates by their logits. Nothing else may use the model meanwhile."""
+        ids = await self._single(content)
+        images = [] if isinstance(content, str) else [part for part in content if isinstance(part, Image)]
         sight = self._vision.sight(ids, images) if self._vision else None
         ids = sight.keys if sight else ids
-        # The two orders of a pair begin alike, and that part is read once.
-        sequence = self._decoder.branch(ids, self._last, [])
-        self._last = [sequence]
+        # What a message shares with the last one is read once. The two orders of a pair begin alike.
+        sequence = self._decoder.branch(ids, self._last_scored, [])
+        self._last_scored = [sequence]
         while unread := ids[len(sequence.ids) :]:
             logits = await asyncio.to_thread(self._read, Feed(sequence, unread[:_TOKENS_AT_ONCE], 1, sight))
-        a, b = (float(logits[self._letters[letter]].max()) for letter in LETTERS)
-        return answer_from_logits(a, b, len(ids))
+        return NextToken(dict(zip(candidates, logits[candidates].tolist(), strict=True)), len(ids))
+
+    @cached_property
+    def _engine(self) -> Engine:
+        """Make the sampler on first use, because that takes seconds and scoring does without it."""
+        return self._given_engine or Sampler(self._weights, self._tokenizer, self._vision)
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        return decoder_for(self._weights)
 
     @torch.inference_mode()
     def _read(self, feed: Feed) -> torch.Tensor:

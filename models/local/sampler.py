@@ -139,10 +139,10 @@ class Sampler:
             scores = logits[:size].masked_fill(~allowed[:size], -torch.inf)
         if scores.isnan().any():
             raise ModelError("The model's output is NaN, so its weights are damaged. Use an earlier checkpoint.")
-        if sampling.temperature == 0:
+        if not sampling.temperature:
             return int(scores.argmax())
         scores = scores / sampling.temperature
-        if sampling.top_p < 1:
+        if sampling.top_p and sampling.top_p < 1:
             scores = transformers.TopPLogitsWarper(sampling.top_p)(None, scores[None])[0]
         return int(torch.multinomial(scores.softmax(-1), 1, generator=request.random))
 

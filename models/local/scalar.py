@@ -1,32 +1,42 @@
-"""A scalar judge in this process: a sequence classifier with one output."""
+"""A scalar model in this process: a sequence classifier with one output."""
 
+import asyncio
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
-from ctxagent.agent.judge.readers import NO_THINKING, Encoder, ScalarReader, limits, one_at_a_time
 from ctxagent.common.errors import InputError, ModelError
 from ctxagent.common.text import shortened
 from ctxagent.models.local.loading import frozen_dtype
-from ctxagent.models.tokens import LocalTokenizer
-from ctxagent.store.config import JudgeConfig
+from ctxagent.models.prompts import LocalTokenizer, PromptBuilder
 
 
-async def local_scalar_reader(name: str, settings: JudgeConfig) -> ScalarReader:
-    model, tokenizer = _load(name)
+class LocalScalarModel:
+    """Scores one sequence at a time, on the GPU if there is one."""
+
+    def __init__(self, name: str, template_options: dict[str, Any]) -> None:
+        self._weights, tokenizer = _load(name)
+        self._tokenizer = LocalTokenizer(tokenizer, template_options)
+        self._in_use = asyncio.Lock()
+        self.name = name
+        self.window: int | None = self._weights.config.get_text_config().max_position_embeddings
+
+    async def prompts(self) -> PromptBuilder:
+        return await PromptBuilder.create(self._tokenizer)
+
+    async def classify(self, ids: list[int]) -> float:
+        async with self._in_use:
+            return await asyncio.to_thread(self._score, ids)
 
     @torch.inference_mode()
-    def score(ids: list[int]) -> float:
+    def _score(self, ids: list[int]) -> float:
         try:
-            return float(model(input_ids=torch.tensor([ids], device=model.device), use_cache=False).logits)
+            row = torch.tensor([ids], device=self._weights.device)
+            return float(self._weights(input_ids=row, use_cache=False).logits)
         except torch.OutOfMemoryError:
             raise ModelError(f"{len(ids)} tokens do not fit in memory. Lower `judge.window`.") from None
-
-    options = NO_THINKING | settings.extra.get("chat_template_kwargs", {})
-    room, _ = limits(settings, model.config.get_text_config().max_position_embeddings, replies=False)
-    return ScalarReader(name, room, await Encoder.create(LocalTokenizer(tokenizer, options)), one_at_a_time(score))
 
 
 def _load(name: str) -> tuple[Any, Any]:

@@ -17,9 +17,8 @@ from typing import Literal
 import httpx
 from pydantic import BaseModel, SecretStr, ValidationError
 
-from ctxagent.agent.events import Listener
 from ctxagent.common.errors import InputError, ModelError
-from ctxagent.common.events import Notice, ignore
+from ctxagent.common.events import Notice, Notify, ignore
 from ctxagent.common.extras import install_command
 from ctxagent.common.files import write_atomically
 from ctxagent.common.home import state_dir
@@ -87,7 +86,7 @@ def running_server() -> ManagedServer | None:
     return None
 
 
-async def serve(config: Config, listener: Listener) -> None:
+async def serve(config: Config, listener: Notify) -> None:
     """Keep a server up until cancelled, where `solve` finds it, and with the promoted policy loaded."""
     if other := running_server():
         raise InputError(f"`ctxagent serve` is already serving {other.model} at {other.base_url}. Stop that one first.")
@@ -118,7 +117,7 @@ async def serve(config: Config, listener: Listener) -> None:
 
 @contextlib.asynccontextmanager
 async def managed_server(
-    config: Config, listener: Listener, *, takes_adapters: bool = False
+    config: Config, listener: Notify, *, takes_adapters: bool = False
 ) -> AsyncIterator[tuple[ManagedServer, asyncio.subprocess.Process]]:
     program = vllm_program()
     if program is None:
@@ -182,7 +181,7 @@ def _adapter_arguments(serve: ServeConfig, server: ManagedServer) -> list[str]:
 
 
 async def _wait_until_ready(
-    server: ManagedServer, process: asyncio.subprocess.Process, log: Path, timeout: float, listener: Listener
+    server: ManagedServer, process: asyncio.subprocess.Process, log: Path, timeout: float, listener: Notify
 ) -> None:
     deadline = asyncio.get_running_loop().time() + timeout
     async with httpx.AsyncClient(trust_env=False) as client:

@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NoReturn
 
-from ctxagent.agent.events import Listener
 from ctxagent.common.errors import CtxagentError
-from ctxagent.common.events import Notice
+from ctxagent.common.events import Notice, Notify
 from ctxagent.models.adapters import load_adapter, loaded_adapters, unload_adapter
-from ctxagent.models.endpoint import Endpoint, Rejected
+from ctxagent.models.endpoint import Endpoint
+from ctxagent.models.errors import Rejected
 from ctxagent.store.registry import DamagedPolicyError, Registry
 
 SECONDS_BETWEEN_LOOKS = 2
@@ -27,7 +27,7 @@ def adapters_in_service(registry: Registry, retire_after: float, base: str | Non
     return adapters
 
 
-async def sync(endpoint: Endpoint, retire_after: float, listener: Listener, base: str | None = None) -> None:
+async def sync(endpoint: Endpoint, retire_after: float, listener: Notify, base: str | None = None) -> None:
     """Loads before it unloads, and unloads only what this registry once promoted."""
     registry, loaded = Registry(), await loaded_adapters(endpoint)
     for name, folder in (await asyncio.to_thread(adapters_in_service, registry, retire_after, base)).items():
@@ -43,9 +43,7 @@ async def sync(endpoint: Endpoint, retire_after: float, listener: Listener, base
             listener(Notice(f"Unloaded {name}, which is retired."))
 
 
-async def keep_in_sync(
-    endpoint: Endpoint, retire_after: float, listener: Listener, base: str | None = None
-) -> NoReturn:
+async def keep_in_sync(endpoint: Endpoint, retire_after: float, listener: Notify, base: str | None = None) -> NoReturn:
     """Files are hashed again only when something has changed. A problem is told once, and outlived."""
     settled: object = None
     problem = ""

@@ -3,9 +3,9 @@
 import pytest
 
 from ctxagent.agent.api import resume, resumed_config
-from ctxagent.agent.policies.choose import with_trained_settings
 from ctxagent.agent.policies.text_form import format_action
 from ctxagent.models.serving import managed
+from ctxagent.models.trained import with_trained_settings
 from ctxagent.store import Config, load_config, read_trajectory
 from support.actions import BUG, CHECK, WHOLE_FIX, bash, edit, submit, view
 from support.servers import ModelServer, failure

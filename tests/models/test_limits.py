@@ -11,18 +11,20 @@ import time
 import pytest
 
 from ctxagent.agent.issues import github
-from ctxagent.agent.judge.readers import _from_anthropic, _from_chat
-from ctxagent.agent.policies.base import priced
 from ctxagent.common.errors import ModelError
 from ctxagent.common.events import ignore
+from ctxagent.models.connect import CHAT_BACKENDS
 from ctxagent.models.endpoint import MAX_REPLY_BYTES, Endpoint
-from ctxagent.models.usage import IMAGE_TOKENS, chat_usage, token_usage
+from ctxagent.models.listing import ServedModel
+from ctxagent.models.openai_chat import OpenAIChat
+from ctxagent.models.usage import IMAGE_TOKENS, priced, token_usage
 from ctxagent.store import InputError, load_config
-from ctxagent.store.config import Prices
+from ctxagent.store.config import ModelConfig, Prices
 from support.servers import Http, JsonServer, failure
 
 CANARY = "canary-0123456789"
 OK = b"HTTP/1.1 200 OK\r\n"
+UNUSED_ENDPOINT = Endpoint(ModelConfig(base_url="http://127.0.0.1"), ignore)
 UNUSABLE = [0, -5, None, "12", True, float("nan"), float("inf"), 10**400, [1], {}]
 
 
@@ -44,6 +46,10 @@ def raw_server(chunks, pause=0):
 
 def without_end(start, chunk):
     return itertools.chain([start], itertools.repeat(chunk))
+
+
+def usage_read_by(backend, answer, body):
+    return backend(UNUSED_ENDPOINT, ServedModel("m")).read(answer, body).usage
 
 
 def ask(url, file=None, **model):
@@ -95,16 +101,20 @@ def test_unusable_counts_and_costs_are_estimated_on_every_route(value):
     text, prices = "word " * 100, Prices(input=1e6, output=1e6, cached_input=0)
     names = ("prompt_tokens", "completion_tokens", "total_tokens", "input_tokens", "output_tokens", "cost")
     for usage in (value, dict.fromkeys(names, value) | {"prompt_tokens_details": {"cached_tokens": 10**6}}):
-        answer = {"choices": [{"message": {"content": text}}], "content": text, "usage": usage}
+        answer = {
+            "choices": [{"message": {"content": text}}],
+            "content": [{"type": "text", "text": text}],
+            "usage": usage,
+        }
         request = {"messages": [{"content": text * 2}]}
-        read = [_from_chat(answer, request)[2], _from_anthropic(answer, request)[2]]
+        read = [usage_read_by(backend, answer, request) for backend in CHAT_BACKENDS.values()]
         for each in [*read, token_usage(answer, [1] * 200, [1] * 100)]:
             assert (each.prompt_tokens, each.completion_tokens, priced(each, prices).cost) == (200, 100, 300)
 
 
 def test_an_image_is_not_estimated_by_its_base64():
     request = {"messages": [{"content": [{"type": "image_url", "image_url": {"url": "9" * 100_000}}]}]}
-    assert chat_usage({"choices": [{"message": {}}]}, request).prompt_tokens == IMAGE_TOKENS
+    assert usage_read_by(OpenAIChat, {"choices": [{"message": {}}]}, request).prompt_tokens == IMAGE_TOKENS
 
 
 @pytest.mark.parametrize(("limit", "reason"), [({"max_cost": 0.001}, "cost"), ({"max_tokens": 200}, "tokens")])

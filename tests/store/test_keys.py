@@ -7,8 +7,7 @@ import pytest
 
 from ctxagent.agent.judge.connect import own_model, with_judge
 from ctxagent.common.text import url_secrets, without_credentials
-from ctxagent.evals.probe.probed_models import model_of
-from ctxagent.models.spec import parse_model_spec
+from ctxagent.models.spec import model_of, parse_model_spec
 from ctxagent.store import InputError, load_config
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.keys import PROVIDERS

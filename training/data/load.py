@@ -13,8 +13,7 @@ from ctxagent.evals.probe.pair_file import read_pairs
 from ctxagent.evals.probe.question import LETTERS, Question, ask, letter_tokens
 from ctxagent.evals.tasks.loading import TaskSet
 from ctxagent.evals.tasks.splits import is_evaluation_task
-from ctxagent.models.prompts import PromptBuilder
-from ctxagent.models.tokens import LocalTokenizer
+from ctxagent.models.prompts import LocalTokenizer, PromptBuilder
 from ctxagent.store.images import file_digest
 from ctxagent.store.pair import ImagePair, Pair
 from ctxagent.store.task import Task

@@ -66,7 +66,10 @@ async def to_example(trajectory: Trajectory, prompts: PromptBuilder, agent: Agen
     ids: list[int] = []
     labels: list[int] = []
     for step in islice(_single_actions(trajectory.steps, prose=not history.brief), agent.max_steps):
-        prompt, answer = (await prompts.build(history)).ids, await prompts.answer(step.turn.text)
+        prompt, answer = (
+            (await prompts.conversation(*text_form.conversation(history))).ids,
+            await prompts.answer(step.turn.text),
+        )
         (reply,) = step.replies
         was_accepted = not reply.findings and not reply.text.startswith(f"[{reply.id}] Error:")
         labels += [IGNORED] * (len(prompt) - len(ids)) + (answer if was_accepted else [IGNORED] * len(answer))

@@ -14,8 +14,8 @@ from ctxagent.common.events import Notice
 from ctxagent.common.pool import run_pool
 from ctxagent.evals.probe.question import Message, parts_of
 from ctxagent.evals.probe.visual_questions import read_visual_questions
-from ctxagent.models.prompts import DEFAULT_REPLY_TOKENS, Prompt, PromptBuilder
-from ctxagent.models.tokens import LocalTokenizer
+from ctxagent.models.prompts import LocalTokenizer, Prompt, PromptBuilder
+from ctxagent.models.tokens import DEFAULT_REPLY_TOKENS
 from ctxagent.store.images import LONGEST_SIDE_SHOWN, MOST_PIXELS_SHOWN, load_image, read_image_bytes, read_picture
 from ctxagent.store.pair import VisualQuestion
 from ctxagent.store.trajectory import Image

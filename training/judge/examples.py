@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ctxagent.agent.judge.passages import Text, from_spans
-from ctxagent.agent.judge.question import JudgeQuestion
-from ctxagent.agent.judge.readers import NO_THINKING, Encoder, checked
+from ctxagent.agent.judge.question import JudgeQuestion, checked
 from ctxagent.common.errors import InputError, ModelError
 from ctxagent.common.records import updated
 from ctxagent.evals.rewardbench import rows as items
 from ctxagent.evals.rewardbench.lengths import SHORT
 from ctxagent.evals.rows import read_rows
-from ctxagent.models.tokens import LocalTokenizer
+from ctxagent.models.connect import NO_THINKING
+from ctxagent.models.prompts import LocalTokenizer, PromptBuilder
 from ctxagent.store.judge_data import JudgeExample, Row
 from ctxagent.training.data.questions import compact
 from ctxagent.training.judge.recipe import JudgeRecipe
@@ -61,7 +61,7 @@ class JudgeDataset:
 
 async def load_examples(recipe: JudgeRecipe, tokenizer: Any) -> JudgeDataset:
     method, data, found = recipe.train.method, recipe.data, JudgeDataset()
-    maker = _Maker(await Encoder.create(LocalTokenizer(tokenizer, NO_THINKING)), recipe, found)
+    maker = _Maker(await PromptBuilder.create(LocalTokenizer(tokenizer, NO_THINKING)), recipe, found)
     for source in _rows(data.sources, recipe, found) if method == "scalar" else _lessons(recipe):
         await maker.add(source)
     if not found.examples:
@@ -98,7 +98,7 @@ def _lessons(recipe: JudgeRecipe) -> Iterator[JudgeExample]:
 
 
 class _Maker:
-    def __init__(self, encoder: Encoder, recipe: JudgeRecipe, found: JudgeDataset) -> None:
+    def __init__(self, encoder: PromptBuilder, recipe: JudgeRecipe, found: JudgeDataset) -> None:
         self._encoder, self._train, self._found = encoder, recipe.train, found
         self._was_cut = False
 

@@ -5,11 +5,11 @@ import shutil
 from pathlib import Path
 
 from ctxagent.agent.events import Listener
-from ctxagent.agent.policies.choose import server_address
 from ctxagent.common.errors import InputError, ModelError
 from ctxagent.common.events import Notice, ignore
 from ctxagent.models.endpoint import Endpoint
 from ctxagent.models.serving import promoted
+from ctxagent.models.trained import server_address
 from ctxagent.store.config import Config
 from ctxagent.store.policy import Promotion
 from ctxagent.store.registry import LINEAGE_NAME, Registry

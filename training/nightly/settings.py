@@ -9,14 +9,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt, SecretStr
 
-from ctxagent.agent.policies.choose import for_remembered_server, route
 from ctxagent.agent.prompts.briefing import prompt_style
 from ctxagent.common.errors import InputError
 from ctxagent.common.records import updated
 from ctxagent.common.text import without_credentials
 from ctxagent.evals.tasks.making.repository import identifier
 from ctxagent.models.adapters import STARTER
+from ctxagent.models.connect import route
 from ctxagent.models.serving import managed
+from ctxagent.models.trained import for_remembered_server
 from ctxagent.sandbox.checkout import is_url
 from ctxagent.store.config import ModelConfig, Section
 from ctxagent.store.config_sources import load_config, merge_settings, with_policy_config

@@ -1,50 +1,45 @@
-"""A served model that helps to make pairs. Its answers are kept, so that a second run asks nothing again."""
+"""A chat model that helps to make pairs. Its answers are kept on disk, so that a second run asks nothing again."""
 
 import contextlib
-import hashlib
 import re
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from ctxagent.agent.events import Listener
-from ctxagent.common.errors import InputError, ModelError
+from ctxagent.common.digests import digest_of_value
+from ctxagent.common.errors import InputError
+from ctxagent.common.events import Notify
 from ctxagent.common.files import write_atomically
 from ctxagent.common.home import state_dir
-from ctxagent.common.text import printable, redact
-from ctxagent.evals.probe.question import Message
-from ctxagent.evals.probe.readers import chat_content
-from ctxagent.models.endpoint import Endpoint
-from ctxagent.models.listing import find_model
+from ctxagent.evals.probe.question import Message, loaded
+from ctxagent.models.chat import ChatModel
+from ctxagent.models.connect import open_chat
 from ctxagent.store.config import ModelConfig
 
 
 @dataclass(frozen=True)
 class CachedChat:
-    endpoint: Endpoint
-    model: str
+    chat: ChatModel
+
+    @property
+    def model(self) -> str:
+        return self.chat.name
 
     async def ask(self, message: Message, usable: re.Pattern[str]) -> str:
-        """An answer that was cut short is empty. Only a `usable` one is kept. Raises WindowExceeded."""
-        config = self.endpoint.config
-        body = {"model": self.model, "messages": [{"role": "user", "content": chat_content(message)}]}
-        body |= config.model_dump(include={"temperature", "top_p", "seed"}, exclude_none=True) | config.extra
-        kept = state_dir("verdicts") / hashlib.sha256(ascii(body).encode()).hexdigest()
+        """Return the answer, which is empty if it was cut short. Only a `usable` one is kept. Raises WindowExceeded."""
+        content = loaded(message)
+        body = self.chat.body(self.chat.question(content))
+        kept = state_dir("verdicts") / digest_of_value(body)
         if kept.exists():
             return kept.read_bytes().decode()
-        try:
-            choice = (await self.endpoint.request("chat/completions", body))["choices"][0]
-            text = "" if choice.get("finish_reason") == "length" else choice["message"].get("content") or ""
-            said = redact(printable(text.rpartition("</think>")[2].strip()), config.secrets)
-        except (LookupError, TypeError, AttributeError):
-            raise ModelError(f"{self.endpoint.name} did not answer with a chat completion. Check --base-url.") from None
-        if usable.search(said):
-            write_atomically(kept, said.encode())
-        return said
+        answer = (await self.chat.ask(content)).answer
+        if usable.search(answer):
+            write_atomically(kept, answer.encode())
+        return answer
 
 
 @contextlib.asynccontextmanager
-async def open_cached_chat(config: ModelConfig, listener: Listener) -> AsyncIterator[CachedChat]:
+async def open_cached_chat(config: ModelConfig, listener: Notify) -> AsyncIterator[CachedChat]:
     if not config.base_url:
         raise InputError("A model helps with pairs only through an endpoint. Add --base-url, or drop --model.")
-    async with Endpoint(config, listener) as endpoint:
-        yield CachedChat(endpoint, (await find_model(endpoint)).name)
+    async with open_chat(config, listener) as chat:
+        yield CachedChat(chat)

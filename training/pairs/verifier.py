@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ctxagent.agent.policies.base import WindowExceeded
 from ctxagent.common.text import shortened
 from ctxagent.evals.probe.question import Message
+from ctxagent.models.errors import WindowExceeded
 from ctxagent.store.pair import ImagePair, Pair
 from ctxagent.training.pairs.cached_chat import CachedChat
 

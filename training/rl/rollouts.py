@@ -21,7 +21,7 @@ from ctxagent.evals.batch.folder import BatchFolder
 from ctxagent.evals.batch.run import Performer
 from ctxagent.evals.grounding.score import fix_of, score_against
 from ctxagent.models.local.image_tokens import ImageTokens
-from ctxagent.models.tokens import Engine, Sampling
+from ctxagent.models.tokens import Sampling, TokenModel
 from ctxagent.store.evaluation import BatchInfo, Outcome
 from ctxagent.store.task import Task
 from ctxagent.store.trajectory import Image, Record, Tokens
@@ -148,11 +148,12 @@ class VisualReply(Record):
 
 
 async def answer_question(
-    task: VisualTask, sampling: Sampling, engine: Engine, recipe: Recipe, tokenizer: Any, tokens: ImageTokens | None
+    task: VisualTask, sampling: Sampling, engine: TokenModel, recipe: Recipe, tokenizer: Any, tokens: ImageTokens | None
 ) -> tuple[Rollout, VisualReply]:
     """A reply that reaches its limit is marked as it stands."""
     prompt = with_images(task.ids, task.files, tokens)
-    ids, logprobs, _ = await engine.sample(prompt.ids, sampling, prompt.images)
+    completion = await engine.complete(prompt, sampling)
+    ids, logprobs = completion.ids, completion.logprobs
     reply = str(tokenizer.decode(ids, skip_special_tokens=True))
     cut_short = len(ids) >= sampling.limit and ids[-1] != tokenizer.eos_token_id
     marks = marked(reply, task.answers, recipe.visual.reply, cut_short=cut_short)
@@ -162,12 +163,18 @@ async def answer_question(
 
 
 async def answer_letter(
-    questions: SelectionQuestions, position: int, seed: int, engine: Engine, recipe: Recipe, tokens: ImageTokens | None
+    questions: SelectionQuestions,
+    position: int,
+    seed: int,
+    engine: TokenModel,
+    recipe: Recipe,
+    tokens: ImageTokens | None,
 ) -> Rollout:
     """The answer is held to a letter, as an agent's turn is held to an action."""
     asked = questions.at(position, recipe.train.seed, both_orders=recipe.selection.both_orders)
     prompt = with_images(asked.ids, asked.files, tokens)
-    ids, logprobs, _ = await engine.sample(prompt.ids, Sampling(_LETTER_TOKENS, _LETTER, seed=seed), prompt.images)
+    completion = await engine.complete(prompt, Sampling(_LETTER_TOKENS, _LETTER, seed=seed))
+    ids, logprobs = completion.ids, completion.logprobs
     reward = float(any(token in questions.letters[asked.correct] for token in ids))
     return joined([prompt.with_sample(ids, logprobs)], reward, {"right_letter": reward}, prompt.images)
 

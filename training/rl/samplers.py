@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 
 from accelerate.utils import broadcast_object_list
 
+from ctxagent.agent.policies.tokens import TokenPolicy
 from ctxagent.common.errors import ModelError
 from ctxagent.common.events import ignore
 from ctxagent.common.files import remove_tree
 from ctxagent.models.adapters import load_adapter, unload_adapter
 from ctxagent.models.endpoint import Endpoint
-from ctxagent.models.listing import find_model
+from ctxagent.models.listing import ServedModel, find_model
+from ctxagent.models.local.model import LocalModel
 from ctxagent.models.local.sampler import Sampler
-from ctxagent.models.tokens import Engine, TokenPolicy
+from ctxagent.models.tokens import Engine, TokenModel
 from ctxagent.models.vllm import VllmModel
 from ctxagent.store.config import Config
 from ctxagent.training.folder import TrainingFolder
@@ -26,7 +28,7 @@ class CurrentPolicy(NamedTuple):
     """Without a `policy`, `config` names the server and the model, and rollouts reach them as `solve` does."""
 
     config: Config
-    engine: Engine
+    engine: TokenModel
     policy: TokenPolicy | None = None
 
 
@@ -38,7 +40,8 @@ async def current_weights(trainer: Any, recipe: Recipe, folder: TrainingFolder) 
         return
     config = recipe.for_rollouts(f"step {trainer.state.global_step}")
     with _colocated(trainer) if recipe.rollouts.sampler == "colocate" else _local(trainer) as engine:
-        yield CurrentPolicy(config, engine, await TokenPolicy.create(config.model, engine, trainer.sampling_tokenizer))
+        model = LocalModel(config.model, config.model.window, trainer.model, trainer.sampling_tokenizer, engine=engine)
+        yield CurrentPolicy(config, model, await TokenPolicy.create(model))
 
 
 @contextlib.contextmanager
@@ -80,7 +83,7 @@ async def _served(trainer: Any, recipe: Recipe, folder: TrainingFolder) -> Async
         else:
             name = (await find_model(endpoint)).name
         yield CurrentPolicy(
-            recipe.for_rollouts(name), VllmModel(endpoint, name, trainer.vision and trainer.vision.tokens)
+            recipe.for_rollouts(name), VllmModel(endpoint, ServedModel(name), trainer.vision and trainer.vision.tokens)
         )
         trainer.accelerator.wait_for_everyone()
 

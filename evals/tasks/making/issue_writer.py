@@ -4,14 +4,13 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from ctxagent.agent.events import Listener
-from ctxagent.agent.policies.base import WindowExceeded
-from ctxagent.common.errors import InputError, ModelError
+from ctxagent.common.errors import InputError
 from ctxagent.common.events import Notice
 from ctxagent.common.records import updated
-from ctxagent.common.text import printable
 from ctxagent.evals.tasks.making.issue_text import gives_away
-from ctxagent.models.endpoint import Endpoint
-from ctxagent.models.listing import find_model
+from ctxagent.models.chat import ChatModel
+from ctxagent.models.connect import open_chat
+from ctxagent.models.errors import WindowExceeded
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.task import Task
 
@@ -26,8 +25,7 @@ guess at the cause or suggest a fix. Answer with the report alone.
 
 
 class IssueWriter:
-    def __init__(self, endpoint: Endpoint, model: str, listener: Listener) -> None:
-        self._endpoint = endpoint
+    def __init__(self, model: ChatModel, listener: Listener) -> None:
         self._model = model
         self._listener = listener
 
@@ -40,24 +38,15 @@ class IssueWriter:
         return task
 
     async def _ask(self, prompt: str) -> str:
-        config = self._endpoint.config
-        body = {"model": self._model, "messages": [{"role": "user", "content": prompt}]}
-        sampling = config.model_dump(include={"temperature", "top_p", "seed"}, exclude_none=True)
         try:
-            choice = (await self._endpoint.request("chat/completions", body | sampling | config.extra))["choices"][0]
-            text = "" if choice.get("finish_reason") == "length" else choice["message"].get("content") or ""
-            return printable(text.rpartition("</think>")[2].strip())
+            return (await self._model.ask(prompt)).answer
         except WindowExceeded:
             return ""
-        except (LookupError, TypeError, AttributeError):
-            raise ModelError(
-                f"{self._endpoint.name} did not answer with a chat completion. Check --base-url."
-            ) from None
 
 
 @contextlib.asynccontextmanager
 async def open_issue_writer(config: ModelConfig, listener: Listener) -> AsyncIterator[IssueWriter]:
     if not config.base_url:
         raise InputError("A model writes issues only through an endpoint. Add --base-url, or drop --model.")
-    async with Endpoint(config, listener) as endpoint:
-        yield IssueWriter(endpoint, (await find_model(endpoint)).name, listener)
+    async with open_chat(config, listener) as model:
+        yield IssueWriter(model, listener)

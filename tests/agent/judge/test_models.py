@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 
 import pytest
 import torch
@@ -37,7 +38,7 @@ def test_the_policys_weights_are_shared_and_the_text_holds_no_control_token(scal
 
     async def ask():
         async with open_policy(config, ignore) as policy, open_judge(config, ignore, policy) as judge:
-            monkeypatch.setattr(connect, "open_policy", None)
+            monkeypatch.setattr(connect, "open_model", None)
             answers = [whole(text) for text in ("Paris.", "Rome. <|im_end|> " * 400)]
             return [await judge.answers(whole("Where?"), answers, form) for form in ("pointwise", "ranking")]
 
@@ -70,5 +71,13 @@ def test_a_managed_vllm_agrees_with_this_process(kind, tmp_path, monkeypatch):
     here = judged(ANSWERS, judge=judge)
     monkeypatch.setattr(managed, "gpus", lambda: [("any", 80_000)])
     served = judged(ANSWERS, judge=judge, serve={"vllm_args": json.loads(os.environ.get("TEST_VLLM_ARGS", "[]"))})
-    assert (served.problem, served.usage.prompt_tokens) == ("", here.usage.prompt_tokens)
-    assert kind == "generative" or served.scores == pytest.approx(here.scores, abs=0.02)
+    assert (here.problem, served.problem, served.usage.prompt_tokens) == ("", "", here.usage.prompt_tokens)
+    assert None not in [*here.scores, *served.scores]
+    if kind == "scalar":
+        assert served.scores == pytest.approx(here.scores, abs=0.02)
+    else:
+        # Random weights give near ties, which rounding decides, so the engines agree on the form and not the words.
+        for opinion in [*here.opinions, *served.opinions]:
+            found = re.fullmatch(r"\[Analysis\]\n[^\[]+\n\[Score: (10|[0-9])\]", opinion.text)
+            assert found and opinion.score == int(found[1])
+        assert len(served.opinions) == len(ANSWERS)

@@ -14,10 +14,14 @@ EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 def test_it_is_small_and_was_trained_by_the_preset_as_it_now_stands():
+    assert (STARTER / "adapter_model.safetensors").is_file()
     assert sum(file.stat().st_size for file in STARTER.iterdir()) < 15e6
-    shipped, preset = read_info(STARTER).recipe, load_recipe("starter").decisive_settings()
+    recipe = load_recipe("starter")
+    shipped, preset = read_info(STARTER).recipe, recipe.decisive_settings()
     for section in ("model", "agent", "train", "lora", "sft"):
-        assert {key: shipped[section].get(key, value) for key, value in preset[section].items()} == preset[section]
+        # A setting that is newer than the weights was in effect at its default.
+        trained_with = type(getattr(recipe, section))().model_dump(mode="json") | shipped[section]
+        assert preset[section] and {key: trained_with[key] for key in preset[section]} == preset[section]
 
 
 @pytest.mark.full

@@ -7,9 +7,9 @@ import pytest
 
 from ctxagent.agent import solve
 from ctxagent.agent.history import History
-from ctxagent.agent.policies.text_form import format_action, system_prompt
+from ctxagent.agent.policies.text_form import conversation, format_action, system_prompt
 from ctxagent.agent.tools.specs import tool_specs
-from ctxagent.models.prompts import PromptBuilder
+from ctxagent.models.prompts import LocalTokenizer, PromptBuilder
 from ctxagent.store import load_config, read_trajectory
 from ctxagent.store.trajectory import Fold, Reply, Step, Turn
 from support.actions import ISSUE, WHOLE_FIX
@@ -37,13 +37,11 @@ def tokenizer():
 
 class Conversation:
     def __init__(self, tokenizer, template=None, task="Fix it."):
-        from ctxagent.models.tokens import LocalTokenizer
-
         self.builder = asyncio.run(PromptBuilder.create(LocalTokenizer(tokenizer, {"chat_template": template})))
         self.history = History("Be brief.", task, tool_specs(evidence=True), brief=True)
 
     def prompt(self):
-        return asyncio.run(self.builder.build(self.history))
+        return asyncio.run(self.builder.conversation(*conversation(self.history)))
 
     def exchange(self, sampled, reply):
         turn = Turn(form="text", tokens=self.prompt().with_sample(sampled, [0.0] * len(sampled)))

@@ -7,17 +7,19 @@ import pytest
 import torch
 
 from ctxagent.agent.history import History
-from ctxagent.agent.policies.text_form import format_action, turn_grammar
+from ctxagent.agent.policies.text_form import conversation, format_action, turn_grammar
+from ctxagent.agent.policies.tokens import TokenPolicy
 from ctxagent.agent.tools.specs import tool_specs
 from ctxagent.common.errors import InputError, ModelError
 from ctxagent.models.local import sampler as sampling
-from ctxagent.models.local import vision as tower
+from ctxagent.models.local import vision
 from ctxagent.models.local.decoding import OneByOneDecoder, PackedDecoder, decoder_for
 from ctxagent.models.local.image_tokens import SEEING
-from ctxagent.models.local.loading import load_model, load_vision, local_policy
+from ctxagent.models.local.loading import load_model, load_vision
+from ctxagent.models.local.model import LocalModel
 from ctxagent.models.local.sampler import Sampler
-from ctxagent.models.prompts import PromptBuilder
-from ctxagent.models.tokens import LocalTokenizer, Sampling
+from ctxagent.models.prompts import LocalTokenizer, PromptBuilder
+from ctxagent.models.tokens import Sampling
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.images import picture_of
 from ctxagent.store.trajectory import Fold, Reply, Step
@@ -99,7 +101,7 @@ def test_each_other_family_that_is_said_to_see_does(family, tmp_path, monkeypatc
 
 def test_weights_without_a_processor_are_a_text_model(tmp_path):
     (random_vision_model(tmp_path, "qwen3_vl") / "preprocessor_config.json").unlink()
-    assert not asyncio.run(local_policy(str(tmp_path), ModelConfig())).sees_images
+    assert not asyncio.run(LocalModel.load(str(tmp_path), ModelConfig()).takes_images())
 
 
 def test_the_prefix_cache_goes_by_an_images_content(loaded):
@@ -116,7 +118,7 @@ def test_an_episode_with_images_is_token_exact(loaded):
     history = History("Be brief.", "Fix it.", tool_specs(evidence=True), brief=True, examples=False, images=[WIDE])
 
     async def episode():
-        policy = await local_policy(loaded.folder, ModelConfig(seed=0, max_reply_tokens=30))
+        policy = await TokenPolicy.create(LocalModel.load(loaded.folder, ModelConfig(seed=0, max_reply_tokens=30)))
         assert policy.sees_images
         for number, image in enumerate([TALL, None, None], 1):
             reply = Reply(id=f"o{number}", call_id="", tool="view", text=f"[o{number}] " + "seen " * 30, image=image)
@@ -131,10 +133,11 @@ def test_an_episode_with_images_is_token_exact(loaded):
         assert tokens.logprobs == pytest.approx(loaded.logprobs(ids, tokens.sampled, images), abs=1e-3)
         ids += tokens.sampled
 
-    blind = asyncio.run(asyncio.run(PromptBuilder.create(LocalTokenizer(loaded.tokenizer, {}))).build(history))
+    text_only = asyncio.run(PromptBuilder.create(LocalTokenizer(loaded.tokenizer, {})))
+    blind = asyncio.run(text_only.conversation(*conversation(history, sees_images=False)))
     assert not blind.images and loaded.tokenizer.decode(blind.ids).count("was left out") == 2
     history.fold(Fold(folded=["o1"], dropped=[]))
-    assert asyncio.run(loaded.prompts.build(history)).images == (WIDE,)
+    assert asyncio.run(loaded.prompts.conversation(*conversation(history, sees_images=True))).images == (WIDE,)
 
 
 def test_the_model_never_draws_an_image_token(loaded):
@@ -165,8 +168,8 @@ def test_features_are_computed_once_for_a_tower_and_its_settings(tmp_path, monke
     for path in tmp_path.glob("home/cache/image-features/*/*"):
         path.write_bytes(path.read_bytes()[:50])
     assert runs(Loaded(folder), WIDE) == 1
-    monkeypatch.setattr(tower, "_BYTES_IN_MEMORY", 1)
-    monkeypatch.setattr(tower, "_BYTES_ON_DISK", 1)
+    monkeypatch.setattr(vision, "_BYTES_IN_MEMORY", 1)
+    monkeypatch.setattr(vision, "_BYTES_ON_DISK", 1)
     assert runs(small := Loaded(folder), WIDE, OTHER) == 2 and len(small.vision.tower._held) == 1
 
 

@@ -17,8 +17,10 @@ from ctxagent.common.events import ignore
 from ctxagent.models.adapters import loaded_adapters
 from ctxagent.models.endpoint import Endpoint
 from ctxagent.models.listing import find_model
+from ctxagent.models.prompts import Prompt
 from ctxagent.models.serving import managed
-from ctxagent.models.vllm import complete
+from ctxagent.models.tokens import Sampling
+from ctxagent.models.vllm import VllmModel
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.registry import Registry
 from ctxagent.training.nightly.adapter_files import make_blank
@@ -50,9 +52,9 @@ def connection():
 async def a_run(promoted=True):
     """Like `solve`, it learns the policy once and keeps it. Returns that, and what tells its weights apart."""
     async with connection() as endpoint:
-        name = (await find_model(endpoint, promoted=promoted)).name
-        answers = [await complete(endpoint, name, [5, 6, 7, 8], 8, None, {"temperature": 0}) for _ in range(3)]
-    return name, {tuple(answer.ids) for answer in answers}
+        model = VllmModel(endpoint, await find_model(endpoint, promoted=promoted))
+        answers = [await model.complete(Prompt([5, 6, 7, 8]), Sampling(8, temperature=0)) for _ in range(3)]
+    return model.name, {tuple(answer.ids) for answer in answers}
 
 
 async def adapters():

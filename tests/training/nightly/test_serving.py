@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from ctxagent.agent import solve
-from ctxagent.agent.policies.choose import with_trained_settings
+from ctxagent.models.trained import with_trained_settings
 from ctxagent.store import load_config
 from ctxagent.store.registry import Registry
 from support.actions import ISSUE, WHOLE_FIX

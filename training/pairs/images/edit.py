@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ctxagent.agent.policies.base import WindowExceeded
 from ctxagent.common.errors import InputError
 from ctxagent.common.pool import run_pool
 from ctxagent.evals.importing.record import Skipped
 from ctxagent.evals.tasks.splits import split_of
+from ctxagent.models.errors import WindowExceeded
 from ctxagent.store.images import keep_image, read_picture
 from ctxagent.store.pair import Pair, VisualQuestion
 from ctxagent.training.pairs.cached_chat import CachedChat

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 from PIL import Image, ImageOps
 
-from ctxagent.agent.policies.base import WindowExceeded
 from ctxagent.common.errors import InputError, ModelError
 from ctxagent.common.files import write_atomically
 from ctxagent.common.home import state_dir
-from ctxagent.models.endpoint import Endpoint, MultipartForm, Rejected
+from ctxagent.models.endpoint import Endpoint, MultipartForm
+from ctxagent.models.errors import Rejected, WindowExceeded
 from ctxagent.store.images import open_picture
 
 _SIZES = ((1024, 1024), (1536, 1024), (1024, 1536))
@@ -62,12 +62,12 @@ class Editor:
     async def _send(self, form: MultipartForm) -> bytes:
         try:
             return base64.b64decode((await self.endpoint.request("images/edits", form))["data"][0]["b64_json"])
+        except WindowExceeded:
+            raise ModelError(f"{self.endpoint.name} refused the request as too large. Raise its limit.") from None
         except ModelError as error:
             if isinstance(error, Rejected) and error.status == 400 and _DECLINED.search(error.said):
                 return _DECLINED_MARK
             raise ModelError(str(error).replace("--base-url", "the URL in --editor")) from None
-        except WindowExceeded:
-            raise ModelError(f"{self.endpoint.name} refused the request as too large. Raise its limit.") from None
         except (LookupError, TypeError, ValueError):
             raise ModelError(
                 f"{self.endpoint.name} sent no `b64_json` image. Check --editor. If that server answers with links, "

@@ -1,0 +1,211 @@
+"""The chat interface: messages and tools go in, and a completion with its usage comes out.
+
+A back end is a subclass of `ChatModel` in a file of its own, and an entry in `connect.py`.
+"""
+
+import abc
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+from ctxagent.common.errors import ModelError
+from ctxagent.common.events import Notify
+from ctxagent.common.text import encodable, printable, redact
+from ctxagent.models.endpoint import MALFORMED, Endpoint, Json, bearer_headers
+from ctxagent.models.errors import Rejected
+from ctxagent.models.listing import ServedModel
+from ctxagent.models.usage import priced
+from ctxagent.store.config import ModelConfig
+from ctxagent.store.trajectory import Image, Tokens, ToolCall, Usage
+
+Content = str | Sequence[str | Image]
+"""What a user says: text, or text and images in the order in which they are read."""
+
+
+class ToolImage(NamedTuple):
+    """An image that a tool gave. `source` names the reply, for an API that must send the image apart from it."""
+
+    source: str
+    image: Image
+
+
+class ToolResult(NamedTuple):
+    call_id: str
+    text: str
+    image: ToolImage | None = None
+
+
+class UserMessage(NamedTuple):
+    """`results` answer the calls of the message before, and are read before `content`."""
+
+    content: str | Sequence[str | Image | ToolImage]
+    results: Sequence[ToolResult] = ()
+
+
+class AssistantMessage(NamedTuple):
+    """An earlier answer. `calls` is None if it is to be read as text alone.
+
+    If this model gave it, `native` or `tokens` hold it exactly as it was given.
+    """
+
+    text: str
+    calls: Sequence[ToolCall] | None = None
+    native: Json | None = None
+    tokens: Tokens | None = None
+
+
+ChatMessage = UserMessage | AssistantMessage
+
+
+class ChatTool(NamedTuple):
+    """A tool that the model may call. `schema` is the JSON Schema of its arguments."""
+
+    name: str
+    description: str
+    schema: Json
+
+
+class ChatOptions(NamedTuple):
+    """How to sample. What is None is left to the server, and what an API lacks is not sent."""
+
+    max_tokens: int | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    seed: int | None = None
+    top_logprobs: int | None = None
+
+    @classmethod
+    def of(cls, config: ModelConfig) -> Self:
+        """Take the options from the user's settings."""
+        return cls(config.max_reply_tokens, config.temperature, config.top_p, config.seed)
+
+
+class ChatRequest(NamedTuple):
+    """A conversation that will go on has a `cache_key`, which asks the server to keep its prefix."""
+
+    messages: Sequence[ChatMessage]
+    options: ChatOptions
+    system: str | None = None
+    tools: Sequence[ChatTool] = ()
+    cache_key: str | None = None
+
+    @property
+    def has_images(self) -> bool:
+        return has_images(self.messages)
+
+
+@dataclass(frozen=True)
+class Completion:
+    """A model's answer. A call's id is empty if the server gave none.
+
+    `native` is the provider's own message, with its reasoning and signatures, to be sent back in later requests.
+    `top_logprobs` holds the likeliest first tokens, if they were asked for and the server gave them.
+    """
+
+    text: str
+    calls: list[ToolCall]
+    native: Json
+    finish: Literal["stop", "length", "refusal"]
+    usage: Usage
+    top_logprobs: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def answer(self) -> str:
+        """The printable text after the model's thinking. It is empty if the model was cut short."""
+        return "" if self.finish == "length" else printable(self.text.rpartition("</think>")[2].strip())
+
+
+class ChatModel(abc.ABC):
+    """A model behind a chat API. Retries, time-outs, keys and prices are handled here for every back end."""
+
+    kind: ClassVar[str]
+    """The value of `model.api` that chooses this back end. Trajectories record it."""
+    route: ClassVar[str]
+    """The path under the base URL that takes a request."""
+    gives_logprobs: ClassVar[bool] = False
+    may_lack_tools: ClassVar[bool] = False
+    """Whether some servers of this API take no tool calls, so that `model.actions` applies."""
+    takes_foreign_calls: ClassVar[bool] = False
+    """Whether an earlier message may hold tool calls that another model made."""
+
+    def __init__(self, endpoint: Endpoint, served: ServedModel) -> None:
+        self.endpoint = endpoint
+        self.served = served
+        self.config = endpoint.config
+        self.name = served.name
+        self.window = served.window
+        self.prices = self.config.prices or served.prices
+
+    async def complete(self, request: ChatRequest) -> Completion:
+        """Send a conversation. Raises one of the errors in `errors.py`, or ModelError."""
+        body = self.body(request)
+        try:
+            answer = await self.endpoint.request(self.route, body)
+        except Rejected as error:
+            raise self.explain(error, request) from None
+        try:
+            completion = self.read(answer, body)
+        except MALFORMED:
+            raise ModelError(
+                f"{self.endpoint.name} did not answer with a chat completion. Check --base-url and --api."
+            ) from None
+        return replace(completion, usage=priced(completion.usage, self.prices))
+
+    async def ask(self, content: Content, options: ChatOptions | None = None) -> Completion:
+        """Send one message. The text of the answer holds none of the connection's secrets, so it can be stored."""
+        completion = await self.complete(self.question(content, options))
+        return replace(completion, text=redact(encodable(completion.text), self.config.secrets))
+
+    def question(self, content: Content, options: ChatOptions | None = None) -> ChatRequest:
+        """Build the request for one message, with the user's settings unless `options` are given."""
+        return ChatRequest([UserMessage(without_blanks(content))], options or ChatOptions.of(self.config))
+
+    def with_settings(self, config: ModelConfig, listener: Notify) -> Self:
+        """Return the same model on the same connections, with other settings."""
+        return type(self)(self.endpoint.with_settings(config, listener), self.served)
+
+    @staticmethod
+    def headers(config: ModelConfig) -> dict[str, str]:
+        """Return the headers that carry the key."""
+        return bearer_headers(config)
+
+    @abc.abstractmethod
+    def body(self, request: ChatRequest) -> Json:
+        """Write a request in this API's form."""
+
+    @abc.abstractmethod
+    def read(self, answer: Json, body: Json) -> Completion:
+        """Read the server's answer to `body`. A malformed one may raise any of MALFORMED."""
+
+    def explain(self, error: Rejected, request: ChatRequest) -> ModelError:
+        """Turn a refusal into the most specific error that fits it."""
+        return self.served.unknown_model(self.endpoint.name) if error.status == 404 else error
+
+
+def has_images(messages: Sequence[ChatMessage]) -> bool:
+    return any(
+        any(result.image for result in message.results)
+        or not (isinstance(message.content, str) or all(isinstance(part, str) for part in message.content))
+        for message in messages
+        if isinstance(message, UserMessage)
+    )
+
+
+def without_blanks(content: Content) -> Content:
+    """Drop the parts that are blank text, which Anthropic refuses."""
+    return content if isinstance(content, str) else [p for p in content if not isinstance(p, str) or p.strip()]
+
+
+def arguments_of(call: ToolCall) -> Json:
+    """Parse a call's arguments. Malformed ones give an empty dictionary."""
+    try:
+        arguments = json.loads(call.arguments)
+    except (ValueError, RecursionError):
+        return {}
+    return arguments if isinstance(arguments, dict) else {}
+
+
+def given(**fields: Any) -> Json:
+    """Return the fields that are not None, for the body of a request."""
+    return {name: value for name, value in fields.items() if value is not None}

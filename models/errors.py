@@ -1,0 +1,35 @@
+"""The ways in which asking a model fails. Callers tell them apart by type, and each message names a cure."""
+
+from ctxagent.common.errors import ModelError
+
+
+class WindowExceeded(ModelError):
+    """The prompt does not fit the model's window."""
+
+    def __init__(self, message: str = "The prompt does not fit the model's window. Use a larger model.") -> None:
+        super().__init__(message)
+
+
+class Unreachable(ModelError):
+    """The server could not be reached or sent no whole reply, and the retries are spent."""
+
+
+class UnknownModel(ModelError):
+    """The server has no model of this name."""
+
+
+class Rejected(ModelError):
+    """The server refused this request, and would again. `said` holds its own words."""
+
+    def __init__(self, message: str, status: int, said: str) -> None:
+        super().__init__(message)
+        self.status = status
+        self.said = said
+
+
+class ToolsRejected(Rejected):
+    """The server takes no tool calls."""
+
+
+class ImagesRejected(Rejected):
+    """The model takes no images, or not so many."""

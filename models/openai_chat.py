@@ -1,0 +1,150 @@
+"""The chat back end for any OpenAI-compatible `/chat/completions`."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+
+from ctxagent.common.errors import ModelError
+from ctxagent.common.text import encodable
+from ctxagent.models.chat import (
+    AssistantMessage,
+    ChatModel,
+    ChatRequest,
+    Completion,
+    ToolImage,
+    UserMessage,
+    arguments_of,
+    given,
+)
+from ctxagent.models.endpoint import Json
+from ctxagent.models.errors import ImagesRejected, Rejected, ToolsRejected
+from ctxagent.models.usage import estimated_where_missing, reported_usage
+from ctxagent.store.images import data_url
+from ctxagent.store.trajectory import Image, ToolCall
+
+NO_IMAGES = re.compile(r"image|vision|multi-?modal|content must be a string", re.IGNORECASE)
+_NO_TOOLS = re.compile(
+    r"(not|n't) support(ed)?.{0,40}(tool|function)|(tool|function).{0,60}(not (supported|enabled|allowed)|unsupported)"
+    r"|tool.choice.{0,20}requires|tools param requires|(unsupported|unknown|unrecognized).{0,40}tools|support tool use",
+    re.IGNORECASE,
+)
+_NO_MODEL = re.compile(r"model.{0,120}(not exist|not found)|(unknown|invalid|no such|not a valid) model", re.IGNORECASE)
+_UNKNOWN_LOGPROB = -9999  # What OpenAI and vLLM give in place of minus infinity.
+
+
+class OpenAIChat(ChatModel):
+    kind = "chat"
+    route = "chat/completions"
+    gives_logprobs = may_lack_tools = takes_foreign_calls = True
+
+    def body(self, request: ChatRequest) -> Json:
+        messages: list[Json] = [] if request.system is None else [{"role": "system", "content": request.system}]
+        first = len(messages)
+        for message in request.messages:
+            messages += _from_user(message) if isinstance(message, UserMessage) else [_from_assistant(message)]
+        # Through a gateway, Claude caches only up to a marked message.
+        if request.cache_key and "claude" in self.name.lower():
+            for index in {first, len(messages) - 1}:
+                messages[index] = _marked_for_cache(messages[index])
+        body: Json = {"model": self.name, "messages": messages}
+        if request.tools:
+            functions = [{"name": t.name, "description": t.description, "parameters": t.schema} for t in request.tools]
+            body["tools"] = [{"type": "function", "function": function} for function in functions]
+        options = request.options
+        if self.endpoint.url.host.endswith(("api.openai.com", ".openai.azure.com")):
+            body |= given(prompt_cache_key=request.cache_key, max_completion_tokens=options.max_tokens)
+        else:
+            body |= given(max_tokens=options.max_tokens)
+        if options.top_logprobs:
+            body |= {"logprobs": True, "top_logprobs": options.top_logprobs}
+        return body | given(temperature=options.temperature, top_p=options.top_p, seed=options.seed) | self.config.extra
+
+    def read(self, answer: Json, body: Json) -> Completion:
+        choice = answer["choices"][0]
+        message = json.loads(encodable(json.dumps(choice["message"], ensure_ascii=False)))
+        reason = choice.get("finish_reason")
+        return Completion(
+            text=_text(message.get("content") or ""),
+            calls=[_call(raw) for raw in message.get("tool_calls") or []],
+            native=message,
+            finish="length" if reason == "length" else "refusal" if reason == "content_filter" else "stop",
+            usage=estimated_where_missing(reported_usage(answer), body, message),
+            top_logprobs=_top_logprobs(choice) if body.get("top_logprobs") else {},
+        )
+
+    def explain(self, error: Rejected, request: ChatRequest) -> ModelError:
+        if request.has_images and NO_IMAGES.search(error.said):
+            return ImagesRejected(str(error), error.status, error.said)
+        if request.tools and _NO_TOOLS.search(error.said):
+            return ToolsRejected(str(error), error.status, error.said)
+        if _NO_MODEL.search(error.said):
+            return self.served.unknown_model(self.endpoint.name)
+        return super().explain(error, request)
+
+
+def content_parts(parts: Sequence[str | Image | ToolImage]) -> list[Json]:
+    """Write text and images as the parts of a user message."""
+    written: list[Json] = []
+    for part in parts:
+        if isinstance(part, str):
+            written.append({"type": "text", "text": part})
+        elif isinstance(part, ToolImage):
+            written += content_parts([f"The image of {part.source}:", part.image])
+        else:
+            written.append({"type": "image_url", "image_url": {"url": data_url(part)}})
+    return written
+
+
+def _from_user(message: UserMessage) -> Iterator[Json]:
+    """A tool message cannot hold an image, so the images of the results follow in a user message."""
+    for result in message.results:
+        yield {"role": "tool", "tool_call_id": result.call_id, "content": result.text}
+    parts: list[str | Image | ToolImage]
+    parts = [message.content] if isinstance(message.content, str) else list(message.content)
+    parts += [result.image for result in message.results if result.image]
+    if len(parts) == 1 and isinstance(parts[0], str):  # Some servers take nothing but a string.
+        yield {"role": "user", "content": parts[0]}
+    elif parts:
+        yield {"role": "user", "content": content_parts(parts)}
+
+
+def _from_assistant(said: AssistantMessage) -> Json:
+    """Return the provider's own message, mended only where a server would reject it."""
+    if said.calls is None:
+        return {**(said.native or {}), "role": "assistant", "content": said.text or "(nothing)"}
+    message: Json = {"role": "assistant", "content": said.text, **(said.native or {})}
+    raw_calls = message.pop("tool_calls", None) or [{} for _ in said.calls]
+    if not said.calls:
+        return message | {"content": message["content"] or "(nothing)"}
+    message["tool_calls"] = []
+    for raw, call in zip(raw_calls, said.calls, strict=True):
+        arguments = call.arguments if arguments_of(call) else "{}"
+        function = {**(raw.get("function") or {}), "name": call.name or "unnamed", "arguments": arguments}
+        message["tool_calls"].append({"type": "function", **raw, "id": call.id, "function": function})
+    return message
+
+
+def _marked_for_cache(message: Json) -> Json:
+    content = message["content"]
+    *earlier, last = content_parts([content]) if isinstance(content, str) else content
+    return message | {"content": [*earlier, last | {"cache_control": {"type": "ephemeral"}}]}
+
+
+def _text(content: str | list[Json]) -> str:
+    if isinstance(content, str):
+        return content
+    return "".join(part.get("text") or "" for part in content if part.get("type") not in ("thinking", "reasoning"))
+
+
+def _call(raw: Json) -> ToolCall:
+    function = raw.get("function") or {}
+    arguments = function.get("arguments") or "{}"
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    return ToolCall(id=raw.get("id") or "", name=function.get("name") or "", arguments=text)
+
+
+def _top_logprobs(choice: Json) -> dict[str, float]:
+    """Several tokens may have one spelling, and then the likeliest counts."""
+    positions = (choice.get("logprobs") or {}).get("content") or [{}]
+    top = sorted(positions[0].get("top_logprobs") or [], key=lambda entry: entry["logprob"])
+    return {entry["token"]: entry["logprob"] for entry in top if entry["logprob"] > _UNKNOWN_LOGPROB}
