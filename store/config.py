@@ -1,4 +1,4 @@
-"""Every setting, with its default. `docs/configuration.md` describes them."""
+"""Every setting, with its default. `make docs` writes their reference from here."""
 
 import os
 from typing import Annotated, Any, Literal, Self
@@ -31,31 +31,54 @@ class Section(BaseModel):
 
 
 class Prices(Section):
-    """US dollars per million tokens."""
+    """What a model charges for its tokens."""
 
     input: Price
+    """The price of a million input tokens, in US dollars."""
     output: Price
+    """The price of a million output tokens, in US dollars."""
     cached_input: Price | None = None
+    """The price of a million input tokens that are read from the cache. By default it is `input`."""
     cache_write: Price | None = None
+    """The price of a million input tokens that are written to the cache. By default it is `input`."""
 
 
 class ModelConfig(Section):
-    """`api_key` is the key for `base_url`. To reach another server use `at`, which chooses the key anew."""
+    """The model that solves issues, and how it is reached.
+
+    In code, reach another server with `at`, which chooses the key anew.
+    """
 
     base_url: str | None = None
+    """The URL of the model's endpoint (`--base-url`). Without one, the model runs on this machine."""
     name: str | None = None
+    """The model's name on the endpoint, or else a Hugging Face name or a folder (`--model`)."""
     api_key: SecretStr | None = None
+    """The key for `base_url`. It is left out of trajectories and all output, if it has 8 characters or more."""
     api: Literal["auto", "chat", "vllm", "anthropic"] = "auto"
+    """How to talk to the endpoint (`--api`). `auto` detects it."""
     actions: Literal["auto", "tools", "text"] = "auto"
+    """Whether a model behind the `chat` API acts through native tool calls or writes its actions as text."""
     window: Annotated[int, Field(ge=1024)] | None = None
+    """The model's context length, in tokens. By default the server is asked."""
     max_reply_tokens: PositiveInt | None = None
+    """The most tokens in one reply. By default it is the server's own limit with the `chat` API, 16,000 with
+    Anthropic's, and 8,192 otherwise."""
     temperature: NonNegativeFloat | None = None
+    """The sampling temperature. By default it is the server's, or 0.3 for a model in this process."""
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The share of probability that nucleus sampling keeps. By default it is the server's."""
     seed: int | None = None
+    """The sampling seed. Each try and each attempt derives its own seed from it."""
     extra: dict[str, Any] = {}
+    """Fields to add to each request. `chat_template_kwargs` also reaches the chat template of a model in this
+    process."""
     prices: Prices | None = None
+    """The prices from which a run's cost is worked out. By default the server's are used, if it gives any."""
     retries: NonNegativeInt = 6
+    """How often a failed request is tried again."""
     request_timeout: Amount = 600
+    """The time limit for each try of a request, in seconds, up to the last byte of the reply."""
 
     _given_keys: tuple[GivenKey, ...] = PrivateAttr(default=())
     _key_advice: str = PrivateAttr(default="")
@@ -105,40 +128,79 @@ class ModelConfig(Section):
 
 
 class AgentConfig(Section):
+    """How the agent works, and its limits."""
+
     evidence: EvidenceMode = "enforce"
+    """What happens to a change that lacks good evidence (`--evidence`): `enforce` undoes it, `warn` only records it,
+    and `off` checks nothing."""
     prompt: Literal["auto", "full", "brief", "bare"] = "auto"
+    """Which system prompt the model gets. `auto` picks `brief` for a window of 8,192 tokens or less, and `bare` is for
+    a model that was trained on it."""
     tools: Literal["all", "bash"] = "all"
+    """Which tools the model gets. `bash` offers only that tool and `submit`."""
     tries: Annotated[int, Field(ge=1, le=1000)] = 1
+    """How many times in all a run may start afresh until its proof holds (`--tries`)."""
     best_of: Annotated[int, Field(ge=1, le=64)] = 1
+    """How many attempts run at once, of which the best is kept (`--best-of`)."""
     fold: bool = True
+    """Whether old replies are folded away when the model's window is nearly full. If false, the run ends there."""
     redact: bool = False
+    """Whether all that looks like a credential is hidden from the model, in the issue and in tool replies. The model
+    then cannot edit such text."""
     max_steps: PositiveInt = 150
+    """The most turns that the model gets in each try (`--max-steps`)."""
     max_tokens: PositiveInt | None = None
+    """The run ends once the input and output of all requests add up to this many tokens (`--max-tokens`)."""
     max_cost: Amount | None = None
+    """The run ends once it has cost this many US dollars (`--max-cost`). The model's prices must be known."""
     max_time: Amount | None = None
+    """The run ends after this many seconds, not counting set-up (`--max-time`)."""
     max_repeats: Annotated[int, Field(ge=2)] = 6
+    """The run ends when the model has gone through the same cycle of actions this many times."""
     max_output_chars: Annotated[int, Field(ge=500)] = 16_000
+    """The most characters in one tool reply, and never more than half the window's number of tokens. The middle of a
+    longer reply is left out."""
     command_timeout: Amount = 120
+    """A command is killed after this many seconds, and the model sees its output so far (`--command-timeout`)."""
 
 
 class JudgeConfig(Section):
-    """With neither `name` nor `base_url`, the policy's own model judges. `api_key` is for `base_url` alone."""
+    """The model that judges whole runs. With neither `name` nor `base_url`, the policy's own model judges."""
 
     base_url: str | None = None
+    """The URL of the judge's endpoint, or `local` to run the judge on this machine. By default it is the policy's."""
     name: str | None = None
+    """The judge's model: a name on the endpoint, a Hugging Face name or a folder (`--judge`)."""
     api_key: SecretStr | None = Field(default=None, exclude=True)
+    """The key for the judge's own `base_url`. It is never stored."""
     api: Literal["auto", "chat", "vllm", "anthropic"] = "auto"
+    """How to talk to the judge's endpoint. `auto` detects it."""
     mode: JudgeMode = "auto"
+    """How the judge is asked: to score one run (`pointwise`), to compare two (`pairwise`), to rank up to four
+    (`ranking`), or through a trained scoring head (`scalar`)."""
     window: Annotated[int, Field(ge=1024)] | None = None
+    """How many tokens the judge's prompt and reply may take together. By default it is the model's context length."""
     max_reply_tokens: Annotated[int, Field(ge=32)] | None = None
+    """The most tokens in one reply. By default it is 2,048, or 256 in a window of 8k or less, and a chat server keeps
+    its own limit."""
     temperature: NonNegativeFloat | None = None
+    """The judge's sampling temperature. By default it is 0, unless the model refuses that."""
     constrain: bool = False
+    """Whether a grammar holds the reply to its form, which helps small models. It works on vLLM and in this process."""
     threshold: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    """The score that a run needs to be chosen for self-distillation. By default it is 7, and a scalar judge has
+    none."""
     extra: dict[str, Any] = {}
+    """Fields to add to each request. On vLLM and in this process, thinking is off unless `chat_template_kwargs` turns
+    it on."""
     prices: Prices | None = None
+    """The prices from which the judge's cost is worked out."""
     workers: Annotated[int, Field(ge=1, le=1024)] = 8
+    """How many questions the judge is asked at once."""
     retries: NonNegativeInt = 3
+    """How often a failed request is tried again."""
     request_timeout: Amount = 600
+    """The time limit for each try of a request, in seconds."""
 
     @field_serializer("base_url", when_used="json-unless-none")
     def _storable(self, url: str) -> str:
@@ -146,28 +208,46 @@ class JudgeConfig(Section):
 
 
 class SandboxConfig(Section):
+    """The sandbox in which the model's commands run."""
+
     kind: Literal["auto", "docker", "bubblewrap"] = "auto"
+    """The kind of sandbox (`--sandbox`). `auto` is Docker if an engine answers, and bubblewrap otherwise."""
     platform: str | None = None
+    """The platform of Docker's images, such as `linux/amd64` (`--platform`)."""
     memory_mb: Annotated[int, Field(ge=32)] = 4096
+    """The memory limit for the model's commands, in megabytes. Set-up has no such limit."""
     max_processes: Annotated[int, Field(ge=16)] = 1024
+    """The most processes in a sandbox. Docker counts threads too."""
     max_file_mb: PositiveInt = 2048
+    """The largest file that a command may write, in megabytes."""
     setup_timeout: Amount = 1800
+    """The time limit for installing the project's dependencies, in seconds."""
     mounts: list[str] = []
+    """Folders of this machine that bubblewrap shows in the sandbox, read-only."""
     let_in: list[str] = []
+    """Patterns of untracked files that are copied into the sandbox although they hold credentials (`--let-in`)."""
 
 
 class EnvironmentConfig(Section):
-    """The one section that a file inside the repository may set."""
+    """What is installed for the project. This is the one section that a repository's `ctxagent.toml` may set."""
 
     image: str | None = None
+    """A Docker image that has the project's tools (`--image`)."""
     setup: str | None = None
+    """The command that installs the project's dependencies (`--setup`). It runs once, with network, and is cached."""
     setup_inputs: list[str] | None = None
+    """Patterns, as in `.gitignore`, of the files that set-up depends on. A change in them runs set-up again."""
     # A version and never a path, since a repository may set it.
     python: Annotated[str, Field(pattern=r"^3\.\d+(\.\d+)?$")] | None = None
+    """The Python version of the project's environment, such as `3.12` (`--python`)."""
     share: list[Literal["index", "proxy", "certificates"]] = ["index", "proxy", "certificates"]
+    """Which of your package index, proxy and certificate settings the set-up command gets."""
     secrets: list[VariableName] = []
+    """The names of environment variables that set-up gets (`--secret`). A repository's file can list them, but only you
+    can grant them."""
     credentials: bool | None = None
-    """Whether what is shared comes with its passwords. Unless the user says, it does for their own checkout alone."""
+    """Whether set-up also gets the passwords and tokens of your indexes and proxies, and your client certificate. By
+    default it does only for your own checkout."""
 
     def distrusted(self) -> Self:
         """For a set-up that came from someone else: it gets no credentials unless the user asked for that."""
@@ -175,26 +255,39 @@ class EnvironmentConfig(Section):
 
 
 class ServeConfig(Section):
+    """The vLLM server that ctxagent starts on this machine."""
+
     host: Literal["127.0.0.1", "0.0.0.0"] = "127.0.0.1"
+    """The address that vLLM listens on. `0.0.0.0` needs the variable `VLLM_API_KEY`."""
     port: Annotated[int, Field(ge=0, le=65535)] = 0
+    """The port that vLLM listens on (`--port`). 0 picks a free one."""
     gpus: list[NonNegativeInt] = []
+    """The numbers of the cards that vLLM uses. Several cards share the model by tensor parallelism."""
     gpu_share: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """The share of each card's memory that vLLM may take. By default vLLM decides."""
     lora_rank: Annotated[int, Field(ge=0, le=512)] = 32
+    """The rank of the largest adapter that the server takes. 0 turns off LoRA, and with it the serving of promoted
+    policies."""
     retire_after: NonNegativeFloat = 12 * 3600
+    """For how many seconds a replaced policy stays loaded, so that runs in progress can finish with it."""
     vllm_args: list[str] = []
+    """More arguments for `vllm serve`."""
     start_timeout: Amount = 1800
+    """How many seconds to wait for vLLM to start, the model's download included."""
 
 
 class ShareConfig(Section):
-    """A folder, or a bucket's URL. Without one, no run leaves the machine."""
+    """Where runs are sent, so that another machine can train on them."""
 
     place: str | None = None
+    """The folder or bucket URL that runs are sent to, for `nightly`. Without one, no run leaves the machine."""
 
 
 class Config(Section):
     """All settings. Build one directly, or with `load_config` to read files and the environment too."""
 
     version: Literal[1] = 1
+    """The version of the configuration file's format. It may be left out."""
     model: ModelConfig = ModelConfig()
     agent: AgentConfig = AgentConfig()
     judge: JudgeConfig = JudgeConfig()

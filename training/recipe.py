@@ -1,4 +1,4 @@
-"""Every setting of a training run, and the presets. `docs/training.md` describes them."""
+"""Every setting of a training run, and the presets. `make docs` writes their reference from here."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -29,88 +29,159 @@ _INCIDENTAL: dict[str, Any] = {
 
 
 class TrainConfig(Section):
+    """The method, the optimiser and the checkpoints."""
+
     method: Method = "contextrl"
+    """The training method (`--method`). `contextrl` is GRPO with the selection loss, and the others are baselines."""
     steps: Annotated[int, Field(ge=1, le=100_000)] = 100
+    """The number of optimiser steps (`--steps`). The `sft` method counts `sft.epochs` instead."""
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    """The random seed (`--seed`)."""
     learning_rate: Amount = 1e-5
+    """The learning rate of AdamW."""
     schedule: Literal["constant", "linear", "cosine"] = "constant"
+    """How the learning rate changes after the warm-up."""
     warmup_steps: NonNegativeInt = 0
+    """The number of steps over which the learning rate rises from zero."""
     max_grad_norm: Amount = 1
+    """The gradient of all loss terms together is clipped to this norm."""
     max_tokens: Annotated[int, Field(ge=1024)] = 32_768
+    """The most tokens in one training sequence, such as a rollout, a run or a question."""
     micro_batch: PositiveInt = 1
+    """How many sequences go through the model in one pass."""
     recompute: bool = True
+    """Whether to use gradient checkpointing, which saves memory by computing activations twice."""
     save_steps: PositiveInt = 10
+    """A checkpoint is saved after this many steps, rounded up to whole batches."""
     keep_checkpoints: Annotated[int, Field(ge=2)] = 2
+    """How many of the latest checkpoints are kept."""
     report_to: list[Literal["tensorboard", "wandb"]] = []
+    """Where else the metrics are sent. TensorBoard's files go under `checkpoints/`."""
 
 
 class DataConfig(Section):
+    """What the policy is trained on."""
+
     tasks: list[str] = []
+    """The files or data sets of tasks, or of visual questions, on which rollouts are sampled (`--tasks`)."""
     pairs: list[str] = []
+    """The files or data sets of contrastive pairs for the selection loss (`--pairs`)."""
     runs: list[str] = []
+    """The folders of graded batches that the `sft` method imitates (`--runs`)."""
     practice: PositiveInt | None = None
+    """How many practice functions to use when no data is given, or for visual questions how many chart pairs to
+    draw."""
     allow_evaluation: bool = False
+    """Whether data from an evaluation set may be trained on (`--allow-evaluation`)."""
 
 
 class LoraConfig(Section):
-    """A rank of 0 is a full fine-tune."""
+    """Which weights are trained."""
 
     rank: Annotated[int, Field(ge=0, le=512)] = 32
+    """The rank of the LoRA adapter, whose alpha is twice the rank. 0 fine-tunes all weights instead."""
     layers: PositiveInt | None = None
+    """How many of the top layers have their linear maps adapted. By default all do."""
 
 
 class RolloutConfig(Section):
+    """How rollouts are sampled and rewarded."""
+
     kind: Literal["agent", "visual"] = "agent"
+    """Whether a rollout is the agent's run on a task, or the answer to a question about an image."""
     sampler: Literal["local", "colocate", "server"] = "local"
+    """What samples the rollouts: the model being trained (`local`), a vLLM in each training process (`colocate`), or a
+    vLLM that you run (`server`, which `--base-url` sets)."""
     tasks: Annotated[int, Field(ge=1, le=4096)] = 8
+    """The number of tasks in one batch of rollouts."""
     group: Annotated[int, Field(ge=2, le=1024)] = 8
+    """The number of rollouts at each task. Their rewards are compared with each other."""
     steps: PositiveInt = 1
+    """The number of optimiser steps over which one batch of rollouts is spread."""
     workers: Annotated[int, Field(ge=1, le=4096)] = 64
+    """How many rollouts run at once in each process."""
     ray: str | None = None
+    """The address of a Ray cluster that runs the sandboxes (`--ray`)."""
     test_timeout: Amount = 600
+    """The time limit for one run of a task's tests, in seconds."""
     grounding_weight: Weight = 0
+    """The weight with which a rollout's grounding score is added to its reward."""
     gpu_share: Share = 0.45
+    """The share of a card's memory that a colocated vLLM takes."""
     keep: NonNegativeInt = 20
+    """How many of the latest batches of rollouts are kept on disk."""
 
 
 class VisualConfig(Section):
+    """How questions about images are answered, when `rollouts.kind` is `visual`."""
+
     reply: ReplyForm = "reasoned"
+    """Whether the model is asked to think and then box its answer (`reasoned`), or to answer in one line (`short`)."""
     prefill: str = ""
+    """Text that begins each reply."""
 
 
 class LossConfig(Section):
+    """The GRPO loss, which is a mean over tokens."""
+
     clip_low: Share = 0.2
+    """The probability ratio is clipped from below at 1 minus this."""
     clip_high: Amount = 0.28
+    """The probability ratio is clipped from above at 1 plus this."""
     dual_clip: Annotated[float, Field(ge=2, lt=1e9)] = 10
+    """The cap on the probability ratio of a token whose advantage is negative."""
     kl: Weight = 0
+    """The weight of the KL penalty, which is the k3 estimate against the starting model."""
     importance_cap: Annotated[float, Field(ge=1, lt=1e9)] = 2
+    """The cap on the weight that corrects each token for the gap between the sampler and the trainer."""
     divide_by_deviation: bool = True
+    """Whether advantages are divided by their group's standard deviation. False gives Dr. GRPO's advantage."""
     drop_equal_groups: bool = False
+    """Whether groups whose rewards are all equal leave the loss's denominator and the backward pass, as in DAPO."""
 
 
 class SelectionConfig(Section):
+    """The selection loss, which teaches the model to pick the context that supports an answer."""
+
     weight: Weight = 0.005
+    """The weight of the selection loss beside GRPO's. The default is the paper's λ, which suits long runs."""
     clip: Amount = 5
+    """The margin between the logits of the right and the wrong letter is clipped to this size."""
     pairs: Annotated[int, Field(ge=1, le=4096)] = 8
+    """The number of selection questions in one optimiser step."""
     micro_batch: PositiveInt = 1
+    """How many questions go through the model in one pass. More is faster for short ones."""
     both_orders: bool = False
+    """Whether each pair is asked twice in a row, once in each order. That cancels a preference for one letter, which
+    short runs need."""
     prefill: str = ""
+    """Text that begins the answer, before the letter."""
     rl_share: Share = 0.125
+    """For the `da-rl` method, the share of groups that are selection questions."""
 
 
 class SftConfig(Section):
+    """The `sft` method, which imitates resolved runs."""
+
     epochs: Annotated[float, Field(gt=0, le=1000)] = 1
+    """How many times the `sft` method goes through its runs."""
     runs: PositiveInt = 8
+    """The number of runs in one optimiser step."""
 
 
 class LaunchConfig(Section):
-    """`processes` is for each machine."""
+    """The processes and machines that train together."""
 
     processes: Annotated[int, Field(ge=1, le=64)] = 1
+    """The number of training processes on each machine."""
     machines: PositiveInt = 1
+    """The number of machines that train together."""
     machine_rank: NonNegativeInt = 0
+    """This machine's number among them, counted from 0."""
     address: Annotated[str, Field(pattern=r"^[\w.-]+:\d{1,5}$")] | None = None
+    """The first machine's `HOST:PORT`, at which the others meet it."""
     fsdp: bool = False
+    """Whether the weights are sharded over the processes with FSDP. It is for a full fine-tune."""
 
     @property
     def world_size(self) -> int:

@@ -1,4 +1,4 @@
-"""Every setting of a judge's training, and the presets. `docs/judge-training.md` describes them."""
+"""Every setting of a judge's training, and the presets. `make docs` writes their reference from here."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -26,32 +26,49 @@ _DECISIVE: dict[str, Any] = {
 
 
 class JudgeTrainConfig(TrainConfig):
-    """`batch` is the examples in an optimiser step. `steps`, if set, overrides `epochs`."""
+    """The method, the optimiser and the checkpoints of a judge's training."""
 
     method: JudgeMethod = "sft"  # type: ignore[assignment]
+    """The training method (`--method`): `sft` is stage 1, `logo` is stage 2, and `scalar` trains a scoring head."""
     steps: PositiveInt | None = None  # type: ignore[assignment]
+    """The number of optimiser steps (`--steps`). If it is set, it overrides `epochs`."""
     epochs: Annotated[float, Field(gt=0, le=1000)] = 1
+    """How many times training goes through the examples."""
     batch: PositiveInt = 32
+    """The number of examples in one optimiser step."""
     micro_batch: Literal[1] = 1
+    """How many examples go through the model in one pass. For a judge it is always 1."""
 
 
 class JudgeDataConfig(Section):
+    """What the judge is trained on."""
+
     sources: list[str] = Field(default_factory=list)
+    """The folders or files of training examples, which are the command's arguments."""
     short: list[str] = Field(default_factory=list)
+    """The files or data sets of short preference pairs to mix in (`--short`)."""
     short_share: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    """The largest share of all examples that may come from `short`."""
     allow_evaluation: bool = False
+    """Whether data from an evaluation set may be trained on (`--allow-evaluation`)."""
 
 
 class LogoConfig(Section):
+    """The loss of the `logo` method."""
+
     beta: Amount = 2.5
+    """The scale of the gap in mean log-probability between the winning judgement and the losing ones."""
     gamma: Weight = 0.5
+    """The margin that this scaled gap should exceed."""
     alpha: Weight = 0.05
+    """The weight of the term that keeps the winning judgement likely."""
 
 
 class JudgeLaunchConfig(LaunchConfig):
-    """`context_parallel` is the number of cards that share each sequence."""
+    """The processes and machines that train a judge together."""
 
     context_parallel: PositiveInt = 1
+    """How many cards share each sequence. More than 1 needs FSDP, and full attention in every layer."""
 
     @property
     def replicas(self) -> int:

@@ -1,4 +1,4 @@
-"""Every setting of a night, and the presets. `docs/nightly.md` describes them."""
+"""Every setting of a night, and the presets. `make docs` writes their reference from here."""
 
 import math
 import os
@@ -31,34 +31,65 @@ _INCIDENTAL = {"hours", "webhook", "gpus", "gpu_share", "keep_work", "keep_data"
 
 
 class NightlyConfig(Section):
+    """What a night trains on, what it may use, and what it keeps."""
+
     repos: list[str] = []
+    """The repositories to train on, as folders or git URLs (`--repo`)."""
     hours: Annotated[float, Field(gt=0, le=1000)] = 8
+    """The time budget of a night, in hours (`--hours`)."""
     tasks: PositiveInt = 100
+    """How many new training tasks a night makes, shared equally among the repositories."""
     per_function: Annotated[int, Field(ge=1, le=10)] = 4
+    """How many bugs are put into one function before the next has its turn."""
     test_cmd: str | None = None
+    """The command that runs a repository's tests, as for `tasks make`. By default it is pytest."""
     attempts: Annotated[int, Field(ge=2, le=64)] = 4
+    """The number of rollouts at each training task."""
     replay: Annotated[float, Field(ge=0, le=1)] = 0.25
+    """The share of the training data that comes from earlier nights."""
     pair_tokens: Annotated[int, Field(ge=256)] = 16_000
+    """The most tokens in one contrastive pair."""
     judge: bool = False
+    """Whether the judge picks among real runs that have no feedback. It has no say in promotion."""
     gpus: list[NonNegativeInt] = []
+    """The numbers of the cards that training uses."""
     gpu_share: Share | None = None
+    """A cap on the share of each card's memory that training takes."""
     webhook: SecretStr | None = None
+    """A URL that is told how each night went, in place of the variable `CTXAGENT_NIGHTLY_WEBHOOK`."""
     keep_work: PositiveInt = 3
+    """How many of the latest nights keep their checkpoints and evaluation runs. Older ones are deleted."""
     keep_data: PositiveInt = 30
+    """How many of the latest nights keep their runs and pairs. Older ones are deleted."""
     keep_policies: PositiveInt = 10
+    """How many of the latest versions keep their weights. Older ones lose them, unless they are still in use."""
 
 
 class PromotionConfig(Section):
+    """The test that a candidate must pass to be promoted."""
+
     alpha: Annotated[float, Field(gt=0, le=0.5)] = 0.05
+    """The highest chance, over all of `nights` nights, of promoting a policy that is no better."""
     nights: PositiveInt = 30
+    """The number of nights that share `alpha`. A candidate is better if its p-value is at most `alpha / nights`."""
     tolerance: Annotated[float, Field(ge=0, le=1)] = 0.05
+    """A candidate counts as worse if any measure falls by more than this, whether or not the fall is significant."""
     splits: Annotated[list[Literal["dev", "test"]], Field(min_length=1)] = ["dev"]
+    """The splits that the held-out tasks come from. Adding `test` doubles the functions, but leaves you no untouched
+    split for a final score."""
     tasks: PositiveInt = 200
+    """The number of held-out tasks. They are spread over as many functions as there are."""
     attempts: Annotated[int, Field(ge=1, le=64)] = 4
+    """How often the candidate and the served policy each attempt a held-out task."""
     max_steps: PositiveInt | None = None
+    """A lower limit on the steps of each attempt, which makes the test cheaper. By default it is the served limit."""
     general: str = "practice"
+    """The task file or data set on which general skill must not fall. Its tasks are copied once, so that they stay
+    fixed."""
     general_tasks: PositiveInt = 60
+    """How many of the first tasks of `general` are used."""
     probe_pairs: PositiveInt = 200
+    """The number of held-out pairs on which selection accuracy is measured."""
 
     @property
     def threshold(self) -> float:
