@@ -24,7 +24,7 @@ from ctxagent.training.losses import selection_loss
 from ctxagent.training.model import load_trainable
 from ctxagent.training.recipe import load_recipe
 from ctxagent.training.rl.rollouts import Rollout
-from ctxagent.training.rl.trainer import ContextRLTrainer, SelectionTerm, margins_of
+from ctxagent.training.rl.trainer import ContextRLTrainer, SelectionTerm, selection_margins
 from ctxagent.training.starting_model import starting_model
 
 ROLLOUTS = 2
@@ -102,7 +102,7 @@ def main(preset: str, tokens: int, rounds: int) -> None:
     spread = f"{min(ratios):.3f} to {max(ratios):.3f}"
     print(f"ContextRL less its pair's tokens, over GRPO: {statistics.median(ratios):.3f} ({spread})")
     letters, device = questions.letters, model.device
-    last = measured(lambda: selection_loss(margins_of(model, [asked], letters, device)).backward())
+    last = measured(lambda: selection_loss(selection_margins(model, [asked], letters, device)).backward())
     full = measured(lambda: pair_alone(0))
     print(f"Selection on the last position: {tokens / last[0]:.0f} tokens a second, {last[1]:.2f} GB")
     print(f"On full logits: {full[0] / last[0]:.2f} times the time, and {full[1]:.2f} GB")

@@ -210,7 +210,7 @@ def train(
                 on_step = StepReporter(progress, folder.root)
                 found = run_interruptibly(train_judge(recipe, folder, progress, on_step, dry_run=dry_run))
         except Interrupted as interruption:
-            fail(f"Interrupted. {folder.way_back()}", interruption.exit_code, as_json=as_json)
+            fail(f"Interrupted. {folder.resume_hint()}", interruption.exit_code, as_json=as_json)
         if not dry_run:
             draw_curves(folder.root)
     headline = "The checks passed." if dry_run else f"Trained. Use it with: --set judge.name={folder.root}"

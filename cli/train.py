@@ -88,7 +88,7 @@ def train(
                 trained = run_interruptibly(training.train(recipe, folder, progress, on_step, dry_run=dry_run))
         except Interrupted as interruption:
             fail(
-                f"Interrupted. {TrainingFolder(folder.expanduser()).way_back()}",
+                f"Interrupted. {TrainingFolder(folder.expanduser()).resume_hint()}",
                 interruption.exit_code,
                 as_json=as_json,
             )

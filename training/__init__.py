@@ -1,1 +1,4 @@
-"""Contrastive pairs, and training on them and on rollouts."""
+"""Making contrastive pairs, and training a policy or a judge.
+
+`train.py` is the command's side of a run, and `rl/` is what its training processes do.
+"""

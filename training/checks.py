@@ -51,7 +51,7 @@ def check_hardware(recipe: Recipe) -> None:
 
 
 async def check_sandbox(recipe: Recipe, tasks: list[Task], listener: Listener) -> str:
-    """If a reference fix earns no reward, no rollout will."""
+    """Grade a reference fix, since if that earns no reward, no rollout will."""
     work, settings = lease_temporary(), recipe.rollouts
     job = Job(recipe.for_rollouts(None), "gold", settings.test_timeout, grading_network=False, out=work.folder)
     try:
@@ -89,7 +89,7 @@ async def check_server(recipe: Recipe, base: str, listener: Listener, images: "I
 
 
 async def _check_image_route(engine: VllmModel, tokens: "ImageTokens") -> None:
-    """The image is large, so that a server with other limits on size cuts it into other tokens."""
+    """Send an image so large that a server with other limits on size would cut it into other tokens."""
     import PIL.Image
 
     image = to_record(PIL.Image.new("RGB", (1200, 950), "white"))
@@ -107,7 +107,7 @@ async def _check_weight_routes(endpoint: Endpoint) -> None:
 
 
 async def _check_adapter_routes(endpoint: Endpoint) -> None:
-    """Asked to unload an adapter that it lacks, a server that has the route says so by name."""
+    """Unload an adapter that does not exist. A server that has the route refuses by that name."""
     try:
         await unload_adapter(endpoint, "ctxagent-check")
     except Rejected as error:

@@ -28,8 +28,8 @@ class TrainingFolder:
     def latest_checkpoint(self) -> Path | None:
         return next(filter(None, map(self.last_checkpoint, reversed(get_args(Stage)))), None)
 
-    def way_back(self) -> str:
-        """What a user who was stopped needs to know."""
+    def resume_hint(self) -> str:
+        """Tell a user whose run was stopped how to go on."""
         if checkpoint := self.latest_checkpoint():
             return (
                 f"The last good checkpoint is {checkpoint}. The same command, with --out {self.root}, goes on from it. "
@@ -38,12 +38,12 @@ class TrainingFolder:
         return "There is no checkpoint yet."
 
     def last_checkpoint(self, stage: Stage) -> Path | None:
-        """One that a kill cut short has no mark."""
+        """Find the newest whole checkpoint of `stage`. One that a kill cut short has no mark."""
         whole = [mark.parent for mark in self.checkpoints(stage).glob(f"checkpoint-*/{COMPLETE_NAME}")]
         return max(whole, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
 
     def check(self, info: TrainingInfo, kind: type[Any] = Recipe) -> TrainingInfo | None:
-        """The run that is already here, if `info` is that same run. `kind` is the class of its recipe."""
+        """Return the run that is already here, and raise if `info` is another run. `kind` is its recipe's class."""
         earlier = read_info(self.root)
         if earlier is None:
             if any((self.root / name).exists() for name in ("config.json", "adapter_config.json", "README.md")):
@@ -63,16 +63,34 @@ class TrainingFolder:
     def save(self, info: TrainingInfo) -> None:
         write_atomically(self.root / INFO_NAME, info.model_dump_json(indent=2).encode())
 
-    def tell(self, topic: str, text: str) -> None:
-        with contextlib.suppress(OSError):  # A full disk is reported by whatever matters more.
-            write_atomically(self.root / f".{topic}", text.encode())
+    @property
+    def status(self) -> str:
+        """What the training processes are doing now, for the command to show."""
+        return self._read_message("status")
 
-    def hear(self, topic: str) -> str:
+    def set_status(self, text: str) -> None:
+        self._write_message("status", text)
+
+    @property
+    def failure(self) -> str:
+        """Why the training processes stopped, if they could say."""
+        return self._read_message("failure")
+
+    def record_failure(self, text: str) -> None:
+        """Keep the first cause alone, since the other processes then fail for want of the first."""
+        if not self.failure:
+            self._write_message("failure", text)
+
+    def clear_messages(self) -> None:
+        for name in ("status", "failure"):
+            (self.root / f".{name}").unlink(missing_ok=True)
+
+    def _write_message(self, name: str, text: str) -> None:
+        with contextlib.suppress(OSError):  # A full disk is reported by whatever matters more.
+            write_atomically(self.root / f".{name}", text.encode())
+
+    def _read_message(self, name: str) -> str:
         try:
-            return (self.root / f".{topic}").read_text()
+            return (self.root / f".{name}").read_text("utf-8")
         except FileNotFoundError:
             return ""
-
-    def forget(self, *topics: str) -> None:
-        for topic in topics:
-            (self.root / f".{topic}").unlink(missing_ok=True)

@@ -1,11 +1,12 @@
-"""Running the training processes, and watching them.
+"""Starting the training processes and watching them. `worker.py` is their side.
 
-They are never this process, so that even when the kernel kills one for its memory, the user is told the cause.
+Training never runs in the command's own process, so that the user is told the cause even when the kernel kills it.
 """
 
 import asyncio
 import contextlib
 import json
+import logging
 import os
 import shutil
 import sys
@@ -27,6 +28,8 @@ OUT_OF_MEMORY = (
     "Memory ran out. Lower `train.max_tokens`, `train.micro_batch` or `rollouts.gpu_share`, turn on "
     "`train.recompute`, or choose a smaller model. --dry-run estimates the need."
 )
+
+_log = logging.getLogger(__name__)
 
 _RECIPE_VARIABLE = "CTXAGENT_RECIPE"
 _KILLED = 137
@@ -57,11 +60,12 @@ class Launchable(Protocol):
 
 @contextlib.contextmanager
 def training_run(
-    folder: TrainingFolder, info: TrainingInfo, config: LaunchConfig, way_back: str | None = None
+    folder: TrainingFolder, info: TrainingInfo, config: LaunchConfig, resume_hint: str | None = None
 ) -> Iterator[bool]:
-    """Around `launch` and what follows it. Several machines share the folder, and only the first is given True.
+    """Claim the folder and record the run in it, and mark the run finished if the block ends well.
 
-    After a failure the user is told `way_back`, in place of how to resume this run alone.
+    Several machines share the folder, and only the first is given True. After a failure the user is told `resume_hint`,
+    or else how to resume this run alone.
     """
     is_first = config.machine_rank == 0
     folder.root.mkdir(parents=True, exist_ok=True)
@@ -71,10 +75,10 @@ def training_run(
         try:
             yield is_first
         except CtxagentError as error:
-            raise CtxagentError(f"{error}\n{way_back or folder.way_back()} The log is {folder.log}.") from None
+            raise CtxagentError(f"{error}\n{resume_hint or folder.resume_hint()} The log is {folder.log}.") from None
         if is_first:
             folder.save(updated(info, finished=True))
-            folder.forget("status")
+            folder.clear_messages()
             (folder.root / COMPLETE_NAME).unlink()
 
 
@@ -85,46 +89,43 @@ async def launch(
     on_step: Callable[[StepMetrics], None],
     module: str = "ctxagent.training.rl",
 ) -> None:
-    """Each process runs `module`. Raises CtxagentError with the cause if they fail."""
-    folder.forget("status", "failure")
+    """Run `module` in each training process, and report its progress. Raise with the cause if it fails."""
+    folder.clear_messages()
     settings = recipe.model_dump(mode="json")
     settings["model"] |= {"base_url": recipe.model.base_url, "api_key": recipe.model.key or None}
     env = {**_VARIABLES, **os.environ, _RECIPE_VARIABLE: json.dumps(settings)}
     if recipe.launch.processes == 1:  # A lone process that saw several cards would spread over them, which TRL refuses.
         env["CUDA_VISIBLE_DEVICES"] = env.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
-    async with kept_process(_command(recipe.launch, module, folder), folder.log, env) as process:
+    command = _command(recipe.launch, module, folder)
+    _log.debug("Starting %s, with its output in %s", command, folder.log)
+    async with kept_process(command, folder.log, env) as process:
         size, status = _metrics_size(folder), ""
         while process.returncode is None:
             await asyncio.sleep(0.25)
-            if status != (status := folder.hear("status") or "Loading the model"):
+            if status != (status := folder.status or "Loading the model"):
                 listener(Notice(status, transient=True))
             if size != (size := _metrics_size(folder)):
                 for step in read_metrics(folder.root)[-1:]:
                     on_step(step)
+    _log.debug("Training ended with exit code %s", process.returncode)
     if process.returncode:
-        raise CtxagentError(folder.hear("failure") or _sudden_death(process.returncode, folder))
+        raise CtxagentError(folder.failure or _sudden_death(process.returncode, folder))
 
 
 def received_recipe(kind: type[Any] = Recipe) -> Any:
-    """It may hold the key, so no program that the trainer starts inherits it."""
+    """Take the recipe out of the environment. It may hold the key, so no program started later inherits it."""
     return kind.model_validate_json(os.environ.pop(_RECIPE_VARIABLE))
 
 
 def _command(config: LaunchConfig, module: str, folder: TrainingFolder) -> list[str]:
-    learner = ["-m", module, str(folder.root)]
+    program = ["-m", module, str(folder.root)]
     if config.world_size == 1:
-        return [sys.executable, *learner]
+        return [sys.executable, *program]
     host, _, port = (config.address or "").rpartition(":")
     several = [f"--nnodes={config.machines}", f"--node-rank={config.machine_rank}"]
     place = [*several, f"--master-addr={host}", f"--master-port={port}"] if host else ["--standalone"]
-    return [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        f"--nproc-per-node={config.processes}",
-        *place,
-        *learner,
-    ]
+    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={config.processes}"]
+    return [*launcher, *place, *program]
 
 
 def _metrics_size(folder: TrainingFolder) -> int:

@@ -43,7 +43,7 @@ def estimate_memory(recipe: Recipe, start: StartingModel) -> Memory:
         weights = parameters * width + trained * _FP32
     else:
         trained = sum(each.numel() for each in language_parameters(model)) if start.images else parameters
-        own_tower = (parameters - trained) * width * shards * recipe.launch.fsdp
+        own_tower = (parameters - trained) * width * shards if recipe.launch.fsdp else 0
         weights = parameters * _FP32 * (2 if recipe.loss.kl else 1) + own_tower
     optimiser = trained * _FP32 * 2
     gradients = trained * _FP32 * (2 if recipe.train.method == "contextrl" else 1)  # It holds one term's aside.
@@ -62,5 +62,5 @@ def estimate_memory(recipe: Recipe, start: StartingModel) -> Memory:
         optimiser=optimiser / shards / _GB,
         gradients=gradients / shards / _GB,
         activations=activations / _GB,
-        sampler=colocated * recipe.rollouts.gpu_share * total / _GB,
+        sampler=recipe.rollouts.gpu_share * total / _GB if colocated else 0.0,
     )

@@ -18,7 +18,10 @@ from ctxagent.training.starting_model import StartingModel
 
 
 def load_trainable(start: StartingModel, recipe: Recipe) -> Any:
-    """Trained weights are always fp32, since bf16 would round small steps away."""
+    """Load the model, with an adapter if the recipe has one.
+
+    Trained weights are always fp32, since bf16 would round small steps away.
+    """
     transformers.set_seed(recipe.train.seed)
     dtype = frozen_dtype() if recipe.lora.rank else torch.float32
     model = architecture(start.config).from_pretrained(start.base, dtype=dtype)
@@ -38,9 +41,10 @@ def load_trainable(start: StartingModel, recipe: Recipe) -> Any:
 
 
 def gather_head_early(model: Any) -> None:
-    """TRL reads the head's weight without calling the head, and accelerate may have made that a unit of its own.
+    """Make FSDP gather the LM head before TRL reads its weight without calling it.
 
-    FSDP would then neither gather the weight nor reduce its gradient, and each shard would learn from one card alone.
+    Accelerate may have made the head a unit of its own. FSDP would then neither gather the weight nor reduce its
+    gradient, and each shard would learn from one card alone.
     """
     head = model.get_output_embeddings()
 
@@ -52,7 +56,7 @@ def gather_head_early(model: Any) -> None:
 
 
 def vision_of(model: Any, start: StartingModel, recipe: Recipe) -> Vision | None:
-    """Sharded weights can only be used by all processes in step, so under FSDP each gets a tower of its own."""
+    """Wrap the model's vision tower. Under FSDP each process gets a copy, since shards can only be used in step."""
     if start.images and recipe.launch.fsdp:
         model = copy.deepcopy(model.base_model, {id(model.get_decoder()): None})
         if torch.cuda.is_available():
@@ -63,24 +67,24 @@ def vision_of(model: Any, start: StartingModel, recipe: Recipe) -> Vision | None
 
 
 def architecture(config: Any) -> Any:
-    """The checkpoint's own class, so that its parameters have the names that vLLM knows."""
+    """Find the checkpoint's own class, so that its parameters have the names that vLLM knows."""
     return getattr(transformers, (config.architectures or [""])[0], transformers.AutoModelForCausalLM)
 
 
 def adapted_modules(model: Any, lora: LoraConfig) -> dict[str, torch.nn.Linear]:
-    """The linear maps of the language model's top layers. The backward pass need not go below them."""
+    """List the linear maps of the language model's top layers. The backward pass need not go below them."""
     layers = list(model.get_decoder().layers)[-(lora.layers or 0) :]
     chosen = {module for layer in layers for module in layer.modules()}
     return {name: m for name, m in model.named_modules() if m in chosen and isinstance(m, torch.nn.Linear)}
 
 
 def save_adapter(model: Any, folder: Path) -> None:
-    """The frozen copy that the KL term uses is no part of it."""
+    """Save the adapter, without the frozen copy that the KL term uses."""
     model.save_pretrained(folder, selected_adapters=["default"], save_embedding_layers=False)
 
 
 def save_model(trainer: Any, folder: Path) -> None:
-    """Every process must call this, since a sharded model is gathered."""
+    """Save the model or its adapter. Every process must call this, since a sharded model is gathered."""
     if not isinstance(trainer.model, peft.PeftModel):
         trainer.save_model(str(folder))
     elif trainer.is_world_process_zero():

@@ -1,4 +1,4 @@
-"""Every setting of a training run, and the presets. `make docs` writes their reference from here."""
+"""Every setting of the policy's training, and their checks. `make docs` writes their reference from here."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from ctxagent.common.errors import InputError
 from ctxagent.common.records import updated
 from ctxagent.models.trained import with_trained_settings
-from ctxagent.store.config import Amount, Config, Section
+from ctxagent.store.config import Amount, Config, ModelConfig, Section
 from ctxagent.training.presets import POLICY_PRESETS, load_preset
 
 Method = Literal["contextrl", "grpo", "da-sft", "da-rl", "sft"]
@@ -187,6 +187,13 @@ class LaunchConfig(Section):
     def world_size(self) -> int:
         return self.processes * self.machines
 
+    def check_machines(self) -> None:
+        if self.machine_rank >= self.machines or (self.machines > 1 and not self.address):
+            raise InputError(
+                "Several machines need `launch.address`, the first one's HOST:PORT, and each its own "
+                "`launch.machine_rank`, counted from 0."
+            )
+
 
 class Recipe(Config):
     """The settings of `solve`, which rollouts use, and those of training. `model.name` is where it starts from."""
@@ -215,7 +222,7 @@ class Recipe(Config):
 
     @property
     def syncs_through_trl(self) -> bool:
-        """An adapter goes to a server as a file. Whole weights go through TRL's own channel, which needs vLLM here."""
+        """Whether whole weights go to vLLM through TRL's own channel. An adapter goes to a server as a file."""
         sampler = self.rollouts.sampler
         return self.uses_tasks and (sampler == "colocate" or (sampler == "server" and not self.lora.rank))
 
@@ -227,7 +234,10 @@ class Recipe(Config):
         return self.model_dump(mode="json", exclude=_INCIDENTAL)
 
     def for_rollouts(self, model: str | None) -> Config:
-        """Sampling is from the model's own distribution, whatever defaults its makers or its server have."""
+        """Make the agent's settings for rollouts, which sample from the model's own distribution.
+
+        Whatever defaults its makers or its server have are overridden.
+        """
         plain = {"top_k": 0, "min_p": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
         sampling = {"temperature": 1, "top_p": 1, "seed": self.train.seed, "extra": self.model.extra | plain}
         return Config(
@@ -247,39 +257,52 @@ def load_recipe(preset: str | None, file: Path | None = None, overrides: Mapping
 
 
 def check_recipe(recipe: Recipe) -> None:
-    model, rollouts, launch, micro_batch = recipe.model, recipe.rollouts, recipe.launch, recipe.train.micro_batch
-    at_once = launch.world_size * micro_batch
+    """Refuse settings that do not fit together."""
+    launch = recipe.launch
+    if not recipe.model.name:
+        raise InputError("Name the model to start from, with --model.")
+    if recipe.is_visual and not recipe.uses_tasks and recipe.visual.reply != "short":
+        raise InputError("Visual questions have no reasoning to imitate, so `sft` on them needs `visual.reply=short`.")
+    if recipe.is_visual and (recipe.rollouts.ray or recipe.data.runs):
+        raise InputError("Visual questions need no sandbox and take no runs. Drop --ray and --runs.")
+    _check_batch_sizes(recipe)
+    if recipe.uses_tasks:
+        _check_sampling(recipe.model, recipe.rollouts)
+    if launch.fsdp and (recipe.lora.rank or (recipe.uses_tasks and recipe.rollouts.sampler == "local")):
+        raise InputError(
+            "FSDP is for a full fine-tune with vLLM. Set `lora.rank=0` and another `rollouts.sampler`, or "
+            "`launch.fsdp=false`."
+        )
+    launch.check_machines()
+
+
+def _check_batch_sizes(recipe: Recipe) -> None:
+    rollouts, at_once = recipe.rollouts, recipe.launch.world_size * recipe.train.micro_batch
     shared = f"{at_once} (processes times `train.micro_batch`)"
-    rl = recipe.uses_tasks
-    problems = {
-        "Name the model to start from, with --model.": not model.name,
-        "Rollouts must be sampled at temperature 1 and top-p 1, or they would not come from the policy that is "
-        "trained. Drop `model.temperature` and `model.top_p`.": rl and {model.temperature, model.top_p} - {None, 1},
-        "`model.extra` may hold only `chat_template_kwargs` and `mm_processor_kwargs` in training, since others "
-        "change what is sampled.": rl and set(model.extra) - {"chat_template_kwargs", "mm_processor_kwargs"},
-        "Visual questions have no reasoning to imitate, so `sft` on them needs `visual.reply=short`.": not rl
-        and recipe.is_visual
-        and recipe.visual.reply != "short",
-        "Visual questions need no sandbox and take no runs. Drop --ray and --runs.": recipe.is_visual
-        and (rollouts.ray or recipe.data.runs),
-        f"`rollouts.tasks` times `rollouts.group` must be a multiple of `rollouts.steps` times {shared}.": rl
-        and (rollouts.tasks * rollouts.group) % (rollouts.steps * at_once),
-        f"`train.steps` must be a multiple of {rollouts.steps} (`rollouts.steps`).": rl
-        and recipe.train.steps % rollouts.steps,
-        f"`sft.runs` must be a multiple of {shared}.": not rl and recipe.sft.runs % at_once,
-        f"`selection.pairs` must be a multiple of {shared}.": recipe.train.method == "da-sft"
-        and recipe.selection.pairs % at_once,
-        "The `server` sampler needs a running vLLM. Pass --base-url.": rl
-        and rollouts.sampler == "server"
-        and not model.base_url,
-        "Rollouts on Ray reach the policy through a vLLM server. Pass --base-url.": rl
-        and rollouts.ray
-        and rollouts.sampler != "server",
-        "FSDP is for a full fine-tune with vLLM. Set `lora.rank=0` and another `rollouts.sampler`, or "
-        "`launch.fsdp=false`.": launch.fsdp and (recipe.lora.rank or (rl and rollouts.sampler == "local")),
-        "Several machines need `launch.address`, the first one's HOST:PORT, and each its own "
-        "`launch.machine_rank`, counted from 0.": launch.machine_rank >= launch.machines
-        or (launch.machines > 1 and not launch.address),
-    }
-    if problem := next((message for message, applies in problems.items() if applies), None):
-        raise InputError(problem)
+    if recipe.uses_tasks and (rollouts.tasks * rollouts.group) % (rollouts.steps * at_once):
+        raise InputError(
+            f"`rollouts.tasks` times `rollouts.group` must be a multiple of `rollouts.steps` times {shared}."
+        )
+    if recipe.uses_tasks and recipe.train.steps % rollouts.steps:
+        raise InputError(f"`train.steps` must be a multiple of {rollouts.steps} (`rollouts.steps`).")
+    if not recipe.uses_tasks and recipe.sft.runs % at_once:
+        raise InputError(f"`sft.runs` must be a multiple of {shared}.")
+    if recipe.train.method == "da-sft" and recipe.selection.pairs % at_once:
+        raise InputError(f"`selection.pairs` must be a multiple of {shared}.")
+
+
+def _check_sampling(model: ModelConfig, rollouts: RolloutConfig) -> None:
+    if {model.temperature, model.top_p} - {None, 1}:
+        raise InputError(
+            "Rollouts must be sampled at temperature 1 and top-p 1, or they would not come from the policy that is "
+            "trained. Drop `model.temperature` and `model.top_p`."
+        )
+    if set(model.extra) - {"chat_template_kwargs", "mm_processor_kwargs"}:
+        raise InputError(
+            "`model.extra` may hold only `chat_template_kwargs` and `mm_processor_kwargs` in training, since others "
+            "change what is sampled."
+        )
+    if rollouts.sampler == "server" and not model.base_url:
+        raise InputError("The `server` sampler needs a running vLLM. Pass --base-url.")
+    if rollouts.ray and rollouts.sampler != "server":
+        raise InputError("Rollouts on Ray reach the policy through a vLLM server. Pass --base-url.")

@@ -1,4 +1,4 @@
-"""Measuring gradients, whole or sharded."""
+"""What every trainer's steps share: the optimiser's settings, resuming, metrics, checkpoints and the stop on NaN."""
 
 import math
 import time
@@ -16,12 +16,6 @@ from ctxagent.models.local.loading import frozen_dtype
 from ctxagent.store.training import Stage, StepMetrics, append_metrics
 from ctxagent.training.folder import COMPLETE_NAME, TrainingFolder
 from ctxagent.training.recipe import Recipe
-
-
-def gradient_norm(parameters: Iterable[torch.Tensor]) -> float:
-    """With sharded parameters, every process must call this."""
-    norm = torch.nn.utils.get_total_norm([parameter.grad for parameter in parameters if parameter.grad is not None])
-    return float(norm.full_tensor() if isinstance(norm, DTensor) else norm)
 
 
 def common_arguments(recipe: Recipe, folder: TrainingFolder, stage: Stage, sequences_per_step: int) -> dict[str, Any]:
@@ -59,7 +53,16 @@ def common_arguments(recipe: Recipe, folder: TrainingFolder, stage: Stage, seque
     }
 
 
+def train_stage(trainer: Any, stage: Stage, folder: TrainingFolder) -> None:
+    """Train to the end of `stage`, from its last whole checkpoint if it has one."""
+    checkpoint = folder.last_checkpoint(stage)
+    folder.set_status("Training")
+    trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+
+
 class StepCallback(transformers.TrainerCallback):
+    """Writes each step's metrics, marks each checkpoint once it is whole, and stops before a NaN is applied."""
+
     def __init__(self, folder: TrainingFolder, stage: Stage) -> None:
         self._folder = folder
         self._stage = stage
@@ -89,3 +92,9 @@ class StepCallback(transformers.TrainerCallback):
             # The KL term's frozen adapter is made again on resuming. With it there, transformers 5.19 loads no other.
             remove_tree(checkpoint / "ref")
             (checkpoint / COMPLETE_NAME).touch()
+
+
+def gradient_norm(parameters: Iterable[torch.Tensor]) -> float:
+    """Measure the whole gradient. With sharded parameters, every process must call this."""
+    norm = torch.nn.utils.get_total_norm([parameter.grad for parameter in parameters if parameter.grad is not None])
+    return float(norm.full_tensor() if isinstance(norm, DTensor) else norm)

@@ -1,4 +1,4 @@
-"""What `ctxagent train` does. `docs/training.md` describes it."""
+"""`ctxagent train`: check everything, start the training processes, and make their folder a usable model."""
 
 import json
 import shlex
@@ -22,7 +22,7 @@ from ctxagent.store.config_sources import POLICY_CONFIG, policy_toml
 from ctxagent.store.secrets import redactor_for
 from ctxagent.store.training import StepMetrics, TrainingInfo
 from ctxagent.training.checks import check_hardware, check_sandbox, check_server
-from ctxagent.training.data.load import TrainingData, load_data
+from ctxagent.training.data.load import load_data
 from ctxagent.training.data.visual import check_images
 from ctxagent.training.folder import TrainingFolder
 from ctxagent.training.launch import launch, training_run
@@ -30,36 +30,13 @@ from ctxagent.training.practice.build import with_practice_data
 from ctxagent.training.recipe import Recipe
 from ctxagent.training.starting_model import StartingModel, starting_model
 
-
-def write_model_files(folder: Path, recipe: Recipe, start: StartingModel, info: TrainingInfo) -> None:
-    rank = servable_rank(start.adapter.rank if start.adapter else recipe.lora.rank)
-    source = Path(__file__).with_name("model_card.jinja").read_text()
-    template = Template(source, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
-    options = start.images and start.images.options
-    flag = f" --mm-processor-kwargs {shlex.quote(json.dumps(options))}" if options else ""
-    card = template.render(recipe=recipe, base=start.base, rank=rank, info=info, image_options=flag)
-    # A model's folder is there to be passed on, and is served by other accounts, so these two are not private.
-    write_atomically(folder / "README.md", redactor_for(recipe).for_publishing(card).encode(), mode=0o666)
-    if start.images:
-        start.images.processor.save_pretrained(folder)
-    write_atomically(folder / POLICY_CONFIG, _policy_settings(recipe).encode(), mode=0o666)
-
-
-def _policy_settings(recipe: Recipe) -> str:
-    """`auto` goes by the window, which is longer when the model is served than in training."""
-    if recipe.is_visual:  # It was not trained as an agent.
-        return policy_toml({})
-    agent = updated(recipe.agent, prompt=prompt_style(recipe.agent, recipe.train.max_tokens))
-    return policy_toml(updated(recipe, agent=agent).model_dump(exclude_defaults=True))
-
-
 if TYPE_CHECKING:
     from ctxagent.training.memory import Memory
 
 
-@dataclass
+@dataclass(frozen=True)
 class TrainResult:
-    """`checks` says what each check found. `memory` is estimated in a dry run."""
+    """What `train` did. `checks` says what each check found, and `memory` is estimated in a dry run."""
 
     status: Literal["checked", "trained"]
     out: Path
@@ -76,9 +53,9 @@ async def train(
     on_step: Callable[[StepMetrics], None],
     *,
     dry_run: bool = False,
-    way_back: str | None = None,
+    resume_hint: str | None = None,
 ) -> TrainResult:
-    """Resumes the run in `out`, if there is one."""
+    """Train the policy into `out`, or resume the run that is there. A dry run stops after the checks."""
     require("trl", "train")
     folder = TrainingFolder(out.expanduser().resolve())
     with explained_os_errors():
@@ -91,12 +68,13 @@ async def train(
         recipe = await with_practice_data(recipe, listener)
         listener(Notice("Reading the data", transient=True))
         data = await load_data(recipe, start.tokenizer, start.images)
-        info = _info(recipe, data)
+        settings = recipe.decisive_settings()
+        info = TrainingInfo(ctxagent=version("ctxagent"), recipe=settings, data=data.digest(), counts=data.counts)
         earlier = folder.check(info)
-        result = TrainResult("trained", folder.root, data.counts, dict(+data.left_out), checks)
+        left_out = dict(+data.left_out)
         if earlier and earlier.finished and not dry_run:
             listener(Notice(f"The run in {folder.root} has already finished."))
-            return result
+            return TrainResult("trained", folder.root, data.counts, left_out, checks)
         if start.images:
             checks["images"] = await check_images(data.image_files, start.images, listener)
         elif recipe.uses_tasks:
@@ -105,19 +83,43 @@ async def train(
         if dry_run:
             from ctxagent.training.memory import estimate_memory
 
-            result.status, result.memory = "checked", estimate_memory(recipe, start)
-            return result
-        for reason, count in result.left_out.items():
+            return TrainResult("checked", folder.root, data.counts, left_out, checks, estimate_memory(recipe, start))
+        for reason, count in left_out.items():
             listener(Notice(f"Left out: {count} {reason}."))
-        with training_run(folder, info, recipe.launch, way_back) as is_first:
+        with training_run(folder, info, recipe.launch, resume_hint) as is_first:
             await launch(recipe, folder, listener, on_step)
             if is_first:
                 write_model_files(folder.root, recipe, start, info)
-                for spent in [folder.adapters, *[folder.rollouts] * (not recipe.rollouts.keep)]:
-                    remove_tree(spent)
-    return result
+                remove_tree(folder.adapters)
+                if not recipe.rollouts.keep:
+                    remove_tree(folder.rollouts)
+    return TrainResult("trained", folder.root, data.counts, left_out, checks)
 
 
-def _info(recipe: Recipe, data: TrainingData) -> TrainingInfo:
-    settings = recipe.decisive_settings()
-    return TrainingInfo(ctxagent=version("ctxagent"), recipe=settings, data=data.digest(), counts=data.counts)
+def write_model_files(folder: Path, recipe: Recipe, start: StartingModel, info: TrainingInfo) -> None:
+    """Write the model card, and the settings that `solve` takes from a trained folder."""
+    rank = servable_rank(start.adapter.rank if start.adapter else recipe.lora.rank)
+    options = start.images and start.images.options
+    flag = f" --mm-processor-kwargs {shlex.quote(json.dumps(options))}" if options else ""
+    template = Path(__file__).with_name("model_card.jinja")
+    card = render_card(template, recipe=recipe, base=start.base, rank=rank, info=info, image_options=flag)
+    # A model's folder is there to be passed on, and is served by other accounts, so these two are not private.
+    write_atomically(folder / "README.md", redactor_for(recipe).for_publishing(card).encode(), mode=0o666)
+    if start.images:
+        start.images.processor.save_pretrained(folder)
+    write_atomically(folder / POLICY_CONFIG, _policy_settings(recipe).encode(), mode=0o666)
+
+
+def _policy_settings(recipe: Recipe) -> str:
+    """Write `policy.toml`, with the prompt fixed: `auto` goes by the window, which is longer once served."""
+    if recipe.is_visual:  # It was not trained as an agent.
+        return policy_toml({})
+    agent = updated(recipe.agent, prompt=prompt_style(recipe.agent, recipe.train.max_tokens))
+    return policy_toml(updated(recipe, agent=agent).model_dump(exclude_defaults=True))
+
+
+def render_card(template: Path, **values: object) -> str:
+    """Fill in the template of a model card."""
+    source = template.read_text("utf-8")
+    card: Template = Template(source, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+    return card.render(values)

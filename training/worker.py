@@ -15,7 +15,7 @@ from ctxagent.training.folder import TrainingFolder
 
 @contextlib.contextmanager
 def reporting_to(folder: TrainingFolder, secrets: list[str], *, memory: str, disk: str) -> Iterator[None]:
-    """`memory` and `disk` are what to say if either runs out."""
+    """Leave the cause of any failure in `folder`, and exit. `memory` and `disk` are what to say if either runs out."""
     # A shell starts background programs with Ctrl-C ignored, and the command passes one on as SIGTERM.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
@@ -28,8 +28,7 @@ def reporting_to(folder: TrainingFolder, secrets: list[str], *, memory: str, dis
         os._exit(130)  # An orderly exit would wait for the other processes.
     except Exception as error:
         traceback.print_exc()
-        if not folder.hear("failure"):  # The other processes then fail for want of this one.
-            folder.tell("failure", redact(_cause(error, memory, disk), secrets))
+        folder.record_failure(redact(_cause(error, memory, disk), secrets))
         os._exit(1)
 
 

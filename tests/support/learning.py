@@ -17,7 +17,8 @@ from ctxagent.training.data.questions import Asked, SelectionQuestions
 from ctxagent.training.folder import TrainingFolder
 from ctxagent.training.model import load_trainable
 from ctxagent.training.recipe import load_recipe
-from ctxagent.training.rl.rollouts import joined
+from ctxagent.training.rl.reward import Reward
+from ctxagent.training.rl.rollouts import Rollout
 from ctxagent.training.rl.trainer import ContextRLTrainer, SelectionTerm
 from ctxagent.training.starting_model import starting_model
 
@@ -45,7 +46,7 @@ def sampled_rollouts(trainer, numbers):
             answer = await sampler.sample(ids + context, Sampling(chance.randint(2, 5), seed=number * 2 + turn))
             turns.append(Tokens(offset=len(ids), context=context, sampled=answer.ids, logprobs=answer.logprobs))
             ids += context + answer.ids
-        return joined(turns, chance.random(), {})
+        return Rollout.from_turns(turns, Reward(chance.random(), {}))
 
     async def roll_out_all():
         sampler = Sampler(trainer.model, trainer.processing_class)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,7 @@ from ctxagent.store.images import file_digest
 from ctxagent.store.pair import ImagePair, Pair
 from ctxagent.store.task import Task
 from ctxagent.training.data.questions import Asked, AskedOfImages, SelectionQuestions, compact
-from ctxagent.training.data.sft_examples import Example, to_example, worthy_runs
+from ctxagent.training.data.sft_examples import SftExample, to_example, worthy_runs
 from ctxagent.training.data.visual import Outlines, VisualTask, read_visual_tasks
 from ctxagent.training.pairs.fix import Fix
 from ctxagent.training.pairs.runs.shortening import landmarks, shorten
@@ -37,15 +37,15 @@ class NothingToTrainOn(InputError):
     """The data was read, and none of one kind can be used."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class TrainingData:
-    """`left_out` counts, by reason, what was read and will not be used."""
+    """All that a run trains on. `left_out` counts, by reason, what was read and will not be used."""
 
-    tasks: list[Task] = field(default_factory=list)
-    visual: list[VisualTask] = field(default_factory=list)
-    questions: SelectionQuestions = field(default_factory=lambda: SelectionQuestions([], {}))
-    examples: list[Example] = field(default_factory=list)
-    left_out: Counter[str] = field(default_factory=Counter)
+    tasks: list[Task]
+    visual: list[VisualTask]
+    questions: SelectionQuestions
+    examples: list[SftExample]
+    left_out: Counter[str]
 
     @property
     def counts(self) -> dict[str, int]:
@@ -58,6 +58,7 @@ class TrainingData:
         return list(dict.fromkeys(file for files in shown for file in files))
 
     def digest(self) -> str:
+        """Identify the data, so that a run resumes only on the same. Stored runs depend on these exact bytes."""
         digest = hashlib.sha256()
         for task in self.tasks:
             digest.update(ascii((task.instance_id, task.problem_statement, task.patch, task.FAIL_TO_PASS)).encode())
@@ -69,32 +70,34 @@ class TrainingData:
             named = [(asked.ids, asked.correct, *map(contents.get, asked.files)) for asked in orders if asked.files]
             digest.update(ascii(named or orders).encode())
         for example in self.examples:
-            digest.update(ascii(example).encode())
+            digest.update(f"Example(ids={example.ids!a}, labels={example.labels!a})".encode())
         return digest.hexdigest()[:16]
 
 
 async def load_data(recipe: Recipe, tokenizer: Any, images: "ImageTokens | None" = None) -> TrainingData:
-    data = TrainingData()
-    tasks = {} if recipe.is_visual else _read_tasks(recipe, data.left_out)
+    """Read what the recipe's method needs. Held-out data is left out, and evaluation data is refused."""
+    left_out: Counter[str] = Counter()
+    known = {} if recipe.is_visual else _read_tasks(recipe, left_out)
+    tasks, visual, examples, questions = [], [], [], SelectionQuestions([], {})
     if recipe.is_visual:
-        data.visual = await read_visual_tasks(recipe, tokenizer, images, data.left_out)
-        _check_evaluation([task.name for task in data.visual if task.evaluation], "question", recipe)
-        _require(data.visual, "questions", "Pass --tasks a file of visual questions or of image pairs.", data)
+        visual = await read_visual_tasks(recipe, tokenizer, images, left_out)
+        _check_evaluation([task.name for task in visual if task.evaluation], "question", recipe)
+        _require(visual, "question", "Pass --tasks a file of visual questions or of image pairs.", left_out)
     elif recipe.uses_tasks:
-        data.tasks = [task for task in tasks.values() if not _is_held_out(task)]
-        data.left_out["tasks of a held-out split"] += len(tasks) - len(data.tasks)
-        _check_evaluation([task.instance_id for task in data.tasks if _is_evaluation(task)], "task", recipe)
-        _require(data.tasks, "tasks", "Pass --tasks a file from `ctxagent tasks make`, or a data set.", data)
+        tasks = [task for task in known.values() if not _is_held_out(task)]
+        left_out["tasks of a held-out split"] += len(known) - len(tasks)
+        _check_evaluation([task.instance_id for task in tasks if _is_evaluation(task)], "task", recipe)
+        _require(tasks, "task", "Pass --tasks a file from `ctxagent tasks make`, or a data set.", left_out)
     else:
-        data.examples = await _read_examples(recipe, tokenizer, tasks, data.left_out)
-        _require(data.examples, "runs", "Pass --runs the --out folder of an `eval swebench` that resolved some.", data)
+        examples = await _read_examples(recipe, tokenizer, known, left_out)
+        _require(examples, "run", "Pass --runs the --out folder of an `eval swebench` that resolved some.", left_out)
     if recipe.uses_pairs:
-        held_out = {name for name, task in tasks.items() if _is_held_out(task)}
-        data.questions = await _read_questions(recipe, tokenizer, images, held_out, data.left_out)
+        held_out = {name for name, task in known.items() if _is_held_out(task)}
+        questions = await _read_questions(recipe, tokenizer, images, held_out, left_out)
         maker = "render" if recipe.is_visual else "mine"
         cure = f"Pass --pairs a file from `ctxagent pairs {maker}`, or train with `--method grpo`."
-        _require(data.questions.pairs, "pairs", cure, data)
-    return data
+        _require(questions.pairs, "pair", cure, left_out)
+    return TrainingData(tasks, visual, questions, examples, left_out)
 
 
 def _read_tasks(recipe: Recipe, left_out: Counter[str]) -> dict[str, Task]:
@@ -112,24 +115,25 @@ def _read_tasks(recipe: Recipe, left_out: Counter[str]) -> dict[str, Task]:
 
 async def _read_examples(
     recipe: Recipe, tokenizer: Any, tasks: dict[str, Task], left_out: Counter[str]
-) -> list[Example]:
-    """Where a run's task is known, its split counts, and its citations must support the reference fix."""
+) -> list[SftExample]:
+    """Read the runs to imitate. Where a run's task is known, it must be in the train split, and be well grounded."""
     prompts = await PromptBuilder.create(LocalTokenizer(tokenizer, recipe.model.extra.get("chat_template_kwargs", {})))
     examples = []
     for folder in recipe.data.runs:
         for chosen, trajectory in worthy_runs(Path(folder).expanduser(), left_out):
             task = tasks.get(chosen.task)
-            _check_evaluation([chosen.task] * is_evaluation_task(chosen.task, chosen.repo), "run", recipe)
+            if is_evaluation_task(chosen.task, chosen.repo):
+                _check_evaluation([chosen.task], "run", recipe)
             if task and _is_held_out(task):
                 left_out["runs of a held-out split"] += 1
             elif task and (fix := fix_of(task)) and not score_against(trajectory, fix, task.FAIL_TO_PASS).is_grounded:
                 left_out["runs whose citations do not support the fix"] += 1
             else:
-                ids, labels = await to_example(trajectory, prompts, recipe.agent, recipe.train.max_tokens)
+                ids, labels, _ = await to_example(trajectory, prompts, recipe.agent, recipe.train.max_tokens)
                 if len(ids) > recipe.train.max_tokens:
                     left_out["runs over `train.max_tokens`"] += 1
                 else:
-                    examples.append(Example(compact([*ids]), compact([*labels])))
+                    examples.append(SftExample(compact([*ids]), compact([*labels])))
     return examples
 
 
@@ -157,7 +161,8 @@ async def _read_questions(
         ):
             left_out["pairs of a held-out split"] += 1
             continue
-        _check_evaluation([item.id] if isinstance(item, Pair) and item.evaluation else [], "pair", recipe)
+        if isinstance(item, Pair) and item.evaluation:
+            _check_evaluation([item.id], "pair", recipe)
         orders = await encoded(item)
         excess = max(len(asked.ids) for asked in orders) - limit
         if excess > 0 and isinstance(item, Pair) and not isinstance(item, ImagePair):
@@ -170,7 +175,7 @@ async def _read_questions(
 
 
 def _shortened(pair: Pair, excess: int, tokenizer: Any) -> Pair | None:
-    """Both contexts get one budget and one rule. None if too little of them would be left."""
+    """Shorten both contexts by one budget and one rule. Return None if too little of them would be left."""
 
     def count(text: str) -> int:
         return len(tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True))
@@ -197,9 +202,8 @@ def _check_evaluation(names: list[str], kind: str, recipe: Recipe) -> None:
         raise InputError(f"The {kind} {names[0]} comes from an evaluation set. {_FORCE}")
 
 
-def _require(items: list[Any], kind: str, cure: str, data: TrainingData) -> None:
+def _require(items: list[Any], kind: str, cure: str, left_out: Counter[str]) -> None:
     if not items:
-        reasons = [f"{count} {reason}" for reason, count in data.left_out.items() if count and reason[:3] == kind[:3]]
-        raise NothingToTrainOn(
-            f"There are no {kind} to train on{'; left out: ' * bool(reasons)}{', '.join(reasons)}. {cure}"
-        )
+        reasons = [f"{count} {reason}" for reason, count in left_out.items() if count and reason.startswith(kind)]
+        why = f"; left out: {', '.join(reasons)}" if reasons else ""
+        raise NothingToTrainOn(f"There are no {kind}s to train on{why}. {cure}")

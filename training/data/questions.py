@@ -12,6 +12,8 @@ from ctxagent.evals.probe.question import Letter
 
 
 class Asked(NamedTuple):
+    """A selection question's prompt, and the letter of the supporting context."""
+
     ids: Sequence[int]
     correct: Letter
 
@@ -36,14 +38,14 @@ class SelectionQuestions:
     letters: dict[Letter, list[int]]
 
     def at(self, position: int, seed: int, *, both_orders: bool) -> Asked | AskedOfImages:
-        """The stream is a function of the position, so the step number is all that a checkpoint needs of it.
+        """Return the question at `position` of an endless stream, which a checkpoint therefore need not store.
 
         Each epoch shuffles the pairs and draws their orders anew. With `both_orders`, each comes twice in a row.
         """
         epoch, place = divmod(position // 2 if both_orders else position, len(self.pairs))
         index, order = _epoch(seed, epoch, len(self.pairs))[place]
         orders = self.pairs[index]
-        return orders[(order + position * both_orders) % len(orders)]
+        return orders[(order + position if both_orders else order) % len(orders)]
 
 
 def compact(ids: list[int]) -> Sequence[int]:

@@ -1,4 +1,4 @@
-"""Runs that are worth imitating, as token sequences in the student's own prompt."""
+"""SFT examples: runs that are worth imitating, as token sequences in the student's own prompt."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -19,15 +19,19 @@ from ctxagent.store.trajectory_file import Trajectory, read_trajectory
 IGNORED = -100
 
 
-class Example(NamedTuple):
-    """A label is its token, or IGNORED."""
+class SftExample(NamedTuple):
+    """One sequence to imitate. Each label is its token, or IGNORED.
+
+    With image `files`, the ids are an outline, and the labels begin after the last image.
+    """
 
     ids: Sequence[int]
     labels: Sequence[int]
+    files: tuple[Path, ...] = ()
 
 
 def worthy_runs(folder: Path, left_out: Counter[str]) -> Iterator[tuple[Chosen, Trajectory]]:
-    """The runs that were resolved or chosen, and in which every hunk rests on valid citations alone."""
+    """Yield the runs that were resolved or chosen, and in which every hunk rests on valid citations alone."""
     for chosen in read_chosen(folder) if (folder / CHOSEN_NAME).is_file() else _resolved(folder, left_out):
         try:
             trajectory = read_trajectory(folder / chosen.run)
@@ -55,8 +59,8 @@ def _resolved(folder: Path, left_out: Counter[str]) -> Iterator[Chosen]:
             left_out["runs that did not resolve their task"] += 1
 
 
-async def to_example(trajectory: Trajectory, prompts: PromptBuilder, agent: AgentConfig, window: int) -> Example:
-    """Only the model's turns are labelled, and of those only the ones that the gate and the tools accepted.
+async def to_example(trajectory: Trajectory, prompts: PromptBuilder, agent: AgentConfig, window: int) -> SftExample:
+    """Encode a run, with labels on only those turns of the model that the gate and the tools accepted.
 
     Steps past the student's own limit are left out.
     """
@@ -75,14 +79,14 @@ async def to_example(trajectory: Trajectory, prompts: PromptBuilder, agent: Agen
         labels += [IGNORED] * (len(prompt) - len(ids)) + (answer if was_accepted else [IGNORED] * len(answer))
         ids = prompt + answer
         history.steps.append(step)
-    return Example(ids, labels)
+    return SftExample(ids, labels)
 
 
 def _single_actions(steps: list[Step], *, prose: bool) -> Iterator[Step]:
-    """The text form has one action to a turn, whereas a teacher may have made several tool calls at once."""
+    """Split a teacher's turns with several tool calls, since the text form has one action to a turn."""
     for step in steps:
         said = step.turn.text.partition("<action>")[0] if step.turn.form == "text" else f"{step.turn.text}\n".lstrip()
         for index, (call, reply) in enumerate(zip(step.turn.calls, step.replies, strict=False)):
             action = text_form.canonical_action(call)
-            turn = Turn(text=said * (prose and not index) + action, calls=[call], form="text")
+            turn = Turn(text=said + action if prose and index == 0 else action, calls=[call], form="text")
             yield Step(number=step.number, turn=turn, replies=[reply])

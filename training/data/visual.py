@@ -1,4 +1,4 @@
-"""Prompts whose images stay on disk until they are used, so that a large data set takes little memory."""
+"""Visual questions as training tasks. Images stay on disk until they are used, so large sets take little memory."""
 
 import asyncio
 import os
@@ -20,11 +20,15 @@ from ctxagent.store.images import LONGEST_SIDE_SHOWN, MOST_PIXELS_SHOWN, load_im
 from ctxagent.store.pair import VisualQuestion
 from ctxagent.store.trajectory import Image
 from ctxagent.training.data.questions import compact
-from ctxagent.training.recipe import Recipe
-from ctxagent.training.rl.answers import INSTRUCTIONS
+from ctxagent.training.recipe import Recipe, ReplyForm
 
 if TYPE_CHECKING:
     from ctxagent.models.local.image_tokens import ImageTokens
+
+INSTRUCTIONS: dict[ReplyForm, str] = {
+    "reasoned": "Think step by step between <think> and </think>. Then give the final answer in \\boxed{}.",
+    "short": "Give a very brief answer.",
+}
 
 _PLACE = -1
 _UNREAD = Image(media_type="", base64="", width=0, height=0)
@@ -32,7 +36,7 @@ _IMAGES_CACHED = 256
 
 
 class Outlines:
-    """An outline is a prompt's ids, with one negative id in the place of each image."""
+    """Builds outlines. An outline is a prompt's ids, with one negative id in the place of each image."""
 
     def __init__(self, prompts: PromptBuilder, tokens: "ImageTokens | None") -> None:
         self._prompts = prompts
@@ -52,13 +56,14 @@ class Outlines:
         return await self._prompts.single([part if isinstance(part, str) else _UNREAD for part in parts_of(message)])
 
     def fits(self, outline: Sequence[int], files: Sequence[Path], limit: int) -> bool:
-        """The images are read only if the largest that can be shown would not fit."""
+        """Whether the prompt fits `limit`. Its images are read only if the largest possible ones would not fit."""
         if files and self._tokens and len(outline) + len(files) * _most_tokens(self._tokens) > limit:
             outline = with_images(outline, files, self._tokens).ids
         return len(outline) <= limit
 
 
 def with_images(outline: Sequence[int], files: Sequence[Path], tokens: "ImageTokens | None") -> Prompt:
+    """Read an outline's images, and put their tokens in their places."""
     if not tokens or not files:
         return Prompt(list(outline), 0)
     images = tuple(map(_read, files))
@@ -84,7 +89,7 @@ _IMAGES_BETWEEN_NOTICES = 100
 
 
 class VisualTask(NamedTuple):
-    """`ids` are its prompt's outline. The first of `answers` is the reference, and all are right."""
+    """A visual question. `ids` are its outline. The first of `answers` is the reference, and all are right."""
 
     name: str
     ids: Sequence[int]
@@ -100,7 +105,7 @@ def reply_tokens(recipe: Recipe) -> int:
 async def as_tasks(
     questions: Sequence[VisualQuestion], recipe: Recipe, tokenizer: Any, tokens: "ImageTokens | None"
 ) -> list[VisualTask]:
-    """Those that leave room for the reply."""
+    """Encode the questions that leave room for the reply."""
     outlines = await Outlines.create(tokenizer, recipe.model.extra.get("chat_template_kwargs", {}), tokens)
     prefill, tasks = tokenizer.encode(recipe.visual.prefill, add_special_tokens=False), []
     for question in questions:
@@ -123,7 +128,7 @@ async def read_visual_tasks(
 
 
 async def check_images(files: Sequence[Path], tokens: "ImageTokens", listener: Listener) -> str:
-    """A damaged one would otherwise stop the run hours in, and again each time that it resumed."""
+    """Decode every image. A damaged one would otherwise stop the run hours in, and again on each resume."""
 
     async def check(number: int) -> None:
         width, height = await asyncio.to_thread(lambda: read_picture(files[number]).size)

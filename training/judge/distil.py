@@ -9,7 +9,7 @@ from ctxagent.agent.judge.judge import Judge, open_judge
 from ctxagent.agent.judge.passages import whole
 from ctxagent.common.errors import InputError, ModelError
 from ctxagent.common.events import Notice, ignore
-from ctxagent.common.text import shortened
+from ctxagent.common.text import counted, shortened
 from ctxagent.evals.rewardbench.progress import run_counted
 from ctxagent.evals.rewardbench.runs import TranscribedRun, read_transcribed_runs
 from ctxagent.store.config import Config
@@ -22,7 +22,7 @@ DEFAULT_THRESHOLD = 7
 
 
 class Distillation:
-    """`passed_over` counts the groups without a winner by reason, and `failure` is the judge's last."""
+    """Chooses runs. `passed_over` counts groups without a winner by reason, and `failure` is the judge's last."""
 
     def __init__(self, config: Config, listener: Listener) -> None:
         self._config, self._listener = config, listener
@@ -53,7 +53,7 @@ class Distillation:
         return [winners[number] for number in sorted(winners)]
 
     async def _winner(self, judge: Judge, runs: list[TranscribedRun]) -> Chosen | None:
-        """The best of bad runs is not to be imitated, so a winner must reach the threshold too."""
+        """Find the best run. The best of bad runs is not to be imitated, so it must reach the threshold too."""
         threshold = judge.settings.threshold
         if not runs:
             return self._pass_over("without a run that ended with a well-cited patch")
@@ -91,12 +91,12 @@ async def choose_runs(groups: Sequence[Sequence[Path]], config: Config, listener
     distillation = Distillation(config, listener)
     chosen = await distillation.choose(groups)
     for reason, count in distillation.passed_over.items():
-        listener(Notice(f"The judge chose nothing for {count} issue{'s' * (count != 1)} {reason}."))
+        listener(Notice(f"The judge chose nothing for {counted(count, 'issue')} {reason}."))
     return chosen
 
 
 def _learnable(folder: Path) -> list[TranscribedRun]:
-    """Training would leave out any other run, so it must not win."""
+    """Read the run in `folder` if training would accept it. No other run may win."""
     try:
         runs = read_transcribed_runs([str(folder / TRAJECTORY_NAME)], ignore)
         return [run for run in runs if run.log.patch and is_well_cited(read_trajectory(folder))]

@@ -1,4 +1,4 @@
-"""Lessons and items as token ids, in the very prompts that the judge is later asked with."""
+"""A judge's training examples as token ids, in the very prompts that it is later asked with."""
 
 import asyncio
 import hashlib
@@ -14,8 +14,9 @@ from ctxagent.agent.judge.passages import Text, from_spans
 from ctxagent.agent.judge.question import JudgeQuestion, checked
 from ctxagent.common.errors import InputError, ModelError
 from ctxagent.common.records import updated
-from ctxagent.evals.rewardbench import rows as items
 from ctxagent.evals.rewardbench.lengths import SHORT
+from ctxagent.evals.rewardbench.rows import checked as checked_row
+from ctxagent.evals.rewardbench.rows import find_files, read_items, texts_of
 from ctxagent.evals.rows import read_rows
 from ctxagent.models.connect import NO_THINKING
 from ctxagent.models.prompts import LocalTokenizer, PromptBuilder
@@ -35,12 +36,12 @@ class TokenSequence(NamedTuple):
 
 
 EncodedExample = list[TokenSequence]
-"""The better line first."""
+"""An example's sequences, the better first."""
 
 
 @dataclass
 class JudgeDataset:
-    """`labels` counts where they came from, and `cut` those that lost text to `train.max_tokens`."""
+    """The encoded examples. `labels` counts where they came from, and `cut` those that were shortened to fit."""
 
     examples: list[EncodedExample] = field(default_factory=list)
     labels: Counter[str] = field(default_factory=Counter)
@@ -61,9 +62,9 @@ class JudgeDataset:
 
 async def load_examples(recipe: JudgeRecipe, tokenizer: Any) -> JudgeDataset:
     method, data, found = recipe.train.method, recipe.data, JudgeDataset()
-    maker = _Maker(await PromptBuilder.create(LocalTokenizer(tokenizer, NO_THINKING)), recipe, found)
-    for source in _rows(data.sources, recipe, found) if method == "scalar" else _lessons(recipe):
-        await maker.add(source)
+    encoder = _ExampleEncoder(await PromptBuilder.create(LocalTokenizer(tokenizer, NO_THINKING)), recipe, found)
+    for source in _rows(data.sources, recipe, found) if method == "scalar" else _read_examples(recipe):
+        await encoder.add(source)
     if not found.examples:
         reasons = "".join(f" Left out: {count} {reason}." for reason, count in found.left_out.items())
         cure = f"Give the --out folder of `ctxagent judge {_SOURCE_OF[method]}`."
@@ -72,32 +73,34 @@ async def load_examples(recipe: JudgeRecipe, tokenizer: Any) -> JudgeDataset:
         raise InputError("--short is for `sft` and `scalar`: LOGO learns from votes alone. Leave it out.")
     wanted = round((len(found.examples) - found.short) * data.short_share / (1 - data.short_share))
     for row in itertools.islice(_rows(data.short, recipe, found), wanted):
-        await maker.add(updated(row, ctx_length_for_length=SHORT))
+        await encoder.add(updated(row, ctx_length_for_length=SHORT))
     return found
 
 
 def _rows(sources: list[str], recipe: JudgeRecipe, found: JudgeDataset) -> Iterator[Row]:
-    files = items.find_files(sources)
-    if lessons := next((file for file in files if Path(file).name == EXAMPLES_NAME), None):
-        raise InputError(f"{lessons} holds lessons, not items. Give the --out of `ctxagent judge build`.")
-    rows = items.read_items(files)
+    files = find_files(sources)
+    if examples := next((file for file in files if Path(file).name == EXAMPLES_NAME), None):
+        raise InputError(f"{examples} holds lessons, not items. Give the --out of `ctxagent judge build`.")
+    rows = read_items(files)
     return trainable(rows, found.left_out, allow_evaluation=recipe.data.allow_evaluation)
 
 
-def _lessons(recipe: JudgeRecipe) -> Iterator[JudgeExample]:
-    for file in items.find_files(recipe.data.sources):
+def _read_examples(recipe: JudgeRecipe) -> Iterator[JudgeExample]:
+    for file in find_files(recipe.data.sources):
         for place, fields, problem in read_rows(file):
             if "prompt_template" in fields:
                 raise InputError(
                     f"{file} holds items. Run `ctxagent judge {_SOURCE_OF[recipe.train.method]}` on it first."
                 )
-            lesson = items.checked(JudgeExample, fields, place, problem)
-            if lesson.evaluation and not recipe.data.allow_evaluation:
-                raise refuse_evaluation(lesson.id)
-            yield lesson
+            example = checked_row(JudgeExample, fields, place, problem)
+            if example.evaluation and not recipe.data.allow_evaluation:
+                raise refuse_evaluation(example.id)
+            yield example
 
 
-class _Maker:
+class _ExampleEncoder:
+    """Encodes examples one at a time, and adds them to `found`."""
+
     def __init__(self, encoder: PromptBuilder, recipe: JudgeRecipe, found: JudgeDataset) -> None:
         self._encoder, self._train, self._found = encoder, recipe.train, found
         self._was_cut = False
@@ -110,7 +113,7 @@ class _Maker:
             return
         try:
             found.examples.append(
-                await (self._lesson(source) if isinstance(source, JudgeExample) else self._row(source))
+                await (self._judged(source) if isinstance(source, JudgeExample) else self._row(source))
             )
         except ModelError:
             found.left_out["lessons whose judgement alone fills `train.max_tokens`"] += 1
@@ -119,14 +122,14 @@ class _Maker:
         found.short += (source.length if isinstance(source, JudgeExample) else source.ctx_length_for_length) == SHORT
         found.labels[f"{source.labels} ({source.by[0]})" if isinstance(source, JudgeExample) else "given order"] += 1
 
-    async def _lesson(self, lesson: JudgeExample) -> EncodedExample:
-        task, answer = map(from_spans, (lesson.task, lesson.answer), lesson.critical)
-        losers = lesson.losers if self._train.method == "logo" else []
-        return await self._written(JudgeQuestion("pointwise", task, [answer]), [lesson.judgement, *losers])
+    async def _judged(self, example: JudgeExample) -> EncodedExample:
+        task, answer = map(from_spans, (example.task, example.answer), example.critical)
+        losers = example.losers if self._train.method == "logo" else []
+        return await self._written(JudgeQuestion("pointwise", task, [answer]), [example.judgement, *losers])
 
     async def _row(self, row: Row) -> EncodedExample:
-        """The best answer against the worst. A generative judge learns the bare verdict, in a random order."""
-        task, (best, *_, worst) = items.texts_of(row)
+        """Encode the best answer against the worst. A generative judge learns the bare verdict, in a random order."""
+        task, (best, *_, worst) = texts_of(row)
         if self._train.method == "scalar":
             return [await self._scored(task, best), await self._scored(task, worst)]
         is_first = random.Random(ascii((self._train.seed, row.answers))).random() < 0.5

@@ -1,4 +1,4 @@
-"""Every setting of a judge's training, and the presets. `make docs` writes their reference from here."""
+"""Every setting of a judge's training, and their checks. `make docs` writes their reference from here."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -83,7 +83,7 @@ class JudgeRecipe(Config):
     launch: JudgeLaunchConfig = JudgeLaunchConfig()
 
     def shared(self) -> Recipe:
-        """For the parts that the policy's training has too. To those, every method here is one without rollouts."""
+        """Make a policy's recipe for the code that both share. To it, every method here is one without rollouts."""
         train = updated(self.train, method="sft")
         return Recipe(model=self.model, train=train, lora=self.lora, launch=self.launch)
 
@@ -106,6 +106,5 @@ def load_judge_recipe(preset: str | None, file: Path | None, overrides: Mapping[
         raise InputError("FSDP is for a full fine-tune. Set `lora.rank=0`, or `launch.fsdp=false`.")
     if recipe.train.batch % launch.replicas:
         raise InputError(f"`train.batch` must be a multiple of {launch.replicas}, the examples that are read at once.")
-    if launch.machine_rank >= launch.machines or (launch.machines > 1 and not launch.address):
-        raise InputError("Several machines need `launch.address` (HOST:PORT), and each its `launch.machine_rank`.")
+    launch.check_machines()
     return recipe

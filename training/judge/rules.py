@@ -13,7 +13,7 @@ _OUTCOME = re.compile(r"\b(?:proven|passed|failed|error|ok|exit code|returncode)
 
 
 def judgement_by_rule(task: Text, answer: Text, gold: str, grade: float) -> str:
-    """From a run it quotes the last outcome before the patch, and otherwise the clue that is most like `gold`."""
+    """Write a judgement that quotes a run's last outcome before the patch, or else the clue most like `gold`."""
     outcomes = [line for line in joined(answer[:-1]).split("\n") if _OUTCOME.search(line)]
     sentences, wanted = re.split(r"\n|(?<=[.!?]) ", joined(task)), set(words(gold))
     line = outcomes[-1] if outcomes else max(sentences, key=lambda sentence: len(wanted.intersection(words(sentence))))

@@ -1,4 +1,7 @@
-"""Keeping what a judge is scored on out of what it learns from."""
+"""Writing a judge's training examples, by LongRM's Short-to-Long synthesis and Consistency Majority Voting.
+
+An answer is judged from its critical passages alone, and that judgement is learnt at full length.
+"""
 
 import asyncio
 import json
@@ -26,56 +29,18 @@ from ctxagent.store.judge_data import JudgeExample, Row
 from ctxagent.store.judgement import CACHE_NAME, ReadingCache
 from ctxagent.training.judge import rules
 
-
-def refuse_evaluation(name: str) -> InputError:
-    return InputError(
-        f"The item {name} comes from an evaluation set. A judge that trains on it cannot be scored on it. "
-        "Leave it out, or pass --allow-evaluation."
-    )
-
-
-def trainable(rows: Iterable[Row], left_out: Counter[str], *, allow_evaluation: bool) -> Iterator[Row]:
-    """A row with a length bucket and no split is one of Long-RewardBench's own."""
-    for row in rows:
-        if row.split not in (None, "train"):
-            left_out["items of a held-out split"] += 1
-        elif (row.evaluation or (row.ctx_length_for_length and not row.split)) and not allow_evaluation:
-            raise refuse_evaluation(row.id)
-        else:
-            yield row
-
-
+EXAMPLES_NAME = "lessons.jsonl"
 LOSERS = 2
+
+_FEWEST_VOTES = 3
+_MOST_OFF_THE_GRADE = 0.5
+_GOLD = re.compile(r"\b(?=((?:reference|gold(?:en)?) (?:answer|patch|solution|fix)|ground.truth|the reference)\b)")
 
 
 class Vote(NamedTuple):
     score: float
     text: str
     by: str
-
-
-def consensus(votes: Sequence[Vote], voters: int) -> tuple[Vote, list[Vote]] | None:
-    """Equal scores form clusters. The winner is from one that holds most `voters`, and the losers from the smallest.
-
-    Of equally small clusters, those furthest from the winner lose first.
-    """
-    clusters: dict[float, list[Vote]] = {}
-    for vote in votes:
-        clusters.setdefault(vote.score, []).append(vote)
-    largest = max(clusters.values(), key=len, default=[])
-    if 2 * len(largest) <= voters:
-        return None
-    winner = sorted(largest, key=lambda vote: len(vote.text))[len(largest) // 2]  # Neither the tersest nor the longest.
-    others = [vote for vote in votes if vote.score != winner.score]
-    others.sort(key=lambda vote: (len(clusters[vote.score]), -abs(vote.score - winner.score)))
-    return winner, others[:LOSERS]
-
-
-EXAMPLES_NAME = "lessons.jsonl"
-
-_FEWEST_VOTES = 3
-_MOST_OFF_THE_GRADE = 0.5
-_GOLD = re.compile(r"\b(?=((?:reference|gold(?:en)?) (?:answer|patch|solution|fix)|ground.truth|the reference)\b)")
 
 
 class Case(NamedTuple):
@@ -104,7 +69,7 @@ class Synthesis:
     _failure: str = ""
 
     async def teach(self, teacher: Config | None) -> Counter[str]:
-        """For stage 1. Without a `teacher`, rules write the judgements. Returns the lessons at each length."""
+        """Write SFT examples, and count them by length. Without a `teacher`, rules write the judgements."""
         cases = self._distinct_cases(are_votes=False)
         with claimed(self.out):
             votes = await self._gather(cases, [teacher], 1, rubric=True) if teacher else _by_rule(cases)
@@ -118,7 +83,7 @@ class Synthesis:
             return self._write(verdicts, by_rule=teacher is None)
 
     async def vote(self, voters: Sequence[Config], samples: int) -> Counter[str]:
-        """For stage 2. Each voter is asked `samples` times, with the student's prompt."""
+        """Write LOGO examples. Each voter is asked `samples` times, with the student's prompt."""
         if (seats := len(voters) * samples) < _FEWEST_VOTES:
             raise InputError(f"A vote takes {_FEWEST_VOTES} judges or more. Repeat --voter, or raise --samples.")
         cases, verdicts = self._distinct_cases(are_votes=True), {}
@@ -140,7 +105,7 @@ class Synthesis:
                 yield Case(key, row, task, answer, row.grades[index] if row.grades else None)
 
     def _distinct_cases(self, *, are_votes: bool) -> list[Case]:
-        """Only their critical passages are held."""
+        """Read each answer once, and hold only its critical passages."""
         self.listener(Notice("Reading the items", transient=True))
         check_out(self.out, EXAMPLES_NAME, find_files(self.sources))
         if (earlier := self.out / EXAMPLES_NAME).exists():
@@ -161,7 +126,7 @@ class Synthesis:
     async def _gather(
         self, cases: list[Case], models: Sequence[Config], samples: int, *, rubric: bool = False
     ) -> dict[str, list[Vote]]:
-        """One model at a time, so that local ones need not fit together."""
+        """Ask one model after another, so that local ones need not fit in memory together."""
         if any(map(is_scalar, models)):
             raise InputError("A scalar model writes no judgement to learn from. Name a generative one.")
         votes: dict[str, list[Vote]] = {case.key: [] for case in cases}
@@ -188,18 +153,19 @@ class Synthesis:
         return fits
 
     def _write(self, verdicts: dict[str, list[Vote]], *, by_rule: bool) -> Counter[str]:
-        """Each verdict is its winner, then its losers."""
+        """Write the examples at full length. Each verdict is its winner, then its losers."""
         if not verdicts:
             reasons = "; ".join(f"{count} {reason}" for reason, count in (+self.left_out).items())
             cure = self._failure or "Try other judges."
-            cure += " For small ones, `--set judge.constrain=true`." * ("unparsed" in reasons)
+            if "unparsed" in reasons:
+                cure += " For small ones, `--set judge.constrain=true`."
             raise ModelError(f"No lesson could be made. Left out: {reasons or 'items without grades'}. {cure}")
         lengths: Counter[str] = Counter()
         written = set()
         with replacing(self.out / EXAMPLES_NAME) as file:
             for key, row, task, answer, _ in self._cases(Counter()):
                 if key in verdicts and (key, length := row.ctx_length_for_length) not in written:
-                    lesson = JudgeExample(
+                    example = JudgeExample(
                         id=row.id,
                         task=joined(task),
                         answer=joined(answer),
@@ -211,10 +177,45 @@ class Synthesis:
                         by=[vote.by for vote in verdicts[key]],
                         evaluation=row.evaluation or bool(length and not row.split),
                     )
-                    file.write(json.dumps(lesson.model_dump()) + "\n")
+                    file.write(json.dumps(example.model_dump()) + "\n")
                     written.add((key, length))
                     lengths[length] += 1
         return lengths
+
+
+def consensus(votes: Sequence[Vote], voters: int) -> tuple[Vote, list[Vote]] | None:
+    """Pick the winning judgement and the losers, or None if no score has a majority of the `voters`.
+
+    Equal scores form clusters. The losers are from the smallest, and of those from the furthest from the winner.
+    """
+    clusters: dict[float, list[Vote]] = {}
+    for vote in votes:
+        clusters.setdefault(vote.score, []).append(vote)
+    largest = max(clusters.values(), key=len, default=[])
+    if 2 * len(largest) <= voters:
+        return None
+    winner = sorted(largest, key=lambda vote: len(vote.text))[len(largest) // 2]  # Neither the tersest nor the longest.
+    others = [vote for vote in votes if vote.score != winner.score]
+    others.sort(key=lambda vote: (len(clusters[vote.score]), -abs(vote.score - winner.score)))
+    return winner, others[:LOSERS]
+
+
+def trainable(rows: Iterable[Row], left_out: Counter[str], *, allow_evaluation: bool) -> Iterator[Row]:
+    """Yield the rows that may be trained on. One with a length bucket and no split is Long-RewardBench's own."""
+    for row in rows:
+        if row.split not in (None, "train"):
+            left_out["items of a held-out split"] += 1
+        elif (row.evaluation or (row.ctx_length_for_length and not row.split)) and not allow_evaluation:
+            raise refuse_evaluation(row.id)
+        else:
+            yield row
+
+
+def refuse_evaluation(name: str) -> InputError:
+    return InputError(
+        f"The item {name} comes from an evaluation set. A judge that trains on it cannot be scored on it. "
+        "Leave it out, or pass --allow-evaluation."
+    )
 
 
 def _speaks_of_gold(judgement: str, seen_by_student: str) -> bool:
@@ -230,6 +231,6 @@ def _by_rule(cases: list[Case]) -> dict[str, list[Vote]]:
 
 
 def _varied(config: Config) -> Config:
-    """Greedy samples would all be one."""
+    """Give the judge a temperature, since greedy samples would all be the same."""
     judge = updated(config.judge, temperature=config.judge.temperature or 1)
     return updated(config, judge=judge)

@@ -1,10 +1,8 @@
-"""What `ctxagent judge train` does. `docs/judge-training.md` describes it."""
+"""`ctxagent judge train`: check the model and the data, and start the training processes."""
 
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
-
-from jinja2 import StrictUndefined, Template
 
 from ctxagent.agent.events import Listener
 from ctxagent.common.errors import InputError, explained_os_errors
@@ -18,6 +16,7 @@ from ctxagent.training.judge.examples import JudgeDataset, load_examples
 from ctxagent.training.judge.recipe import JudgeRecipe
 from ctxagent.training.launch import launch, training_run
 from ctxagent.training.starting_model import StartingModel, starting_model
+from ctxagent.training.train import render_card
 
 
 async def train_judge(
@@ -28,7 +27,7 @@ async def train_judge(
     *,
     dry_run: bool = False,
 ) -> JudgeDataset:
-    """Resumes the run in `folder`, if there is one."""
+    """Train a judge into `folder`, or resume the run that is there."""
     require("trl", "train")
     with explained_os_errors():
         check_hardware(recipe.shared())
@@ -47,9 +46,8 @@ async def train_judge(
             with training_run(folder, info, recipe.launch) as is_first:
                 await launch(recipe, folder, listener, on_step, "ctxagent.training.judge")
                 if is_first:
-                    source = Path(__file__).with_name("card.jinja").read_text()
-                    template = Template(source, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
-                    card = template.render(recipe=recipe, base=start.base, info=info, labels=data.labels)
+                    template = Path(__file__).with_name("card.jinja")
+                    card = render_card(template, recipe=recipe, base=start.base, info=info, labels=data.labels)
                     write_atomically(folder.root / "README.md", card.encode())
     return data
 

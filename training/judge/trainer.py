@@ -1,7 +1,7 @@
-"""One number for each line of an example, also when its tokens are spread over several cards.
+"""Training a judge in one process, with losses that hold no logits for the context.
 
-Under context parallelism each process gets some of the positions, out of order. So `shift_labels`, which is spread
-with them, says which ones count: the token to predict there, or for a scalar model the place of its score.
+Under context parallelism each process gets some of a sequence's positions, out of order. So `shift_labels`, which is
+spread with them, says which ones count: the token to predict there, or for a scalar model the place of its score.
 """
 
 from pathlib import Path
@@ -10,10 +10,10 @@ from typing import Any
 import datasets
 import peft
 import torch
-import torch.distributed as distributed
 import transformers
 import trl
 from accelerate.parallelism_config import ParallelismConfig
+from torch import distributed
 
 from ctxagent.models.local.loading import frozen_dtype
 from ctxagent.training.data.sft_examples import IGNORED
@@ -23,14 +23,118 @@ from ctxagent.training.judge.recipe import JudgeRecipe, LogoConfig
 from ctxagent.training.losses import logo_loss
 from ctxagent.training.model import adapted_modules, load_trainable, save_model
 from ctxagent.training.starting_model import StartingModel
-from ctxagent.training.steps import StepCallback, common_arguments
+from ctxagent.training.steps import StepCallback, common_arguments, train_stage
 
 Inputs = dict[str, torch.Tensor]
 ContextGroup = distributed.ProcessGroup | None
 
 
+def learn(recipe: JudgeRecipe, start: StartingModel, examples: list[EncodedExample], folder: TrainingFolder) -> None:
+    """Train in this process, going on from the last checkpoint if there is one, and save the judge."""
+    is_scalar = recipe.train.method == "scalar"
+    model = load_scalar(start, recipe) if is_scalar else load_trainable(start, recipe.shared())
+    trainer = make_trainer(model, start.tokenizer, examples, recipe, folder)
+    train_stage(trainer, recipe.train.method, folder)
+    if is_scalar and recipe.lora.rank:
+        _save_merged(trainer, folder.root)
+    else:
+        save_model(trainer, folder.root)
+
+
+class GenerativeTrainer(trl.SFTTrainer):  # type: ignore[misc]
+    """Trains a judge that writes its verdict. An example of one sequence is SFT, and one of several is LOGO."""
+
+    loss_is_scaled_for_ga = False
+
+    def __init__(self, model: Any, config: Any, logo: LogoConfig, **parts: Any) -> None:
+        self._logo = logo
+        super().__init__(model, config, **parts)
+
+    def compute_loss(self, model: Any, inputs: Inputs, *_: Any, **__: Any) -> torch.Tensor:
+        means = mean_logprobs(model, inputs, _context_group(self))
+        if len(means) == 1:
+            return -means[0]
+        _log_margin(self, means[0] - means[1:].mean())
+        return logo_loss(means[:1], means[None, 1:], **self._logo.model_dump())
+
+
+class ScalarTrainer(trl.RewardTrainer):  # type: ignore[misc]
+    def _prepare_dataset(self, dataset: Any, *_: Any) -> Any:
+        return dataset
+
+    def compute_loss(self, model: Any, inputs: Inputs, *_: Any, **__: Any) -> torch.Tensor:
+        chosen, rejected = rewards(model, self.model.score, inputs, _context_group(self))
+        _log_margin(self, chosen - rejected)
+        return -torch.nn.functional.logsigmoid(chosen - rejected)
+
+
+def make_trainer(
+    model: Any, tokenizer: Any, examples: list[EncodedExample], recipe: JudgeRecipe, folder: TrainingFolder
+) -> Any:
+    method, spread = recipe.train.method, recipe.launch.context_parallel
+    multiple = 2 * spread if spread > 1 else 1  # Each card takes one piece from either end, to balance the work.
+    parts = {
+        "train_dataset": datasets.Dataset.from_dict({"index": range(len(examples))}),
+        "data_collator": lambda batch: collate(examples[batch[0]["index"]], multiple),
+        "processing_class": tokenizer,
+        "callbacks": [StepCallback(folder, method)],
+    }
+    if method == "scalar":
+        return ScalarTrainer(model, trl.RewardConfig(**arguments(recipe, folder)), **parts)
+    config = trl.SFTConfig(**arguments(recipe, folder), dataset_kwargs={"skip_prepare_dataset": True})
+    return GenerativeTrainer(model, config, recipe.logo, **parts)
+
+
+def arguments(recipe: JudgeRecipe, folder: TrainingFolder) -> dict[str, Any]:
+    train, launch = recipe.train, recipe.launch
+    settings = common_arguments(recipe.shared(), folder, train.method, train.batch * launch.context_parallel)
+    settings |= {"num_train_epochs": train.epochs, "max_steps": train.steps or -1}
+    if launch.context_parallel > 1:
+        settings["parallelism_config"] = ParallelismConfig(
+            cp_size=launch.context_parallel, dp_shard_size=launch.replicas
+        )
+    return settings | {"max_length": None, "remove_unused_columns": False}
+
+
+def _context_group(trainer: Any) -> ContextGroup:
+    parallelism = trainer.accelerator.parallelism_config
+    return trainer.accelerator.torch_device_mesh["cp"].get_group() if parallelism and parallelism.cp_enabled else None
+
+
+def _log_margin(trainer: Any, margin: torch.Tensor) -> None:
+    margins = trainer.accelerator.gather(margin.detach()[None])
+    trainer._metrics["train"]["margin"].append(float(margins.mean()))
+    trainer._metrics["train"]["accuracy"].append(float((margins > 0).float().mean()))
+
+
+def load_scalar(start: StartingModel, recipe: JudgeRecipe) -> Any:
+    """Load a model with a scalar head. A language model gets a new head, and a scalar one keeps its own."""
+    transformers.set_seed(recipe.train.seed)
+    rank = recipe.lora.rank
+    dtype = frozen_dtype() if rank else torch.float32
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(start.base, num_labels=1, dtype=dtype)
+    if not rank:
+        return model
+    targets = list(adapted_modules(model, recipe.lora))
+    model = peft.get_peft_model(
+        model, peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets, task_type="SEQ_CLS")
+    )
+    model.score.float()  # In bf16, small steps would be rounded away.
+    return model
+
+
+def _save_merged(trainer: Any, folder: Path) -> None:
+    """Save the adapter merged into its model, which is then served and loaded like any other reward model."""
+    if trainer.is_world_process_zero():
+        merged = trainer.model.merge_and_unload()
+        merged.to(merged.dtype).save_pretrained(folder)
+        trainer.processing_class.save_pretrained(folder)
+        (folder / COMPLETE_NAME).touch()
+    trainer.accelerator.wait_for_everyone()
+
+
 def collate(example: EncodedExample, multiple: int = 1) -> Inputs:
-    """Lines are padded on the right, where causal attention needs no mask."""
+    """Stack an example's sequences. They are padded on the right, where causal attention needs no mask."""
     width = -(-max(len(prompt) + len(target) for prompt, target in example) // multiple) * multiple
     ids = torch.zeros(len(example), width, dtype=torch.long)
     labels = torch.full_like(ids, IGNORED)
@@ -43,7 +147,7 @@ def collate(example: EncodedExample, multiple: int = 1) -> Inputs:
 
 
 def mean_logprobs(model: Any, inputs: Inputs, group: ContextGroup = None) -> torch.Tensor:
-    """Of each line's target, [lines]. The LM head never runs on the context."""
+    """Compute the mean log-probability of each target, [sequences]. The LM head never runs on the context."""
     wanted = inputs["shift_labels"].ne(IGNORED).any(0)
     # A process that holds none of the target must still take its part in the backward pass.
     positions = wanted.nonzero()[:, 0] if wanted.any() else wanted.new_zeros(1, dtype=torch.long)
@@ -75,113 +179,9 @@ def _run(model: Any, inputs: Inputs, **options: Any) -> torch.Tensor:
 
 
 def _summed(own: torch.Tensor, group: ContextGroup) -> torch.Tensor:
-    """Over the group. FSDP averages gradients over it too, so each process's part counts `size` times."""
+    """Sum over the group. FSDP averages gradients over it too, so each process's part counts `size` times."""
     if group is None:
         return own
     total = own.detach().clone()
     distributed.all_reduce(total, group=group)
     return total + group.size() * (own - own.detach())
-
-
-class GenerativeTrainer(trl.SFTTrainer):  # type: ignore[misc]
-    """An example of one line is SFT, and one of several is LOGO."""
-
-    loss_is_scaled_for_ga = False
-    logo = LogoConfig()
-
-    def compute_loss(self, model: Any, inputs: Inputs, *_: Any, **__: Any) -> torch.Tensor:
-        means = mean_logprobs(model, inputs, _context_group(self))
-        if len(means) == 1:
-            return -means[0]
-        _log_margin(self, means[0] - means[1:].mean())
-        return logo_loss(means[:1], means[None, 1:], **self.logo.model_dump())
-
-
-class ScalarTrainer(trl.RewardTrainer):  # type: ignore[misc]
-    def _prepare_dataset(self, dataset: Any, *_: Any) -> Any:
-        return dataset
-
-    def compute_loss(self, model: Any, inputs: Inputs, *_: Any, **__: Any) -> torch.Tensor:
-        chosen, rejected = rewards(model, self.model.score, inputs, _context_group(self))
-        _log_margin(self, chosen - rejected)
-        return -torch.nn.functional.logsigmoid(chosen - rejected)
-
-
-def make_trainer(
-    model: Any, tokenizer: Any, examples: list[EncodedExample], recipe: JudgeRecipe, folder: TrainingFolder
-) -> Any:
-    method, spread = recipe.train.method, recipe.launch.context_parallel
-    multiple = 2 * spread if spread > 1 else 1  # Each card takes one piece from either end, to balance the work.
-    parts = {
-        "train_dataset": datasets.Dataset.from_dict({"index": range(len(examples))}),
-        "data_collator": lambda batch: collate(examples[batch[0]["index"]], multiple),
-        "processing_class": tokenizer,
-        "callbacks": [StepCallback(folder, method)],
-    }
-    if method == "scalar":
-        return ScalarTrainer(model, trl.RewardConfig(**arguments(recipe, folder)), **parts)
-    config = trl.SFTConfig(**arguments(recipe, folder), dataset_kwargs={"skip_prepare_dataset": True})
-    trainer = GenerativeTrainer(model, config, **parts)
-    trainer.logo = recipe.logo
-    return trainer
-
-
-def arguments(recipe: JudgeRecipe, folder: TrainingFolder) -> dict[str, Any]:
-    train, launch = recipe.train, recipe.launch
-    settings = common_arguments(recipe.shared(), folder, train.method, train.batch * launch.context_parallel)
-    settings |= {"num_train_epochs": train.epochs, "max_steps": train.steps or -1}
-    if launch.context_parallel > 1:
-        settings["parallelism_config"] = ParallelismConfig(
-            cp_size=launch.context_parallel, dp_shard_size=launch.replicas
-        )
-    return settings | {"max_length": None, "remove_unused_columns": False}
-
-
-def _context_group(trainer: Any) -> ContextGroup:
-    parallelism = trainer.accelerator.parallelism_config
-    return trainer.accelerator.torch_device_mesh["cp"].get_group() if parallelism and parallelism.cp_enabled else None
-
-
-def _log_margin(trainer: Any, margin: torch.Tensor) -> None:
-    margins = trainer.accelerator.gather(margin.detach()[None])
-    trainer._metrics["train"]["margin"].append(float(margins.mean()))
-    trainer._metrics["train"]["accuracy"].append(float((margins > 0).float().mean()))
-
-
-def learn(recipe: JudgeRecipe, start: StartingModel, examples: list[EncodedExample], folder: TrainingFolder) -> None:
-    is_scalar = recipe.train.method == "scalar"
-    model = load_scalar(start, recipe) if is_scalar else load_trainable(start, recipe.shared())
-    trainer = make_trainer(model, start.tokenizer, examples, recipe, folder)
-    checkpoint = folder.last_checkpoint(recipe.train.method)
-    folder.tell("status", "Training")
-    trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
-    if is_scalar and recipe.lora.rank:
-        _save_merged(trainer, folder.root)
-    else:
-        save_model(trainer, folder.root)
-
-
-def load_scalar(start: StartingModel, recipe: JudgeRecipe) -> Any:
-    """A language model gets a new head, and a scalar one keeps its own."""
-    transformers.set_seed(recipe.train.seed)
-    rank = recipe.lora.rank
-    dtype = frozen_dtype() if rank else torch.float32
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(start.base, num_labels=1, dtype=dtype)
-    if not rank:
-        return model
-    targets = list(adapted_modules(model, recipe.lora))
-    model = peft.get_peft_model(
-        model, peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets, task_type="SEQ_CLS")
-    )
-    model.score.float()  # In bf16, small steps would be rounded away.
-    return model
-
-
-def _save_merged(trainer: Any, folder: Path) -> None:
-    """As a whole model, it is served and loaded like any other reward model."""
-    if trainer.is_world_process_zero():
-        merged = trainer.model.merge_and_unload()
-        merged.to(merged.dtype).save_pretrained(folder)
-        trainer.processing_class.save_pretrained(folder)
-        (folder / COMPLETE_NAME).touch()
-    trainer.accelerator.wait_for_everyone()

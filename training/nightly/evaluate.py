@@ -163,5 +163,5 @@ async def probe_both(tonight: Tonight, models: dict[str, str], runs: Path, tasks
 
 def _pairs(tonight: Tonight, runs: Path, tasks: list[Task]) -> list[Pair]:
     wanted = tonight.settings.gate.probe_pairs
-    mined = [pair for couple in new_miner(tonight, [runs], wanted).couples() for pair in couple]
+    mined = [pair for couple in new_miner(tonight, [runs], wanted).mirrored_pairs() for pair in couple]
     return [*mined, *islice(task_pairs(tasks), wanted - len(mined))]

@@ -43,7 +43,7 @@ def mine_new_runs(tonight: Tonight) -> None:
     write_record(folder.index, RunIndex(entries=stored))
     rejected = rejected_runs(tonight)
     usable = [entry for entry in [*old, *new] if _run_at(entry.source) not in rejected]
-    pairs = [pair for couple in miner.couples_of(usable, set(new)) for pair in couple]
+    pairs = [pair for couple in miner.mirrored_pairs_of(usable, set(new)) for pair in couple]
     write_lines(folder.pairs, pairs)
     rows = [FunnelRow.model_validate(row) for row in miner.funnel.rows()]
     tonight.update(funnel=[updated(row, filter=re.sub("--(.*)", r"the \1 limit", row.filter)) for row in rows])

@@ -127,7 +127,7 @@ async def _train(tonight: Tonight, recipe: Recipe, out: Path) -> dict[str, int]:
 
     _drop_damage(tonight, out)
     with _on_its_own_gpus(tonight):
-        trained = await train(recipe, out, show, on_step, way_back="Run the same command to finish the night.")
+        trained = await train(recipe, out, show, on_step, resume_hint="Run the same command to finish the night.")
     return trained.counts
 
 

@@ -1,1 +1,4 @@
-"""Contrastive pairs from logged runs. `mine.py` is the whole pipeline, and `filters.py` the cascade."""
+"""Contrastive pairs: two contexts, of which only one supports an answer.
+
+`runs/`, `neighbours/` and `images/` each make them in their own way. This folder holds what the three share.
+"""

@@ -24,7 +24,10 @@ Measure = Callable[[Pair, str], float]
 
 @dataclass(frozen=True)
 class Predictor:
-    """`accuracy` is that of the better of "more" and "less", so it is never under a half. A tie counts a half."""
+    """How well one measure predicts the label. A tie counts a half.
+
+    `accuracy` is that of the better of "more" and "less", so it is never under a half.
+    """
 
     name: str
     is_shortcut: bool
@@ -40,7 +43,7 @@ class Predictor:
 
 @dataclass(frozen=True)
 class Audit:
-    """`couples` counts mirrored pairs once, and is the intervals' sample size."""
+    """What an audit found. `couples` counts each mirrored pair once, and is the intervals' sample size."""
 
     pairs: int
     couples: int
@@ -56,11 +59,11 @@ class Audit:
 
 
 def audit_pairs(items: Iterable[Pair | Question], progress: Callable[[int], None] = lambda _: None) -> Audit:
-    """Of a released row, whose contexts cannot be told apart, only the position is known."""
+    """Measure each shortcut. Of a released row, whose contexts cannot be told apart, only the position is known."""
     votes: dict[str, Counter[int]] = {}
     splits: Counter[str] = Counter()
     splits_of: dict[str, set[str]] = {}
-    contents, couples, pairs, evaluation = set[int](), set[int](), 0, 0
+    contents, mirrored, pairs, evaluation = set[int](), set[int](), 0, 0
     for item in items:
         pairs += 1
         progress(pairs)
@@ -68,21 +71,21 @@ def audit_pairs(items: Iterable[Pair | Question], progress: Callable[[int], None
         votes.setdefault("position", Counter())[{"A": 1, "B": -1, None: 0}[letter]] += 1
         if isinstance(item, Question):
             contents.add(hash(item))
-            couples.add(hash(item))
+            mirrored.add(hash(item))
             continue
         sides, measures = _measured(item)
         for name, (right, wrong) in measures.items():
             votes.setdefault(name, Counter())[(right > wrong) - (right < wrong)] += 1
         contents.add(hash((item.query, item.answer, *sides)))
-        couples.add(hash(frozenset(sides)))
+        mirrored.add(hash(frozenset(sides)))
         splits[item.split] += 1
         evaluation += item.evaluation
         names = [name for side in (item.supporting_from, item.near_miss_from) for name in (side.task, side.run)]
         for name in filter(None, names + (sides if isinstance(item, ImagePair) else [])):
             splits_of.setdefault(name, set()).add(item.split)
-    predictors = [_predictor(name, counts, len(couples)) for name, counts in votes.items()]
+    predictors = [_predictor(name, counts, len(mirrored)) for name, counts in votes.items()]
     shared = sorted(name for name, among in splits_of.items() if len(among) > 1)
-    return Audit(pairs, len(couples), predictors, dict(splits), evaluation, pairs - len(contents), shared)
+    return Audit(pairs, len(mirrored), predictors, dict(splits), evaluation, pairs - len(contents), shared)
 
 
 def _measured(pair: Pair) -> tuple[list[str], dict[str, tuple[float, float]]]:
@@ -91,16 +94,16 @@ def _measured(pair: Pair) -> tuple[list[str], dict[str, tuple[float, float]]]:
     if not isinstance(pair, ImagePair):
         measures = (SHORTCUTS | DIFFICULTY).items()
         return sides, {name: (measure(pair, sides[0]), measure(pair, sides[1])) for name, measure in measures}
-    right, wrong = (traits_of(Path(side)) for side in sides)
+    right, wrong = (_image_traits(Path(side)) for side in sides)
     return [file_digest(side) for side in sides], {name: (right[name], wrong[name]) for name in right}
 
 
-def _predictor(name: str, votes: Counter[int], couples: int) -> Predictor:
+def _predictor(name: str, votes: Counter[int], sample_size: int) -> Predictor:
     rate = (votes[1] + votes[0] / 2) / votes.total()
     more, less = ("A", "B") if name == "position" else ("more", "less")
     favours = more if votes[1] > votes[-1] else less if votes[1] < votes[-1] else "neither"
     accuracy = max(rate, 1 - rate)
-    interval = wilson_interval(accuracy, min(couples, votes.total()))
+    interval = wilson_interval(accuracy, min(sample_size, votes.total()))
     return Predictor(name, name not in DIFFICULTY, accuracy, interval, favours, votes[0])
 
 
@@ -110,7 +113,7 @@ def _changed_lines(answer: str, mark: str) -> set[str]:
 
 
 def _added_lines(pair: Pair, context: str) -> float:
-    """A line that is part of the one it replaces was there before the fix."""
+    """Count the fix's new lines in `context`. One that is part of the line it replaces was there before."""
     text, added = "".join(context.split()), _changed_lines(pair.answer, "+")
     faulty = _changed_lines(pair.answer, "-") - added
     return sum(line in text and not any(line in old for old in faulty) for line in added)
@@ -122,7 +125,7 @@ def _removed_lines(pair: Pair, context: str) -> float:
 
 
 def _quoted_query(pair: Pair, context: str) -> float:
-    """Whole lines, and runs of words."""
+    """Count the query's whole lines and runs of words in `context`."""
     words, text = pair.query.split(), " ".join(context.split())
     quotes = {" ".join(words[start : start + _QUOTED_WORDS]) for start in range(len(words) - _QUOTED_WORDS + 1)}
     quotes |= {" ".join(line.split()) for line in pair.query.split("\n") if len(line.split()) > 2}
@@ -135,17 +138,11 @@ def _word_overlap(pair: Pair, context: str) -> float:
     return len(asked & shown) / math.sqrt(len(asked) * len(shown) or 1)
 
 
-SHORTCUTS: dict[str, Measure] = {
-    "length": lambda _, context: len(context),
-    "masks": lambda _, context: sum(map(context.count, MASKS)),
-    "leaked patch text": _added_lines,
-    "leaked issue text": _quoted_query,
-}
-DIFFICULTY: dict[str, Measure] = {"word overlap": _word_overlap, "faulty lines shown": _removed_lines}
+def _image_traits(path: Path) -> dict[str, float]:
+    """Measure what could tell images apart without a look at what they show.
 
-
-def traits_of(path: Path) -> dict[str, float]:
-    """An edited image tends to be smoother than its original, and so smaller on disk."""
+    An edited image tends to be smoother than its original, and so smaller on disk.
+    """
     from PIL import ImageFilter, ImageStat  # Late, since text pairs need none of it.
 
     grey = read_picture(path).convert("L")
@@ -155,3 +152,12 @@ def traits_of(path: Path) -> dict[str, float]:
         "brightness": ImageStat.Stat(grey).mean[0],
         "sharpness": ImageStat.Stat(grey.filter(ImageFilter.FIND_EDGES)).mean[0],
     }
+
+
+SHORTCUTS: dict[str, Measure] = {
+    "length": lambda _, context: len(context),
+    "masks": lambda _, context: sum(map(context.count, MASKS)),
+    "leaked patch text": _added_lines,
+    "leaked issue text": _quoted_query,
+}
+DIFFICULTY: dict[str, Measure] = {"word overlap": _word_overlap, "faulty lines shown": _removed_lines}

@@ -1,6 +1,5 @@
 """The part of a patch that fixes the issue: where it lies, what it changes, and how it reads as an answer."""
 
-import hashlib
 import posixpath
 import re
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 
 from ctxagent.agent.proof.forks import is_test
 from ctxagent.common.diffs import read_hunks
+from ctxagent.common.digests import digest_of_value
 from ctxagent.common.text import encodable
 from ctxagent.evals.importing.record import LoggedRun
 
@@ -20,7 +20,7 @@ _C_FUNCTION = re.compile(r"()(?:[\w:<>,*&]+ +)+[*&]*([\w:~]+)\(")
 
 @dataclass
 class FixHunk:
-    """`heading` is the unindented line that git found above it. `lines` keep their marks."""
+    """One hunk of a fix. `heading` is the unindented line that git found above it. `lines` keep their marks."""
 
     path: str
     heading: str
@@ -42,7 +42,7 @@ class FixHunk:
                 yield from filter(None, (outer, inner and f"{outer}.{inner}"))
 
     def trimmed(self, context: int) -> list[str]:
-        """With at most `context` unchanged lines on either side of a change."""
+        """Return the lines, with at most `context` unchanged ones on either side of a change."""
         changed = [index for index, line in enumerate(self.lines) if line[0] != " "]
         near = {index + offset for index in changed for offset in range(-context, context + 1)}
         return [line for index, line in enumerate(self.lines) if index in near and line.strip()]
@@ -54,14 +54,14 @@ class Fix:
 
     @classmethod
     def of(cls, patch: str) -> "Fix":
-        """Without tests, and without new files if others are changed: those are mostly the agent's leftover scripts."""
+        """Read a patch without its tests, and without new files if others change: those are mostly leftover scripts."""
         hunks = [FixHunk(h.path, h.heading, h.is_new_file, h.lines) for h in read_hunks(patch) if not is_test(h.path)]
         hunks = [hunk for hunk in hunks if any(line[0] != " " and line[1:].strip() for line in hunk.lines)]
         return cls([hunk for hunk in hunks if not hunk.is_new_file] or hunks)
 
     @classmethod
     def of_run(cls, run: LoggedRun) -> "Fix":
-        """A harness that diffs the whole tree also hands in its image's own changes, in files that no call names."""
+        """Read a run's fix, without files that no call names: some harnesses hand in their image's own changes."""
         hunks, typed = cls.of(encodable(run.patch)).hunks, "\n".join(action.typed for action in run.actions)
         own = [hunk for hunk in hunks if posixpath.basename(hunk.path) in typed or run.format == "ctxagent"]
         return cls(own or hunks)
@@ -72,17 +72,17 @@ class Fix:
 
     @property
     def functions(self) -> list[str]:
-        """As `path::name`."""
+        """The functions and classes that it changes, as `path::name`."""
         return sorted({f"{hunk.path}::{scope}" for hunk in self.hunks for scope in hunk.scopes()})
 
     @property
     def digest(self) -> str:
         """The same for two patches that make the same changes, spacing aside."""
         changes = ["".join(line.split()) for hunk in self.hunks for line in hunk.trimmed(0)]
-        return hashlib.sha256(ascii((self.paths, changes)).encode()).hexdigest()[:16]
+        return digest_of_value((self.paths, changes), 16)
 
     def lines(self, marks: str) -> list[str]:
-        """Stripped, and without blank ones. `marks` picks among "+", "-" and " "."""
+        """List the lines with one of `marks` ("+", "-" and " "), stripped and without blank ones."""
         return [text for h in self.hunks for line in h.lines if line[0] in marks and (text := line[1:].strip())]
 
     def new_lines(self) -> list[str]:

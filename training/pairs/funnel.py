@@ -6,14 +6,21 @@ from typing import Literal, NamedTuple, TypeVar
 
 T = TypeVar("T")
 Unit = Literal["runs", "images", "couples"]
+"""What a filter counts. Reports say "couples" for mirrored pairs and for the candidates for them."""
+
+Progress = Callable[[str, int, int | None], None]
+"""Called with the stage, how much of it is done, and its size if that is known."""
 
 
 class Filter(NamedTuple):
-    """`cure` is what to do if it drops all that it is given."""
+    """One test that candidates must pass. `cure` is what to do if it drops all that it is given."""
 
     name: str
     unit: Unit
     cure: str
+
+
+WITHIN_COUNT = Filter("within --count", "couples", "Raise --count.")
 
 
 @dataclass
@@ -45,6 +52,6 @@ class Funnel:
         ]
 
     def why_empty(self) -> str:
-        """Of the first filter that let nothing through."""
+        """Name the first filter that let nothing through, and its cure."""
         step = next((step for step, (kept, _) in self.counts.items() if not kept), None)
         return f"Nothing passed `{step.name}`. {step.cure}" if step else ""

@@ -12,7 +12,7 @@ TokenCounter = Callable[[str], int]
 
 
 def token_counter(tokenizer: str | None) -> TokenCounter:
-    """`tokenizer` is a model's name on Hugging Face, its folder, or its `tokenizer.json`."""
+    """Make a counter from a model's name on Hugging Face, its folder or its `tokenizer.json`. Without one, estimate."""
     if not tokenizer:
         return estimate_tokens
     kind, path = optional("tokenizers", "local").Tokenizer, Path(tokenizer).expanduser()

@@ -1,4 +1,4 @@
-"""Building the practice data, each part once."""
+"""Building the practice data, each part once: tasks, demonstrations, pairs, and charts for a tiny vision model."""
 
 import re
 from collections.abc import Iterator
@@ -21,62 +21,14 @@ from ctxagent.training.practice.demonstrations import demonstrate
 from ctxagent.training.practice.tasks import broken_function, changed_line, function_name, practice_tasks
 from ctxagent.training.recipe import Recipe
 
+ALL_FUNCTIONS = 1000
 NEAR_MISSES = 2
 
-
-def practice_pairs(tasks: list[Task]) -> Iterator[Pair]:
-    """`tasks` are of one split, so no function is on either side in two splits."""
-    sources = {task.instance_id: broken_function(task) for task in tasks}
-    words = {name: set(re.findall("[a-z]+", source)) for name, source in sources.items()}
-    for task in tasks:
-        assert task.origin
-        own = words[task.instance_id]
-        others = {function_name(other): other for other in tasks if function_name(other) != function_name(task)}
-        likeness = {name: len(own & theirs) / len(own | theirs) for name, theirs in words.items()}
-        for other in sorted(others.values(), key=lambda other: -likeness[other.instance_id])[:NEAR_MISSES]:
-            yield Pair(
-                id=f"{task.instance_id}/{other.instance_id}",
-                kind="practice",
-                query=task.problem_statement,
-                answer=(changed_line(task) or ("", ""))[1].strip(),
-                supporting=sources[task.instance_id],
-                near_miss=sources[other.instance_id],
-                supporting_from=Provenance(repo=task.repo, task=task.instance_id),
-                near_miss_from=Provenance(repo=other.repo, task=other.instance_id),
-                split=task.origin.split,
-            )
-
-
-_KINDS = ("large-number", "large-bars")
-
-
-async def practice_charts(pairs: int, split: Split, listener: Listener) -> Path:
-    """A file of image pairs, made once. Each pair is also a question about its supporting image."""
-    path = state_dir("practice", f"charts-{pairs}") / f"{split}.jsonl"
-    if path.exists():
-        return path
-
-    def progress(_: str, done: int, total: int | None) -> None:
-        listener(Notice(f"Drawing the practice charts, once: {done} of {total}", transient=True))
-
-    work = lease_temporary()
-    try:
-        await save_pairs(render(RenderSettings(_KINDS, count=max(2, pairs), split=split), work.folder, progress), path)
-    finally:
-        work.discard()
-    return path
-
-
-# Short pairs that a tiny model can learn from: the broken function, against the most similar other broken one.
-#
-# Matching names solves them. They exercise the selection loss, and say little about reading real runs.
-
-
-ALL_FUNCTIONS = 1000
+_CHART_KINDS = ("large-number", "large-bars")
 
 
 class Practice:
-    """`functions` limits each split. Work that was interrupted resumes."""
+    """The practice data in the state folder. `functions` limits each split. Work that was interrupted resumes."""
 
     def __init__(self, functions: int, config: Config, listener: Listener) -> None:
         self._folder = state_dir("practice", str(functions))
@@ -106,7 +58,7 @@ class Practice:
 
 
 async def with_practice_data(recipe: Recipe, listener: Listener) -> Recipe:
-    """A recipe that names no data of its own, and allows it, gets the practice data."""
+    """Give the practice data to a recipe that asks for it and names no data of its own."""
     data = recipe.data
     if not data.practice or data.tasks or data.pairs or data.runs:
         return recipe
@@ -120,3 +72,48 @@ async def with_practice_data(recipe: Recipe, listener: Listener) -> Recipe:
     if not recipe.uses_tasks:
         found["runs"] = [str(await practice.demonstrations("train"))]
     return updated(recipe, data=updated(data, **found))
+
+
+def practice_pairs(tasks: list[Task]) -> Iterator[Pair]:
+    """Pair each broken function with the most similar other ones. `tasks` must be of one split.
+
+    Matching names solves these pairs. They exercise the selection loss, and say little about reading real runs.
+    """
+    sources = {task.instance_id: broken_function(task) for task in tasks}
+    words = {name: set(re.findall("[a-z]+", source)) for name, source in sources.items()}
+    for task in tasks:
+        assert task.origin
+        own = words[task.instance_id]
+        others = {function_name(other): other for other in tasks if function_name(other) != function_name(task)}
+        likeness = {name: len(own & theirs) / len(own | theirs) for name, theirs in words.items()}
+        for other in sorted(others.values(), key=lambda other: -likeness[other.instance_id])[:NEAR_MISSES]:
+            yield Pair(
+                id=f"{task.instance_id}/{other.instance_id}",
+                kind="practice",
+                query=task.problem_statement,
+                answer=(changed_line(task) or ("", ""))[1].strip(),
+                supporting=sources[task.instance_id],
+                near_miss=sources[other.instance_id],
+                supporting_from=Provenance(repo=task.repo, task=task.instance_id),
+                near_miss_from=Provenance(repo=other.repo, task=other.instance_id),
+                split=task.origin.split,
+            )
+
+
+async def practice_charts(pairs: int, split: Split, listener: Listener) -> Path:
+    """Draw a file of image pairs with large print, once. Each is also a question about its supporting image."""
+    path = state_dir("practice", f"charts-{pairs}") / f"{split}.jsonl"
+    if path.exists():
+        return path
+
+    def progress(_: str, done: int, total: int | None) -> None:
+        listener(Notice(f"Drawing the practice charts, once: {done} of {total}", transient=True))
+
+    work = lease_temporary()
+    try:
+        await save_pairs(
+            render(RenderSettings(_CHART_KINDS, count=max(2, pairs), split=split), work.folder, progress), path
+        )
+    finally:
+        work.discard()
+    return path

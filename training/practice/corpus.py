@@ -27,7 +27,7 @@ class PracticeFunction:
 def read_functions() -> dict[str, PracticeFunction]:
     functions: dict[str, PracticeFunction] = {}
     for file in sorted(Path(__file__).with_name("functions").glob("*.txt")):
-        text = file.read_text()
+        text = file.read_text("utf-8")
         examples: list[str] = []
         for node in ast.parse(text).body:
             source = ast.get_source_segment(text, node) or ""

@@ -50,7 +50,7 @@ def _actions(task: Task) -> list[tuple[str, dict[str, Any]]]:
 
 
 async def demonstrate(tasks: TaskSet, out: Path, config: Config, listener: Listener) -> None:
-    """Writes a batch folder, and resumes one."""
+    """Write a batch folder with a run for each task, or resume one."""
     known, done = list(tasks), set()
 
     def count(outcome: Outcome) -> None:

@@ -22,7 +22,7 @@ SHARE_IN_ORIGINAL_WORDS = 0.06
 
 
 async def practice_tasks(split: Split, functions: int, work: Path, config: Config, listener: Listener) -> list[Task]:
-    """The test split has two bugs to a function, since it has fewer than 100 functions. Work in `work` resumes."""
+    """Make a split's tasks, resuming in `work`. The test split has few functions, so each gets two bugs."""
     made = work / f"made-{split}.jsonl"
     each = 2 if split == "test" else 1
     for repository, size in write_repositories(split, work / "repositories", functions).items():

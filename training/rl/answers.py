@@ -1,20 +1,12 @@
-"""The paper's reward for the reply to a visual question: 0.9 for a right answer, and 0.1 for its form."""
+"""Finding the answer in a reply to a visual question, and comparing it with the right one."""
 
 import re
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import NamedTuple
 
 from ctxagent.common.extras import optional
 from ctxagent.evals.probe.visual_rows import last_boxed
-from ctxagent.training.recipe import ReplyForm
 
-INSTRUCTIONS: dict[ReplyForm, str] = {
-    "reasoned": "Think step by step between <think> and </think>. Then give the final answer in \\boxed{}.",
-    "short": "Give a very brief answer.",
-}
-
-_FORMAT_WEIGHT = 0.1
 _LONGEST_FORMULA = 200
 _NUMBER = re.compile(r"-?(\d{1,3}(,\d{3})+|\d+)(\.\d+)?")
 _MATHEMATICS = re.compile(r"[\d\\]")
@@ -22,26 +14,13 @@ _RANGE_OR_TIME = re.compile(r"\d\s*[-\u2013:]\s*\d+(?![\d.]*[a-z\\^])")
 _UNIT = re.compile(r"(?<=[\d}]) +([A-Za-z]+?)s?$")
 
 
-class Marks(NamedTuple):
-    accuracy: float
-    format: float
-
-    @property
-    def reward(self) -> float:
-        return (1 - _FORMAT_WEIGHT) * self.accuracy + _FORMAT_WEIGHT * self.format
-
-
-def marked(reply: str, right: Sequence[str], form: ReplyForm, *, cut_short: bool) -> Marks:
-    """A `reasoned` reply has its form if it ends its thinking. A `short` one is the answer alone, on one line."""
-    if form == "reasoned":
-        answer, has_form = final_answer(reply), "</think>" in reply
-    else:
-        answer, has_form = reply, not cut_short and len(reply.strip().splitlines()) == 1
-    return Marks(float(any(is_same(answer, each) for each in _spellings(right))), float(has_form))
+def is_right(answer: str, right: Sequence[str]) -> bool:
+    """Whether `answer` is any of the `right` ones."""
+    return any(is_same(answer, each) for each in _spellings(right))
 
 
 def final_answer(reply: str) -> str:
-    """In the last <answer> tags, else in the last box, else all that follows the thinking."""
+    """Take the answer from the last <answer> tags, else from the last box, else from after the thinking."""
     before, closing, _ = reply.rpartition("</answer>")
     if closing and "<answer>" in before:
         tagged = before.rpartition("<answer>")[2]
@@ -51,7 +30,10 @@ def final_answer(reply: str) -> str:
 
 
 def is_same(answer: str, right: str) -> bool:
-    """Case, quotes and a full stop do not count, nor how a number or formula is written. `B. Oslo` is the choice B."""
+    """Whether two answers mean the same.
+
+    Case, quotes and a full stop do not count, nor how a number or formula is written. `B. Oslo` is the choice B.
+    """
     ours, theirs = _bare(answer), _bare(right)
     if not ours or ours.casefold() == theirs.casefold():
         return bool(ours)
@@ -74,7 +56,10 @@ def is_same(answer: str, right: str) -> bool:
 
 
 def _spellings(right: Sequence[str]) -> list[str]:
-    """A choice may come with its text, as in `B. Vitamin C`. A text that is a letter would name another choice."""
+    """List the ways to give a right answer.
+
+    A choice may come with its text, as in `B. Vitamin C`. A text that is a letter would name another choice.
+    """
     if len(right) != 2 or not re.fullmatch("[A-Z]", letter := right[0]):
         return list(right)
     whole = [form.format(letter, right[1]) for form in ("{}. {}", "{}) {}", "({}) {}", "{}: {}")]

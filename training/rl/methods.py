@@ -1,4 +1,4 @@
-"""The methods. They differ only here."""
+"""The policy's training methods. They differ only in the trainer that is built here."""
 
 import gc
 from pathlib import Path
@@ -11,25 +11,29 @@ from ctxagent.training.folder import COMPLETE_NAME, TrainingFolder
 from ctxagent.training.model import load_trainable, save_model, vision_of
 from ctxagent.training.recipe import Recipe
 from ctxagent.training.rl.rollouts import RolloutCollector
-from ctxagent.training.rl.sft import letter_trainer, run_trainer
+from ctxagent.training.rl.sft import letter_trainer, sft_trainer
 from ctxagent.training.rl.trainer import ContextRLTrainer, SelectionTerm
 from ctxagent.training.starting_model import StartingModel, starting_model
+from ctxagent.training.steps import train_stage
 
 
 def learn(recipe: Recipe, start: StartingModel, data: TrainingData, folder: TrainingFolder) -> None:
+    """Train in this process, going on from the last checkpoint if there is one, and save the model."""
     method, tokenizer = recipe.train.method, start.tokenizer
     if method == "da-sft":
         start = _after_letters(recipe, start, data, folder)
     model = load_trainable(start, recipe)
     vision = vision_of(model, start, recipe)
     if method == "sft":
-        return _fit(run_trainer(model, tokenizer, vision, data, recipe, folder), "sft", folder, folder.root)
+        _fit(sft_trainer(model, tokenizer, vision, data, recipe, folder), "sft", folder, folder.root)
+        return
     term = SelectionTerm(data.questions, recipe.selection, recipe.train.seed, vision) if method == "contextrl" else None
     collector = RolloutCollector(recipe, data, folder)  # For `da-rl`, its schedule holds questions too.
-    return _fit(ContextRLTrainer(model, tokenizer, recipe, folder, collector, term, vision), "rl", folder, folder.root)
+    _fit(ContextRLTrainer(model, tokenizer, recipe, folder, collector, term, vision), "rl", folder, folder.root)
 
 
 def _after_letters(recipe: Recipe, start: StartingModel, data: TrainingData, folder: TrainingFolder) -> StartingModel:
+    """Run the first stage of `da-sft`, unless it has finished, and return the model that it made."""
     if not (folder.letters_model / COMPLETE_NAME).exists():
         learner = load_trainable(start, recipe)
         trainer = letter_trainer(learner, start.tokenizer, vision_of(learner, start, recipe), data, recipe, folder)
@@ -42,7 +46,5 @@ def _after_letters(recipe: Recipe, start: StartingModel, data: TrainingData, fol
 
 
 def _fit(trainer: Any, stage: Stage, folder: TrainingFolder, destination: Path) -> None:
-    checkpoint = folder.last_checkpoint(stage)
-    folder.tell("status", "Training")
-    trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+    train_stage(trainer, stage, folder)
     save_model(trainer, destination)

@@ -25,10 +25,10 @@ from ctxagent.training.recipe import Recipe
 
 
 class CurrentPolicy(NamedTuple):
-    """Without a `policy`, `config` names the server and the model, and rollouts reach them as `solve` does."""
+    """The newest weights. Without a `policy`, `config` names a server, which rollouts reach as `solve` does."""
 
     config: Config
-    engine: TokenModel
+    model: TokenModel
     policy: TokenPolicy | None = None
 
 
@@ -46,7 +46,7 @@ async def current_weights(trainer: Any, recipe: Recipe, folder: TrainingFolder) 
 
 @contextlib.contextmanager
 def _local(trainer: Any) -> Iterator[Engine]:
-    """A new sampler each time, so that nothing cached outlives the weights."""
+    """Sample in this process, with a new sampler each time, so that nothing cached outlives the weights."""
     trainer.model.eval()
     try:
         yield Sampler(trainer.model, trainer.sampling_tokenizer, trainer.vision)
@@ -56,13 +56,16 @@ def _local(trainer: Any) -> Iterator[Engine]:
 
 @contextlib.contextmanager
 def _colocated(trainer: Any) -> Iterator[Engine]:
-    """TRL has just sent the weights and reset the prefix cache. vLLM gives its memory back while the model trains."""
+    """Wake the vLLM in this process, and let it give its memory back afterwards.
+
+    TRL has just sent it the weights and reset its prefix cache.
+    """
     from ctxagent.training.rl.colocated import ColocatedEngine
 
     generation = trainer.vllm_generation
     if generation.enable_sleep_mode:
         generation.llm.wake_up(tags=["kv_cache"])
-    yield ColocatedEngine(generation.llm, trainer.vision and trainer.vision.tokens)
+    yield ColocatedEngine(generation.llm, trainer.image_tokens)
     if generation.enable_sleep_mode:
         generation.llm.sleep(level=2)
 
@@ -82,9 +85,7 @@ async def _served(trainer: Any, recipe: Recipe, folder: TrainingFolder) -> Async
             trainer.accelerator.wait_for_everyone()
         else:
             name = (await find_model(endpoint)).name
-        yield CurrentPolicy(
-            recipe.for_rollouts(name), VllmModel(endpoint, ServedModel(name), trainer.vision and trainer.vision.tokens)
-        )
+        yield CurrentPolicy(recipe.for_rollouts(name), VllmModel(endpoint, ServedModel(name), trainer.image_tokens))
         trainer.accelerator.wait_for_everyone()
 
 

@@ -12,42 +12,46 @@ from torch.nn.utils.rnn import pad_sequence
 from ctxagent.models.local.vision import Vision
 from ctxagent.training.data.load import TrainingData
 from ctxagent.training.data.questions import compact
-from ctxagent.training.data.sft_examples import IGNORED, Example
+from ctxagent.training.data.sft_examples import IGNORED, SftExample
 from ctxagent.training.data.visual import with_images
 from ctxagent.training.folder import TrainingFolder
 from ctxagent.training.recipe import Recipe
 from ctxagent.training.steps import StepCallback, common_arguments
 
-Lesson = tuple[Example, tuple[Path, ...]]
-"""With image files, the example's ids are an outline, and its labels begin after the last image."""
-
 
 class SupervisedTrainer(trl.SFTTrainer):  # type: ignore[misc]
     def __init__(
-        self, model: Any, tokenizer: Any, vision: Vision | None, lessons: list[Lesson], arguments: dict[str, Any]
+        self,
+        model: Any,
+        tokenizer: Any,
+        vision: Vision | None,
+        examples: list[SftExample],
+        arguments: dict[str, Any],
+        callback: StepCallback,
     ) -> None:
         self._vision = vision
-        self._lessons = lessons
+        self._examples = examples
         config = trl.SFTConfig(
             **arguments, max_length=None, remove_unused_columns=False, dataset_kwargs={"skip_prepare_dataset": True}
         )
         super().__init__(
             model,
             config,
-            data_collator=self._batch,
-            train_dataset=datasets.Dataset.from_dict({"lesson": range(len(lessons))}),
+            data_collator=self._collate,
+            train_dataset=datasets.Dataset.from_dict({"index": range(len(examples))}),
             processing_class=vision.tokens.processor if vision else tokenizer,
+            callbacks=[callback],
         )
         # The loss is computed here, as a mean over a step's tokens, whatever the model's own loss would take.
         self.model_accepts_loss_kwargs = True
 
-    def _batch(self, rows: list[dict[str, int]]) -> dict[str, Any]:
-        lessons = [self._lessons[row["lesson"]] for row in rows]
+    def _collate(self, rows: list[dict[str, int]]) -> dict[str, Any]:
+        examples = [self._examples[row["index"]] for row in rows]
         tokens = self._vision.tokens if self._vision else None
-        prompts = [with_images(example.ids, files, tokens) for example, files in lessons]
+        prompts = [with_images(example.ids, example.files, tokens) for example in examples]
         labels = [
             [IGNORED] * (len(prompt.ids) - len(example.ids)) + list(example.labels)
-            for prompt, (example, _) in zip(prompts, lessons, strict=True)
+            for prompt, example in zip(prompts, examples, strict=True)
         ]
 
         def padded(rows: list[list[int]], value: int) -> torch.Tensor:
@@ -57,56 +61,53 @@ class SupervisedTrainer(trl.SFTTrainer):  # type: ignore[misc]
             "input_ids": padded([prompt.ids for prompt in prompts], self._tokenizer.eos_token_id),
             "attention_mask": padded([[1] * len(row) for row in labels], 0),
             "labels": padded(labels, IGNORED),
-            "shown": [prompt.images for prompt in prompts],
+            "example_images": [prompt.images for prompt in prompts],
         }
 
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        """Off a GPU, TRL runs the LM head on unlabelled positions too, which is a third of a small model's work."""
-        images = inputs.pop("shown")
-        shown = self._vision.arguments(inputs["input_ids"], images) if self._vision else {}
+        """Compute the cross-entropy. On a CPU the LM head runs on labelled positions alone.
+
+        There TRL would run it on all positions, which is a third of a small model's work.
+        """
+        images = inputs.pop("example_images")
+        image_inputs = self._vision.arguments(inputs["input_ids"], images) if self._vision else {}
         if self.accelerator.device.type != "cpu":
-            return super().compute_loss(model, inputs | shown, return_outputs, num_items_in_batch)
+            return super().compute_loss(model, inputs | image_inputs, return_outputs, num_items_in_batch)
         labels = inputs["labels"][:, 1:]
         (positions,) = labels.ne(IGNORED).any(0).nonzero(as_tuple=True)
         tokens = {name: inputs[name] for name in ("input_ids", "attention_mask")}
-        logits = model(**tokens, **shown, logits_to_keep=positions, use_cache=False).logits
+        logits = model(**tokens, **image_inputs, logits_to_keep=positions, use_cache=False).logits
         total = torch.nn.functional.cross_entropy(logits.flatten(0, 1), labels[:, positions].flatten(), reduction="sum")
         # The count is of all processes' labels in the step, and their gradients are averaged.
         return total * self.accelerator.num_processes / num_items_in_batch
 
 
-def run_trainer(
+def sft_trainer(
     model: Any, tokenizer: Any, vision: Vision | None, data: TrainingData, recipe: Recipe, folder: TrainingFolder
-) -> Any:
-    """On the runs, or on the reference answers to visual questions."""
-    lessons: list[Lesson] = [(example, ()) for example in data.examples]
+) -> SupervisedTrainer:
+    """Build the trainer of `sft`, which imitates runs, or the reference answers to visual questions."""
+    examples = list(data.examples)
     for task in data.visual:
         answer = tokenizer.encode(task.answers[0], add_special_tokens=False, split_special_tokens=True)
-        lessons.append((_followed_by(task.ids, [*answer, tokenizer.eos_token_id]), task.files))
+        examples.append(_example(task.ids, [*answer, tokenizer.eos_token_id], task.files))
     arguments = common_arguments(recipe, folder, "sft", recipe.sft.runs) | {"num_train_epochs": recipe.sft.epochs}
-    trainer = SupervisedTrainer(model, tokenizer, vision, lessons, arguments)
-    trainer.add_callback(StepCallback(folder, "sft"))
-    return trainer
+    return SupervisedTrainer(model, tokenizer, vision, examples, arguments, StepCallback(folder, "sft"))
 
 
 def letter_trainer(
     model: Any, tokenizer: Any, vision: Vision | None, data: TrainingData, recipe: Recipe, folder: TrainingFolder
-) -> Any:
-    """It sees the very questions, step by step, that `contextrl` would."""
-    selection, lessons = recipe.selection, []
+) -> SupervisedTrainer:
+    """Build the first trainer of `da-sft`. It meets the same questions, step by step, that `contextrl` would."""
+    selection, examples = recipe.selection, []
     for position in range(recipe.train.steps * selection.pairs):
         asked = data.questions.at(position, recipe.train.seed, both_orders=selection.both_orders)
-        lessons.append(
-            (_followed_by(asked.ids, tokenizer.encode(asked.correct, add_special_tokens=False)), asked.files)
-        )
+        examples.append(_example(asked.ids, tokenizer.encode(asked.correct, add_special_tokens=False), asked.files))
     arguments = common_arguments(recipe, folder, "letters", selection.pairs)
     arguments |= {"num_train_epochs": 1, "train_sampling_strategy": "sequential"}
-    trainer = SupervisedTrainer(model, tokenizer, vision, lessons, arguments)
-    trainer.add_callback(StepCallback(folder, "letters"))
-    return trainer
+    return SupervisedTrainer(model, tokenizer, vision, examples, arguments, StepCallback(folder, "letters"))
 
 
-def _followed_by(prompt: Sequence[int], answer: list[int]) -> Example:
-    return Example(compact([*prompt, *answer]), compact([IGNORED] * len(prompt) + answer))
+def _example(prompt: Sequence[int], answer: list[int], files: tuple[Path, ...]) -> SftExample:
+    return SftExample(compact([*prompt, *answer]), compact([IGNORED] * len(prompt) + answer), files)

@@ -1,4 +1,16 @@
-"""The selection term of one optimiser step."""
+"""One optimiser step of ContextRL: GRPO's policy loss on the rollouts, plus the selection loss on pairs.
+
+TRL computes the policy loss, as `_grpo_config` sets it up. For each rollout, and each token in its `loss_mask`:
+
+    advantage = (reward - group's mean) / (group's standard deviation + 1e-4)
+    ratio     = probability now / probability when the batch was collected
+    weight    = min(probability when the batch was collected / the sampler's probability, importance_cap)
+    clipped   = clamp(ratio, 1 - clip_low, 1 + clip_high)
+    loss      = -weight * min(min(ratio, dual_clip) * advantage, clipped * advantage) + kl * KL from the start
+
+The policy loss is the mean over all those tokens. `SelectionTerm` adds `selection.weight` times the mean of
+`selection_loss` over the step's pairs.
+"""
 
 import math
 from collections.abc import Callable
@@ -22,31 +34,16 @@ from ctxagent.training.data.visual import with_images
 from ctxagent.training.folder import TrainingFolder
 from ctxagent.training.losses import selection_loss
 from ctxagent.training.recipe import Recipe, SelectionConfig
-from ctxagent.training.rl.rollouts import Rollout, has_equal_rewards
+from ctxagent.training.rl.rollouts import Rollout
 from ctxagent.training.steps import StepCallback, common_arguments, gradient_norm
 
-
-def margins_of(
-    model: Any,
-    questions: list[Asked | AskedOfImages],
-    letters: dict[Letter, list[int]],
-    device: torch.device,
-    vision: Vision | None = None,
-) -> torch.Tensor:
-    """The LM head runs on last positions alone. A letter's score is that of its likelier spelling."""
-    prompts = [with_images(asked.ids, asked.files, vision.tokens if vision else None) for asked in questions]
-    # No token attends to the padding that follows it, so it needs no mask.
-    ids = pad_sequence([torch.tensor(prompt.ids) for prompt in prompts], batch_first=True).to(device)
-    shown = vision.arguments(ids, [prompt.images for prompt in prompts]) if vision else {}
-    ends, rows = torch.tensor([len(prompt.ids) - 1 for prompt in prompts], device=device), range(len(prompts))
-    logits = model(input_ids=ids, **shown, logits_to_keep=ends, use_cache=False).logits[rows, rows].float()
-    scores = {letter: logits[:, spellings].amax(1) for letter, spellings in letters.items()}
-    signs = torch.tensor([1 if asked.correct == "A" else -1 for asked in questions], device=device)
-    margins: torch.Tensor = signs * (scores["A"] - scores["B"])
-    return margins
+Collect = Callable[[Any, range], list[Rollout]]
+"""Takes the trainer and this process's rollout numbers in the whole run, and returns those rollouts."""
 
 
 class SelectionTerm:
+    """ContextRL's second loss: the model must pick the context that supports an answer, out of two."""
+
     def __init__(
         self, questions: SelectionQuestions, config: SelectionConfig, seed: int, vision: Vision | None = None
     ) -> None:
@@ -56,19 +53,19 @@ class SelectionTerm:
         self._seed = seed
 
     def add_gradient(self, model: Any, accelerator: Any, step: int) -> dict[str, float]:
-        """Adds the weight times the gradient of the mean over this step's pairs, and returns what to log.
+        """Add the gradient of this step's weighted selection loss to the policy's, and return what to log.
 
-        It runs once a step, when the policy's gradient is complete, so accumulation does not scale it. That gradient
-        is held aside meanwhile, which gives this term's own norm.
+        It runs once a step, when the policy's gradient is complete, so accumulation does not scale it. That gradient is
+        held aside meanwhile, which gives this term's own norm.
         """
         parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        held = [parameter.grad for parameter in parameters]
+        policy_gradients = [parameter.grad for parameter in parameters]
         for parameter in parameters:
             parameter.grad = None
         margins = accelerator.gather(self._backward(model, accelerator, step))
         margins = margins[margins[:, 1] > 0, 0]
         norm = gradient_norm(parameters)
-        for parameter, policy in zip(parameters, held, strict=True):
+        for parameter, policy in zip(parameters, policy_gradients, strict=True):
             if policy is not None:
                 parameter.grad = policy if parameter.grad is None else policy.add_(parameter.grad)
         return {
@@ -79,7 +76,7 @@ class SelectionTerm:
         }
 
     def _backward(self, model: Any, accelerator: Any, step: int) -> torch.Tensor:
-        """This process's margins, each beside whether it counts.
+        """Run this process's pairs forward and backward. Return [pairs, 2]: each margin, and whether it counts.
 
         All processes must make the same number of passes, so some may make one that does not count. Each forward has
         its own backward, as DDP and FSDP expect, and so one pass's activations are held at a time.
@@ -89,7 +86,7 @@ class SelectionTerm:
         for indexes in (mine[start : start + config.micro_batch] for start in range(0, len(mine), config.micro_batch)):
             places = [step * config.pairs + index for index in indexes]
             asked = [self._questions.at(place, self._seed, both_orders=config.both_orders) for place in places]
-            margins = margins_of(model, asked, self._questions.letters, accelerator.device, self._vision)
+            margins = selection_margins(model, asked, self._questions.letters, accelerator.device, self._vision)
             counts = margins.new_tensor([index < config.pairs for index in indexes])
             losses = torch.stack([selection_loss(margin, config.clip) for margin in margins.unsqueeze(1)])
             # Gradients are averaged over the processes, and this term is a mean over pairs.
@@ -98,12 +95,34 @@ class SelectionTerm:
         return torch.cat(rows)
 
 
-Collect = Callable[[Any, range], list[Rollout]]
-"""From the trainer, and this process's rollout numbers in the whole run, to those rollouts."""
+def selection_margins(
+    model: Any,
+    questions: list[Asked | AskedOfImages],
+    letters: dict[Letter, list[int]],
+    device: torch.device,
+    vision: Vision | None = None,
+) -> torch.Tensor:
+    """Compute the right letter's logit less the wrong letter's, [questions].
+
+    The LM head runs on last positions alone. A letter's score is that of its likelier spelling.
+    """
+    prompts = [with_images(asked.ids, asked.files, vision.tokens if vision else None) for asked in questions]
+    # No token attends to the padding that follows it, so it needs no mask.
+    ids = pad_sequence([torch.tensor(prompt.ids) for prompt in prompts], batch_first=True).to(device)
+    image_inputs = vision.arguments(ids, [prompt.images for prompt in prompts]) if vision else {}
+    ends, rows = torch.tensor([len(prompt.ids) - 1 for prompt in prompts], device=device), range(len(prompts))
+    logits = model(input_ids=ids, **image_inputs, logits_to_keep=ends, use_cache=False).logits[rows, rows].float()
+    scores = {letter: logits[:, spellings].amax(1) for letter, spellings in letters.items()}
+    signs = torch.tensor([1 if asked.correct == "A" else -1 for asked in questions], device=device)
+    margins: torch.Tensor = signs * (scores["A"] - scores["B"])
+    return margins
 
 
 class ContextRLTrainer(trl.GRPOTrainer):  # type: ignore[misc]
-    """Without a `selection` term it is plain GRPO. With `vision`, rollouts may hold images."""
+    """TRL's GRPO trainer on our rollouts. Without a `selection` term it is plain GRPO.
+
+    With `vision`, rollouts may hold images.
+    """
 
     def __init__(
         self,
@@ -116,10 +135,10 @@ class ContextRLTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         vision: Vision | None = None,
     ) -> None:
         self.vision = vision
+        self.image_tokens = vision.tokens if vision else None
         self.sampling_tokenizer = tokenizer
-        self._images: list[
-            tuple[Image, ...]
-        ] = []  # For each row of the batch, or the micro-batch, that is being scored.
+        # Each row's images, for the batch or the micro-batch that is being scored.
+        self._images: list[tuple[Image, ...]] = []
         self._recipe = recipe
         self._collect = collect
         self._selection = selection
@@ -128,14 +147,47 @@ class ContextRLTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         super().__init__(
             model,
             reward_funcs=_reward,
-            args=_arguments(recipe, folder),
+            args=_grpo_config(recipe, folder),
             train_dataset=datasets.Dataset.from_dict({"prompt": [""] * groups}),
             processing_class=vision.tokens.processor if vision else tokenizer,
             callbacks=[StepCallback(folder, "rl")],
             rollout_func=self._roll_out,
         )
 
+    def _roll_out(self, prompts: list[str], _: Any) -> dict[str, Any]:
+        """Collect a batch, in the columns that TRL reads. It then computes the advantages from `rewards`."""
+        config = self._recipe.rollouts
+        offset = self.accelerator.process_index * len(prompts)
+        first = self.state.global_step // config.steps * config.tasks * config.group + offset
+        rollouts = self._collect(self, range(first, first + len(prompts)))
+        reports = gather_object([(each.reward, each.fault, each.scores) for each in rollouts])
+        self._record(_rollout_metrics(reports))
+        rewards = [reward for reward, _, _ in reports]
+
+        def is_trained(place: int) -> bool:
+            group = rewards[place - place % config.group :][: config.group]
+            is_dropped = self._recipe.loss.drop_equal_groups and len(set(group) - {None}) < 2
+            return rewards[place] is not None and not is_dropped
+
+        masked_out = Rollout([self.eos_token_ids[0]] * 2, [False] * 2, [0.0] * 2)
+        rows = [rollout if is_trained(place) else masked_out for place, rollout in enumerate(rollouts, offset)]
+        self._images = [row.images for row in rows]
+        # All but the first token count as completion. A micro-batch is then trimmed to its own length, unpadded.
+        return {
+            "prompt_ids": [row.ids[:1] for row in rows],
+            "completion_ids": [row.ids[1:] for row in rows],
+            "logprobs": [row.logprobs[1:] for row in rows],
+            "env_mask": [list(map(int, row.loss_mask[1:])) for row in rows],
+            "rewards": [rollout.reward for rollout in rollouts],
+        }
+
+    def _generate_and_score_completions(self, inputs: Any) -> Any:
+        """Add the images, which TRL takes from no rollout function, as a column that is shuffled with the rows."""
+        batch = super()._generate_and_score_completions(inputs)
+        return batch | {"rollout_images": self._images}
+
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any) -> torch.Tensor:
+        """Backpropagate one micro-batch's policy loss. After the step's last, add the selection term."""
         loss: torch.Tensor = super().training_step(model, inputs, num_items_in_batch)
         if self.accelerator.sync_gradients:
             values = {"grad_norm/policy": gradient_norm(model.parameters())}
@@ -145,82 +197,56 @@ class ContextRLTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         return loss
 
     def _compute_loss(self, model: Any, inputs: Any) -> Any:
-        """TRL applies importance weights only when it believes that it sampled with vLLM. Every sampler needs them."""
-        self.use_vllm, self._images = True, inputs["shown"]
+        """Compute the policy loss with importance weights, which TRL applies only if it believes that vLLM sampled."""
+        self.use_vllm, self._images = True, inputs["rollout_images"]
         try:
             return super()._compute_loss(model, inputs)
         finally:
             self.use_vllm = self.args.use_vllm
 
-    def _generate_and_score_completions(self, inputs: Any) -> Any:
-        """TRL takes no images from a rollout function. As a column of the batch, they are shuffled with their rows."""
-        batch = super()._generate_and_score_completions(inputs)
-        return batch | {"shown": self._images}
-
     def _get_per_token_logps_and_entropies(
         self,
         model: Any,
         ids: torch.Tensor,
-        mask: torch.Tensor,
-        kept: int,
+        attention_mask: torch.Tensor,
+        logits_to_keep: int,
         batch_size: int | None = None,
         **options: Any,
     ) -> Any:
-        """Each part of the batch is scored with its images' features, and without the padding of longer parts."""
+        """Score each part of the batch with its images' features, and without the padding of longer parts."""
         score, size, parts = super()._get_per_token_logps_and_entropies, batch_size or len(ids), []
         for rows in (slice(start, start + size) for start in range(0, len(ids), size)):
-            length = int(mask[rows].sum(1).max())
-            padding, own = ids.size(1) - length, ids[rows, :length]
-            seeing = partial(model, **self.vision.arguments(own, self._images[rows])) if self.vision else model
-            parts.append(score(seeing, own, mask[rows, :length], kept - padding, **options))
+            length = int(attention_mask[rows].sum(1).max())
+            padding, trimmed = ids.size(1) - length, ids[rows, :length]
+            forward = partial(model, **self.vision.arguments(trimmed, self._images[rows])) if self.vision else model
+            parts.append(score(forward, trimmed, attention_mask[rows, :length], logits_to_keep - padding, **options))
         if len(parts) == 1 and not padding:
             return parts[0]
         # Only the passes without a gradient come here, and they need log-probabilities alone.
-        return torch.cat([pad(logprobs, (0, kept - logprobs.size(1))) for logprobs, _, _ in parts]), None, None
-
-    def _roll_out(self, prompts: list[str], _: Any) -> dict[str, Any]:
-        config = self._recipe.rollouts
-        mine = self.accelerator.process_index * len(prompts)
-        first = self.state.global_step // config.steps * config.tasks * config.group + mine
-        rollouts = self._collect(self, range(first, first + len(prompts)))
-        reports = gather_object([(each.reward, each.fault, each.scores) for each in rollouts])
-        self._record(_summary(reports))
-        rewards = [reward for reward, _, _ in reports]
-
-        def is_trained(place: int) -> bool:
-            group = rewards[place - place % config.group :][: config.group]
-            return rewards[place] is not None and not (self._recipe.loss.drop_equal_groups and has_equal_rewards(group))
-
-        # All but the first token count as completion. A micro-batch is then trimmed to its own length, unpadded.
-        blank = Rollout([self.eos_token_ids[0]] * 2, [False] * 2, [0.0] * 2)
-        rows = [rollout if is_trained(place) else blank for place, rollout in enumerate(rollouts, mine)]
-        self._images = [row.images for row in rows]
-        return {
-            "prompt_ids": [row.ids[:1] for row in rows],
-            "completion_ids": [row.ids[1:] for row in rows],
-            "logprobs": [row.logprobs[1:] for row in rows],
-            "env_mask": [list(map(int, row.sampled[1:])) for row in rows],
-            "earned": [rollout.reward for rollout in rollouts],
-        }
+        return (
+            torch.cat([pad(logprobs, (0, logits_to_keep - logprobs.size(1))) for logprobs, _, _ in parts]),
+            None,
+            None,
+        )
 
     def _record(self, values: dict[str, float]) -> None:
         for name, value in values.items():
             self._metrics["train"][name].append(value)
 
 
-def _reward(earned: list[float | None], **_: Any) -> list[float | None]:
-    """TRL leaves a reward of None out of its group's baseline."""
-    return earned
+def _reward(rewards: list[float | None], **_: Any) -> list[float | None]:
+    """Hand TRL the rewards that the rollouts came with. It leaves a None out of its group's baseline."""
+    return rewards
 
 
-def _summary(reports: list[tuple[float | None, str | None, dict[str, float]]]) -> dict[str, float]:
+def _rollout_metrics(reports: list[tuple[float | None, str | None, dict[str, float]]]) -> dict[str, float]:
     summary = {fault: fmean(each == fault for _, each, _ in reports) for fault in ("crashed", "too_long")}
     for name in {name for _, _, scores in reports for name in scores}:
         summary[name] = fmean(scores[name] for _, _, scores in reports if name in scores)
     return {f"rollouts/{name}": value for name, value in summary.items()}
 
 
-def _arguments(recipe: Recipe, folder: TrainingFolder) -> Any:
+def _grpo_config(recipe: Recipe, folder: TrainingFolder) -> Any:
     rollouts, loss = recipe.rollouts, recipe.loss
     arguments = common_arguments(recipe, folder, "rl", recipe.rollouts_per_step)
     # Rollouts are not stored with a checkpoint, so one is only taken where a new batch begins.

@@ -99,7 +99,7 @@ def test_sft_imitates_accepted_turns_of_resolved_and_grounded_runs(tokenizer, tm
         evaluate(tmp_path, tasks, "--base-url", server.url, "--workers", 1)
     sources = {"runs": [str(tmp_path / "out")], "tasks": [str(tmp_path / "tasks.jsonl")]}
     data = loaded(tokenizer, sources, train={"method": "sft"}, agent={"max_steps": 9, "prompt": "bare"})
-    ((ids, labels),) = data.examples
+    ((ids, labels, _),) = data.examples
     assert len(+data.left_out) == 2 and all(label in (token, IGNORED) for token, label in zip(ids, labels, strict=True))
     taught = tokenizer.decode([label for label in labels if label != IGNORED]).split("<|im_end|>")
     assert [turn.split('"')[3] for turn in taught[:-1]] == ["view", "edit", "bash", "submit"]

@@ -5,7 +5,7 @@ import pytest
 
 from ctxagent.common.events import ignore
 from ctxagent.store import InputError
-from ctxagent.training.data import visual as prompts
+from ctxagent.training.data import visual
 from ctxagent.training.recipe import load_recipe
 from ctxagent.training.train import train
 from support.vision_models import noise, random_vision_model
@@ -23,10 +23,10 @@ def dry_run(recipe, out):
 
 def test_reading_keeps_no_image_and_leaves_out_what_is_held_out_or_too_long(seeing, tmp_path):
     pairs = write_pairs(tmp_path, [{}, {"split": "test"}, {}, {"query": "long " * 500}])
-    prompts._read.cache_clear()
+    visual._read.cache_clear()
     recipe, _, data = prepared(seeing, pairs)
     assert data.counts == {"tasks": 2, "pairs": 2, "runs": 0} and sorted((+data.left_out).values()) == [1] * 4
-    assert prompts._read.cache_info().currsize == 2  # Those of the long pair, to be sure that it is too long.
+    assert visual._read.cache_info().currsize == 2  # Those of the long pair, to be sure that it is too long.
     checked = dry_run(recipe, tmp_path / "out")
     assert checked.checks == {"images": "all 4 can be read"} and checked.memory.optimiser < 2 * checked.memory.weights
 
@@ -64,7 +64,7 @@ def test_mismatches_of_model_recipe_and_data_name_the_cure(model, seeing, tmp_pa
         load_recipe("qwen3-vl", None, {"train": {"method": "sft"}})
     with pytest.raises(InputError, match="--preset cpu-vl"):
         asyncio.run(
-            asyncio.run(prompts.Outlines.create(prepared(seeing, write_pairs(tmp_path))[1].tokenizer, {}, None)).of(
+            asyncio.run(visual.Outlines.create(prepared(seeing, write_pairs(tmp_path))[1].tokenizer, {}, None)).of(
                 ("x", pairs)
             )
         )

@@ -15,6 +15,7 @@ from ctxagent.common.errors import CtxagentError
 from ctxagent.store.training import read_metrics
 from ctxagent.training.model import save_adapter
 from ctxagent.training.rl.rollouts import Rollout
+from ctxagent.training.rl.trainer import ContextRLTrainer
 from support import learning
 from support.learning import LETTERS, QUESTIONS, Fit, flat, sampled_rollouts
 
@@ -26,8 +27,8 @@ def gradient_of(model, loss):
     return flat(torch.autograd.grad(loss(loaded), list(loaded.parameters())))
 
 
-def policy_gradient(model, rollouts, group=2):
-    """Only sampled tokens appear in it."""
+def policy_gradient(model, rollouts, group=2, factor=lambda advantage, position: 1):
+    """Only sampled tokens appear in it, each times its `factor`."""
 
     def loss(loaded):
         terms = []
@@ -36,7 +37,8 @@ def policy_gradient(model, rollouts, group=2):
             if rollout.reward is not None:
                 advantage = (rollout.reward - fmean(peers)) / (stdev(peers) + 1e-4)
                 logprobs = loaded(torch.tensor([rollout.ids])).logits[0].log_softmax(-1)
-                terms += [-advantage * logprobs[n - 1, t] for n, t in enumerate(rollout.ids) if rollout.sampled[n]]
+                sampled = [n for n, counts in enumerate(rollout.loss_mask) if counts]
+                terms += [-advantage * factor(advantage, n) * logprobs[n - 1, rollout.ids[n]] for n in sampled]
         return torch.stack(terms).mean()
 
     return gradient_of(model, loss)
@@ -78,7 +80,7 @@ def test_observations_get_no_gradient(model, plain, tmp_path):
 
     def with_more_output(rollout, _):
         longer = {"ids": [*rollout.ids, 7, 8, 9], "logprobs": [*rollout.logprobs, -1, -2, -3]}
-        return replace(rollout, **longer, sampled=rollout.sampled + [False] * 3)
+        return replace(rollout, **longer, loss_mask=rollout.loss_mask + [False] * 3)
 
     assert_close(Fit(model, tmp_path, altered(with_more_output), train=GRPO).gradients[0], plain.gradients[0])
 
@@ -127,6 +129,37 @@ def test_a_crashed_rollout_is_in_neither_the_baseline_nor_the_mean(model, tmp_pa
 def test_importance_weights_are_per_token_and_truncated(model, plain, tmp_path, gap, weight):
     collect = altered(lambda rollout, _: replace(rollout, logprobs=[value - gap for value in rollout.logprobs]))
     assert_close(Fit(model, tmp_path, collect, train=GRPO).gradients[0], weight * plain.gradients[0])
+
+
+@pytest.mark.parametrize(
+    ("ratio", "if_better", "if_worse"),
+    [(0.79, 0.79, 0), (0.81, 0.81, 0.81), (1.27, 1.27, 1.27), (1.29, 0, 1.29), (9.9, 0, 9.9), (10.1, 0, 0)],
+)
+def test_a_ratio_past_a_clip_bound_stops_the_gradient_of_one_sign(
+    model, tmp_path, monkeypatch, ratio, if_better, if_worse
+):
+    """The bounds are 0.8, 1.28 and the dual clip's 10. Unclipped, a token's gradient is `ratio` times the plain one.
+
+    The batch comes from an older policy, under which every other token had `1 / ratio` times its probability now.
+    """
+    score = ContextRLTrainer._generate_and_score_completions
+
+    def scored_by_the_older_policy(trainer, inputs):
+        batch = score(trainer, inputs)
+        return batch | {"old_per_token_logps": batch["sampling_per_token_logps"]}
+
+    def sampled_by_the_older_policy(rollout, _):
+        logprobs = [value - math.log(ratio) if n % 2 else value for n, value in enumerate(rollout.logprobs)]
+        return replace(rollout, logprobs=logprobs)
+
+    def factor(advantage, position):
+        if position % 2 == 0:
+            return 1
+        return if_better if advantage > 0 else if_worse
+
+    monkeypatch.setattr(ContextRLTrainer, "_generate_and_score_completions", scored_by_the_older_policy)
+    fit = Fit(model, tmp_path, altered(sampled_by_the_older_policy), train=GRPO)
+    assert_close(fit.gradients[0], policy_gradient(model, fit.rollouts, factor=factor))
 
 
 @pytest.mark.parametrize("rank", [0, 4])

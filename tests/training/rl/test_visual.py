@@ -51,7 +51,7 @@ def policy_loss(model, processor, rollouts, pictures=lambda rollout: list(map(pi
         peers = [each.reward for each in rollouts[place - place % 2 :][:2]]
         advantage = (rollout.reward - fmean(peers)) / (stdev(peers) + 1e-4)
         logprobs = reference_logits(model, processor, rollout.ids, pictures(rollout)).log_softmax(-1)
-        terms += [-advantage * logprobs[n - 1, token] for n, token in enumerate(rollout.ids) if rollout.sampled[n]]
+        terms += [-advantage * logprobs[n - 1, token] for n, token in enumerate(rollout.ids) if rollout.loss_mask[n]]
     return torch.stack(terms).mean()
 
 

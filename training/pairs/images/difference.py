@@ -19,11 +19,11 @@ def exact_region(first: Image.Image, second: Image.Image) -> Box | None:
 
 
 def edited_region(before: Image.Image, after: Image.Image) -> Box | None:
-    """An image model redraws every pixel, so grain and specks are no change. The box has a small margin."""
+    """Find the changed box, with a small margin. An image model redraws every pixel, so grain is no change."""
     scale = min(1, _COARSE_SIDE / max(before.size))
     size = max(1, round(before.width * scale)), max(1, round(before.height * scale))
     coarse = [picture.resize(size, Image.Resampling.BOX).filter(ImageFilter.BoxBlur(1)) for picture in (before, after)]
-    changed = largest_difference(*coarse).point(lambda level: 255 * (level > _NOISE))
+    changed = largest_difference(*coarse).point(lambda level: 255 if level > _NOISE else 0)
     if not (box := changed.filter(ImageFilter.MinFilter(3)).getbbox()):
         return None
     left, top = (max(0, int((edge - _MARGIN) / scale)) for edge in box[:2])
@@ -40,7 +40,7 @@ def without_tint(before: Image.Image, after: Image.Image) -> Image.Image:
 
 
 def largest_difference(first: Image.Image, second: Image.Image) -> Image.Image:
-    """At each pixel, among the three colours."""
+    """Take the largest difference among the three colours, at each pixel."""
     red, green, blue = ImageChops.difference(first, second).split()
     return ImageChops.lighter(red, ImageChops.lighter(green, blue))
 

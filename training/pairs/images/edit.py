@@ -11,13 +11,21 @@ from ctxagent.evals.importing.record import Skipped
 from ctxagent.evals.tasks.splits import split_of
 from ctxagent.models.errors import WindowExceeded
 from ctxagent.store.images import keep_image, read_picture
-from ctxagent.store.pair import Pair, VisualQuestion
+from ctxagent.store.pair import VisualQuestion
 from ctxagent.training.pairs.cached_chat import CachedChat
-from ctxagent.training.pairs.funnel import Filter
+from ctxagent.training.pairs.funnel import Filter, Progress
 from ctxagent.training.pairs.images.difference import LOCAL, VISIBLE, edited_region, share_of, without_tint
 from ctxagent.training.pairs.images.editor import Editor, png
-from ctxagent.training.pairs.images.pool import DECODED, ImagePairs, PooledImage, meanings, mirrored, plain, read_pool
-from ctxagent.training.pairs.runs.mine import Progress
+from ctxagent.training.pairs.images.pool import (
+    DECODED,
+    ImagePairs,
+    PooledImage,
+    meanings,
+    mirror_images,
+    plain,
+    read_pool,
+)
+from ctxagent.training.pairs.mirroring import MirroredPair
 
 WITHIN_LIMIT = Filter("within --limit", "images", "Raise --limit.")
 PROPOSED = Filter("an edit is proposed", "images", "The model proposed none that could be read. Choose a stronger one.")
@@ -60,21 +68,24 @@ class Editing:
     found: ImagePairs = field(default_factory=ImagePairs)
 
     async def run(self, sources: Sequence[str], limit: int) -> ImagePairs:
-        """Digests are as good as random. A higher `limit` starts with the same ones, whose edits are kept."""
+        """Edit the first `limit` images in the order of their digests, which is as good as random.
+
+        A higher limit starts with the same images, whose edits are kept.
+        """
         entries = read_pool(sources, self.found, self.progress)
         chosen = sorted(entries, key=lambda entry: entry.digest)[:limit]
         self.found.funnel.add(WITHIN_LIMIT, kept=len(chosen), dropped=len(entries) - len(chosen))
-        couples: dict[str, list[Pair] | None] = {}
+        mirrored_pairs: dict[str, MirroredPair | None] = {}
 
         async def work(entry: PooledImage) -> None:
-            couples[entry.digest] = await self._couple(entry)
-            self.progress("Editing", len(couples), len(chosen))
+            mirrored_pairs[entry.digest] = await self._edit(entry)
+            self.progress("Editing", len(mirrored_pairs), len(chosen))
 
         await run_pool(chosen, work, _REQUESTS_AT_ONCE)
-        self.found.made = list(filter(None, (couples[entry.digest] for entry in chosen)))
+        self.found.made = list(filter(None, (mirrored_pairs[entry.digest] for entry in chosen)))
         return self.found
 
-    async def _couple(self, entry: PooledImage) -> list[Pair] | None:
+    async def _edit(self, entry: PooledImage) -> MirroredPair | None:
         passes, question = self.found.funnel.passes, entry.questions[0]
         try:
             picture = read_picture(entry.image)
@@ -103,7 +114,7 @@ class Editing:
         original = entry.side(question)._replace(image=keep_image(png(before), self.scratch))
         edited = original._replace(image=keep_image(png(joined), self.scratch), answer=answer, place=f"edit: {edit}")
         split = entry.split or split_of(entry.digest)
-        return mirrored(original, edited, kind="edited", region=region, split=split, evaluation=entry.evaluation)
+        return mirror_images(original, edited, kind="edited", region=region, split=split, evaluation=entry.evaluation)
 
     async def _proposal(self, question: VisualQuestion) -> tuple[str, str]:
         """The edit and the new answer, which is empty if there is none."""

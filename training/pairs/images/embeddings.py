@@ -1,7 +1,6 @@
 """Each image's embedding, worked out once for each model and kept in the state folder."""
 
 import contextlib
-import hashlib
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -10,13 +9,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ctxagent.common.digests import digest_of_value
 from ctxagent.common.errors import InputError
 from ctxagent.common.extras import optional
 from ctxagent.common.home import state_dir
 from ctxagent.evals.importing.record import Skipped
 from ctxagent.store.images import read_picture
+from ctxagent.training.pairs.funnel import Progress
 from ctxagent.training.pairs.images.pool import DECODED, ImagePairs, PooledImage
-from ctxagent.training.pairs.runs.mine import Progress
 
 Vectors = NDArray[np.float16]
 
@@ -25,7 +25,7 @@ _VERSION = 1  # Of the table, and of how an image is prepared.
 
 
 class EmbeddingCache:
-    """By the digest of an image's bytes. Several processes may share it."""
+    """Embeddings by the digest of an image's bytes. Several processes may share it."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
@@ -48,11 +48,11 @@ class EmbeddingCache:
 
 @contextlib.contextmanager
 def open_cache(model: str) -> Iterator[EmbeddingCache]:
-    """A folder's files are part of its name, so that new weights in it start a new cache."""
+    """Open a model's cache. A folder's files are part of its name, so new weights start a new cache."""
     folder = Path(os.path.expanduser(model))
     files = sorted(filter(Path.is_file, folder.iterdir())) if os.path.isdir(folder) else []
     stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    name = hashlib.sha256(ascii((_VERSION, stamps or model)).encode()).hexdigest()[:16]
+    name = digest_of_value((_VERSION, stamps or model), 16)
     path = state_dir("embeddings") / f"{name}.sqlite"
     try:
         with contextlib.closing(sqlite3.connect(path, timeout=600)) as connection:

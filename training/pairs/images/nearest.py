@@ -7,8 +7,8 @@ import faiss
 import numpy as np
 from numpy.typing import NDArray
 
+from ctxagent.training.pairs.funnel import Progress
 from ctxagent.training.pairs.images.embeddings import Vectors
-from ctxagent.training.pairs.runs.mine import Progress
 
 NEIGHBOURS = 16
 MOST_SEARCHED_EXACTLY = 20_000
@@ -25,8 +25,8 @@ class Nearest(NamedTuple):
     indexes: NDArray[np.int64]
     similarities: NDArray[np.float32]
 
-    def couples(self) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
-        """Each couple of indexes once, the most similar first."""
+    def matches(self) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+        """List each two indexes that are near each other once, the most similar first."""
         count, width = self.indexes.shape
         own, other = np.repeat(np.arange(count), width), self.indexes.ravel()
         real = (other >= 0) & (other != own)

@@ -43,7 +43,7 @@ def html_files(paths: Sequence[Path]) -> list[Path]:
 
 
 def scenes_of_files(browser: Browser, kind: str, files: list[Path], seed: int, split: Split | None) -> Iterator[Scene]:
-    """A page's content decides its split, so a copy of it goes to the same one."""
+    """Yield the scenes of the user's pages. A page's content decides its split, so a copy goes to the same one."""
     for source, file in {f"page {file_digest(file)}": file for file in files}.items():
         if split in (None, split_of(source)):
             page = Page(decode_saved_text(file.read_bytes(), str(file)), file)
@@ -79,7 +79,7 @@ def made_up(browser: Browser, kind: str, chance: Random) -> Scene:
 
 
 def _scenes(browser: Browser, kind: str, page: Page, chance: Random) -> list[Scene]:
-    """In a random order."""
+    """List the page's scenes in a random order."""
     browser.open(page)
     scenes = []
     for index, question, shown, peers in browser.evaluate(_read("facts.js"), {"kind": kind}):
@@ -91,7 +91,7 @@ def _scenes(browser: Browser, kind: str, page: Page, chance: Random) -> list[Sce
 
 
 def _draw(browser: Browser, page: Page, fact: dict[str, object], wording: str) -> tuple[bytes, bytes]:
-    """If the new text is cut off or covered, the two are alike, and so make no pair."""
+    """Draw the page before and after. If the new text is cut off or covered, the two are alike, and make no pair."""
     browser.open(page)
     browser.evaluate(_read("facts.js"), fact)
     before = browser.screenshot()

@@ -1,6 +1,5 @@
-"""From two images, each with its own question and answer, to pairs."""
+"""What the three ways to image pairs share: the pool of images with their questions, and the pairs made of them."""
 
-import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -9,32 +8,36 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ctxagent.evals.importing.record import Skipped
-from ctxagent.evals.probe.question import LETTERS
 from ctxagent.evals.probe.visual_questions import read_visual_questions
 from ctxagent.evals.tasks.splits import SPLITS
 from ctxagent.store.images import file_digest
-from ctxagent.store.pair import ImagePair, Pair, Provenance, Split, VisualQuestion
-from ctxagent.training.pairs.funnel import Filter, Funnel
-from ctxagent.training.pairs.runs.mine import Progress
+from ctxagent.store.pair import ImagePair, Provenance, Split, VisualQuestion
+from ctxagent.training.pairs.funnel import Filter, Funnel, Progress
+from ctxagent.training.pairs.mirroring import MirroredPair, PairSide, mirror
+
+READ = Filter("read", "images", "No row has one image, a question and an answer.")
+DECODED = Filter("can be decoded", "images", "Each image is damaged, or past the limits.")
+
+_NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
 
 
 @dataclass
 class ImagePairs:
-    """What a route has made, before any verifier."""
+    """The pairs that were made, before any verifier has seen them."""
 
-    made: list[list[Pair]] = field(default_factory=list)
+    made: list[MirroredPair] = field(default_factory=list)
     funnel: Funnel = field(default_factory=Funnel)
     skipped: list[Skipped] = field(default_factory=list)
     progress: Progress = lambda stage, done, total: None
 
-    def couples(self) -> Iterator[list[Pair]]:
-        for done, couple in enumerate(self.made):
+    def mirrored_pairs(self) -> Iterator[MirroredPair]:
+        for done, mirrored in enumerate(self.made):
             self.progress("Checking and writing", done, len(self.made))
-            yield couple
+            yield mirrored
 
 
 class ImageContext(NamedTuple):
-    """`task` names what must stay in one split, such as the chart that both images were drawn from."""
+    """An image with its question. `task` names what must stay in one split, such as the chart that it shows."""
 
     image: Path
     question: str
@@ -43,50 +46,20 @@ class ImageContext(NamedTuple):
     task: str
 
 
-def mirrored(first: ImageContext, second: ImageContext, **shared: Any) -> list[Pair]:
-    """Each image supports one pair and is the other's near miss, so no trait of an image can predict the label."""
-    sides = first, second
-    digests = [file_digest(side.image) for side in sides]
-    origins = [Provenance(place=side.place, task=side.task, run=run) for side, run in zip(sides, digests, strict=True)]
-    couple = hashlib.sha256(ascii((digests, [(side.question, side.answer) for side in sides])).encode()).digest()
-    return [
-        ImagePair(
-            id=f"{couple.hex()[:16]}-{own + 1}",
-            query=sides[own].question,
-            answer=sides[own].answer,
-            supporting=str(sides[own].image),
-            near_miss=str(sides[1 - own].image),
-            supporting_from=origins[own],
-            near_miss_from=origins[1 - own],
-            position=LETTERS[(own + couple[-1]) % 2],
-            **shared,
-        )
-        for own in (0, 1)
+def mirror_images(first: ImageContext, second: ImageContext, **shared: Any) -> MirroredPair:
+    """Make the mirrored pair of two images. An image counts by its bytes, whatever its name."""
+    sides = [
+        PairSide(question, answer, str(image), Provenance(place=place, task=task, run=file_digest(image)))
+        for image, question, answer, place, task in (first, second)
     ]
-
-
-READ = Filter("read", "images", "No row has one image, a question and an answer.")
-DECODED = Filter("can be decoded", "images", "Each image is damaged, or past the limits.")
-
-_NUMBER_WORDS = (
-    "zero",
-    "one",
-    "two",
-    "three",
-    "four",
-    "five",
-    "six",
-    "seven",
-    "eight",
-    "nine",
-    "ten",
-    "eleven",
-    "twelve",
-)
+    content = [side.origin.run for side in sides], [(side.query, side.answer) for side in sides]
+    return mirror(sides, content, ImagePair, **shared)
 
 
 @dataclass(slots=True)
 class PooledImage:
+    """One image, with all that is asked of it."""
+
     digest: str
     source: str
     questions: list[VisualQuestion]

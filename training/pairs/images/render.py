@@ -1,4 +1,4 @@
-"""Re-rendering: each scene is drawn twice, which gives the exact answers and region."""
+"""`ctxagent pairs render`: each scene is drawn twice, which gives the exact answers and region."""
 
 import contextlib
 from collections import deque
@@ -14,13 +14,12 @@ from ctxagent.common.extras import optional
 from ctxagent.evals.tasks.splits import split_of
 from ctxagent.store.images import keep_image, open_picture
 from ctxagent.store.pair import Split
-from ctxagent.training.pairs.funnel import Filter
+from ctxagent.training.pairs.funnel import Filter, Progress
 from ctxagent.training.pairs.images import pages
 from ctxagent.training.pairs.images.browser import Browser
 from ctxagent.training.pairs.images.difference import LOCAL, MOST_CHANGED, VISIBLE, exact_region, share_of
-from ctxagent.training.pairs.images.pool import ImageContext, ImagePairs, mirrored
+from ctxagent.training.pairs.images.pool import ImageContext, ImagePairs, mirror_images
 from ctxagent.training.pairs.images.scenes import Scene
-from ctxagent.training.pairs.runs.mine import Progress
 
 CHARTS = ("large-number", "large-title", "large-bars", "bars", "lines", "heatmap", "pie")
 GROUPS = {"charts": CHARTS, "pages": pages.KINDS}
@@ -49,7 +48,7 @@ class RenderSettings:
 
 
 def render(drawing: RenderSettings, scratch: Path, progress: Progress) -> ImagePairs:
-    """The kinds take turns, until there are enough pairs or the kinds run dry."""
+    """Draw a scene of each kind in turn, until there are enough pairs or the kinds run dry."""
     found, wanted, failures = ImagePairs(), drawing.count // 2, 0
     sources: dict[Path, str] = {}
     found.funnel.add(SCENES)
@@ -74,7 +73,7 @@ def _add(
     if not passes(VISIBLE, bool(region)) or not region or not passes(LOCAL, share_of(region, first) <= MOST_CHANGED):
         return False
     images = [keep_image(png, scratch) for png in pngs]
-    # A page as it stands is in each of its couples. An image of another source could be in another split.
+    # A page as it stands is in each of its mirrored pairs. An image of another source could be in another split.
     if not passes(NEW, images[1] not in sources and sources.get(images[0], scene.source) == scene.source):
         return False
     sources |= dict.fromkeys(images, scene.source)
@@ -82,7 +81,7 @@ def _add(
         ImageContext(images[own], scene.question, scene.answers[own], scene.source, scene.source) for own in (0, 1)
     ]
     split = split_of(scene.source)
-    found.made.append(mirrored(*sides, kind=kind, region=region, split=split, evaluation=drawing.evaluation))
+    found.made.append(mirror_images(*sides, kind=kind, region=region, split=split, evaluation=drawing.evaluation))
     return True
 
 
@@ -114,7 +113,7 @@ def _kinds(drawing: RenderSettings) -> list[str]:
 
 
 def _seeded(kind: str, make: Callable[[Random], Scene], drawing: RenderSettings) -> Iterator[Scene]:
-    """A scene and its split depend on the seed, the kind and its number alone."""
+    """Yield scenes without end. A scene and its split depend on the seed, the kind and its number alone."""
     for source in (f"{kind} {number} of seed {drawing.seed}" for number in count()):
         if drawing.split in (None, split_of(source)):
             yield make(Random(source))._replace(source=source)

@@ -1,4 +1,4 @@
-"""Retrieval: couples of images that look alike, are asked alike, and have different answers."""
+"""`ctxagent pairs retrieve`: pairs of images that look alike, are asked alike, and have different answers."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -13,11 +13,11 @@ from PIL import Image, ImageChops
 from ctxagent.common.extras import optional
 from ctxagent.evals.tasks.splits import split_of
 from ctxagent.store.images import read_picture
-from ctxagent.store.pair import Pair, VisualQuestion
-from ctxagent.training.pairs.funnel import Filter, Funnel
+from ctxagent.store.pair import VisualQuestion
+from ctxagent.training.pairs.funnel import WITHIN_COUNT, Filter, Funnel, Progress
 from ctxagent.training.pairs.images.difference import largest_difference
-from ctxagent.training.pairs.images.pool import ImagePairs, PooledImage, meanings, mirrored, read_pool
-from ctxagent.training.pairs.runs.mine import WITHIN_COUNT, Progress
+from ctxagent.training.pairs.images.pool import ImagePairs, PooledImage, meanings, mirror_images, read_pool
+from ctxagent.training.pairs.mirroring import MirroredPair
 
 if TYPE_CHECKING:
     from ctxagent.training.pairs.images.nearest import Nearest
@@ -49,35 +49,35 @@ def retrieve(sources: Sequence[str], search: RetrievalSettings, progress: Progre
     found = ImagePairs()
     entries, vectors = embeddings.embed(read_pool(sources, found, progress), search.embedder, found, progress)
     if entries:
-        for couple in _choose(entries, nearest.find_nearest(vectors, progress), search, found.funnel):
-            found.made.append(couple)
+        for mirrored in _choose(entries, nearest.find_nearest(vectors, progress), search, found.funnel):
+            found.made.append(mirrored)
             progress("Choosing", len(found.made), search.count // 2)
     return found
 
 
 def _choose(
     entries: list[PooledImage], nearest: "Nearest", search: RetrievalSettings, funnel: Funnel
-) -> Iterator[list[Pair]]:
-    """Couples with one question come first, since their near miss has all that it names. Then the most similar.
+) -> Iterator[MirroredPair]:
+    """Yield the matches that pass every filter. An image joins one at most, and so one split.
 
-    An image joins one couple at most, and so one split.
+    Those with one question come first, since their near miss has all that it names. Then the most similar.
     """
-    couples, similarities = nearest.couples()
+    matches, similarities = nearest.matches()
     similar, best = int((similarities >= search.min_similarity).sum()), similarities.max(initial=0)
-    funnel.add(NEAR, kept=len(couples))
+    funnel.add(NEAR, kept=len(matches))
     step = Filter("similar enough", "couples", f"The most similar couple is at {best:.3f}. Lower --min-similarity.")
-    funnel.add(step, kept=similar, dropped=len(couples) - similar)
+    funnel.add(step, kept=similar, dropped=len(matches) - similar)
     funnel.add(WITHIN_COUNT, dropped=similar)
     taken: set[int] = set()
 
     def has_copy(own: int, other: int) -> bool:
-        """In this couple both images would support the answer, and in another they could be in two splits."""
+        """Whether `own` has a copy. Here both would support the answer, and elsewhere they could be in two splits."""
         close = nearest.indexes[own][nearest.similarities[own] > _COPIES_ARE_OVER].tolist()
         rivals = [other, *taken.intersection(close)]
         return any(_are_copies(entries[own].image, entries[rival].image) for rival in rivals)
 
     asked = [{each.question for each in entry.questions} for entry in entries]
-    firsts, seconds = couples[:similar].T.tolist()
+    firsts, seconds = matches[:similar].T.tolist()
     for place in sorted(range(similar), key=lambda place: asked[firsts[place]].isdisjoint(asked[seconds[place]])):
         if len(taken) + 2 > search.count:
             break
@@ -91,7 +91,7 @@ def _choose(
             and funnel.passes(NO_COPY, not has_copy(a, b) and not has_copy(b, a))
         ):
             taken |= {a, b}
-            yield mirrored(
+            yield mirror_images(
                 first.side(best_two[0]),
                 second.side(best_two[1]),
                 kind="retrieved",
@@ -125,7 +125,7 @@ def _relatedness(both: tuple[VisualQuestion, VisualQuestion]) -> float:
 
 
 def _are_copies(first: Path, second: Path) -> bool:
-    """Whatever their sizes and formats."""
+    """Whether two files show the same picture, whatever their sizes and formats."""
     both = [_thumbnail(first), _thumbnail(second)]
     both = [picture.resize(min(each.size for each in both), Image.Resampling.BILINEAR) for picture in both]
     grey = ImageChops.difference(*(picture.convert("L") for picture in both))
@@ -134,7 +134,7 @@ def _are_copies(first: Path, second: Path) -> bool:
 
 @lru_cache(maxsize=1024)
 def _thumbnail(path: Path) -> Image.Image:
-    """At most half its size, where the blur of a copy that was scaled down no longer shows."""
+    """Shrink a picture to half its size at most, where the blur of a scaled-down copy no longer shows."""
     picture = read_picture(path)
     side = min(_THUMBNAIL, (min(picture.size) + 1) // 2)
     return picture.resize((side, side), Image.Resampling.BILINEAR)

@@ -12,7 +12,7 @@ _LEAVES = ast.Return | ast.Raise | ast.Break | ast.Continue
 
 
 def from_function(excerpt: Excerpt, function: Function, random: Random) -> Iterator[Twin]:
-    """Only for a variable that nothing else sets, and outside loops, which carry values over."""
+    """Yield a twin for each variable that nothing else sets, outside loops, which carry values over."""
     nodes = list(ast.walk(function.node))
     names = [node for node in nodes if isinstance(node, ast.Name)]
     taken = {name for node in nodes for name in _bound_otherwise(node)}

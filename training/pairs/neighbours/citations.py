@@ -22,7 +22,7 @@ _LINES_AROUND = 12
 
 
 def from_run(run: LoggedRun, origin: TwinOrigin, random: Random) -> Iterator[Twin]:
-    """The wrong line is one that the agent cited, or else quoted in its prose, or else saw nearby."""
+    """Yield twins whose wrong line the agent cited, or else quoted in its prose, or else saw nearby."""
     if run.resolved is False:
         return
     fix, prose = Fix.of_run(run), "\n".join(step.text for step in run.steps)
@@ -36,13 +36,15 @@ def from_run(run: LoggedRun, origin: TwinOrigin, random: Random) -> Iterator[Twi
             index = change.start() - marks.count("+", 0, change.start())
             seen = [line for line in _related(old, index) if line in outputs and line not in removed]
             random.shuffle(seen)
-            for wrong in [*cited, *sorted(seen, key=lambda line: line not in prose)] * (old[index].strip() in outputs):
+            if old[index].strip() not in outputs:
+                continue
+            for wrong in [*cited, *sorted(seen, key=lambda line: line not in prose)]:
                 lines = old if wrong in map(str.strip, old) else [*old, GAP, wrong]
                 yield from _twin(origin, lines, index, hunk.lines[change.end() - 1][1:], wrong)
 
 
 def from_function(excerpt: Excerpt, function: Function, random: Random) -> Iterator[Twin]:
-    """With a bug of `tasks make` planted in it, whose fix is the real line."""
+    """Yield twins of the function with a bug of `tasks make` planted in it, whose fix is the real line."""
     mutations = mutations_of(function)
     for mutation in random.sample(mutations, min(len(mutations), 8)):
         lines = mutation.applied_to(function.module.data).decode().split("\n")[:-1]
@@ -80,7 +82,7 @@ def _related(lines: Sequence[str], index: int) -> list[str]:
 
 
 def _cited_lines(run: LoggedRun) -> Iterator[str]:
-    """Of files only: an error message is another kind of evidence, and may be as good."""
+    """Yield the cited lines of files. An error message is another kind of evidence, and may be as good."""
     outputs = {action.id: action.output or "" for action in run.actions}
     for citation in (each for action in run.actions if action.edits for each in action.citations):
         quote = (citation.quote or "").strip()

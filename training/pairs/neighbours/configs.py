@@ -27,7 +27,7 @@ _RULES = (
 
 
 def from_file(file: ConfigFile, random: Random) -> Iterator[Twin]:
-    """One for each setting. The real file is the source in one version and the generated copy in the other."""
+    """Yield a twin for each setting. The real file is the source in one version, and the copy in the other."""
     lines = file.text.split("\n")
     settings = {found["key"]: number for number, line in enumerate(lines) if (found := _SETTING.fullmatch(line))}
     for key, number in random.sample(sorted(settings.items()), len(settings)):

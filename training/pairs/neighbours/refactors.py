@@ -12,7 +12,7 @@ _MOST_ARGUMENTS = 5
 
 
 def from_function(excerpt: Excerpt, function: Function, random: Random) -> Iterator[Twin]:
-    """Both versions hold the same words, so only their order tells."""
+    """Yield twins whose two versions hold the same words, so that only their order tells."""
     yield from _returned_values(excerpt, function, random)
     yield from _parameters(excerpt, function, random)
 
@@ -28,12 +28,13 @@ def _parameters(excerpt: Excerpt, function: Function, random: Random) -> Iterato
     if is_plain and is_positional and 2 <= len(given) <= _MOST_ARGUMENTS and given[-1].end_lineno == 1:
         first, second = random.sample(range(len(given)), 2)
         values = list(map(str, random.sample(range(1, 10), len(given))))
+        called = f"obj.{name}" if receiver else name
         yield Twin(
             excerpt.origin,
             excerpt.lines,
             0,
             (excerpt.lines[0], _swapped(function.module, given[first], given[second])),
-            f"In the call `{'obj.' * bool(receiver)}{name}({', '.join(values)})`, what is `{given[first].arg}`?",
+            f"In the call `{called}({', '.join(values)})`, what is `{given[first].arg}`?",
             (values[first], values[second]),
         )
 

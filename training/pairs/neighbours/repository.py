@@ -67,7 +67,7 @@ class ConfigFile:
 
 
 def read_repository(repo: str, leave_out: Path) -> Iterator[Excerpt | ConfigFile]:
-    """A folder or a git URL. Ignored files, links and tests are left out."""
+    """Read a folder or a git URL, without ignored files, links and tests."""
     name = identifier(re.split(r"[/:]", repo.rstrip("/"))[-1].removesuffix(".git"))
     with open_checkout(repo) as checkout, contextlib.closing(take_snapshot(checkout.folder, [leave_out])) as snapshot:
         name = name if checkout.cloned else identifier(checkout.folder.name)

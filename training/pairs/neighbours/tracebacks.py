@@ -22,7 +22,7 @@ _INDIRECT = ast.BoolOp | ast.IfExp | ast.Lambda | ast.comprehension | ast.Assert
 
 
 def from_function(excerpt: Excerpt, function: Function, random: Random) -> Iterator[Twin]:
-    """The outer frames are real calls of this function, from its own module."""
+    """Yield twins whose outer frames are real calls of this function, from its own module."""
     names = [node for node in ast.walk(function.node) if isinstance(node, ast.Name | ast.arg)]
     local = {n.arg if isinstance(n, ast.arg) else n.id for n in names if isinstance(n, ast.arg) or _is_stored(n)}
     numbers = [node.lineno - 1 for node in _statements(function.node) if _header_end(node) == node.lineno]
@@ -85,7 +85,7 @@ def _can_be_wrong(name: str, is_variable: Callable[[str], bool]) -> bool:
 
 
 def _looks_like_a_variable(name: str) -> bool:
-    """A log does not show a module's imports."""
+    """Guess from the name alone, since a log does not show a module's imports."""
     return name.islower() and name not in sys.stdlib_module_names and not hasattr(builtins, name) and name != "np"
 
 
@@ -102,7 +102,8 @@ def _callers(callee: Excerpt) -> list[str]:
     chain = [callee]
     while len(frames) < _CALLERS:
         owner, _, name = chain[-1].name.rpartition(".")
-        call = re.compile(rf"\s+(return |\w+ = )?{'self[.]' * bool(owner)}{re.escape(name)}\(.*\)")
+        called = re.escape(f"self.{name}" if owner else name)
+        call = re.compile(rf"\s+(return |\w+ = )?{called}\(.*\)")
         callers = (each for each in callee.siblings if each not in chain and each.name.startswith(owner))
         sites = ((each, n) for each in callers for n, line in enumerate(each.lines) if call.fullmatch(line))
         if not (site := next(sites, None)):
@@ -118,7 +119,7 @@ def _frame(excerpt: Excerpt, index: int) -> str:
 
 
 def _statements(parent: ast.AST) -> Iterator[ast.stmt]:
-    """Those that run in the function's own frame."""
+    """Yield the statements that run in the function's own frame."""
     for node in ast.iter_child_nodes(parent):
         if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.expr):
             yield from [node] if isinstance(node, ast.stmt) else []

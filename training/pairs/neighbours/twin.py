@@ -1,16 +1,18 @@
-"""What every kind makes: one text with a line in two versions, and a question that each version answers its own way."""
+"""What every kind of near neighbour makes, a twin, and how it becomes a mirrored pair of a given length."""
 
-import hashlib
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ctxagent.common.redaction.redactor import redact_secrets
 from ctxagent.common.text import printable
-from ctxagent.evals.probe.question import LETTERS, ask
+from ctxagent.evals.probe.question import ask
 from ctxagent.store.pair import Pair, Provenance, Split
+from ctxagent.training.pairs.mirroring import MirroredPair, PairSide, mirror
 from ctxagent.training.pairs.runs.shortening import GAP
 from ctxagent.training.pairs.tokens import TokenCounter
+
+_MOST_MISFITS = 20
 
 
 @dataclass(frozen=True)
@@ -22,9 +24,10 @@ class TwinOrigin:
 
 @dataclass(frozen=True)
 class Twin:
-    """`lines[decisive]` is either of `versions`, and each makes its own one of `answers` true.
+    """A text with one line in two versions, and a question that each version answers in its own way.
 
-    `needed` are the other lines without which the question cannot be answered.
+    `lines[decisive]` is either of `versions`, and each makes its own one of `answers` true. `needed` are the other
+    lines without which the question cannot be answered.
     """
 
     origin: TwinOrigin
@@ -36,24 +39,24 @@ class Twin:
     needed: Sequence[int] = ()
 
 
-_MOST_MISFITS = 20
-
-
-def mirrored_pairs(
+def fit_twin(
     kind: str, twin: Twin, tokens: int, count: TokenCounter, padding: Iterable[str] = (), depth: float = 0
-) -> list[Pair]:
-    """None, if what is needed takes over `tokens`. The `padding` that fits is added, a share `depth` of it before."""
+) -> MirroredPair:
+    """Make a mirrored pair of at most `tokens`. It is empty if the needed lines do not fit.
+
+    The `padding` that fits is added, with the share `depth` of it before the text.
+    """
     needed = {twin.decisive, *twin.needed}
     optional = [number for number, line in enumerate(twin.lines) if line.strip() and number not in needed]
     optional.sort(key=lambda number: min(abs(number - other) for other in needed))
 
-    def build(lines: int, pads: Sequence[str] = ()) -> list[Pair]:
+    def build(lines: int, pads: Sequence[str] = ()) -> MirroredPair:
         before = round(depth * len(pads))
         shown = sorted([*needed, *optional[:lines]])
         texts = (_clean(_excerpt(twin, shown, version)) for version in twin.versions)
         return _pairs(kind, twin, ["\n\n".join([*pads[:before], text, *pads[before:]]) for text in texts])
 
-    def size(pairs: list[Pair]) -> int:
+    def size(pairs: MirroredPair) -> int:
         return max(count(ask(pair, "A").text) for pair in pairs)
 
     if size(bare := build(0)) > tokens or not _differ_in_one_line(bare[0]):
@@ -68,7 +71,8 @@ def mirrored_pairs(
 def _excerpt(twin: Twin, shown: list[int], version: str) -> str:
     parts = []
     for earlier, number in zip([shown[0], *shown], shown, strict=False):
-        parts += [GAP] * any(line.strip() for line in twin.lines[earlier + 1 : number])
+        if any(line.strip() for line in twin.lines[earlier + 1 : number]):
+            parts.append(GAP)
         parts.append((version if number == twin.decisive else twin.lines[number]).rstrip())
     return "\n".join(parts)
 
@@ -85,25 +89,11 @@ def _fill(padding: Iterable[str], room: int, count: TokenCounter) -> list[str]:
     return pads
 
 
-def _pairs(kind: str, twin: Twin, contexts: list[str]) -> list[Pair]:
+def _pairs(kind: str, twin: Twin, contexts: list[str]) -> MirroredPair:
     query, answers = _clean(twin.query), list(map(_clean, twin.answers))
-    couple = hashlib.sha256(ascii((query, answers, contexts)).encode()).digest()
-    return [
-        Pair(
-            id=f"{couple.hex()[:16]}-{own + 1}",
-            kind=kind,
-            query=query,
-            answer=answers[own],
-            supporting=contexts[own],
-            near_miss=contexts[1 - own],
-            supporting_from=twin.origin.provenance,
-            near_miss_from=twin.origin.provenance,
-            split=twin.origin.split,
-            evaluation=twin.origin.evaluation,
-            position=LETTERS[(own + couple[-1]) % 2],
-        )
-        for own in (0, 1)
-    ]
+    origin = twin.origin
+    sides = [PairSide(query, answers[own], contexts[own], origin.provenance) for own in (0, 1)]
+    return mirror(sides, (query, answers, contexts), kind=kind, split=origin.split, evaluation=origin.evaluation)
 
 
 def _clean(text: str) -> str:
@@ -111,6 +101,6 @@ def _clean(text: str) -> str:
 
 
 def _differ_in_one_line(pair: Pair) -> bool:
-    """Redaction may have taken the difference away."""
+    """Whether the contexts still differ in one line. Redaction may have taken the difference away."""
     first, second = pair.supporting.split("\n"), pair.near_miss.split("\n")
     return len(first) == len(second) and sum(a != b for a, b in zip(first, second, strict=True)) == 1

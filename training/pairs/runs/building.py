@@ -1,20 +1,16 @@
-"""From a couple of runs to two pairs that mirror each other.
+"""From two matched runs to a mirrored pair: both are masked alike, and shortened to one length."""
 
-Both pairs hold the same two contexts, each as the answer once. So whatever looks at the contexts alone, be it their
-length, style, outcome or masks, is right exactly half the time.
-"""
-
-import hashlib
 from dataclasses import dataclass
 from itertools import groupby, islice
 
 from ctxagent.common.redaction.redactor import redact_secrets
 from ctxagent.common.text import encodable
 from ctxagent.evals.importing.record import LoggedRun
-from ctxagent.evals.probe.question import LETTERS, ask
+from ctxagent.evals.probe.question import ask
 from ctxagent.store.pair import Pair, Provenance, Split
 from ctxagent.training.pairs.fix import Fix
 from ctxagent.training.pairs.funnel import Filter, Funnel
+from ctxagent.training.pairs.mirroring import MirroredPair, PairSide, mirror
 from ctxagent.training.pairs.runs.masking import MASKS, Mask, code_in
 from ctxagent.training.pairs.runs.matching import MiningSettings
 from ctxagent.training.pairs.runs.shortening import GAP, landmarks, shorten, shorten_issue
@@ -54,8 +50,8 @@ class RunContext:
 
 def build_pairs(
     sides: tuple[RunContext, RunContext], split: Split, settings: MiningSettings, count: TokenCounter, funnel: Funnel
-) -> list[Pair]:
-    """Two pairs, or none."""
+) -> MirroredPair:
+    """Build the mirrored pair of two runs. It is empty if a filter drops it."""
     room = settings.max_tokens - count(ask(Pair(query="", answer="", supporting="", near_miss=""), "A").text)
     answers = [_answer(side.fix, int(room * ANSWER_SHARE), count) for side in sides]
     queries = [shorten_issue(side.issue, int(room * QUERY_SHARE), count) for side in sides]
@@ -68,26 +64,13 @@ def build_pairs(
         return []
     if not funnel.passes(DISTINCT, all(_content(a) - _content(b) for a, b in (contexts, contexts[::-1]))):
         return []
-    couple = hashlib.sha256(ascii((queries, answers, contexts)).encode()).digest()
-    return [
-        Pair(
-            id=f"{couple.hex()[:16]}-{own + 1}",
-            query=queries[own],
-            answer=answers[own],
-            supporting=contexts[own],
-            near_miss=contexts[1 - own],
-            supporting_from=sides[own].origin,
-            near_miss_from=sides[1 - own].origin,
-            split=split,
-            evaluation=any(side.evaluation for side in sides),
-            position=LETTERS[(own + couple[-1]) % 2],
-        )
-        for own in (0, 1)
-    ]
+    halves = [PairSide(queries[own], answers[own], contexts[own], sides[own].origin) for own in (0, 1)]
+    evaluation = any(side.evaluation for side in sides)
+    return mirror(halves, (queries, answers, contexts), split=split, evaluation=evaluation)
 
 
 def masked(transcript: Transcript, mask: Mask) -> list[TranscriptPart]:
-    """Neighbouring masks become one, since their number would tell the patch's size."""
+    """Mask a transcript. Neighbouring masks become one, since their number would tell the patch's size."""
     lines = iter(mask.apply([line for passage in transcript.passages for line in passage.lines]))
     passages = []
     for kind, own in transcript.passages:

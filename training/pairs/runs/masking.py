@@ -28,7 +28,7 @@ _INLINE_CODE = re.compile(r"`([^`]{4,})`")
 
 
 class Mask:
-    """Made from the issues and fixes of both sides, and applied to both, so that masks do not mark the answer.
+    """Hides the issues and fixes of both sides. It is applied to both, so that masks do not mark the answer.
 
     A line of a fix goes whole. Of an issue, only the words that are quoted go.
     """
@@ -56,7 +56,7 @@ class Mask:
             self._issue_strings |= {line for line in few_words if len(line) >= SHORTEST_ISSUE_LINE}
 
     def apply(self, lines: Sequence[str]) -> list[str]:
-        """One line comes back for each that is given."""
+        """Mask `lines`, and return one line for each that is given."""
         masked, text = list(lines), "\n".join(lines)
         tight, words = squeezed(text), _words(text)
         for number, places in _quoted(words, self._issue_phrases, ISSUE_WORDS).items():
@@ -83,7 +83,7 @@ class Mask:
 
 
 def squeezed(text: str) -> str:
-    """Without the spacing, quotes and backslashes that change as code passes through a shell. Line ends stay."""
+    """Drop the spacing, quotes and backslashes that change as code passes through a shell. Line ends stay."""
     for ignored in " \t\r\\'\"`":  # Faster than `translate`.
         text = text.replace(ignored, "")
     return text
@@ -100,7 +100,7 @@ def phrases(text: str, length: int) -> set[Phrase]:
 
 
 def _words(text: str) -> list[list[bytes]]:
-    """Of each line. A table on bytes is several times faster than a regular expression."""
+    """Split each line into words. A table on bytes is several times faster than a regular expression."""
     return [line.split() for line in text.encode(errors="surrogatepass").translate(_WORD_BYTES).split(b"\n")]
 
 

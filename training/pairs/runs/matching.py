@@ -1,6 +1,9 @@
-"""What mining can be told. `docs/pairs.md` describes each."""
+"""The paper's cascade of filters: from an index of runs to matches, which fix different issues in the same code.
 
-import hashlib
+A run passes a "same" filter if a run of another task shares that thing. Runs are grouped, and never compared all with
+all.
+"""
+
 import re
 import sys
 import zlib
@@ -9,6 +12,7 @@ from collections.abc import Callable, Container, Hashable, Iterable, Iterator, S
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ctxagent.common.digests import digest
 from ctxagent.common.errors import InputError
 from ctxagent.evals.importing.record import LoggedRun
 from ctxagent.evals.rows import read_rows
@@ -17,107 +21,12 @@ from ctxagent.store.pair import Split
 from ctxagent.training.pairs.fix import Fix
 from ctxagent.training.pairs.funnel import Filter, Funnel
 
-
-@dataclass(frozen=True)
-class MiningSettings:
-    strict: bool = False
-    resolved: bool = False
-    min_relatedness: float = 0.03
-    per_run: int = 4
-    count: int = 2000
-    max_tokens: int = 32_000
-    """For the whole question. The paper drops prompts past 32,768, and a chat template needs some of that."""
-    tokenizer: str | None = None
-    prose: bool = True
-    tasks: str | None = None
-
-
 _SKETCH_BITS = 4096
 _WORD = re.compile(r"[a-z]{4,}")
 _COMMON = frozenset(
     "about also been being description does from have here into like only other should some than that their them "  # noqa: SIM905
     "then there these they this using what when where which while will with would".split()
 )
-
-
-@dataclass(frozen=True, slots=True)
-class TaskFacts:
-    """What a task file knows that a log may not."""
-
-    repo: str = ""
-    commit: str = ""
-    split: Split | None = None
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class IndexedRun:
-    """`source` and `number` find the run again. `issue` and `fix` are digests, and empty if it has none."""
-
-    source: str
-    number: int
-    task: str
-    repo: str
-    commit: str
-    split: Split | None
-    resolved: bool | None
-    issue: str
-    words: int
-    fix: str
-    paths: tuple[str, ...]
-    functions: tuple[str, ...]
-    size: int
-
-    def relatedness(self, other: "IndexedRun") -> float:
-        """The share of the two issues' words that are in both."""
-        return (self.words & other.words).bit_count() / max((self.words | other.words).bit_count(), 1)
-
-
-def entry_of(run: LoggedRun, source: str, number: int, facts: TaskFacts) -> IndexedRun:
-    fix, issue = Fix.of_run(run), run.issue.lower()
-    digest = hashlib.sha256("".join(issue.split()).encode(errors="replace")).hexdigest()[:16] if issue else ""
-    return IndexedRun(
-        source,
-        number,
-        task=run.task or digest,
-        repo=sys.intern(facts.repo or run.repo),
-        commit=facts.commit or run.commit,
-        split=facts.split,
-        resolved=run.resolved,
-        issue=digest,
-        words=_sketch(issue),
-        fix=fix.digest if fix.hunks else "",
-        paths=tuple(map(sys.intern, fix.paths)),
-        functions=tuple(map(sys.intern, fix.functions)),
-        size=sum(len(action.output or "") for action in run.actions),
-    )
-
-
-def read_task_facts(source: str) -> dict[str, TaskFacts]:
-    """Only these few fields are read, so the tasks need not be runnable."""
-    facts = {}
-    for row in read_rows(source):
-        fields, origin = row.fields, row.fields.get("origin")
-        split = origin.get("split") if isinstance(origin, dict) else None
-        if "instance_id" not in fields or split not in (None, "train", "dev", "test"):
-            problem = row.problem or "it needs an `instance_id`, and `origin.split` must be train, dev or test"
-            raise InputError(f"{row.place} is not a task: {problem}. Mend it, or give another file to --tasks.")
-        repo, commit = (str(fields.get(name) or "") for name in ("repo", "base_commit"))
-        facts[str(fields["instance_id"])] = TaskFacts(repo, commit, split)
-    return facts
-
-
-def _sketch(text: str) -> int:
-    """A bit for each word: half a kilobyte a run, and two are compared in under a microsecond."""
-    bits = bytearray(_SKETCH_BITS // 8)
-    for word in set(_WORD.findall(text)) - _COMMON:
-        byte, bit = divmod(zlib.crc32(word.encode()) % _SKETCH_BITS, 8)
-        bits[byte] |= 1 << bit
-    return int.from_bytes(bits)
-
-
-# The paper's cascade: from runs to couples that fix different issues in the same code.
-#
-# A run passes a "same" filter if a run of another task shares that thing. Runs are grouped, not compared all with all.
 
 
 # In a function that many runs change, each meets only so many of the next in length.
@@ -142,11 +51,106 @@ SAME_SPLIT = Filter(
 )
 NOT_OVERUSED = Filter("within --per-run", "couples", "Raise --per-run.")
 
+
+@dataclass(frozen=True)
+class MiningSettings:
+    """The options of `ctxagent pairs mine`."""
+
+    strict: bool = False
+    resolved: bool = False
+    min_relatedness: float = 0.03
+    per_run: int = 4
+    count: int = 2000
+    max_tokens: int = 32_000
+    """For the whole question. The paper drops prompts past 32,768, and a chat template needs some of that."""
+    tokenizer: str | None = None
+    prose: bool = True
+    tasks: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TaskFacts:
+    """What a task file knows that a log may not."""
+
+    repo: str = ""
+    commit: str = ""
+    split: Split | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class IndexedRun:
+    """The little that is kept of a run while all are read.
+
+    `source` and `number` find the run again. `issue` and `fix` are digests, and empty if it has none.
+    """
+
+    source: str
+    number: int
+    task: str
+    repo: str
+    commit: str
+    split: Split | None
+    resolved: bool | None
+    issue: str
+    words: int
+    fix: str
+    paths: tuple[str, ...]
+    functions: tuple[str, ...]
+    size: int
+
+    def relatedness(self, other: "IndexedRun") -> float:
+        """The share of the two issues' words that are in both."""
+        return (self.words & other.words).bit_count() / max((self.words | other.words).bit_count(), 1)
+
+
+def index_run(run: LoggedRun, source: str, number: int, facts: TaskFacts) -> IndexedRun:
+    fix, issue = Fix.of_run(run), run.issue.lower()
+    issue_digest = digest("".join(issue.split()).encode(errors="replace"), 16) if issue else ""
+    return IndexedRun(
+        source,
+        number,
+        task=run.task or issue_digest,
+        repo=sys.intern(facts.repo or run.repo),
+        commit=facts.commit or run.commit,
+        split=facts.split,
+        resolved=run.resolved,
+        issue=issue_digest,
+        words=_sketch(issue),
+        fix=fix.digest if fix.hunks else "",
+        paths=tuple(map(sys.intern, fix.paths)),
+        functions=tuple(map(sys.intern, fix.functions)),
+        size=sum(len(action.output or "") for action in run.actions),
+    )
+
+
+def read_task_facts(source: str) -> dict[str, TaskFacts]:
+    """Read each task's repository, commit and split. Nothing else is read, so the tasks need not be runnable."""
+    facts = {}
+    for row in read_rows(source):
+        fields, origin = row.fields, row.fields.get("origin")
+        split = origin.get("split") if isinstance(origin, dict) else None
+        if "instance_id" not in fields or split not in (None, "train", "dev", "test"):
+            problem = row.problem or "it needs an `instance_id`, and `origin.split` must be train, dev or test"
+            raise InputError(f"{row.place} is not a task: {problem}. Mend it, or give another file to --tasks.")
+        repo, commit = (str(fields.get(name) or "") for name in ("repo", "base_commit"))
+        facts[str(fields["instance_id"])] = TaskFacts(repo, commit, split)
+    return facts
+
+
+def _sketch(text: str) -> int:
+    """Set a bit for each word. That takes half a kilobyte a run, and two compare in under a microsecond."""
+    bits = bytearray(_SKETCH_BITS // 8)
+    for word in set(_WORD.findall(text)) - _COMMON:
+        byte, bit = divmod(zlib.crc32(word.encode()) % _SKETCH_BITS, 8)
+        bits[byte] |= 1 << bit
+    return int.from_bytes(bits)
+
+
 Keys = Callable[[IndexedRun], Iterable[Hashable]]
 
 
 class RunMatch(NamedTuple):
-    """Two runs, and a function that both change. It gives two pairs: each run is the other's near miss."""
+    """Two runs, and a function that both change. It gives a mirrored pair: each run is the other's near miss."""
 
     first: IndexedRun
     second: IndexedRun
@@ -156,7 +160,7 @@ class RunMatch(NamedTuple):
 def match_runs(
     entries: list[IndexedRun], settings: MiningSettings, funnel: Funnel, new: Container[IndexedRun] | None = None
 ) -> list[RunMatch]:
-    """The best first."""
+    """Find the matches that pass every filter, the best first. With `new`, each holds one of those runs."""
 
     def tree(entry: IndexedRun) -> Hashable:
         # Some logs abbreviate the commit.
@@ -173,13 +177,13 @@ def match_runs(
     entries = _sharing(SAME_FILE, entries, funnel, lambda e: [(tree(e), path) for path in e.paths])
     entries = _sharing(SAME_FUNCTION, entries, funnel, lambda e: [(tree(e), name) for name in e.functions])
 
-    couples = funnel.keep(DIFFERENT_ISSUES, _neighbours(entries, tree), _have_different_issues)
+    matches = funnel.keep(DIFFERENT_ISSUES, _neighbours(entries, tree), _have_different_issues)
     if new is not None:
-        couples = funnel.keep(HAS_NEW_RUN, couples, lambda c: c.first in new or c.second in new)
-    couples = funnel.keep(RELATED_ISSUES, couples, lambda c: c.first.relatedness(c.second) >= settings.min_relatedness)
-    couples = funnel.keep(DIFFERENT_FIXES, couples, lambda c: c.first.fix != c.second.fix)
-    couples = funnel.keep(SAME_SPLIT, couples, lambda c: c.first.split == c.second.split)
-    return _spread(sorted(couples, key=_closeness, reverse=True), settings.per_run, funnel)
+        matches = funnel.keep(HAS_NEW_RUN, matches, lambda c: c.first in new or c.second in new)
+    matches = funnel.keep(RELATED_ISSUES, matches, lambda c: c.first.relatedness(c.second) >= settings.min_relatedness)
+    matches = funnel.keep(DIFFERENT_FIXES, matches, lambda c: c.first.fix != c.second.fix)
+    matches = funnel.keep(SAME_SPLIT, matches, lambda c: c.first.split == c.second.split)
+    return _spread(sorted(matches, key=_closeness, reverse=True), settings.per_run, funnel)
 
 
 def _is_first_of_its_kind() -> Callable[[IndexedRun], bool]:
@@ -202,7 +206,7 @@ def _sharing(step: Filter, entries: list[IndexedRun], funnel: Funnel, keys: Keys
 
 
 def _neighbours(entries: list[IndexedRun], tree: Callable[[IndexedRun], Hashable]) -> Iterator[RunMatch]:
-    """Runs of like length, so that little is cut to balance them."""
+    """Match runs of like length, so that little is cut to balance them."""
     groups: dict[tuple[Hashable, str], list[IndexedRun]] = defaultdict(list)
     for entry in sorted(entries, key=lambda entry: (entry.size, entry.issue, entry.fix)):
         for function in entry.functions:
@@ -216,35 +220,36 @@ def _neighbours(entries: list[IndexedRun], tree: Callable[[IndexedRun], Hashable
                     yield RunMatch(first, second, function)
 
 
-def _have_different_issues(couple: RunMatch) -> bool:
-    return couple.first.task != couple.second.task and couple.first.issue != couple.second.issue
+def _have_different_issues(match: RunMatch) -> bool:
+    return match.first.task != match.second.task and match.first.issue != match.second.issue
 
 
-def _closeness(couple: RunMatch) -> tuple[int, float]:
-    """A shared method makes a harder pair than a shared class alone."""
-    shared = set(couple.first.functions).intersection(couple.second.functions)
-    return min(len(shared), 2), couple.first.relatedness(couple.second)
+def _closeness(match: RunMatch) -> tuple[int, float]:
+    """Rank a match. A shared method makes a harder pair than a shared class alone."""
+    shared = set(match.first.functions).intersection(match.second.functions)
+    return min(len(shared), 2), match.first.relatedness(match.second)
 
 
-def _spread(couples: list[RunMatch], per_run: int, funnel: Funnel) -> list[RunMatch]:
-    """Every run gets its best partner before any gets a second. Two tasks meet once, however many their attempts."""
+def _spread(matches: list[RunMatch], per_run: int, funnel: Funnel) -> list[RunMatch]:
+    """Give every run its best partner before any gets a second. Two tasks meet once, however many their attempts."""
     uses: Counter[IndexedRun] = Counter()
     chosen: dict[frozenset[str], RunMatch] = {}
     for most in range(1, per_run + 1):
-        for couple in couples:
-            if uses[couple.first] < most and uses[couple.second] < most:
-                tasks = frozenset((couple.first.task, couple.second.task))
+        for match in matches:
+            if uses[match.first] < most and uses[match.second] < most:
+                tasks = frozenset((match.first.task, match.second.task))
                 if tasks not in chosen:
-                    chosen[tasks] = couple
-                    uses.update((couple.first, couple.second))
-    funnel.add(NOT_OVERUSED, kept=len(chosen), dropped=len(couples) - len(chosen))
+                    chosen[tasks] = match
+                    uses.update((match.first, match.second))
+    funnel.add(NOT_OVERUSED, kept=len(chosen), dropped=len(matches) - len(chosen))
     return list(chosen.values())
 
 
-def assign_splits(couples: Sequence[RunMatch]) -> list[Split]:
-    """A task file's split stands. Other tasks that couples link, however indirectly, all go to one split.
+def assign_splits(matches: Sequence[RunMatch]) -> list[Split]:
+    """Give each match a split, so that no two splits share a task.
 
-    That is the split of one of their functions, by the rule of `tasks make`.
+    A task file's split stands. Other tasks that matches link, however indirectly, all go to the split of one of their
+    functions, by the rule of `tasks make`.
     """
     parents: dict[str, str] = {}
 
@@ -253,7 +258,7 @@ def assign_splits(couples: Sequence[RunMatch]) -> list[Split]:
             parents[name] = name = parents[parent]
         return name
 
-    unplaced = [couple for couple in couples if couple.first.split is None]
+    unplaced = [match for match in matches if match.first.split is None]
     for first, second, _ in unplaced:
         # One issue may go by two ids.
         for name in (first.issue, second.task, second.issue):
@@ -262,4 +267,4 @@ def assign_splits(couples: Sequence[RunMatch]) -> list[Split]:
     for first, _, function in unplaced:
         group = root(first.task)
         functions[group] = min(function, functions.get(group, function))
-    return [first.split or split_of(functions[root(first.task)]) for first, _, _ in couples]
+    return [first.split or split_of(functions[root(first.task)]) for first, _, _ in matches]

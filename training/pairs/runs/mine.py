@@ -1,10 +1,10 @@
-"""Values kept on disk, so that memory stays flat."""
+"""`ctxagent pairs mine`: index every run, match runs by the index, and read again only those that matched."""
 
 import os
 import pickle
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Self, TypeVar
 
@@ -12,8 +12,8 @@ from ctxagent.common.errors import InputError
 from ctxagent.common.home import state_dir
 from ctxagent.evals.importing.record import LoggedRun, Skipped
 from ctxagent.evals.importing.sources import find_sources, read_source
-from ctxagent.store.pair import Pair
-from ctxagent.training.pairs.funnel import Filter, Funnel
+from ctxagent.training.pairs.funnel import WITHIN_COUNT, Filter, Funnel, Progress
+from ctxagent.training.pairs.mirroring import MirroredPair
 from ctxagent.training.pairs.runs.building import RunContext, build_pairs
 from ctxagent.training.pairs.runs.matching import (
     IndexedRun,
@@ -21,18 +21,23 @@ from ctxagent.training.pairs.runs.matching import (
     RunMatch,
     TaskFacts,
     assign_splits,
-    entry_of,
+    index_run,
     match_runs,
     read_task_facts,
 )
 from ctxagent.training.pairs.tokens import token_counter
+
+READ = Filter("read", "runs", "None of the files holds a run that can be read.")
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
 
 class DiskDict(Generic[K, V]):
-    """Its file has no name, so nothing is left however the process ends. It is not in /tmp, which may be memory."""
+    """Values kept on disk, so that memory stays flat.
+
+    Its file has no name, so nothing is left however the process ends. It is not in /tmp, which may be memory.
+    """
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile(dir=state_dir())  # noqa: SIM115
@@ -43,9 +48,6 @@ class DiskDict(Generic[K, V]):
 
     def __exit__(self, *_: object) -> None:
         self._file.close()
-
-    def __len__(self) -> int:
-        return len(self._offsets)
 
     def __contains__(self, key: K) -> bool:
         return key in self._offsets
@@ -60,16 +62,9 @@ class DiskDict(Generic[K, V]):
         return value
 
 
-READ = Filter("read", "runs", "None of the files holds a run that can be read.")
-WITHIN_COUNT = Filter("within --count", "couples", "Raise --count.")
-
-Progress = Callable[[str, int, int | None], None]
-"""Called with the stage, how much of it is done, and its size if that is known."""
-
-
 @dataclass
 class Miner:
-    """`funnel`, `skipped` and `warnings` fill as `couples` or `pairs` is read."""
+    """Mines the runs under `paths`. `funnel`, `skipped` and `warnings` fill as `mirrored_pairs` is read."""
 
     paths: Sequence[str]
     settings: MiningSettings = field(default_factory=MiningSettings)
@@ -78,25 +73,27 @@ class Miner:
     skipped: list[Skipped] = field(default_factory=list)
     warnings: list[Skipped] = field(default_factory=list)
 
-    def couples(self) -> Iterator[list[Pair]]:
-        """Two mirrored pairs at a time, the best first."""
+    def mirrored_pairs(self) -> Iterator[MirroredPair]:
+        """Index all the runs, and yield their mirrored pairs, the best first."""
         token_counter(self.settings.tokenizer)  # A wrong name is refused before the long read.
-        yield from self.couples_of(list(self.index()))
+        yield from self.mirrored_pairs_of(list(self.index()))
 
-    def couples_of(self, entries: list[IndexedRun], new: Container[IndexedRun] | None = None) -> Iterator[list[Pair]]:
-        """With `new`, only couples that hold one of those."""
+    def mirrored_pairs_of(
+        self, entries: list[IndexedRun], new: Container[IndexedRun] | None = None
+    ) -> Iterator[MirroredPair]:
+        """Yield the mirrored pairs of runs that are indexed. With `new`, each holds one of those runs."""
         count = token_counter(self.settings.tokenizer)
-        couples = match_runs(entries, self.settings, self.funnel, new)
-        splits = assign_splits(couples)
-        wanted, made = min(self.settings.count // 2, len(couples)), 0
-        self.funnel.add(WITHIN_COUNT, dropped=len(couples))
+        matches = match_runs(entries, self.settings, self.funnel, new)
+        splits = assign_splits(matches)
+        wanted, made = min(self.settings.count // 2, len(matches)), 0
+        self.funnel.add(WITHIN_COUNT, dropped=len(matches))
         with DiskDict[IndexedRun, RunContext]() as sides:
-            for index, (first, second, _) in enumerate(couples):
+            for index, (first, second, _) in enumerate(matches):
                 if made == wanted:
                     break
                 if first not in sides or second not in sides:
                     # With some to spare, as each further pass reads a large file from its start.
-                    self._load(couples[index : index + int(1.1 * (wanted - made)) + 100], sides)
+                    self._load(matches[index : index + int(1.1 * (wanted - made)) + 100], sides)
                 self.funnel.add(WITHIN_COUNT, kept=1, dropped=-1)
                 both = sides[first], sides[second]
                 if pairs := build_pairs(both, splits[index], self.settings, count, self.funnel):
@@ -114,13 +111,14 @@ class Miner:
                 if isinstance(run, Skipped):
                     self.skipped.append(run)
                     continue
-                self.warnings += [Skipped(run.place, run.warning)] if run.warning else []
+                if run.warning:
+                    self.warnings.append(Skipped(run.place, run.warning))
                 self.progress("Reading", *((done, len(sources)) if len(sources) > 1 else (number, None)))
-                yield entry_of(run, str(source), number, facts.get(run.task, TaskFacts()))
+                yield index_run(run, str(source), number, facts.get(run.task, TaskFacts()))
 
-    def _load(self, couples: Sequence[RunMatch], sides: DiskDict[IndexedRun, RunContext]) -> None:
+    def _load(self, matches: Sequence[RunMatch], sides: DiskDict[IndexedRun, RunContext]) -> None:
         wanted: dict[str, dict[int, IndexedRun]] = defaultdict(dict)
-        for entry in (entry for couple in couples for entry in (couple.first, couple.second) if entry not in sides):
+        for entry in (entry for match in matches for entry in (match.first, match.second) if entry not in sides):
             wanted[entry.source][entry.number] = entry
         for done, (source, entries) in enumerate(wanted.items()):
             self.progress("Reading the chosen runs", done, len(wanted))

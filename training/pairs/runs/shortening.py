@@ -37,7 +37,7 @@ def landmarks(fixes: Sequence[Fix]) -> dict[str, float]:
 def shorten(
     passages: Sequence[TranscriptPart], tokens: int, marks: dict[str, float], count: TokenCounter = estimate_tokens
 ) -> str:
-    """In at most `tokens`, with GAP where lines are left out. `marks` come from `landmarks`."""
+    """Shorten to at most `tokens`, with GAP where lines are left out. `marks` come from `landmarks`."""
     lines = [line for passage in passages for line in passage.lines]
     whole = "\n".join(lines)
     size = count(whole)
@@ -45,7 +45,7 @@ def shorten(
 
 
 def shorten_issue(issue: str, tokens: int, count: TokenCounter = estimate_tokens) -> str:
-    """The title and what went wrong are kept first, and then the rest from the top. Repeated lines go."""
+    """Shorten an issue: keep the title and what went wrong, then the rest from the top. Repeated lines go."""
     size = count(issue)
     if size <= tokens:
         return issue
@@ -79,7 +79,8 @@ def _ranks(passages: Sequence[TranscriptPart], marks: dict[str, float]) -> list[
             # A bracket or a mask goes with the line before it.
             if len(code) >= _SHORTEST_LANDMARK and code not in MASKS:
                 is_repeat = code in seen
-            own[number] += _REPEATED * is_repeat
+            if is_repeat:
+                own[number] += _REPEATED
         seen.update(codes)
         if kind == "output" and command is not None:  # Output is hard to read without its command.
             ranks[command] = min(ranks[command], min(own) + 1)
@@ -88,7 +89,7 @@ def _ranks(passages: Sequence[TranscriptPart], marks: dict[str, float]) -> list[
 
 
 def _output_ranks(lines: list[str], codes: list[str], marks: dict[str, float]) -> list[float]:
-    """By the distance from a landmark or, failing that, from either end."""
+    """Rank lines by their distance from a landmark or, failing that, from either end."""
     last = len(lines) - 1
     ranks = [
         marks.get(code, _FAILURE if _FAILURE_WORDS.search(line[:60]) and min(n, last - n) < 6 else math.inf)

@@ -1,4 +1,4 @@
-"""Following a run's edits: which calls write the fix or an earlier try at it, and where later output shows them."""
+"""A run as plain lines, alike for every harness, without its prompt and with its edits masked."""
 
 import posixpath
 import re
@@ -22,9 +22,34 @@ _APPLIES_A_PATCH = re.compile(r"git apply|patch (?:-p|<)")
 _RUNS_CODE = re.compile(r"\b(?:python[\d.]*|pytest|tox|make|npm|node|cargo|go)\s")
 _EDITOR_VERBS = {"create", "str_replace", "insert", "undo_edit"}
 
+Kind = Literal["prose", "command", "output"]
+
+_WRAPPING = re.compile(
+    r"\A(?:\[o\d+\] (?:exit code 0\b)?|OBSERVATION:|<returncode>0</returncode>)"
+    r"|<warning>\s*The output of your last command was too long[^<]*</warning>|</?output(?:_head|_tail)?>"
+)
+_PROMPT = re.compile(r"\(Open file: .*\)\s+\(Current directory: .*\)\s+bash-\$\s*\Z")
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_DIFF = re.compile(r"(?m)^(?:diff --git |--- \S.*\n\+\+\+ |@@ -\d|\d+(?:,\d+)?[acd]\d+(?:,\d+)?\n[<>] )")
+_FENCED = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
+_SENTENCE_END = re.compile(r"(?<=[a-z`)][.!?]) +(?=[A-Z`])")
+_RETELLS_THE_ISSUE = re.compile(
+    r"\b(?:issue|pr|description|report|reporter|user|ticket|problem|bug) (?:\w+ )?"
+    r"(?:says|states|mentions|describes|reports|suggests|asks|claims|wants|is (?:that|about|related))\b"
+    r"|according to the"
+)
+_PLANS_THE_FIX = re.compile(
+    r"\b(?:fix(?:es|ing)?|solution|patch)\b|\b(?:should|must) (?:\w+ )?(?:be|use|return|check|call|handle|raise)\b"
+    r"|\b(?:i|we|let)(?:'ll|'s| \w+){0,3} (?:modify|change|replace|add|remove|update|insert|move|wrap|implement)\b"
+)
+_ENDINGS = ("submit", "finish", "mark_task_complete")
+
 
 class Edits:
-    """Give it the run's calls in their order."""
+    """Follows which calls write the fix or an earlier try at it, and where later output shows them.
+
+    Give it the run's calls in their order.
+    """
 
     def __init__(self, fix: Fix) -> None:
         self._names = {posixpath.basename(path) for path in fix.paths}
@@ -50,7 +75,10 @@ class Edits:
         return True
 
     def hidden_in(self, output: str, action: Action) -> str:
-        """A view of the edited place goes whole: what is left between masks would still show the patch's shape."""
+        """Mask what `output` shows of the edits.
+
+        A view of the edited place goes whole: what is left between masks would still show the patch's shape.
+        """
         if not self._edited:
             self._seen.append(output)
             return output
@@ -81,29 +109,6 @@ class Edits:
         return any(line in tight for line in self._telling)
 
 
-Kind = Literal["prose", "command", "output"]
-
-_WRAPPING = re.compile(
-    r"\A(?:\[o\d+\] (?:exit code 0\b)?|OBSERVATION:|<returncode>0</returncode>)"
-    r"|<warning>\s*The output of your last command was too long[^<]*</warning>|</?output(?:_head|_tail)?>"
-)
-_PROMPT = re.compile(r"\(Open file: .*\)\s+\(Current directory: .*\)\s+bash-\$\s*\Z")
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-_DIFF = re.compile(r"(?m)^(?:diff --git |--- \S.*\n\+\+\+ |@@ -\d|\d+(?:,\d+)?[acd]\d+(?:,\d+)?\n[<>] )")
-_FENCED = re.compile(r"```.*?(?:```|\Z)", re.DOTALL)
-_SENTENCE_END = re.compile(r"(?<=[a-z`)][.!?]) +(?=[A-Z`])")
-_RETELLS_THE_ISSUE = re.compile(
-    r"\b(?:issue|pr|description|report|reporter|user|ticket|problem|bug) (?:\w+ )?"
-    r"(?:says|states|mentions|describes|reports|suggests|asks|claims|wants|is (?:that|about|related))\b"
-    r"|according to the"
-)
-_PLANS_THE_FIX = re.compile(
-    r"\b(?:fix(?:es|ing)?|solution|patch)\b|\b(?:should|must) (?:\w+ )?(?:be|use|return|check|call|handle|raise)\b"
-    r"|\b(?:i|we|let)(?:'ll|'s| \w+){0,3} (?:modify|change|replace|add|remove|update|insert|move|wrap|implement)\b"
-)
-_ENDINGS = ("submit", "finish", "mark_task_complete")
-
-
 class TranscriptPart(NamedTuple):
     kind: Kind
     lines: list[str]
@@ -117,7 +122,10 @@ class Transcript(NamedTuple):
 
 
 def transcribe(run: LoggedRun, fix: Fix, *, prose: bool = True) -> Transcript:
-    """From the first edit on, the model's prose is left out: it retells the patch in words that no rule can match."""
+    """Write out a run's commands, their output and the model's prose.
+
+    From the first edit on, the model's prose is left out: it retells the patch in words that no rule can match.
+    """
     edits = Edits(fix)
     parts: list[tuple[Kind, str]] = []
     seen: list[str] = []
@@ -149,13 +157,16 @@ def _ends_the_run(action: Action) -> bool:
 
 
 def _prose(text: str) -> str:
-    """A sentence to a line, so that one can go and the next stay. Code in prose quotes the issue or drafts the fix."""
+    """Put each sentence on a line, so that one can go and the next stay.
+
+    Code in prose is dropped, since it quotes the issue or drafts the fix.
+    """
     text = text.rpartition("</think>")[2].strip().removeprefix("THOUGHT:").strip()
     return "\n".join(map(_sentence, _SENTENCE_END.sub("\n", _FENCED.sub("", text)).split("\n")))
 
 
 def _sentence(text: str) -> str:
-    """What the model says in its own words is told by how the sentence is built."""
+    """Mask a sentence that, by the way it is built, retells the issue or plans the fix."""
     lowered = text.lower()
     if _RETELLS_THE_ISSUE.search(lowered):
         return ISSUE_MASKED
@@ -163,7 +174,7 @@ def _sentence(text: str) -> str:
 
 
 def _command(action: Action) -> str:
-    """Citations are left out, as they quote the issue and the lines to be changed."""
+    """Write a call as a command line, without its citations, which quote the issue and the faulty lines."""
     given = {name: value for name, value in action.arguments.items() if name not in ("evidence", "security_risk")}
     if action.tool in ("bash", "execute_bash", "terminal", "run", "bash_command"):
         return str(given.get("command") or given.get("keystrokes") or "").strip()
@@ -180,7 +191,7 @@ def _output(action: Action) -> str:
 
 
 def _coined(fix: Fix, seen: str) -> list[str]:
-    """Only compound names count. A plain word in a new comment is no mark of the fix."""
+    """List the compound names that the fix brings in. A plain word in a new comment is no mark of the fix."""
     known = "\n".join([seen, *fix.lines("- ")])
     names = set(re.findall(r"\w{8,}", "\n".join(fix.lines("+"))))
     return sorted(name for name in names if re.search(r"[a-z](_[a-z]|[A-Z])", name) and name not in known)

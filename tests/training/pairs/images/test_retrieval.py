@@ -106,7 +106,7 @@ def test_a_large_pool_is_searched_in_cells_and_finds_its_twins(monkeypatch):
     vectors = np.repeat(chance.normal(size=(3200, 32)), 2, axis=0) + 0.1 * chance.normal(size=(6400, 32))
     vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float16)
     monkeypatch.setattr(nearest, "MOST_SEARCHED_EXACTLY", 0)
-    couples, similarities = nearest.find_nearest(vectors, lambda *_: None).couples()
+    couples, similarities = nearest.find_nearest(vectors, lambda *_: None).matches()
     close = {tuple(couple) for couple in couples[similarities > 0.9].tolist()}
     assert close <= {(n, n + 1) for n in range(0, 6400, 2)} and len(close) > 3190
 

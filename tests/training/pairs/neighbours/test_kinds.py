@@ -15,7 +15,7 @@ from ctxagent.store.pair import Provenance
 from ctxagent.store.trajectory import CheckedCitation
 from ctxagent.training.pairs.neighbours import branches, citations, configs, refactors, tracebacks
 from ctxagent.training.pairs.neighbours.repository import ConfigFile, Excerpt
-from ctxagent.training.pairs.neighbours.twin import TwinOrigin, mirrored_pairs
+from ctxagent.training.pairs.neighbours.twin import TwinOrigin, fit_twin
 from support.repos import write_files
 from support.tasks import diff
 
@@ -28,7 +28,7 @@ def twins(kind, text, name="f"):
 
 
 def pairs_of(twin):
-    return mirrored_pairs("kind", twin, 1000, estimate_tokens)
+    return fit_twin("kind", twin, 1000, estimate_tokens)
 
 
 def defined(context):

@@ -22,7 +22,7 @@ from support.tasks import save_rows
 
 def mine(folder, logs, **settings):
     miner = Miner([str(save_logs(folder / "logs", logs))], MiningSettings(**settings))
-    return list(chain.from_iterable(miner.couples())), miner.funnel
+    return list(chain.from_iterable(miner.mirrored_pairs())), miner.funnel
 
 
 def with_patch(log, old, new):
@@ -89,7 +89,9 @@ def test_limits_on_pairs_and_partners(tmp_path):
 
 @needs_real_runs
 def test_real_runs_give_pairs_without_shortcuts():
-    pairs = list(chain.from_iterable(Miner([str(REAL / "mini-swe-agent-v1")], MiningSettings(count=50)).couples()))
+    pairs = list(
+        chain.from_iterable(Miner([str(REAL / "mini-swe-agent-v1")], MiningSettings(count=50)).mirrored_pairs())
+    )
     audit = audit_pairs(pairs)
     assert audit.pairs == 50 and audit.passed and audit.evaluation == 50 and len(audit.splits) > 1
     assert all(estimate_tokens(ask(pair, "A").text) <= MiningSettings.max_tokens for pair in pairs)
@@ -147,7 +149,7 @@ def test_our_own_runs_on_made_tasks_give_pairs_for_a_tiny_model(tmp_path):
         ctxagent("eval", "swebench", "--tasks", tasks, "--out", tmp_path / "runs", "--base-url", model.url)
     settings = MiningSettings(max_tokens=240, tokenizer=TINY_MODEL, tasks=str(tasks), strict=True, resolved=True)
     miner = Miner([str(tmp_path / "runs")], settings)
-    pairs, count = list(chain.from_iterable(miner.couples())), token_counter(TINY_MODEL)
+    pairs, count = list(chain.from_iterable(miner.mirrored_pairs())), token_counter(TINY_MODEL)
     made = {task["instance_id"]: task for task in map(json.loads, tasks.read_text().splitlines())}
     assert len(pairs) >= 4 and not miner.skipped and audit_pairs(pairs).passed, miner.funnel.rows()
     for pair in pairs:

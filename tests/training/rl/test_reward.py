@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ctxagent.training.rl.answers import final_answer, is_same, marked
+from ctxagent.training.rl.answers import final_answer, is_same
+from ctxagent.training.rl.reward import visual_reward
 
 
 @pytest.mark.parametrize(
@@ -19,7 +20,7 @@ from ctxagent.training.rl.answers import final_answer, is_same, marked
     ],
 )
 def test_the_reward_is_nine_tenths_accuracy_and_one_tenth_form(reply, reward):
-    assert marked(reply, ["42"], "reasoned", cut_short=False).reward == pytest.approx(reward)
+    assert visual_reward(reply, ["42"], "reasoned", cut_short=False).value == pytest.approx(reward)
 
 
 @pytest.mark.parametrize(
@@ -33,7 +34,8 @@ def test_the_reward_is_nine_tenths_accuracy_and_one_tenth_form(reply, reward):
     ],
 )
 def test_a_short_reply_is_the_answer_alone(reply, cut_short, marks):
-    assert marked(reply, ["B", "Oslo"], "short", cut_short=cut_short) == marks
+    scores = visual_reward(reply, ["B", "Oslo"], "short", cut_short=cut_short).scores
+    assert (scores["accuracy"], scores["format"]) == marks
 
 
 @pytest.mark.parametrize(
@@ -76,8 +78,10 @@ def test_answers_that_only_look_alike(answer, right):
 
 
 def test_a_choices_text_may_hold_a_letter_or_be_one():
-    assert marked("B. Vitamin C", ["B", "Vitamin C"], "short", cut_short=False).accuracy
-    assert [marked(reply, ["C", "B"], "short", cut_short=False).accuracy for reply in ("C", "C. B", "B")] == [1, 1, 0]
+    assert visual_reward("B. Vitamin C", ["B", "Vitamin C"], "short", cut_short=False).scores["accuracy"]
+    assert [
+        visual_reward(reply, ["C", "B"], "short", cut_short=False).scores["accuracy"] for reply in ("C", "C. B", "B")
+    ] == [1, 1, 0]
 
 
 @given(st.lists(st.sampled_from(["\\boxed{", "{", "}", "<answer>", "</answer>", "</think>", "x"])).map("".join))
