@@ -42,7 +42,9 @@ def make(
     commits: Annotated[
         int, option("N", "Look for fixes in the last N commits.", min=1, max=10**9)
     ] = MakeOptions.commits,
-    jobs: Annotated[int, option("N", "How many sandboxes run at once.", min=1)] = MakeOptions.jobs,
+    jobs: Annotated[
+        int, option("N", "How many sandboxes run at once.", min=1, show_default="the cores, up to 8")
+    ] = MakeOptions.jobs,
     base_url: options.BaseUrl = None,
     model: Annotated[str | None, option("NAME", "The endpoint's model, to write the issues.", MODEL)] = None,
     sandbox: options.Sandbox = None,
