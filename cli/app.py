@@ -196,6 +196,8 @@ def _with_verbose(parameters: list[Any]) -> list[Any]:
     for parameter in parameters:
         if isinstance(parameter, TyperOption) and parameter.is_flag:
             parameter.metavar = ""
+            # Typer's own flags default to None, and it would import pydantic to validate that.
+            parameter.default = bool(parameter.default)
     return parameters
 
 

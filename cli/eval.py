@@ -68,7 +68,10 @@ def swebench(
         Literal["ctxagent", "mini"], option(None, "The agent that solves the tasks. `mini` is mini-swe-agent.", BATCH)
     ] = "ctxagent",
     attempts: Annotated[
-        int, Option("--attempts", "-k", min=1, help="The number of attempts at each task.", rich_help_panel=BATCH)
+        int,
+        Option(
+            "--attempts", "-k", metavar="N", min=1, help="The number of attempts at each task.", rich_help_panel=BATCH
+        ),
     ] = 1,
     workers: Annotated[int, option("N", "How many attempts run at once.", BATCH, min=1, max=4096)] = 8,
     ray: Annotated[str | None, option("ADDRESS", "Run on this Ray cluster.", BATCH)] = None,

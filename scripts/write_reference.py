@@ -108,8 +108,9 @@ def describe_command(name: str, command: Any) -> str:
         elif not isinstance(parameter, TyperOption):
             usage.append(spelling if spelling.startswith("[") else f"[{spelling}]")
         bounds = _range({"ge": parameter.min, "le": parameter.max})
-        meaning = f"{parameter.help} It must be {bounds}." if bounds else parameter.help
-        rows.append([f"`{spelling}`", _option_default(parameter), meaning])
+        rows.append(
+            [f"`{spelling}` ({bounds})" if bounds else f"`{spelling}`", _option_default(parameter), parameter.help]
+        )
     table = _table(["Argument or option", "Default", "Meaning"], rows)
     return f"### ctxagent {name}\n\n```\n{' '.join(usage)} [OPTIONS]\n```\n\n{command.help}\n\n{table}"
 
@@ -201,6 +202,8 @@ def _type_name(annotation: Any, constraints: Iterable[Any] = ()) -> str:
 
 def _range(bounds: dict[str, float | None]) -> str:
     shown = {key: bound for key, bound in bounds.items() if bound is not None and bound < _HUGE}
+    if shown.keys() == {"ge", "le"}:
+        return f"from {shown['ge']:,.10g} to {shown['le']:,.10g}"
     return " and ".join(f"{sign} {shown[key]:,.10g}" for key, sign in _BOUNDS.items() if key in shown)
 
 
