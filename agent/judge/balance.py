@@ -15,19 +15,22 @@ def rotations(items: list[int]) -> list[list[int]]:
 
 
 def pairwise_orders(count: int) -> list[list[int]]:
-    """Each meets its four neighbours in a ring, in both orders. Up to five, that is everyone."""
+    """Pair each answer with its four neighbours in a ring, in both orders. Up to five, that is everyone."""
     pairs = {(first, (first + step) % count) for first in range(count) for step in (-2, -1, 1, 2)}
     return [[first, second] for first, second in sorted(pairs) if first != second]
 
 
 def ranking_orders(count: int) -> list[list[int]]:
-    """Each takes every place equally often, and any two that meet do so in both orders."""
+    """List orders in which each answer takes every place equally often, and any two that meet do so both ways."""
     orders = [order[:MOST_RANKED] for order in rotations(list(range(count)))] if count > 1 else []
     return orders + [order[::-1] for order in orders if count > MOST_RANKED]
 
 
 def win_shares(count: int, opinions: Iterable[Opinion]) -> list[float | None]:
-    """Two are compared only if there is a verdict for both their orders. A judge that goes by place gives ties."""
+    """Score each answer by its share of wins, among the pairs that have a verdict in both orders.
+
+    A judge that goes by place therefore gives ties.
+    """
     earlier_won: dict[tuple[int, int], list[bool]] = defaultdict(list)
     for opinion in opinions:
         if order := opinion.order:

@@ -1,9 +1,8 @@
-"""The judge. `docs/judge.md` describes it."""
+"""The judge: it asks a model about runs or answers, and turns the verdicts into scores."""
 
 import asyncio
 import contextlib
 import functools
-import hashlib
 import time
 from collections.abc import AsyncIterator, Sequence
 
@@ -16,8 +15,10 @@ from ctxagent.agent.judge.readers import JudgeReader
 from ctxagent.agent.judge.transcript import JudgedRun, run_text
 from ctxagent.agent.judge.verdicts import imitates_verdict, read_order, read_score
 from ctxagent.agent.policies.base import Policy
+from ctxagent.common.digests import digest
 from ctxagent.common.errors import CtxagentError, ModelError
 from ctxagent.common.records import updated
+from ctxagent.common.text import counted
 from ctxagent.models.errors import Rejected, WindowExceeded
 from ctxagent.store.config import Config
 from ctxagent.store.judgement import Form, Judgement, Opinion, Reading, ReadingCache
@@ -32,7 +33,7 @@ _CHARACTERS_SHOWN = 8000
 async def open_judge(
     config: Config, listener: Listener, policy: Policy | None = None, cache: ReadingCache | None = None
 ) -> AsyncIterator["Judge"]:
-    """Nothing is loaded or reached before the first question. If `policy` is the model that judges, it is shared."""
+    """Make a judge, which opens its model at the first question. If `policy` is that model, it is shared."""
     async with contextlib.AsyncExitStack() as stack:
         yield Judge(config, listener, policy, cache, stack)
 
@@ -61,12 +62,14 @@ class Judge:
         self._has_answered = False
 
     async def runs(self, issue: str, candidates: Sequence[JudgedRun]) -> Judgement:
-        """Never raises for the judge's sake: if it is down, misconfigured or rambling, the result says so."""
+        """Score runs on one issue. If the judge is down, misconfigured or rambling, the result says so."""
         return await self.answers(whole(issue), [run_text(*candidate) for candidate in candidates])
 
     async def answers(self, task: Text, answers: Sequence[Text], form: Form | None = None) -> Judgement:
+        """Score answers to a task, alone or against each other in balanced orders."""
         form, count = form or self.form, len(answers)
-        form = "pointwise" if count == 1 and form != "scalar" else form
+        if count == 1 and form != "scalar":
+            form = "pointwise"
         if form in ("pointwise", "scalar"):
             orders = [[index] for index in range(count)]
         else:
@@ -77,7 +80,7 @@ class Judge:
         return _summed_up(list(await asyncio.gather(*asked)), self.model, form, count)
 
     async def opinion(self, question: JudgeQuestion, shown: Sequence[int] = (0,), draw: int = 0) -> Opinion:
-        """`shown` are the indexes that the question's answers go by."""
+        """Ask one question and parse its verdict. `shown` are the indexes that the question's answers go by."""
         try:
             reading = await self.read(question, draw)
         except CtxagentError as error:
@@ -99,7 +102,7 @@ class Judge:
         )
 
     async def read(self, question: JudgeQuestion, draw: int = 0) -> Reading:
-        """The model's own words, or the error that kept it from answering."""
+        """Return the model's own words, from the cache if they are there. Raises if it cannot answer."""
 
         async def ask(texts: list[str]) -> Reading:
             try:
@@ -110,7 +113,7 @@ class Judge:
         async with self._slots:
             try:
                 reader = await self.ready()
-                key = hashlib.sha256(f"{self._identity} {question.digest()} {draw}".encode()).hexdigest()[:32]
+                key = digest(f"{self._identity} {question.digest()} {draw}", 32)
                 if self._cache and key in self._cache.known:
                     self._has_answered = True
                     return self._cache.known[key]
@@ -127,7 +130,7 @@ class Judge:
         return reading
 
     async def ready(self) -> JudgeReader:
-        """Loads or reaches the model, or raises why that cannot be done."""
+        """Load or reach the model, or raise why that cannot be done."""
         async with self._opening:
             if self._refusal and time.monotonic() - self._refusal[0] < _SECONDS_BEFORE_RECONNECTING:
                 raise self._refusal[1].with_traceback(None)
@@ -141,12 +144,12 @@ class Judge:
             return self._reader
 
     def raise_if_down(self) -> None:
-        """For long jobs, which go on past a refused question, and stop when every question fails."""
+        """Stop a long job if many questions in a row have failed."""
         if len(self._failures) >= _FAILURES_THAT_MEAN_DOWN:
             raise ModelError(f"{self._failures[-1]} The work so far is kept: run the same command to resume.")
 
     def raise_if_silent(self) -> None:
-        """For the end of a job that was too short to show that the model is down."""
+        """Stop a job at its end if no question was answered, however few there were."""
         if self._failures and not self._has_answered:
             raise ModelError(f"{self.model} answered nothing. {self._failures[-1]}")
 
@@ -156,7 +159,7 @@ def _summed_up(opinions: list[Opinion], model: str, form: Form, count: int) -> J
     failed = [opinion.text for opinion in opinions if opinion.outcome == "failed"]
     unparsed = sum(opinion.outcome == "unparsed" for opinion in opinions)
     cut = sum(opinion.left_out > 0 for opinion in opinions)
-    asked = f"of {len(opinions)} question{'s' * (len(opinions) != 1)}"
+    asked = f"of {counted(len(opinions), 'question')}"
     problems = [
         f"The judge failed on {len(failed)} {asked}: {failed[0]}" if failed else "",
         f"The judge gave no readable verdict on {unparsed} {asked}." if unparsed else "",
@@ -177,7 +180,7 @@ def _summed_up(opinions: list[Opinion], model: str, form: Form, count: int) -> J
 
 
 def _explanation(index: int, opinions: list[Opinion]) -> str:
-    """Of several comparisons, the one in which it did best, with a key to the letters."""
+    """Pick the judge's words from the comparison in which an answer did best, with a key to the letters."""
     own = [opinion for opinion in opinions if opinion.outcome == "parsed" and index in opinion.shown]
     best = min(own, key=lambda opinion: (opinion.order or [index]).index(index), default=None)
     if best is None or best.order is None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Passage(NamedTuple):
-    """It holds its own line ends. A `critical` one is needed to judge the answer."""
+    """A piece of text with its own line ends. A `critical` one is needed to judge the answer."""
 
     text: str
     critical: bool = False
@@ -32,7 +32,7 @@ def size(text: Text) -> int:
 
 
 def fitted(texts: Sequence[Text], budget: int) -> list[str]:
-    """They keep `budget` characters together. The longest give way first, and each gap is marked."""
+    """Cut texts to `budget` characters in all. The longest give way first, and each gap is marked."""
     return [_within(text, room) for text, room in zip(texts, _shares([*map(size, texts)], budget), strict=True)]
 
 
@@ -45,8 +45,8 @@ def _shares(sizes: list[int], budget: int) -> list[int]:
 
 
 def _within(text: Text, room: int) -> str:
-    """The text loses its middle, as in the paper, but critical passages go last."""
-    kept = _shares([len(passage.text) * passage.critical for passage in text], room)
+    """Cut the middle out of a text, as in the LongRM paper. Critical passages are cut last."""
+    kept = _shares([len(passage.text) if passage.critical else 0 for passage in text], room)
     room -= sum(kept)
     for index in sorted(range(len(text)), key=lambda index: min(index, len(text) - 1 - index)):
         if not text[index].critical:
@@ -68,7 +68,7 @@ def _gap(missing: int) -> str:
 
 
 def spans_of(text: Text) -> list[tuple[int, int]]:
-    """Where the critical passages lie in the joined text."""
+    """Find where the critical passages lie in the joined text."""
     ends = itertools.accumulate(len(passage.text) for passage in text)
     return [(end - len(passage.text), end) for passage, end in zip(text, ends, strict=True) if passage.critical]
 

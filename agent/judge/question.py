@@ -1,6 +1,5 @@
 """What a judge is asked, in judging and in training alike."""
 
-import hashlib
 import itertools
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import TypeVar
 from ctxagent.agent import prompts
 from ctxagent.agent.judge.passages import Text, fitted, size
 from ctxagent.agent.judge.verdicts import LETTERS, defused
+from ctxagent.common.digests import digest_of_value
 from ctxagent.common.errors import ModelError
 from ctxagent.common.text import encodable
 from ctxagent.store.judgement import Form
@@ -54,7 +54,7 @@ class JudgeQuestion:
         return prompts.render("judge", task=shown[0], answers=shown[1:], **values)
 
     def pattern(self, tokens: int) -> str | None:
-        """A regular expression that makes a small model keep to the form, and end within about `tokens`."""
+        """Build a regular expression that makes a small model keep to the form, and end within about `tokens`."""
         analysis = rf"\[Analysis\]\n[^\[]{{1,{min(2 * (tokens - 20), 2000)}}}\n"
         if self.form == "pointwise":
             return rf"{analysis}\[Score: (10|[0-9])\]"
@@ -66,10 +66,10 @@ class JudgeQuestion:
     def digest(self) -> str:
         texts = [[tuple(passage) for passage in text] for text in (self.task, *self.answers)]
         frame = self.message("", *[""] * len(self.answers))
-        return hashlib.sha256(ascii((self.form, frame, texts)).encode()).hexdigest()[:32]
+        return digest_of_value((self.form, frame, texts), 32)
 
     async def within(self, tokens: int, use: Callable[[list[str]], Awaitable[T]]) -> tuple[T, int]:
-        """Gives `use` the task and answers, shorter each time it raises TooLong. Also returns the characters cut."""
+        """Call `use` on the task and answers, shorter each time it raises TooLong. Also return the characters cut."""
         texts = [self.task, *self.answers]
         total = sum(map(size, texts))
         budget = min(total, tokens * _MOST_CHARACTERS_PER_TOKEN)

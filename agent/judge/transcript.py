@@ -19,7 +19,7 @@ class JudgedRun(NamedTuple):
 
 
 def run_text(trajectory: Trajectory, patch: bytes | str) -> Text:
-    """The replies that the patch cites are critical, as are the proof (or else the last command) and its outcome."""
+    """Write a run as passages. The cited replies, the proof (or else the last command) and its outcome are critical."""
     replies, end = [reply for step in trajectory.steps for reply in step.replies], trajectory.end
     needed = {citation.source for hunk in (end.evidence if end else []) for citation in hunk.citations}
     proofs = [end.proof.source] if end and end.proof else [reply.id for reply in replies if reply.tool == "bash"]

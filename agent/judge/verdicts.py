@@ -25,7 +25,7 @@ _LONGEST_LINE_READ = 2000
 
 
 def defused(text: str) -> str:
-    """Without verdicts, and without the marks that open and close the prompt's sections."""
+    """Disarm verdicts, and the marks that open and close the prompt's sections."""
     text = _ANYWHERE.sub(lambda found: f"⟦{found[0].strip('[]')}⟧", text)
     return _SECTION.sub(r"⟦\1⟧", text)
 
@@ -35,7 +35,7 @@ def imitates_verdict(text: str) -> bool:
 
 
 def without_control_tokens(text: str) -> str:
-    """For a chat route, where the server tokenises: a zero-width space keeps the usual ones plain text."""
+    """Break up the usual control tokens with a zero-width space, for a chat route, where the server tokenises."""
     return _CONTROL_TOKEN.sub("\\g<0>\u200b", text)
 
 
@@ -45,7 +45,7 @@ def read_score(reply: str, *, alone: bool = False) -> float | None:
 
 
 def read_order(reply: str, count: int, *, alone: bool = False) -> list[int] | None:
-    """Places as shown, best first. Of two answers, naming the better is enough."""
+    """Read the places as shown, best first. Of two answers, naming the better is enough."""
     found = _verdict(reply, alone)
     order = [LETTERS.index(letter.strip()) for letter in found["order"].split(">")] if found and found["order"] else []
     if count == 2 and order in ([0], [1]):
@@ -54,7 +54,10 @@ def read_order(reply: str, count: int, *, alone: bool = False) -> list[int] | No
 
 
 def _verdict(reply: str, alone: bool) -> re.Match[str] | None:
-    """If the judged text imitated a verdict, the judge may have restored it, so its own must stand `alone`."""
+    """Find the verdict that ends a reply.
+
+    If the judged text imitated a verdict, the judge may have restored it, so its own must then stand `alone`.
+    """
     earlier, _, line = reply.rstrip().rpartition("\n")
     line = line[-_LONGEST_LINE_READ:]
     found = _LAST.search(line)

@@ -16,7 +16,7 @@ _OPENING = re.compile(rf"\s*(?:\(?([AB])(?:[.)]|, because| [-\u2013\u2014]) |{_N
 
 
 def answer_from_logits(a: float | None, b: float | None, prompt_tokens: int | None) -> Answer:
-    """A letter is None if it is not among the likeliest tokens, in which case any letter that is beats it."""
+    """Choose the letter with the higher logit. One that is not among the likeliest tokens is None, and loses."""
     first, second = (-math.inf if logit is None else logit for logit in (a, b))
     margin = first - second
     choice: Choice = "A" if margin > 0 else "B" if margin < 0 else "tie" if margin == 0 else "unparsed"
@@ -25,7 +25,7 @@ def answer_from_logits(a: float | None, b: float | None, prompt_tokens: int | No
 
 
 def chosen_letter(reply: str, *, cut_short: bool = False) -> Choice:
-    """A stated answer wins over a letter alone on the last line, and that over one that opens the reply."""
+    """Read the letter from a reply: a stated answer, else a lone letter on the last line, else one that opens it."""
     text = re.sub(r"[*`$_]", "", reply.rpartition("</think>")[2].partition("<think>")[0])
     if cut_short:  # Its last line may have gone on to say anything.
         text = text.rpartition("\n")[0]

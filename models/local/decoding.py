@@ -36,7 +36,7 @@ class Feed(NamedTuple):
 
 class Decoder(Protocol):
     def branch(self, prompt: list[int], idle: list[CachedSequence], busy: list[CachedSequence]) -> CachedSequence:
-        """A sequence with as much of `prompt` as is known, never all of it. It may be taken out of `idle`."""
+        """Return a sequence with as much of `prompt` as is known, never all of it. It may be taken out of `idle`."""
 
     def extend(self, feeds: list[Feed]) -> list[torch.Tensor]: ...
 
@@ -48,7 +48,7 @@ def decoder_for(model: Any) -> Decoder:
 
 
 def _arguments(feeds: list[Feed], model: Any) -> dict[str, Any]:
-    """The feeds in one row."""
+    """Pack the feeds into one row of the model's arguments."""
     ids, stretches = [], []
     for sequence, keys, _, sight in feeds:
         start, end = len(sequence.ids), len(sequence.ids) + len(keys)
@@ -98,7 +98,7 @@ class PackedDecoder:
 def _packed_attention(
     module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, _mask: None, **options: Any
 ) -> tuple[torch.Tensor, None]:
-    """Each stretch of the row attends to its own sequence alone. Shapes are [1, heads, tokens, width]."""
+    """Let each stretch of the row attend to its own sequence alone. Shapes are [1, heads, tokens, width]."""
     feeds: list[Feed] = options["feeds"]
     sizes, outputs = [len(feed.ids) for feed in feeds], []
     for feed, asking, fresh in zip(

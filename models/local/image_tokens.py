@@ -34,12 +34,12 @@ class Layout(NamedTuple):
 
 
 def vision_class(config: Any) -> Any:
-    """None for a model that is read here as a text model."""
+    """Return the class that loads a vision model, or None for one that is read here as a text model."""
     return transformers.AutoModelForImageTextToText if config.model_type in SEEING else None
 
 
 def has_processor(source: str) -> bool:
-    """A model on the Hub is taken to have one. A folder of weights that were tuned on text may not."""
+    """Tell whether a folder has an image processor. A model on the Hub is taken to have one."""
     return not Path(source).is_dir() or any(Path(source).glob("*processor_config.json"))
 
 
@@ -61,11 +61,11 @@ class ImageTokens:
         return self.layout(image.width, image.height).ids
 
     def pixels(self, image: Image) -> dict[str, Any]:
-        """The arguments of the model's vision tower."""
+        """Return the arguments of the model's vision tower."""
         return {name: value for name, value in self._process(picture_of(image)).items() if name not in _PER_TOKEN}
 
     def spans(self, ids: list[int], images: Sequence[Image]) -> Iterator[range]:
-        """Where each of `images` stands in a prompt."""
+        """Find where each of `images` stands in a prompt."""
         end = 0
         for image in images:
             own = self.ids(image)
@@ -74,14 +74,14 @@ class ImageTokens:
             yield range(start, end)
 
     def collapsed(self, ids: list[int], images: Sequence[Image]) -> list[int]:
-        """With each image as the chat template writes it, for an engine that runs the processor itself."""
+        """Shrink each image to the chat template's marker, for an engine that runs the processor itself."""
         short, marker = list(ids), self.processor.tokenizer.encode(self._marker, add_special_tokens=False)
         for span in reversed(list(self.spans(ids, images))):
             short[span.start : span.stop] = marker
         return short
 
     def check_read(self, read: list[int], ids: list[int]) -> None:
-        """`read` is what such an engine made of the collapsed `ids`."""
+        """Raise unless `read`, which such an engine made of the collapsed `ids`, is the same as `ids`."""
         if read != ids:
             raise ModelError(
                 f"vLLM made {len(read)} tokens of a prompt with images, and this model's processor makes {len(ids)}, "
@@ -89,7 +89,7 @@ class ImageTokens:
             )
 
     def _layout(self, width: int, height: int) -> Layout:
-        """It follows from the size alone."""
+        """Work out an image's tokens, which follow from its size alone."""
         processed = self._process(PIL.Image.new("RGB", (width, height), "white"))
         return Layout(processed["input_ids"][0].tolist(), processed.get("image_grid_thw"))
 
@@ -124,7 +124,7 @@ def _load_processor(source: str, config: Any, options: dict[str, Any]) -> Any:
 
 
 def _marker(processor: Any) -> str:
-    """What the chat template writes for an image."""
+    """Find what the chat template writes for an image."""
     parts = [{"type": "text", "text": _BEFORE}, {"type": "image"}, {"type": "text", "text": _AFTER}]
     try:
         text = str(processor.tokenizer.apply_chat_template([{"role": "user", "content": parts}], tokenize=False))

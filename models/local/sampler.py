@@ -40,7 +40,7 @@ class _Request:
 
 @lru_cache(maxsize=1)
 def _vocabulary(tokenizer: Any) -> llguidance.LLTokenizer:
-    """It takes seconds to build, and training makes a sampler for each batch."""
+    """Build the grammar's vocabulary once, because it takes seconds and training makes a sampler for each batch."""
     return llguidance.hf.from_tokenizer(tokenizer)
 
 
@@ -105,7 +105,7 @@ class Sampler:
                 self._keep(feed.sequence)
 
     def _admit(self, request: _Request, batch: list[_Request]) -> CachedSequence | None:
-        """Rollouts of one task start alike, so all but the first wait and then copy its work."""
+        """Give a request its sequence, or None if it should wait to copy a prefix that another is computing."""
         busy = {other.sequence: other.prompt for other in batch if other.sequence}
         for sequence, prompt in busy.items():
             if shared_length(prompt, request.prompt) - len(sequence.ids) >= _WORTH_WAITING_FOR:
@@ -115,7 +115,7 @@ class Sampler:
         return request.sequence
 
     def _advance(self, request: _Request, logits: torch.Tensor) -> None:
-        """All rows but the last predict tokens that the grammar forced, which went in without a step of their own."""
+        """Draw the next token. All rows of `logits` but the last predict tokens that the grammar forced."""
         sampled, matcher, limit = request.sampled, request.matcher, request.sampling.limit
         sampled.append(self._draw(logits[-1], request))
         unscored = sampled[len(request.logprobs) :]

@@ -1,4 +1,7 @@
-"""A vision tower's features, computed once for each image. Training never changes the tower, so they stay right."""
+"""Prompts with images, as a model in this process takes them: whole for training, or a slice at a time.
+
+The vision tower's features are computed once for each image. Training never changes the tower, so they stay right.
+"""
 
 import contextlib
 import hashlib
@@ -13,6 +16,7 @@ import safetensors
 import safetensors.torch
 import torch
 
+from ctxagent.common.digests import digest
 from ctxagent.common.errors import ModelError
 from ctxagent.common.files import write_atomically
 from ctxagent.common.home import state_dir
@@ -24,18 +28,19 @@ _BYTES_ON_DISK = 2 << 30
 
 
 def content_digest(image: Image) -> str:
-    return hashlib.sha256(image.base64.encode()).hexdigest()[:32]
+    return digest(image.base64, 32)
 
 
 def language_parameters(model: Any) -> set[torch.nn.Parameter]:
-    """The parameters that are not the tower's, nor those of its projection into the language model."""
+    """Return the parameters that are not the tower's, nor those of its projection into the language model."""
     parts = filter(None, (model.get_decoder(), model.get_output_embeddings()))
     return {parameter for part in parts for parameter in part.parameters()}
 
 
 class Tower:
-    """Features are [streams, tokens, width]. Qwen3-VL adds further streams to its first layers; most models have one.
+    """Computes and caches an image's features, of the shape [streams, tokens, width].
 
+    Most models have one stream. Qwen3-VL adds further ones to its first layers.
     On a CPU, where an image takes seconds, they are also kept on disk for later processes.
     """
 
@@ -73,7 +78,7 @@ class Tower:
         return features.cpu()
 
     def _stored(self, key: str, image: Image) -> torch.Tensor:
-        """The disk is only a cache: a file that is missing, damaged or unwritable costs time alone."""
+        """Read features from the disk, or compute and store them. A damaged or unwritable file costs time alone."""
         path = self._folder / f"{key}.safetensors"
         with contextlib.suppress(OSError, KeyError, safetensors.SafetensorError):
             os.utime(path)
@@ -86,15 +91,15 @@ class Tower:
 
     @cached_property
     def _folder(self) -> Path:
-        """Named after the tower's weights and the processor's settings, so that a model's fine-tunes share it."""
+        """Name the folder after the tower's weights and the processor's settings, so that fine-tunes share it."""
         processor = self._tokens.processor
         settings = processor.image_processor.to_json_string(), self._tokens.layout(64, 64).ids
-        digest, language = hashlib.sha256(ascii(settings).encode()), language_parameters(self._model)
+        weights, language = hashlib.sha256(ascii(settings).encode()), language_parameters(self._model)
         for parameter in self._model.parameters():
             if parameter not in language:
-                digest.update(parameter.detach().flatten().view(torch.uint8).numpy().data)
+                weights.update(parameter.detach().flatten().view(torch.uint8).numpy().data)
         _trim(cache := state_dir("cache", "image-features"))
-        return cache / digest.hexdigest()[:32]
+        return cache / weights.hexdigest()[:32]
 
 
 def _trim(cache: Path) -> None:
@@ -146,7 +151,7 @@ class Vision:
         return positions
 
     def arguments(self, ids: torch.Tensor, images: Sequence[Sequence[Image]]) -> dict[str, Any]:
-        """What the model needs beside `ids`, [rows, tokens], which are padded on the right."""
+        """Return what the model needs beside `ids`, [rows, tokens], which are padded on the right."""
         rows = [Sight(self, row, own).stretch(0, len(row)) for row, own in zip(ids.tolist(), images, strict=True)]
         return image_arguments(rows, torch.stack(alike_positions(rows), -2), self._backbone, ids.device)
 
@@ -167,7 +172,7 @@ class Sight:
             self.keys[span.start : span.stop] = [key if ids[n] == vision.tokens.token else ids[n] for n in span]
 
     def stretch(self, start: int, end: int) -> PromptSlice:
-        """Past the prompt's end there is only text, whose ids the caller has. The tower runs only on what is asked."""
+        """Cut a slice, and run the tower on its images alone. The caller has the ids past the prompt's end."""
         token, features = self._vision.tokens.token, []
         for span, image in self._placed:
             if count := self._ids[max(start, span.start) : min(end, span.stop)].count(token):
@@ -179,7 +184,7 @@ class Sight:
 
 
 def alike_positions(stretches: list[PromptSlice]) -> list[torch.Tensor]:
-    """Beside an image that has rows and columns, plain text has the same position on every axis."""
+    """Give all slices the same axes. Beside an image with rows and columns, text has one position on every axis."""
     axes = max(stretch.positions.shape[:-1] for stretch in stretches)
     return [stretch.positions.expand(*axes, -1) for stretch in stretches]
 

@@ -16,7 +16,7 @@ _KEEPER = 'exec 3<&0; "$@" </dev/null & (read -r _ <&3; trap "" TERM; kill 0; sl
 async def kept_process(
     command: Sequence[str], log: Path, env: Mapping[str, str]
 ) -> AsyncIterator[asyncio.subprocess.Process]:
-    """Its output is appended to `log`."""
+    """Run a program until the block ends, and append its output to `log`."""
     with log.open("ab") as output:
         process = await asyncio.create_subprocess_exec(
             *("bash", "-c", _KEEPER, "keeper", *command),

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import fcntl
 import json
 import os
 import secrets
@@ -20,7 +19,7 @@ from pydantic import BaseModel, SecretStr, ValidationError
 from ctxagent.common.errors import InputError, ModelError
 from ctxagent.common.events import Notice, Notify, ignore
 from ctxagent.common.extras import install_command
-from ctxagent.common.files import write_atomically
+from ctxagent.common.files import locked, write_atomically
 from ctxagent.common.home import state_dir
 from ctxagent.common.records import updated
 from ctxagent.models.adapters import base_of, read_adapter, servable_rank
@@ -45,6 +44,8 @@ MOST_SEQUENCES = 64
 
 
 class ManagedServer(BaseModel):
+    """Where the server is and what it serves. `ctxagent serve` stores this as `server.json`."""
+
     version: Literal[1] = 1
     base_url: str
     model: str
@@ -55,12 +56,12 @@ class ManagedServer(BaseModel):
     gpu_share: float | None = None
 
     def applied_to(self, config: ModelConfig) -> ModelConfig:
-        update = {"base_url": self.base_url, "name": config.name or self.model, "api_key": SecretStr(self.api_key)}
-        return updated(config, **update)
+        """Point the user's settings at this server."""
+        return updated(config, base_url=self.base_url, name=config.name or self.model, api_key=SecretStr(self.api_key))
 
 
 def gpus() -> list[tuple[str, int]]:
-    """Each NVIDIA GPU's name and memory in MB."""
+    """List each NVIDIA GPU's name and memory in MB."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
         return []
     query = ["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader,nounits"]
@@ -74,16 +75,16 @@ def vllm_program() -> str | None:
 
 
 def running_server() -> ManagedServer | None:
-    """The server of a `ctxagent serve` that is still alive."""
+    """Find the server of a `ctxagent serve` that is still alive, and so holds the lock on its address."""
     try:
-        with _address_file().open("rb") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return ManagedServer.model_validate_json(file.read())
-    except (FileNotFoundError, ValidationError):
-        pass
-    return None
+        with locked(_address_file(), shared=True, busy=BlockingIOError()):
+            return None
+    except FileNotFoundError:
+        return None
+    except BlockingIOError:
+        with contextlib.suppress(FileNotFoundError, ValidationError):
+            return ManagedServer.model_validate_json(_address_file().read_bytes())
+        return None
 
 
 async def serve(config: Config, listener: Notify) -> None:
@@ -98,8 +99,7 @@ async def serve(config: Config, listener: Notify) -> None:
         Endpoint(server.applied_to(config.model), ignore) as endpoint,
     ):
         write_atomically(_address_file(), server.model_dump_json().encode(), mode=0o600)
-        with _address_file().open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+        with locked(_address_file()):
             listener(Notice(f"Serving {server.model} at {server.base_url}. Its key is in {_address_file()}."))
             listener(Notice("`ctxagent solve` uses it when no endpoint is given. Ctrl-C stops it."))
             keeper = asyncio.create_task(
@@ -119,6 +119,7 @@ async def serve(config: Config, listener: Notify) -> None:
 async def managed_server(
     config: Config, listener: Notify, *, takes_adapters: bool = False
 ) -> AsyncIterator[tuple[ManagedServer, asyncio.subprocess.Process]]:
+    """Start vLLM, wait until it answers, and stop it at the end."""
     program = vllm_program()
     if program is None:
         raise InputError(f"vLLM is not installed. Install the `gpu` extra: {install_command('gpu')}")
@@ -144,7 +145,8 @@ async def managed_server(
     if takes_adapters:
         path = os.pathsep.join(filter(None, [str(Path(__file__).with_name("for_vllm")), env.get("PYTHONPATH")]))
         env |= {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True", "PYTHONPATH": path}
-    env |= {"CUDA_VISIBLE_DEVICES": ",".join(map(str, config.serve.gpus))} if config.serve.gpus else {}
+    if config.serve.gpus:
+        env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, config.serve.gpus))
     arguments = await asyncio.to_thread(_arguments, config, server, port)
     async with kept_process([program, *arguments], log, env) as process:
         await _wait_until_ready(server, process, log, config.serve.start_timeout, listener)
@@ -165,7 +167,7 @@ def _arguments(config: Config, server: ManagedServer, port: int) -> list[str]:
 
 
 def _adapter_arguments(serve: ServeConfig, server: ManagedServer) -> list[str]:
-    """The promoted policy is there from the first request on."""
+    """Build the options for adapters, so that the promoted policy is there from the first request on."""
     folders = {server.model: Path(server.model).expanduser().resolve()} if server.model != server.base else {}
     arguments, ranks = [], []
     if server.takes_adapters:

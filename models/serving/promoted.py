@@ -17,7 +17,7 @@ SECONDS_BETWEEN_LOOKS = 2
 
 
 def adapters_in_service(registry: Registry, retire_after: float, base: str | None = None) -> dict[str, Path]:
-    """By name, the promoted one first. With `base`, only adapters on that model."""
+    """Return the adapters' folders by name, the promoted one first. With `base`, only adapters on that model."""
     registry.served()
     adapters = {}
     for promotion in registry.promotions().in_service(datetime.now(UTC), retire_after):
@@ -28,7 +28,7 @@ def adapters_in_service(registry: Registry, retire_after: float, base: str | Non
 
 
 async def sync(endpoint: Endpoint, retire_after: float, listener: Notify, base: str | None = None) -> None:
-    """Loads before it unloads, and unloads only what this registry once promoted."""
+    """Load the adapters in service, and then unload retired ones that this registry once promoted."""
     registry, loaded = Registry(), await loaded_adapters(endpoint)
     for name, folder in (await asyncio.to_thread(adapters_in_service, registry, retire_after, base)).items():
         if name not in loaded:
@@ -44,7 +44,7 @@ async def sync(endpoint: Endpoint, retire_after: float, listener: Notify, base: 
 
 
 async def keep_in_sync(endpoint: Endpoint, retire_after: float, listener: Notify, base: str | None = None) -> NoReturn:
-    """Files are hashed again only when something has changed. A problem is told once, and outlived."""
+    """Sync whenever the server or the registry has changed. A problem is reported once, and does not end this."""
     settled: object = None
     problem = ""
     while True:

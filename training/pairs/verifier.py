@@ -67,7 +67,7 @@ class PairVerdict(NamedTuple):
 
 
 async def judge(pair: Pair, verifier: CachedChat) -> PairVerdict:
-    """An answer that cannot be read is uncertain."""
+    """Ask the verifier whether a pair is fair. An answer that cannot be read is uncertain."""
     try:
         said = await verifier.ask(_request(pair), _VERDICT)
     except WindowExceeded:

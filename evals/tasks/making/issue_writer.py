@@ -30,7 +30,7 @@ class IssueWriter:
         self._listener = listener
 
     async def rewritten(self, task: Task) -> Task:
-        """The task keeps the text from its failure if the model's is of no use."""
+        """Give a task the model's issue text. It keeps the text from its failure if the model's is of no use."""
         text = await self._ask(_REQUEST + task.problem_statement)
         if len(text) >= SHORTEST_ISSUE and not gives_away(text, task.patch):
             return updated(task, problem_statement=text)
