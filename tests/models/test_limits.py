@@ -103,7 +103,7 @@ def test_unusable_counts_and_costs_are_estimated_on_every_route(value):
     for usage in (value, dict.fromkeys(names, value) | {"prompt_tokens_details": {"cached_tokens": 10**6}}):
         answer = {
             "choices": [{"message": {"content": text}}],
-            "content": [{"type": "text", "text": text}],
+            "content": [{"type": "text", "text": "word " * 99}],  # Its type is one more word.
             "usage": usage,
         }
         request = {"messages": [{"content": text * 2}]}

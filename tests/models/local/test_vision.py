@@ -11,6 +11,9 @@ from ctxagent.agent.policies.text_form import conversation, format_action, turn_
 from ctxagent.agent.policies.tokens import TokenPolicy
 from ctxagent.agent.tools.specs import tool_specs
 from ctxagent.common.errors import InputError, ModelError
+from ctxagent.common.events import ignore
+from ctxagent.models.endpoint import Endpoint
+from ctxagent.models.listing import ServedModel
 from ctxagent.models.local import sampler as sampling
 from ctxagent.models.local import vision
 from ctxagent.models.local.decoding import OneByOneDecoder, PackedDecoder, decoder_for
@@ -18,11 +21,13 @@ from ctxagent.models.local.image_tokens import SEEING
 from ctxagent.models.local.loading import load_model, load_vision
 from ctxagent.models.local.model import LocalModel
 from ctxagent.models.local.sampler import Sampler
-from ctxagent.models.prompts import LocalTokenizer, PromptBuilder
+from ctxagent.models.prompts import LocalTokenizer, Prompt, PromptBuilder
 from ctxagent.models.tokens import Sampling
+from ctxagent.models.vllm import VllmModel
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.images import picture_of
 from ctxagent.store.trajectory import Fold, Reply, Step
+from support.servers import JsonServer
 from support.vision_models import FAMILIES, random_vision_model, reference_logits, shown
 
 WIDE, TALL, OTHER = shown(1), shown(2, (16, 48)), shown(3)
@@ -138,6 +143,27 @@ def test_an_episode_with_images_is_token_exact(loaded):
     assert not blind.images and loaded.tokenizer.decode(blind.ids).count("was left out") == 2
     history.fold(Fold(folded=["o1"], dropped=[]))
     assert asyncio.run(loaded.prompts.conversation(*conversation(history, sees_images=True))).images == (WIDE,)
+
+
+def test_vllm_is_sent_ids_and_images_together_and_must_read_the_same_prompt(loaded):
+    tokens, ids = loaded.vision.tokens, loaded.single("Look:", WIDE)
+    choice = {"token_ids": [7, 8], "logprobs": {"content": [{"logprob": -1}, {"logprob": -2}]}}
+    read = iter([ids, ids[1:]])
+
+    async def complete(server):
+        async with Endpoint(ModelConfig(base_url=server.root), ignore) as endpoint:
+            model = VllmModel(endpoint, ServedModel("m"), tokens)
+            return await model.complete(Prompt(ids, images=(WIDE,)), Sampling(2, seed=5))
+
+    with JsonServer(lambda _: {"prompt_token_ids": next(read), "choices": [choice]}) as server:
+        completion = asyncio.run(complete(server))
+        with pytest.raises(ModelError, match="mm-processor-kwargs"):
+            asyncio.run(complete(server))
+    assert (completion.ids, completion.logprobs, completion.usage.prompt_tokens) == ([7, 8], [-1, -2], len(ids))
+    sent = server.requests[0]
+    assert (sent.path, sent.body["token_ids"]) == ("/inference/v1/generate", tokens.collapsed(ids, [WIDE]))
+    sampling = {"max_tokens": 2, "temperature": 1, "top_p": 1, "seed": 5, "logprobs": 0}
+    assert sent.body["sampling_params"] == sampling | {"logit_bias": {str(tokens.token): -100}}
 
 
 def test_the_model_never_draws_an_image_token(loaded):
