@@ -9,9 +9,9 @@ from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from ctxagent.store import InputError
 from ctxagent.store.config_sources import merge_settings
-from ctxagent.training.data.load import load_data
-from ctxagent.training.data.questions import Asked, SelectionQuestions
-from ctxagent.training.data.sft_examples import IGNORED
+from ctxagent.training.data.load import TrainingData, load_data
+from ctxagent.training.data.questions import Asked, SelectionQuestions, compact
+from ctxagent.training.data.sft_examples import IGNORED, SftExample
 from ctxagent.training.recipe import load_recipe
 from ctxagent.training.rl.rollouts import schedule
 from support.actions import CHECK, bash, cite, fix, submit, view
@@ -104,6 +104,13 @@ def test_sft_imitates_accepted_turns_of_resolved_and_grounded_runs(tokenizer, tm
     taught = tokenizer.decode([label for label in labels if label != IGNORED]).split("<|im_end|>")
     assert [turn.split('"')[3] for turn in taught[:-1]] == ["view", "edit", "bash", "submit"]
     assert "not there" in tokenizer.decode(list(ids)) and "not there" not in "".join(taught)
+
+
+def test_the_digest_that_stored_runs_resume_by_does_not_change():
+    """It holds the text of Python objects, so renaming a class or a field could change it."""
+    questions = SelectionQuestions([(Asked(compact([1, 2]), "A"), Asked(compact([2, 1]), "B"))], {})
+    examples = [SftExample(compact([1, 2]), compact([IGNORED, 2]))]
+    assert TrainingData([], [], questions, examples, Counter()).digest() == "984448719cca4c67"
 
 
 @given(st.integers(1, 30), st.integers(0, 99), st.booleans())
