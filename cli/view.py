@@ -31,11 +31,7 @@ def report(
 ) -> None:
     """Write one self-contained HTML page for a run: the patch with its evidence, the proof and the timeline."""
     with reported_errors(as_json=as_json):
-        redactor = users_redactor()
-        shown = single_run(run, redactor.values)
-        if shown.best_of:
-            shown.best_of = shown.best_of.model_validate(redactor.json_for_publishing(shown.best_of.model_dump()))
-        write_report(shown, out.expanduser())
+        write_report(single_run(run, users_redactor().values), out.expanduser())
     print(json.dumps({"out": str(out)}) if as_json else printable(f"Wrote {out}."))
 
 

@@ -1,1 +1,1 @@
-"""Plots and reports, from stored records alone."""
+"""Pages, plots and the `view` server. `loading/` reads stored work into `records.py`, and `site.py` shows it."""

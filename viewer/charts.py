@@ -23,7 +23,7 @@ Series = list[tuple[int, float]]
 
 
 class Curve(NamedTuple):
-    """`dots` and `line` are SVG paths, and `last` is where the line ends."""
+    """One series. `dots` and `line` are SVG paths, and `last` is the value at which the line ends."""
 
     label: str
     dots: str
@@ -32,7 +32,7 @@ class Curve(NamedTuple):
 
 
 class Panel(NamedTuple):
-    """A tick is a place and its value."""
+    """One chart. `across` and `up` are its axes' ticks, each a position and its value."""
 
     title: str
     curves: list[Curve]
@@ -41,7 +41,7 @@ class Panel(NamedTuple):
 
 
 class StageCharts(NamedTuple):
-    """`others` has a panel for each metric that the main `panels` leave out."""
+    """A stage's main `panels`, and one of the `others` for each metric that those leave out."""
 
     last: StepMetrics
     panels: list[Panel]
@@ -62,7 +62,7 @@ def stage_charts(steps: Sequence[StepMetrics]) -> Iterator[StageCharts]:
 
 
 def trailing_means(values: Sequence[float]) -> list[float]:
-    """Over a tenth of the run."""
+    """Smooth `values` with a trailing mean over a tenth of the run."""
     span, sums = max(1, len(values) // 10), [0.0, *accumulate(values)]
     return [(sums[end] - sums[max(0, end - span)]) / min(end, span) for end in range(1, len(sums))]
 

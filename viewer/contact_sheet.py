@@ -17,7 +17,7 @@ _CLEAR = 6  # The outline must not cover what it marks.
 
 
 def contact_sheet(couples: Sequence[Sequence[ImagePair]]) -> bytes:
-    """A PNG. Each image stands under the question and answer that it supports, with the changed region outlined."""
+    """Draw a PNG with each image under the question and answer that it supports, and its change outlined."""
     width, height = 2 * (_SIDE + _GAP) + _GAP, _SIDE + _CAPTION + _GAP
     size = width * min(len(couples), _COLUMNS), height * -(-len(couples) // _COLUMNS)
     sheet, file = Image.new("RGB", size, "#d8d8d8"), io.BytesIO()

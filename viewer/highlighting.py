@@ -1,4 +1,4 @@
-"""Two texts with their difference marked, by line and then by word."""
+"""Text cut into pieces for highlighting: the differences between two texts, and the quotes in an observation."""
 
 import re
 from collections import defaultdict
@@ -27,7 +27,7 @@ class DiffLine(NamedTuple):
 
 
 class HunkLines(NamedTuple):
-    """`left_out` counts the lines past `MOST_LINES`."""
+    """A hunk ready to show. `left_out` counts its lines past `MOST_LINES`."""
 
     heading: str
     lines: list[DiffLine]
@@ -72,7 +72,7 @@ def hunk_lines(diff: str) -> HunkLines:
 
 
 def edit_lines(old: str, new: str) -> Iterator[DiffLine]:
-    """Both may be part of a file, so the lines have no numbers."""
+    """Diff an edit's two texts. They may be part of a file, so the lines have no numbers."""
     for stretch in side_by_side(old, new):
         yield from (
             DiffLine("same" if stretch.same else "removed", left) for left, _ in stretch.rows if left is not None
@@ -89,7 +89,7 @@ def side_by_side(left: str, right: str) -> Iterator[AlignedBlock]:
 
 
 def aligned(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[bool, slice, slice]]:
-    """Stretches of the two, and whether each is the same in both."""
+    """Yield matching slices of the two sequences, each with whether it is the same in both."""
     head = _common_start(old, new)
     tail = _common_start(old[head:][::-1], new[head:][::-1])
     old_end, new_end = len(old) - tail, len(new) - tail
@@ -107,7 +107,7 @@ def aligned(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[bool, slic
 
 
 def mark_words(removed: list[str], added: list[str]) -> tuple[list[Words], list[Words]]:
-    """Blocks that have little in common are left unmarked, since nearly every word would be."""
+    """Mark the words that differ, unless the blocks have so little in common that nearly all would be."""
     old, new = (_WORDS.findall("\n".join(lines)) for lines in (removed, added))
     if not old or not new or (max(len(old), len(new)) > _MOST_WORDS and len(removed) + len(added) > 2):
         return _plain(removed), _plain(added)
@@ -144,20 +144,21 @@ _NUMBERED = re.compile(r" *(\d{1,7})\t")
 
 
 class Piece(NamedTuple):
-    """`evidence` lists the numbers of the citations that quote it."""
+    """Part of a line, with the numbers of the citations that quote it."""
 
     text: str
     evidence: str
 
 
 class MarkedLine(NamedTuple):
-    """`number` is the one that `view`, `nl` or `cat -n` put before it."""
+    """A line of an observation, with the `number` that `view`, `nl` or `cat -n` put before it."""
 
     number: str
     pieces: list[Piece]
 
 
 def marked_lines(text: str, evidence: Sequence[Evidence]) -> Iterator[MarkedLine]:
+    """Split an observation into lines, cut wherever a citation begins or ends. Citations may overlap."""
     by_line = defaultdict(list)
     for each in evidence:
         for start, end in each.spans:

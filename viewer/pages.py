@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from pathlib import Path
+from typing import NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
@@ -10,6 +11,7 @@ from markupsafe import Markup
 from ctxagent.common.text import encodable
 from ctxagent.viewer import wording
 from ctxagent.viewer.highlighting import edit_lines, hunk_lines, marked_lines, side_by_side
+from ctxagent.viewer.records import TABS, Tab
 
 _FOLDER = Path(__file__).with_name("templates")
 _STYLE = "".join((_FOLDER / f"{name}.css").read_text("utf-8") for name in ("page", "run", "lists"))
@@ -39,6 +41,14 @@ _TEMPLATES.filters |= {each.__name__: each for each in _FILTERS}
 _TEMPLATES.globals |= {"style": Markup(_STYLE), "script": Markup(_SCRIPT), "content_policy": CONTENT_POLICY}
 
 
-def render(template: str, site: object = None, **values: object) -> bytes:
-    """`site` is given for a page that `view` serves, and links to the others."""
+class Navigation(NamedTuple):
+    """What a served page knows of the site: where its addresses start, and which tab it is under."""
+
+    root: str
+    tab: str
+    tabs: tuple[Tab, ...] = TABS
+
+
+def render(template: str, site: Navigation | None = None, **values: object) -> bytes:
+    """Render a template. With `site` the page links to the others that `view` serves; without, it stands alone."""
     return encodable(_TEMPLATES.get_template(f"{template}.html").render(values, site=site)).encode()

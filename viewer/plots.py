@@ -1,4 +1,4 @@
-"""A training run's curves."""
+"""Figures as PNG files: a training run's curves, and a probe's accuracy. Importing this needs matplotlib."""
 
 import io
 import warnings
@@ -22,7 +22,7 @@ _COLUMNS = 3
 
 
 def plot_curves(steps: Sequence[StepMetrics], path: Path) -> None:
-    """Dots are single steps, and lines a trailing mean over a tenth of the run."""
+    """Plot single steps as dots, and their trailing means as lines."""
     series: dict[str, list[tuple[int, float]]] = {}
     for step in steps:
         values = step.values if step.stage == "rl" else {step.stage: step.values.get("loss", 0)}
@@ -49,7 +49,7 @@ _LONGEST_LABEL = 60
 
 
 def plot_probe(report: ProbeReport) -> bytes:
-    """A PNG."""
+    """Plot each model's accuracy by kind and by length, and its position bias."""
     # Names are text: `$` in one is no formula, and a letter that the font lacks is no reason to warn.
     with rc_context({"text.parse_math": False, "font.size": 9}), warnings.catch_warnings(action="ignore"):
         image = io.BytesIO()
@@ -81,13 +81,13 @@ def _draw_groups(axes: Axes, title: str, models: Sequence[dict[str, Group]], *, 
 
 
 def _draw(axes: Axes, title: str, names: list[str], models: Sequence[Sequence[Rate | None]], *, joined: bool) -> None:
-    """A group that a model could not read has no point."""
+    """Draw each model's rates with their intervals. A group that a model could not read has no point."""
     for number, rates in enumerate(models):
         shift = 0.6 * ((number + 0.5) / len(models) - 0.5)
         points = [(index + shift, rate) for index, rate in enumerate(rates) if rate]
         below = [max(0, rate.value - rate.interval[0]) for _, rate in points]
         above = [max(0, rate.interval[1] - rate.value) for _, rate in points]
-        style = f"C{number % 10}{_MARKERS[number % len(_MARKERS)]}{'-' * joined}"
+        style = f"C{number % 10}{_MARKERS[number % len(_MARKERS)]}{'-' if joined else ''}"
         values = [rate.value for _, rate in points]
         axes.errorbar([x for x, _ in points], values, [below, above], fmt=style, capsize=2, linewidth=1, markersize=4)
     axes.axhline(0.5, color="grey", linestyle="--", linewidth=0.8, zorder=0)
@@ -98,6 +98,6 @@ def _draw(axes: Axes, title: str, names: list[str], models: Sequence[Sequence[Ra
 
 
 def _label(name: str) -> str:
-    """Paths differ at their ends."""
+    """Shorten a name from its start, since paths differ at their ends."""
     text = " ".join(printable(name).split())
     return text if len(text) <= _LONGEST_LABEL else "…" + text[1 - _LONGEST_LABEL :]

@@ -1,8 +1,8 @@
-"""A run as a page shows it, whichever agent made it. These records are handed to the viewer, and never stored."""
+"""What the templates are given: runs of any agent, batches, pairs, training runs and nights. None of it is stored."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal, Protocol
+from typing import Literal, get_args
 
 from ctxagent.store.best_of import BestOfRecord
 from ctxagent.store.night import Night
@@ -11,6 +11,8 @@ from ctxagent.store.policy import Lineage, Score
 from ctxagent.store.training import StepMetrics
 from ctxagent.store.trajectory import Finding, Image, Proof, RefusalCode, Region, StopReason, Usage
 
+Tab = Literal["runs", "batches", "pairs", "training", "nightly"]
+TABS: tuple[Tab, ...] = get_args(Tab)
 Span = tuple[int, int]
 
 
@@ -32,7 +34,7 @@ class Evidence:
 
 @dataclass(frozen=True)
 class HunkView:
-    """`calls` are the ids of those that made it."""
+    """One hunk of the patch, with its evidence and the ids of the `calls` that made it."""
 
     path: str
     diff: str
@@ -62,7 +64,7 @@ class CallView:
 
 @dataclass
 class StepView:
-    """`text` is the model's prose, and `notes` tell what happened between this step and the next."""
+    """One turn: the model's prose, its calls, and `notes` on what happened before the next turn."""
 
     text: str
     calls: list[CallView]
@@ -104,7 +106,7 @@ class Relative:
 
 @dataclass
 class RunView:
-    """`issue` holds the issue with its first image, and then each further image. `notes` are for the reader."""
+    """A whole run. `issue` holds the issue with its first image, and then each further image."""
 
     row: RunRow
     path: str = ""
@@ -126,18 +128,17 @@ class RunView:
         return [call for step in self.steps for call in step.calls]
 
 
-Tab = Literal["runs", "batches", "pairs", "training", "nightly"]
-
-
 @dataclass(frozen=True)
 class Link:
+    """Something that has a page. Its `key` is a digest, so that no address names a path."""
+
     key: str
     name: str
 
 
 @dataclass(frozen=True)
 class BatchView:
-    """`rate` is the share of graded tasks that were resolved."""
+    """A batch's attempts. `rate` is the share of graded tasks that were resolved."""
 
     item: Link
     model: str
@@ -172,7 +173,7 @@ class PairsView:
 
 @dataclass(frozen=True)
 class TrainingView:
-    """`settings` are the recipe's, by their dotted names."""
+    """A training run, with its recipe's `settings` under their dotted names."""
 
     item: Link
     state: Literal["finished", "unfinished", "damaged"] = "unfinished"
@@ -185,38 +186,10 @@ class TrainingView:
 
 @dataclass(frozen=True)
 class NightlyView:
-    """`policies` pairs each version with its state: `served`, `pruned` or nothing."""
+    """A state folder's nights, and each policy version with its state: `served`, `pruned` or nothing."""
 
     item: Link
     nights: list[Night]
     policies: list[tuple[Lineage, str]]
     batches: list[Link]
     problems: list[str]
-
-
-class Library(Protocol):
-    """A key stands for something that a list has named. Any other raises UnknownKey, so no request names a path."""
-
-    def scan(self) -> None:
-        """Look for what has been written since."""
-
-    def items(self, kind: Tab) -> list[Link]: ...
-
-    def unread(self) -> list[tuple[str, str]]:
-        """The files that gave nothing, and why."""
-
-    def runs(self) -> list[RunRow]: ...
-
-    def run(self, key: str) -> RunView: ...
-
-    def batch(self, key: str) -> BatchView: ...
-
-    def pairs(self, key: str, page: int, kind: str = "", split: str = "") -> PairsView: ...
-
-    def training(self, key: str) -> TrainingView: ...
-
-    def nightly(self, key: str) -> NightlyView: ...
-
-
-class UnknownKey(LookupError):
-    pass

@@ -1,4 +1,4 @@
-"""The page of one run, which `report` writes and `view` serves, and that of two side by side."""
+"""The pages that also stand alone as files: a run's report and the morning report of a night."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,11 +10,11 @@ from ctxagent.common.files import replacing, write_atomically
 from ctxagent.store.night import Night, nightly_root
 from ctxagent.store.policy import Measure
 from ctxagent.viewer.highlighting import aligned
-from ctxagent.viewer.pages import render
+from ctxagent.viewer.pages import Navigation, render
 from ctxagent.viewer.records import Evidence, HunkView, RunView
 
 
-def run_page(run: RunView, site: object = None) -> bytes:
+def run_page(run: RunView, site: Navigation | None = None) -> bytes:
     lists = [hunk.evidence for hunk in run.hunks] + [call.evidence for call in run.calls]
     cited: defaultdict[str, list[Evidence]] = defaultdict(list)
     for each in {each.number: each for evidence in lists for each in evidence}.values():
@@ -22,8 +22,8 @@ def run_page(run: RunView, site: object = None) -> bytes:
     return render("run", site, run=run, cited=cited)
 
 
-def comparison_page(left: RunView, right: RunView, site: object) -> bytes:
-    """Calls are lined up where both runs made the same one."""
+def comparison_page(left: RunView, right: RunView, site: Navigation) -> bytes:
+    """Render two runs side by side, lined up where both made the same call."""
     calls = left.calls, right.calls
     keys = [[ascii((call.tool, call.arguments)) for call in side] for side in calls]
     timeline = [
@@ -37,7 +37,7 @@ def comparison_page(left: RunView, right: RunView, site: object) -> bytes:
 
 
 def write_report(run: RunView, out: Path) -> None:
-    """The suffix is checked so that a slip cannot overwrite the run's own files."""
+    """Write a run's page. The suffix is checked so that a slip cannot overwrite the run's own files."""
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise InputError(f"--out {out} is no HTML file's name. Give one that ends in .html, such as report.html.")
     with replacing(out) as file:
@@ -66,13 +66,13 @@ def headline(night: Night) -> str:
     return f"{night.served_after.policy} is still served." if night.served_after else "The served policy is unchanged."
 
 
-def night_page(night: Night, ledger: Sequence[Night], site: object = None) -> bytes:
+def night_page(night: Night, ledger: Sequence[Night], site: Navigation | None = None) -> bytes:
     nights = [each for each in ledger if each.number <= night.number][-NIGHTS_IN_TREND:]
     return render("night", site, night=night, nights=nights, headline=headline(night), measures=MEASURES)
 
 
 def write_reports(ledger: Sequence[Night]) -> Path:
-    """Writes those that are missing, and `latest.html`, which alone can show an unfinished night. Returns the last."""
+    """Write each finished night's page if it is missing, and `latest.html`. Return the last night's."""
     folder = nightly_root() / "reports"
     folder.mkdir(exist_ok=True)
     for night in (each for each in ledger if each.ended_at):

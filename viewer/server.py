@@ -11,8 +11,8 @@ from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs
 
 from ctxagent.common.errors import CtxagentError, InputError
+from ctxagent.viewer.loading.catalogue import Catalogue, UnknownKey
 from ctxagent.viewer.pages import CONTENT_POLICY
-from ctxagent.viewer.records import Library, UnknownKey
 from ctxagent.viewer.site import Site
 
 DEFAULT_PORT = 8765
@@ -31,14 +31,14 @@ _HEADERS = {
 
 
 class ViewerServer(socketserver.ThreadingTCPServer):
-    """Every address starts with a key that is new at each start, since a machine's other users can reach loopback."""
+    """Serves the site under a key that is new at each start, since other local users can reach loopback."""
 
     allow_reuse_address = daemon_threads = True
 
-    def __init__(self, library: Library, port: int | None = None) -> None:
+    def __init__(self, catalogue: Catalogue, port: int | None = None) -> None:
         super().__init__((_ADDRESS, 0), _Handler, bind_and_activate=False)
         self.root = f"/{secrets.token_urlsafe(16)}/"
-        self.site, self.lock = Site(library, self.root), threading.Lock()
+        self.site, self.lock = Site(catalogue, self.root), threading.Lock()
         try:
             self._listen(port)
         except OSError as error:
@@ -81,7 +81,7 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def log_message(self, format: str, *args: object) -> None:
-        """Addresses hold the key."""
+        """Log nothing, since addresses hold the key."""
 
     def _answer(self, parts: list[str], query: dict[str, list[str]]) -> None:
         site, status = self.server.site, HTTPStatus.OK
@@ -98,7 +98,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(status, page, {"Content-Type": "text/html; charset=utf-8"})
 
     def _refuse(self, reason: str) -> None:
-        """In plain text: a page would hold links, and so the key."""
+        """Refuse in plain text, since a page would hold links, and so the key."""
         self._send(HTTPStatus.FORBIDDEN, f"{reason}\n".encode(), {"Content-Type": "text/plain; charset=utf-8"})
 
     def _send(self, status: HTTPStatus, body: bytes, headers: dict[str, str]) -> None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from ctxagent.common.text import shortened
+from ctxagent.common.text import counted, shortened
 from ctxagent.viewer.records import CallView
 
 # Control characters, and those that reorder text, with which a patch could read as other than it runs.
@@ -65,10 +65,6 @@ def duration(seconds: float | None) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def words(code: str) -> str:
     return code.replace("_", " ")
 
@@ -78,7 +74,7 @@ def tone(state: str) -> str:
 
 
 def meaning(code: str | None) -> str:
-    """Of a refusal's code, or of a reason to stop."""
+    """Explain a refusal's code, or a reason to stop."""
     return _MEANINGS.get(code or "", "")
 
 

@@ -8,11 +8,12 @@ from pydantic import ValidationError
 
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.common.errors import InputError
-from ctxagent.common.files import private_opener, write_atomically
+from ctxagent.common.files import replacing, write_atomically
 from ctxagent.store.evaluation import BatchInfo, Outcome
 from ctxagent.store.resumed_settings import first_difference
 
 OUTCOME_NAME = "outcome.json"
+MINI_TRAJECTORY_NAME = "mini.traj.json"
 
 
 class BatchFolder:
@@ -23,7 +24,7 @@ class BatchFolder:
         return self.root / "attempts" / instance_id / str(number)
 
     def begin(self, info: BatchInfo) -> None:
-        """A score must come from one model with one set of settings."""
+        """Record the model and settings, or refuse to resume with others: a score must come from one set."""
         path = self.root / "batch.json"
         if not path.exists():
             write_atomically(path, info.model_dump_json(indent=2).encode())
@@ -50,7 +51,7 @@ class BatchFolder:
         return list(filter(None, map(read_outcome, sorted(self.root.glob(f"attempts/*/*/{OUTCOME_NAME}")))))
 
     def unattempted(self) -> tuple[list[str], list[Outcome]]:
-        """From the last summary, what has no folder: tasks that were not reached, and rows that were refused."""
+        """Read from the last summary what has no folder: tasks not reached, and rows refused."""
         try:
             summary = json.loads((self.root / "summary.json").read_bytes())
             problems = [Outcome.model_validate(problem) for problem in summary["problems"]]
@@ -68,22 +69,20 @@ class BatchFolder:
         write_atomically(self.root / name, json.dumps(value, indent=2).encode() + b"\n")
 
     def write_official_files(self, ids: list[str], outcomes: list[Outcome], number: int, model: str) -> None:
-        """`predictions.jsonl` and `report.json` for the first attempt, `predictions.2.jsonl` and so on for others."""
+        """Write `predictions.jsonl` and `report.json`, or `predictions.2.jsonl` and so on for later attempts."""
         suffix = "" if number == 1 else f".{number}"
         own = [outcome for outcome in outcomes if outcome.attempt == number]
-        partial = self.root / ".predictions"
-        with open(partial, "w", opener=private_opener) as file:
+        with replacing(self.root / f"predictions{suffix}.jsonl") as file:
             for outcome in own:
                 path = self.attempt(outcome.instance_id, number) / PATCH_NAME
                 patch = path.read_bytes().decode(errors="surrogateescape") if path.exists() else ""
                 row = {"instance_id": outcome.instance_id, "model_name_or_path": model, "model_patch": patch}
                 file.write(json.dumps(row) + "\n")
-        partial.replace(self.root / f"predictions{suffix}.jsonl")
         self.write_json(f"report{suffix}.json", _official_report(ids, own))
 
 
 def _official_report(ids: list[str], outcomes: list[Outcome]) -> dict[str, Any]:
-    """The harness's own grouping: a patch that does not apply or hangs is an error there."""
+    """Group outcomes as the official harness does, where a patch that does not apply or hangs is an error."""
     statuses = {
         "completed": ("resolved", "unresolved", "forged"),
         "resolved": ("resolved",),

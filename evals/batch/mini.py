@@ -14,20 +14,19 @@ from ctxagent.common.errors import CtxagentError, ModelError
 from ctxagent.common.extras import optional
 from ctxagent.common.files import write_atomically
 from ctxagent.common.text import redact, redacted_json, shortened, without_credentials
+from ctxagent.evals.batch.folder import MINI_TRAJECTORY_NAME
 from ctxagent.sandbox.contract import Environment
 from ctxagent.sandbox.workspace import MAX_COMMAND_BYTES, Workspace
 from ctxagent.store.config import Config
 from ctxagent.store.evaluation import Effort
 from ctxagent.store.trajectory import Usage
 
-TRAJECTORY_NAME = "mini.traj.json"
-
 _SUBMISSION = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 _MAX_OUTPUT_BYTES = 4 << 20
 
 
 def load() -> Any:
-    """Slow on its first call."""
+    """Import mini-swe-agent with its start-up noise and downloads turned off. The first call is slow."""
     os.environ.setdefault("MSWEA_SILENT_STARTUP", "1")
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # Or litellm downloads its price table.
     optional("litellm", "baseline").suppress_debug_info = True  # type: ignore[attr-defined]
@@ -40,7 +39,7 @@ def load() -> Any:
 async def run_mini(
     issue: str, environment: Environment, config: Config, model: str, folder: Path
 ) -> tuple[str, Effort]:
-    """The patch is what mini submits: nothing, if it reaches a limit first."""
+    """Run mini-swe-agent on an issue. The patch is what it submits: nothing, if it reaches a limit first."""
     mini, began = load(), time.monotonic()
     os.environ["MSWEA_MODEL_RETRY_STOP_AFTER_ATTEMPT"] = str(config.model.retries + 1)
     text = resources.files(mini).joinpath("config/benchmarks/swebench.yaml").read_text()
@@ -71,7 +70,7 @@ async def run_mini(
             thread.shutdown(wait=False)
             with contextlib.suppress(RuntimeError):  # If cancelled, the thread may still be adding a message.
                 record = redacted_json(_plain(agent.serialize()), config.model.secrets)
-                write_atomically(folder / TRAJECTORY_NAME, record.encode())
+                write_atomically(folder / MINI_TRAJECTORY_NAME, record.encode())
     counts = [(message.get("extra", {}).get("response") or {}).get("usage") or {} for message in agent.messages]
     usage = Usage(
         **{key: sum(count.get(key) or 0 for count in counts) for key in ("prompt_tokens", "completion_tokens")}
@@ -80,7 +79,7 @@ async def run_mini(
 
 
 def _ending_after(error: Exception, config: Config) -> dict[str, Any]:
-    """mini does not fold its history, so a full window is its own failure and not the server's."""
+    """Treat a full window as mini's own failure, since it does not fold its history. Raise for the rest."""
     if "ContextWindow" in type(error).__name__:
         return {}
     said = shortened(redact(without_credentials(" ".join(str(error).split())), config.model.secrets), 300)

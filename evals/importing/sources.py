@@ -9,7 +9,7 @@ from pathlib import Path
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.common.errors import InputError
 from ctxagent.common.text import shortened
-from ctxagent.evals.batch import mini as baseline
+from ctxagent.evals.batch.folder import MINI_TRAJECTORY_NAME
 from ctxagent.evals.importing import atif, mini, openhands, own, swe_agent
 from ctxagent.evals.importing.details import complete
 from ctxagent.evals.importing.record import Json, LoggedRun, Skipped
@@ -30,7 +30,7 @@ _UNKNOWN = "it is no trajectory of ctxagent, mini-swe-agent, SWE-agent, SWE-smit
 
 
 def read_runs(paths: Iterable[str]) -> Iterator[LoggedRun | Skipped]:
-    """Only a path that does not exist, or a data set that cannot be loaded, raises InputError."""
+    """Yield the runs under `paths`. Only a missing path, or a data set that will not load, raises InputError."""
     return read_sources(find_sources(paths))
 
 
@@ -72,7 +72,7 @@ def read_source(source: str, only: Container[int] | None = None) -> Iterator[tup
 
 
 def _as_reason(message: str, source: str) -> str:
-    """A log is written by a program, so advice on correcting its JSON would mislead."""
+    """Reword an error for a log. A program wrote it, so advice on correcting its JSON would mislead."""
     return (
         re.sub(f"^{re.escape(source)} ", "it ", message)
         .replace(". Correct that line", ", so it may be cut off")
@@ -138,7 +138,7 @@ def _whole(row: SourceRow) -> Json:
 
 
 def _is_data_set(name: str) -> bool:
-    """`runs/typo` is a mistyped folder if `runs` exists."""
+    """Whether `name` can be OWNER/NAME on the Hub. `runs/typo` is a mistyped folder if `runs` exists."""
     owner, slash, rest = name.partition("/")
     return (
         bool(owner and slash and rest) and "/" not in rest and not rest.endswith(SUFFIXES) and not Path(owner).exists()
@@ -146,14 +146,14 @@ def _is_data_set(name: str) -> bool:
 
 
 def _files_in(folder: Path) -> Iterator[str | Skipped]:
-    """In our own folders only the trajectories count: the rest is read with them, or is bookkeeping."""
+    """Yield the logs in a folder. In ctxagent's own folders only the trajectories count."""
     problems: list[OSError] = []
     for parent, children, names in os.walk(folder, onerror=problems.append):
         children[:] = sorted(child for child in children if not child.startswith("."))
         # The files at the top of a best-of-N run are copies of its winner's.
         if ("batch.json" in names and "attempts" in children) or BEST_OF_NAME in names:
             continue
-        ours = [name for name in (TRAJECTORY_NAME, baseline.TRAJECTORY_NAME) if name in names]
+        ours = [name for name in (TRAJECTORY_NAME, MINI_TRAJECTORY_NAME) if name in names]
         is_run_folder = ours and PATCH_NAME in names
         reports = {name.removesuffix(".traj") + ".report.json" for name in names if name.endswith(".traj")}
         for name in ours if is_run_folder else sorted(set(names) - reports):

@@ -47,6 +47,13 @@ def test_a_best_of_run_shows_each_attempt(run):
     assert "passes 2 of 2 proofs" in second and ">chosen<" in second
 
 
+def test_the_record_of_a_best_of_run_is_redacted_when_it_is_loaded(tmp_path):
+    secret = "correct-horse-" + "battery-staple"
+    (store_run(tmp_path) / "best-of.json").write_text(json.dumps({"size": 2, "reason": f"It printed {secret}."}))
+    reason = single_run(str(tmp_path), [secret]).best_of.reason
+    assert reason.startswith("It printed") and secret not in reason
+
+
 @pytest.mark.parametrize(
     ("output", "quote", "lit"),
     [

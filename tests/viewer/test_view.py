@@ -89,7 +89,7 @@ def test_nothing_outside_the_given_folders_is_served(tmp_path):
 def test_damaged_and_unfinished_runs_are_listed_beside_the_rest(tmp_path):
     store_run(tmp_path / "good")
     store_run(tmp_path / "going", ended=False)
-    newer = (tmp_path / "good/trajectory.jsonl").read_text().replace('"version":1', '"version":99')
+    newer = re.sub(r'"version":\d+', '"version":99', (tmp_path / "good/trajectory.jsonl").read_text())
     files = {"empty": "", "binary": b"\xff\0\n\1\n", "list": "[]\n[]\n", "newer": newer}
     write_files(tmp_path, {f"{name}/trajectory.jsonl": data for name, data in files.items()})
     write_files(store_run(tmp_path / "regraded"), {"outcome.json": "{", "best-of.json": "[]"})

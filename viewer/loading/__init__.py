@@ -1,1 +1,1 @@
-"""Finding stored work, and reading it into the records that the viewer shows."""
+"""Finding stored work, and reading it into the records that pages show. Start at `catalogue.py`."""

@@ -1,4 +1,4 @@
-"""What lies under a folder. Each kind of folder is known by the file that its command writes first."""
+"""Finding the runs, batches, pairs, training runs and nights under some paths. A damaged one hides no other."""
 
 import contextlib
 import os
@@ -10,8 +10,7 @@ from typing import Literal, NamedTuple
 from ctxagent.agent.delivery.sharing import find_run, local_runs
 from ctxagent.common.errors import InputError
 from ctxagent.common.home import home
-from ctxagent.evals.batch import mini as baseline
-from ctxagent.evals.batch.folder import OUTCOME_NAME, BatchFolder
+from ctxagent.evals.batch.folder import MINI_TRAJECTORY_NAME, OUTCOME_NAME, BatchFolder
 from ctxagent.evals.batch.summary import summarise
 from ctxagent.evals.importing.record import Skipped
 from ctxagent.evals.importing.sources import SUFFIXES
@@ -22,7 +21,7 @@ from ctxagent.store.training import INFO_NAME, METRICS_NAME
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME
 from ctxagent.viewer.loading import pairs
 from ctxagent.viewer.loading.run_rows import is_own_file, outcome_beside, own_row
-from ctxagent.viewer.loading.runs import add_grading, imported_rows, imported_run, own_run, relative_files
+from ctxagent.viewer.loading.runs import baseline_run, imported_rows, imported_run, own_run, relative_files
 from ctxagent.viewer.loading.scope import UNREADABLE, Scope, describe
 from ctxagent.viewer.loading.training import read_nightly, read_training
 from ctxagent.viewer.records import (
@@ -34,23 +33,25 @@ from ctxagent.viewer.records import (
     RunView,
     Tab,
     TrainingView,
-    UnknownKey,
 )
 
 _NOT_ENTERED = {"node_modules", "site-packages", "__pycache__"}
-OF_A_STATE_FOLDER = {"runs", "training", "nightly"}
+_STATE_SUBFOLDERS = {"runs", "training", "nightly"}
 
 
 class FoundPath(NamedTuple):
-    """A `run` is named by its trajectory, and a `file` may hold imported runs or pairs. `owner` made this batch."""
+    """Something that a scan found, and the training run or night that made it, if one did.
+
+    The path of a `run` is its trajectory. A `file` may hold another agent's runs, or pairs.
+    """
 
     kind: Literal["run", "file", "batches", "pairs", "training", "nightly"]
     path: Path
     owner: Path | None = None
 
 
-def find(root: Path) -> Iterator[FoundPath]:
-    """Links to folders are not followed."""
+def _find(root: Path) -> Iterator[FoundPath]:
+    """Walk `root`, knowing each kind of folder by the file that its command writes first. Links are not followed."""
     if root.is_file():
         yield FoundPath("run" if root.name == TRAJECTORY_NAME else "file", root)
     for parent, children, names in os.walk(root):
@@ -64,19 +65,19 @@ def find(root: Path) -> Iterator[FoundPath]:
         elif folder.name == "nightly" and "ledger" in children:
             yield from _nightly(folder)
         elif _is_state_folder(folder):
-            entered = [child for child in children if child in OF_A_STATE_FOLDER]
+            entered = [child for child in children if child in _STATE_SUBFOLDERS]
         else:
             entered = [child for child in children if not child.startswith(".") and child not in _NOT_ENTERED]
             yield from _loose_files(folder, names)
         children[:] = sorted(entered)
 
 
-def attempts_of(batch: Path) -> list[Path]:
+def _attempts_of(batch: Path) -> list[Path]:
     return sorted(folder / TRAJECTORY_NAME for folder in batch.glob("attempts/*/*/") if folder.name.isdecimal())
 
 
 def _is_state_folder(folder: Path) -> bool:
-    """Its caches and sandboxes hold whole repositories, whose files are no runs."""
+    """Whether this is a state folder, whose caches hold whole repositories and must not be searched."""
     return any(os.path.isdir(folder / part) for part in ("cache/snapshots", "nightly/ledger", "runs/elsewhere"))
 
 
@@ -103,20 +104,24 @@ def _nightly(folder: Path) -> Iterator[FoundPath]:
             yield from _training(info.parent) if info.with_name(METRICS_NAME).exists() else ()
 
 
+class UnknownKey(LookupError):
+    """A request named something that no scan has found."""
+
+
 class Catalogue:
-    """With no `paths` it holds the state folder, and this machine's runs wherever their --out was."""
+    """Everything under `paths`, or by default the state folder and this machine's runs, wherever they are."""
 
     def __init__(self, paths: Sequence[Path], secrets: Sequence[str] = ()) -> None:
         if missing := [path for path in paths if not os.path.exists(os.path.expanduser(path))]:
             raise InputError(f"There is no file or folder {missing[0]}. Give the --out of an earlier command.")
         self._paths = [path.expanduser().resolve() for path in paths]
-        self._scope = Scope([place for path in self._paths or [home()] for place in _belonging(path)], secrets)
+        self._scope = Scope([place for path in self._paths or [home()] for place in _paths_belonging_to(path)], secrets)
         self._found: dict[str, FoundPath] = {}
         self._runs: dict[str, tuple[Path, int | None]] = {}
         self._unread: list[Skipped] = []
 
     def scan(self, progress: Callable[[int], None] = lambda _: None) -> None:
-        """`progress` is given the number of things found so far."""
+        """Look for what has been written since the last scan, telling `progress` how much is found."""
         found: dict[str, FoundPath] = {}
         self._unread = []
         for each in self._walk():
@@ -129,11 +134,12 @@ class Catalogue:
         kinds = ("run", "file", "batches") if kind == "runs" else (kind,)
         return [self._scope.item(each.path) for each in self._found.values() if each.kind in kinds and not each.owner]
 
-    def unread(self) -> list[tuple[str, str]]:
+    def unread(self) -> list[Skipped]:
+        """List the files that gave nothing, each with the reason."""
         return list(self._unread)
 
     def runs(self) -> list[RunRow]:
-        """The newest come first. Rollouts are left to the page of the training run or the night that made them."""
+        """List the runs, newest first. Rollouts are left to the page of the training run or night that made them."""
         rows: list[RunRow] = []
         for each in self._found.values():
             if each.kind == "run":
@@ -150,12 +156,8 @@ class Catalogue:
         file, number = self._runs[key]
         if number is not None and self._scope.has_file(file):
             return imported_run(file, number, self._scope)
-        if self._scope.has_file(log := file.with_name(baseline.TRAJECTORY_NAME)):
-            run, row = imported_run(log, 0, self._scope), own_row(file, self._scope)
-            run.row = replace(run.row, key=key, grade=row.grade, usage=row.usage, seconds=row.seconds)
-            with contextlib.suppress(*UNREADABLE):
-                add_grading(run, file, self._scope)
-            return run
+        if self._scope.has_file(file.with_name(MINI_TRAJECTORY_NAME)):
+            return baseline_run(file, self._scope)
         for _, _, relative in relative_files(file.parent):
             self._runs[self._scope.item(relative).key] = relative, None
         return own_run(file, self._scope)
@@ -186,11 +188,11 @@ class Catalogue:
     def _walk(self) -> Iterator[FoundPath]:
         roots = self._paths
         if not roots:
-            roots = [home() / name for name in sorted(OF_A_STATE_FOLDER)]
+            roots = [home() / name for name in sorted(_STATE_SUBFOLDERS)]
             roots += [folder for folder in local_runs() if folder.parent != (home() / "runs").resolve()]
             for root in roots:
                 self._scope.add(root)
-        return (each for root in roots for each in find(root) if self._scope.holds(each.path))
+        return (each for root in roots for each in _find(root) if self._scope.holds(each.path))
 
     def _identified(self, found: FoundPath) -> FoundPath | None:
         file = found.path
@@ -230,12 +232,12 @@ class Catalogue:
 
     def _attempts(self, batch: Path) -> list[RunRow]:
         name = self._scope.item(batch).name
-        return [replace(self._row(file), batch=name) for file in attempts_of(batch)]
+        return [replace(self._row(file), batch=name) for file in _attempts_of(batch)]
 
     def _rate(self, batch: Path) -> Score | None:
-        """As `eval swebench` reports it."""
+        """Work out the resolve rate as `eval swebench` reports it."""
         outcomes: list[Outcome] = []
-        for file in attempts_of(batch):
+        for file in _attempts_of(batch):
             with contextlib.suppress(*UNREADABLE):  # Its row says so.
                 outcomes += filter(None, [outcome_beside(file, self._scope)])
         if not any(outcome.is_graded for outcome in outcomes):
@@ -244,8 +246,8 @@ class Catalogue:
         return Score(value=summary["resolve_rate"], interval=summary["interval"], items=summary["graded"])
 
 
-def _belonging(path: Path) -> list[Path]:
-    """A trajectory stands for its run's folder, and a pairs file's images lie beside it."""
+def _paths_belonging_to(path: Path) -> list[Path]:
+    """List what giving `path` lets the viewer read: a trajectory's folder, or a pairs file's images."""
     if path.name == TRAJECTORY_NAME:
         return [path.parent]
     images = path.with_name(f"{path.stem}.images") if path.is_file() else None
@@ -253,7 +255,7 @@ def _belonging(path: Path) -> list[Path]:
 
 
 def single_run(given: str, secrets: Sequence[str] = ()) -> RunView:
-    """`given` is a run's folder or file, its name in the state folder, or `last`."""
+    """Load the one run that `report` shows, from its folder or file, its name in the state folder, or `last`."""
     path = Path(given).expanduser()
     catalogue = Catalogue([path if path.is_file() else find_run(given)], secrets)
     catalogue.scan()

@@ -14,7 +14,7 @@ _MATCHES_LIT = 20
 
 
 class CitationLocator:
-    """A citation that is made several times gets one number."""
+    """Finds quotes in the text of their sources, and gives each distinct citation one number."""
 
     def __init__(self, sources: Sequence[CallView], scope: Scope) -> None:
         self._sources = {source.id: source for source in sources}
@@ -43,7 +43,7 @@ class CitationLocator:
         return hunks
 
     def _sightings(self, diff: str) -> Iterator[Evidence]:
-        """Of the first lines that the hunk removes."""
+        """Yield the places where the model was shown the first lines that a hunk removes."""
         blocks = itertools.groupby(diff.split("\n"), lambda line: line.startswith("-"))
         removed = next(([line[1:] for line in lines] for is_removed, lines in blocks if is_removed), [])
         longest, quote = max(map(bare, removed), key=len, default=""), "\n".join(removed)
@@ -75,7 +75,7 @@ def _placed_lines(source: CallView) -> tuple[list[ShownLine], list[int]]:
 
 
 def _span(text: str, start: int, found: str) -> Span:
-    """The whole line, if the gate read `found` through `cat -A` or the like."""
+    """Locate `found` in its line, or take the whole line if the gate read it through `cat -A` or the like."""
     end = text.find("\n", start)
     line = text[start : len(text) if end < 0 else end].rstrip()
     at = len(line) - len(found) if line.endswith(found) else line.find(found)

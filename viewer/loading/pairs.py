@@ -55,7 +55,7 @@ def _index(file: Path) -> tuple[list[_Entry], list[str]]:
 
 
 def _paged(entries: list[_Entry]) -> Iterator[list[int]]:
-    """Whole runs make long contexts, so a page holds fewer of those."""
+    """Group entries into pages. Whole runs make long contexts, so a page holds fewer of those."""
     page: list[int] = []
     characters = 0
     for entry in entries:

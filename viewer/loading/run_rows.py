@@ -24,7 +24,7 @@ _LONGEST_TITLE = 200
 
 
 def own_row(file: Path, scope: Scope) -> RunRow:
-    """`file` is the trajectory, which a batch's attempt or a best-of-N run may not have."""
+    """Describe a run by its trajectory `file`, which a batch's attempt or a best-of-N run may lack."""
     files = [file, file.with_name(OUTCOME_NAME), file.with_name(BEST_OF_NAME)]
     return scope.cached("row", files, lambda: _own_row(file, scope))
 
@@ -35,7 +35,7 @@ def outcome_beside(file: Path, scope: Scope) -> Outcome | None:
 
 
 def title_of(issue: str) -> str:
-    """Its first line, or its first sentence if that line is long. A form's heading says too little alone."""
+    """Take an issue's first line, or first sentence if that is long. A short heading gets the next line too."""
     lines = list(filter(None, (line.strip(" \r\t#\ufeff") for line in issue[:4000].split("\n"))))
     is_heading = issue.lstrip().startswith("#") and lines and len(lines[0].split()) <= 3
     line = ": ".join(lines[: 2 if is_heading else 1])
@@ -88,7 +88,7 @@ def _from_trajectory(file: Path, scope: Scope) -> dict[str, Any]:
 
 
 def _ends(file: Path) -> tuple[Start, Briefing | None, End, int] | None:
-    """None unless the file begins and ends as that of a finished run does."""
+    """Read the first two lines and the last. None unless they are those of a finished run."""
     try:
         with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ) as data:
             start, briefing = Start(**json.loads(data.readline())), Briefing(**json.loads(data.readline()))

@@ -1,10 +1,8 @@
-"""One of our own runs, with its other attempts and earlier tries."""
+"""Reading a run for its page: one of ctxagent's own, with its other attempts and earlier tries, or another agent's."""
 
 import contextlib
-import hashlib
 import itertools
 import json
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +10,9 @@ from typing import Any, Literal
 
 from ctxagent.agent.history import image_ids
 from ctxagent.agent.run_folder import PATCH_NAME
+from ctxagent.common.digests import digest
 from ctxagent.common.records import updated
+from ctxagent.evals.batch.folder import MINI_TRAJECTORY_NAME
 from ctxagent.evals.importing.chat import call_of
 from ctxagent.evals.importing.record import LoggedRun, Skipped
 from ctxagent.evals.importing.sources import read_source
@@ -29,48 +29,53 @@ _TEST_OUTPUT_BYTES = 20_000
 
 
 def own_run(file: Path, scope: Scope) -> RunView:
-    """A damaged trajectory is named in the row's `problem`, and leaves the patch and the grade to be seen."""
+    """Read a ctxagent run. If its trajectory is damaged, the row says so and the patch and grade still show."""
     run = RunView(own_row(file, scope), str(file.parent if file.name == TRAJECTORY_NAME else file))
     try:
         trajectory = read_trajectory(file) if scope.has_file(file) else None
     except UNREADABLE as error:
         trajectory, run.row = None, replace(run.row, status="damaged", problem=describe(error))
     if trajectory:
-        _fill(run, trajectory, _patch_beside(file, scope), scope)
+        _add_trajectory(run, trajectory, _patch_beside(file, scope), scope)
     else:
         run.hunks = CitationLocator([], scope).hunks(_patch_beside(file, scope), [])
-    with contextlib.suppress(*UNREADABLE):  # The row has said what is wrong.
-        add_grading(run, file, scope)
+    _add_grading(run, file, scope)
     if file.name == TRAJECTORY_NAME:
         run.relatives = list(_relatives(file.parent, scope))
         with contextlib.suppress(*UNREADABLE):
-            run.best_of = read_best_of(file.parent) if scope.has_file(file.with_name(BEST_OF_NAME)) else None
+            if scope.has_file(file.with_name(BEST_OF_NAME)) and (best_of := read_best_of(file.parent)):
+                run.best_of = scope.clean_record(best_of)
     return run
 
 
 def relative_files(folder: Path) -> Iterator[tuple[Literal["attempt", "earlier"], int, Path]]:
+    """Yield the trajectories of a run's best-of-N attempts and of its earlier tries."""
     for kind in ("attempt", "earlier"):
         numbers = (path.name.removeprefix(f"{kind}-") for path in folder.glob(f"{kind}-[0-9]*"))
         for number in sorted(int(number) for number in numbers if number.isdecimal()):
             yield kind, number, folder / f"{kind}-{number}" / TRAJECTORY_NAME
 
 
-def add_grading(run: RunView, file: Path, scope: Scope) -> None:
-    if outcome := outcome_beside(file, scope):
-        run.notes += [scope.clean(outcome.detail)] if outcome.detail else []
+def _add_grading(run: RunView, file: Path, scope: Scope) -> None:
+    """Add the grader's remark and the end of the test output. The run's row reports an outcome that is damaged."""
+    with contextlib.suppress(*UNREADABLE):
+        if not (outcome := outcome_beside(file, scope)):
+            return
+        if outcome.detail:
+            run.notes.append(scope.clean(outcome.detail))
         if scope.has_file(log := file.with_name(_TEST_OUTPUT_NAME)):
             with log.open("rb") as opened:
-                cut = opened.seek(max(0, os.path.getsize(log) - _TEST_OUTPUT_BYTES))
+                cut = opened.seek(max(0, log.stat().st_size - _TEST_OUTPUT_BYTES))
                 text = opened.read().decode(errors="replace")
             run.test_output = scope.clean("…\n" + text.partition("\n")[2] if cut else text)
 
 
-def shown_arguments(arguments: Mapping[str, Any], scope: Scope) -> dict[str, str]:
+def _shown_arguments(arguments: Mapping[str, Any], scope: Scope) -> dict[str, str]:
     given = {name: value for name, value in arguments.items() if value is not None}
     return {name: scope.clean(value if isinstance(value, str) else json.dumps(value)) for name, value in given.items()}
 
 
-def _fill(run: RunView, trajectory: Trajectory, patch: bytes, scope: Scope) -> None:
+def _add_trajectory(run: RunView, trajectory: Trajectory, patch: bytes, scope: Scope) -> None:
     start, end = trajectory.start, trajectory.end
     run.issue, run.commit = _issue(start, scope), start.commit or ""
     if briefing := trajectory.briefing:
@@ -83,7 +88,7 @@ def _fill(run: RunView, trajectory: Trajectory, patch: bytes, scope: Scope) -> N
             run.steps[-1].notes.append(_interlude(event))
     folded = {name for event in trajectory.events if isinstance(event, Fold) for name in event.folded}
     locator = CitationLocator([*run.issue, *run.calls], scope)
-    is_altered = end and end.patch_sha256 not in (None, hashlib.sha256(patch).hexdigest())
+    is_altered = end and end.patch_sha256 not in (None, digest(patch))
     run.hunks = locator.hunks(patch, end.evidence if end and not is_altered else [])
     if is_altered:
         run.row = replace(run.row, status="altered")
@@ -115,18 +120,20 @@ def _step(step: Step, scope: Scope) -> StepView:
     calls = [*turn.calls, *[None] * len(step.replies)]
     shown = [_call(call, reply, scope) for call, reply in zip(calls, step.replies, strict=False)]
     reasoning = next(filter(None, map((turn.native or {}).get, ("reasoning_content", "reasoning"))), "")
-    notes = ["The model's turn was cut short."] * turn.cut_short + [scope.clean(step.note or "")] * bool(step.note)
+    notes = ["The model's turn was cut short."] if turn.cut_short else []
+    if step.note:
+        notes.append(scope.clean(step.note))
     return StepView(scope.clean(prose.strip()), shown, scope.clean(str(reasoning)), notes)
 
 
 def _call(call: ToolCall | None, reply: Reply, scope: Scope) -> CallView:
-    """The text is cleaned in parts, so that the citable span stays right."""
+    """Shape a call and its reply. The text is redacted in parts, so that the citable span stays right."""
     start, end = reply.output
     before, output, after = map(scope.clean, (reply.text[:start], reply.text[start:end], reply.text[end:]))
     return CallView(
         reply.id,
         reply.tool,
-        shown_arguments(call_of(call.name, call.arguments, call.id).arguments if call else {}, scope),
+        _shown_arguments(call_of(call.name, call.arguments, call.id).arguments if call else {}, scope),
         before + output + after,
         (len(before), len(before) + len(output)),
         reply.image,
@@ -148,9 +155,9 @@ def _interlude(event: Briefing | Fold) -> str:
 def _cleaned(proof: Proof | None, scope: Scope) -> Proof | None:
     if proof is None:
         return None
-    runs = {"before": proof.before, "after": proof.after}
-    runs = {name: run and updated(run, output=scope.clean(run.output)) for name, run in runs.items()}
-    return updated(proof, **{"command": scope.clean(proof.command), "reason": scope.clean(proof.reason), **runs})
+    before, after = (run and updated(run, output=scope.clean(run.output)) for run in (proof.before, proof.after))
+    command, reason = scope.clean(proof.command), scope.clean(proof.reason)
+    return updated(proof, command=command, reason=reason, before=before, after=after)
 
 
 def _relatives(folder: Path, scope: Scope) -> Iterator[Relative]:
@@ -170,11 +177,13 @@ _GRADES = {True: "resolved", False: "unresolved", None: ""}
 
 
 def imported_rows(file: Path, scope: Scope) -> dict[int, RunRow | Skipped]:
-    """By their numbers in the file."""
+    """List another agent's runs by their numbers in `file`."""
 
     def read() -> dict[int, RunRow | Skipped]:
         runs = read_source(str(file))
-        return {number: run if isinstance(run, Skipped) else _row(run, file, number, scope) for number, run in runs}
+        return {
+            number: run if isinstance(run, Skipped) else _imported_row(run, file, number, scope) for number, run in runs
+        }
 
     return scope.cached("imported", [file], read)
 
@@ -184,7 +193,7 @@ def imported_run(file: Path, number: int, scope: Scope) -> RunView:
     if isinstance(logged, Skipped):
         item, problem = scope.item(file, number), f"{logged.place} gives no run: {logged.reason}."
         return RunView(RunRow(item.key, item.name, status="damaged", problem=problem))
-    run = RunView(_row(logged, file, number, scope), logged.place, commit=logged.commit)
+    run = RunView(_imported_row(logged, file, number, scope), logged.place, commit=logged.commit)
     run.issue = [CallView("issue", "issue", text=(issue := scope.clean(logged.issue)), output=(0, len(issue)))]
     run.prompts = {name: scope.clean(text) for name, text in (("system", logged.system), ("task", logged.prompt))}
     run.notes = [f"Warning: {logged.warning}."] if logged.warning else []
@@ -192,7 +201,7 @@ def imported_run(file: Path, number: int, scope: Scope) -> RunView:
     for step in logged.steps:
         calls = []
         for action in step.actions:
-            text, arguments = scope.clean(action.output or ""), shown_arguments(action.arguments, scope)
+            text, arguments = scope.clean(action.output or ""), _shown_arguments(action.arguments, scope)
             calls.append(CallView(f"o{next(numbers)}", action.tool, arguments, text, (0, len(text))))
         notes = [scope.clean(step.note)] if step.note else []
         run.steps.append(StepView(scope.clean(step.text.strip()), calls, scope.clean(step.reasoning), notes))
@@ -200,7 +209,15 @@ def imported_run(file: Path, number: int, scope: Scope) -> RunView:
     return run
 
 
-def _row(run: LoggedRun, file: Path, number: int, scope: Scope) -> RunRow:
+def baseline_run(file: Path, scope: Scope) -> RunView:
+    """Read a batch's attempt by mini-swe-agent. `file` is where a ctxagent trajectory would be."""
+    run, row = imported_run(file.with_name(MINI_TRAJECTORY_NAME), 0, scope), own_row(file, scope)
+    run.row = replace(run.row, key=row.key, grade=row.grade, usage=row.usage, seconds=row.seconds)
+    _add_grading(run, file, scope)
+    return run
+
+
+def _imported_row(run: LoggedRun, file: Path, number: int, scope: Scope) -> RunRow:
     item = scope.item(file, number)
     return RunRow(
         item.key,

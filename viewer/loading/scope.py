@@ -1,14 +1,15 @@
 """What may be shown: the files under the given paths, less their secrets."""
 
 import functools
-import hashlib
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar, cast
 
+from ctxagent.common.digests import digest
 from ctxagent.common.errors import InputError
 from ctxagent.common.redaction.redactor import Redactor
+from ctxagent.store.records import R
 from ctxagent.viewer.records import Link
 
 T = TypeVar("T")
@@ -17,6 +18,8 @@ UNREADABLE = (InputError, OSError, RecursionError)
 
 
 class Scope:
+    """The paths that may be read, the redactor for their text, and a cache of what was read."""
+
     def __init__(self, roots: Sequence[Path], secrets: Sequence[str] = ()) -> None:
         self._roots = {os.path.realpath(root) for root in roots}
         self._named_roots = set(self._roots) if len(roots) > 1 else set()
@@ -27,25 +30,28 @@ class Scope:
         self._roots.add(os.path.realpath(root))
 
     def holds(self, path: Path) -> bool:
-        """Links are followed first, so one that leads out of the given paths is not held."""
+        """Whether `path` lies under the given paths. A link that leads out of them does not."""
         return self._root_of(os.path.realpath(path)) is not None
 
     def has_file(self, path: Path) -> bool:
         return os.path.isfile(path) and self.holds(path)
 
     def item(self, path: Path, row: int | None = None) -> Link:
-        """It is named from the given folder that holds it, with that folder's own name if several were given."""
+        """Name `path` relative to the given folder that holds it, with that folder's name if there are several."""
         root = self._root_of(str(path)) or str(path)
         name = str(path).removeprefix(root).lstrip("/") or path.name
-        key = hashlib.sha256(os.fsencode(f"{path}\0{row}")).hexdigest()[:16]
+        key = digest(os.fsencode(f"{path}\0{row}"), 16)
         several = root in self._named_roots and root != str(path)
         return Link(key, f"{os.path.basename(root)}/{name}" if several else name)
 
     def clean(self, text: str) -> str:
         return self._redactor.for_publishing(text)
 
+    def clean_record(self, record: R) -> R:
+        return record.model_validate(self._redactor.json_for_publishing(record.model_dump()))
+
     def cached(self, purpose: str, files: Sequence[Path], read: Callable[[], T]) -> T:
-        """`read` is called again only once one of `files` has changed."""
+        """Return what `read` gives, calling it again only once one of `files` has changed."""
         state = list(map(_stamp, files))
         known = self._read.get((purpose, files[0]))
         if not known or known[0] != state:
