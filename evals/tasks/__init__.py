@@ -1,1 +1,1 @@
-"""Where tasks come from, and their trees and environments."""
+"""Loading tasks (`loading.py`), building their trees and environments (`workbench.py`), and making new ones."""

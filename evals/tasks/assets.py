@@ -14,13 +14,13 @@ from ctxagent.store.task import Task
 
 
 async def issue_of(task: Task, text: str) -> Issue:
-    """The images of the patches would give the answer away, so only the issue's are shown."""
+    """Attach the issue's images to its text. Those of the patches would give the answer away."""
     links = tuple(asset.url for asset in task.image_assets.problem_statement)
     return await with_images(Issue(text, image_links=links), [], _fetch, ignore)
 
 
 async def files_for_tests(task: Task) -> dict[str, File]:
-    """A diff cannot carry them. The official harness puts those of both patches in place, whatever it grades."""
+    """Fetch the binary files of both patches, which the official harness puts in place whatever it grades."""
     files = {}
     for asset in [*task.image_assets.test_patch, *task.image_assets.patch]:
         if asset.path:

@@ -56,7 +56,7 @@ _NOT_TESTS = (".json", ".png", ".csv", ".txt", ".md", ".jpg", ".jpeg", ".pkl", "
 
 
 def complete(row: Fields) -> Fields:
-    """What the row itself gives always wins."""
+    """Fill in a row's image, test command and log parser. What the row itself gives always wins."""
     fields = {name: value for name, value in row.items() if value is not None}
     if "image_name" in fields and "test_patch" not in fields and "bug_patch" not in fields:
         return _swe_smith(fields)
@@ -86,7 +86,7 @@ def _test_targets(repo: str, test_patch: str) -> list[str]:
 
 
 def _swe_smith(fields: Fields) -> Fields:
-    """Its `patch` makes the bug, so the fix is that patch reversed. The failing tests' files are hidden."""
+    """Convert a SWE-smith row, whose `patch` makes the bug. The failing tests' files are hidden."""
 
     def files_of(column: str) -> list[str]:
         names = fields.get(column, [])

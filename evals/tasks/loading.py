@@ -19,7 +19,7 @@ from ctxagent.store.task import Asset, ImageAssets, Task
 
 @dataclass(frozen=True)
 class Selection:
-    """`patterns` are globs on ids. `split` is one of those that `tasks make` assigns."""
+    """Which tasks to run. `patterns` are globs on ids, and `split` is one that `tasks make` assigns."""
 
     instances: Collection[str] = ()
     patterns: Collection[str] = ()
@@ -34,7 +34,7 @@ class Selection:
 
 @dataclass
 class TaskSet:
-    """`parsers`, if given, are the `log_parser` names that can be graded."""
+    """The selected tasks of a source. `parsers`, if given, are the `log_parser` names that can be graded."""
 
     source: str
     selection: Selection = field(default_factory=Selection)
@@ -94,12 +94,11 @@ class TaskSet:
             return "`FAIL_TO_PASS` and `PASS_TO_PASS` must be lists of test names"
         if self.parsers is not None and task.log_parser not in self.parsers:
             return f"`log_parser`: swebench has no parser `{task.log_parser}`"
-        task = updated(task, **{name: self._locate(getattr(task, name)) for name in ("path", "sdist")})
-        task = updated(task, image_assets=self._locate_assets(task.image_assets))
-        file = Path(self.source).expanduser().resolve()
-        if task.path and file.is_relative_to(task.path):  # It holds the answers.
-            return updated(task, hidden_files=[*task.hidden_files, str(file.relative_to(task.path))])
-        return task
+        path, hidden, file = self._locate(task.path), task.hidden_files, Path(self.source).expanduser().resolve()
+        if path and file.is_relative_to(path):  # The task file holds the answers.
+            hidden = [*hidden, str(file.relative_to(path))]
+        assets = self._locate_assets(task.image_assets)
+        return updated(task, path=path, sdist=self._locate(task.sdist), image_assets=assets, hidden_files=hidden)
 
     def _locate_assets(self, assets: ImageAssets) -> ImageAssets:
         def located(asset: Asset) -> Asset:
@@ -108,7 +107,7 @@ class TaskSet:
         return ImageAssets(**{name: list(map(located, group)) for name, group in assets})
 
     def _locate(self, place: str | None) -> str | None:
-        """A relative path starts from the task file's folder, or failing that from the current one."""
+        """Resolve a relative path from the task file's folder, or failing that from the current one."""
         if place is None:
             return None
         candidates = [Path(self.source).expanduser().parent / Path(place).expanduser(), Path(place)]

@@ -22,7 +22,7 @@ class Prepared:
 async def prepare_tasks(
     tasks: Iterable[Task], bench: Workbench, *, budget: float | None, workers: int, done: Callable[[], None]
 ) -> Prepared:
-    """No new task is begun once the cache and the tasks' images take `budget` bytes."""
+    """Build each task's environment. No new one is begun once the cache and images take `budget` bytes."""
     prepared = Prepared(bytes=size_on_disk(state_dir("cache")))
     cached = {"files": prepared.bytes}
     entries: dict[str, int] = {}

@@ -1,6 +1,5 @@
 """Fetching a source distribution, without running any of it."""
 
-import hashlib
 import html
 import io
 import re
@@ -13,6 +12,7 @@ from urllib.parse import urljoin
 import httpx
 from packaging.utils import InvalidSdistFilename, canonicalize_name, canonicalize_version, parse_sdist_filename
 
+from ctxagent.common.digests import digest
 from ctxagent.common.errors import InputError, SandboxError
 from ctxagent.common.extras import optional
 from ctxagent.common.text import without_credentials
@@ -21,9 +21,9 @@ from ctxagent.store.config import EnvironmentConfig
 
 
 def unpack_sdist(sdist: str, sha256: str | None, target: Path) -> None:
-    """`sdist` is `name==version`, or an archive on disk."""
+    """Unpack `name==version` from the package index, or an archive on disk, into `target`."""
     data = Path(sdist).read_bytes() if Path(sdist).is_file() else _download(sdist)
-    if sha256 and hashlib.sha256(data).hexdigest() != sha256.lower():
+    if sha256 and digest(data) != sha256.lower():
         raise InputError(f"{sdist} does not have the task's `sdist_sha256`. Check the task, and your package index.")
     staging = target.with_name("unpacked")
     try:

@@ -1,23 +1,23 @@
-"""Which split a function's tasks go to. Changing anything here moves held-out tasks into training."""
+"""What stays out of training: the held-out splits, and SWE-bench. Changing a rule here leaks tasks into training."""
 
-import hashlib
 import re
 from collections.abc import Iterable
 
+from ctxagent.common.digests import digest_of_value
 from ctxagent.store.pair import Split
 
 SPLITS: tuple[Split, ...] = ("train", "dev", "test")
 
 
 def split_of(function: str) -> Split:
-    """Of `path::qualified.name` only the name counts, so a function keeps its split when it moves to another file."""
+    """Assign `path::qualified.name` a split by its name alone, so that a function keeps it when it moves."""
     path, _, name = function.rpartition("::")
-    share = int.from_bytes(hashlib.sha256(ascii(name or path).encode()).digest()[:8]) % 100
+    share = int(digest_of_value(name or path, 16), 16) % 100
     return "train" if share < 70 else "dev" if share < 85 else "test"
 
 
 def most_held_out(functions: Iterable[str]) -> str:
-    """A fix of several functions is trained on only if all of them are."""
+    """Pick the function whose split a fix takes: it is trained on only if all of its functions are."""
     return max(functions, key=lambda function: SPLITS.index(split_of(function)))
 
 

@@ -19,7 +19,7 @@ _FILE_TIME = 1_700_000_000
 
 
 def source_snapshot(task: Task, leave_out: Sequence[Path] = ()) -> Snapshot:
-    """For a task with an `sdist` or a `path`."""
+    """Snapshot the tree of a task that has an `sdist` or a `path`, before any planted bug."""
     if sdist := task.sdist:
         key = (sdist, task.sdist_sha256 or (os.path.isfile(sdist) and os.stat(sdist).st_mtime_ns))
         return built_snapshot(key, lambda tree: unpack_sdist(sdist, task.sdist_sha256, tree), source=None, lasting=True)
@@ -37,7 +37,7 @@ def source_snapshot(task: Task, leave_out: Sequence[Path] = ()) -> Snapshot:
 
 
 def lacks_base_commit(task: Task) -> bool:
-    """Rows often carry the upstream project's commit beside a local copy, so this is worth a note and no more."""
+    """Whether the task's repository lacks its commit, as when a row names upstream's beside a local copy."""
     folder = Path(task.path or "")
     return bool(
         task.path and task.base_commit and (folder / ".git").exists() and not _resolve(folder, task.base_commit)
@@ -45,7 +45,7 @@ def lacks_base_commit(task: Task) -> bool:
 
 
 def image_snapshot(image_id: str, export: Callable[[Path], None]) -> Snapshot:
-    """`export` writes the image's tree into a tar file."""
+    """Snapshot an image's tree, which `export` writes into a tar file."""
 
     def fill(tree: Path) -> None:
         export(archive := tree.with_name("tree.tar"))
@@ -57,7 +57,7 @@ def image_snapshot(image_id: str, export: Callable[[Path], None]) -> Snapshot:
 
 
 def agent_snapshot(task: Task, source: Snapshot) -> Snapshot:
-    """With the bug and without the hidden files. It is committed afresh, so no git object holds the unbroken code."""
+    """Plant the bug and drop the hidden files. The tree is committed afresh, so git holds no sound code."""
 
     def fill(tree: Path) -> None:
         broken = patched_files(source, task.bug_patch, "bug_patch")
@@ -93,7 +93,7 @@ def gold_patch(task: Task, source: Snapshot) -> str:
 
 
 def export_commit(repo: Path, commit: str, target: Path) -> None:
-    """Unlike `git archive`, this keeps files marked `export-ignore`, as tests often are."""
+    """Write a commit's files. Unlike `git archive`, keep those marked `export-ignore`, as tests often are."""
     work = lease_temporary()
     env = {"GIT_INDEX_FILE": str(work.folder / "index")}
     try:

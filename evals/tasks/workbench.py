@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import hashlib
 import os
 import shlex
 from collections import defaultdict
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, cast
 
 from packaging.specifiers import SpecifierSet
 
+from ctxagent.common.digests import digest_of_file, digest_of_value
 from ctxagent.common.errors import ImageMissingError
 from ctxagent.common.records import updated
 from ctxagent.evals.tasks import trees
@@ -69,7 +69,7 @@ class Workbench:
                 self._stages.pop(key).resources.close()
 
     async def for_agent(self, task: Task, stage: Stage) -> Environment:
-        """It holds neither the fix, the hidden tests nor any history."""
+        """Prepare the agent's environment, which holds neither the fix, the hidden tests nor any history."""
         async with stage.preparing:
             if stage.agent is None:
                 snapshot = stage.source
@@ -83,7 +83,7 @@ class Workbench:
             return stage.agent
 
     async def for_grading(self, task: Task, stage: Stage, *, network: bool) -> Environment:
-        """An official image is graded as it is, since its script needs the repository's history."""
+        """Prepare the tests' environment. An official image is used as it is: its script needs the history."""
         if stage.image:
             return self._docker(task).untouched(stage.image[0], stage.source, network=network)
         return await self.for_agent(task, stage)
@@ -93,7 +93,7 @@ class Workbench:
         parts: list[object] = [self.backend.name, self._config(task).model_dump()]
         local = [task.sdist, *(asset.url for asset in (*task.image_assets.test_patch, *task.image_assets.patch))]
         for file in filter(os.path.isfile, filter(None, local)):
-            parts.append(hashlib.sha256(await asyncio.to_thread(Path(file).read_bytes)).hexdigest())
+            parts.append(await asyncio.to_thread(digest_of_file, file))
         python = SpecifierSet(f"=={version}.*" if (version := self._config(task).python) else "")
         if task.path and not task.sdist:
             async with self._building[_source_key(task)]:
@@ -104,7 +104,7 @@ class Workbench:
                 python = recipe.python or python
         if self.backend.name == "bubblewrap" and not task.image:
             parts.append((await asyncio.to_thread(find_interpreter, python)).version)
-        return hashlib.sha256(ascii(parts).encode()).hexdigest()
+        return digest_of_value(parts)
 
     async def image_id(self, task: Task) -> str:
         """The id of the task's image, or "" if it has none or the engine no longer holds it."""

@@ -1,4 +1,4 @@
-"""Where tasks are tried out: a repository, a sandbox, and the environment that its tasks will name."""
+"""The environment in which candidate tasks are tried out, and pinning it so that the tasks can build it again."""
 
 import asyncio
 import contextlib
@@ -23,7 +23,7 @@ from ctxagent.evals.tasks.making.inside import inventory_script
 from ctxagent.evals.tasks.making.repository import SourceRepo
 from ctxagent.evals.tasks.trees import export_commit
 from ctxagent.sandbox.contract import Backend, Environment
-from ctxagent.sandbox.environments import python as python_project
+from ctxagent.sandbox.environments.python import INSTALL_INPUTS, looks_like_python
 from ctxagent.sandbox.environments.recipe import choose_recipe
 from ctxagent.sandbox.files import Change, File
 from ctxagent.sandbox.patch import make_patch
@@ -46,6 +46,8 @@ TaskOrRejection = Task | Rejection
 
 @dataclass(frozen=True)
 class TaskFactory:
+    """Builds environments for one repository, and task records that name the same environment."""
+
     source: SourceRepo
     backend: Backend
     listener: Listener
@@ -80,7 +82,7 @@ async def snapshot_at(source: SourceRepo, commit: str) -> AsyncIterator[Snapshot
 
 
 async def patch_text(changes: Sequence[Change]) -> str:
-    """Raises UnicodeDecodeError if a text file is not UTF-8, since a task is JSON."""
+    """Write changes as a patch. Raises UnicodeDecodeError if a text file is not UTF-8, since a task is JSON."""
     return (await asyncio.to_thread(make_patch, changes)).decode()
 
 
@@ -98,32 +100,32 @@ class Inventory(BaseModel):
     """Source files that the agent could read a sound copy of, and where."""
 
 
-async def pinned(bench: TaskFactory, snapshot: Snapshot) -> TaskFactory:
-    """Only a virtual environment that ctxagent made can be pinned. Any other is named as the user gave it."""
-    config = bench.config
-    async with bench.environment(snapshot) as environment:
+async def pinned(factory: TaskFactory, snapshot: Snapshot) -> TaskFactory:
+    """Pin the Python version and packages. An environment that ctxagent did not make stays as the user gave it."""
+    config = factory.config
+    async with factory.environment(snapshot) as environment:
         for warning in environment.warnings:
-            bench.listener(Notice(warning))
+            factory.listener(Notice(warning))
         if choose_recipe(snapshot, config).python is None:
-            return bench
+            return factory
         found = await take_inventory(environment)
     editable = " ".join(f"-e {shlex.quote(folder)}" for folder in found.editable)
     setup = config.setup or (f"pip install --no-deps {editable}" if editable else "true")
     inputs = config.setup_inputs
-    if inputs is None and python_project.looks_like_python(snapshot):
-        inputs = [*python_project.INSTALL_INPUTS, *_LOCK_FILES, *_files_named(setup, snapshot)]
+    if inputs is None and looks_like_python(snapshot):
+        inputs = [*INSTALL_INPUTS, *_LOCK_FILES, *_files_named(setup, snapshot)]
     exact = updated(config, python=found.python, setup=setup, setup_inputs=inputs)
-    candidate = dataclasses.replace(bench, config=exact, pip=sorted(found.pins.values()) or None)
+    candidate = dataclasses.replace(factory, config=exact, pip=sorted(found.pins.values()) or None)
     try:
         async with candidate.environment(snapshot):
             return candidate
     except SandboxError as error:
-        bench.listener(Notice(f"The packages cannot be installed by exact version, so they are not pinned. {error}"))
-        return dataclasses.replace(bench, config=updated(exact, setup=config.setup))
+        factory.listener(Notice(f"The packages cannot be installed by exact version, so they are not pinned. {error}"))
+        return dataclasses.replace(factory, config=updated(exact, setup=config.setup))
 
 
 async def take_inventory(environment: Environment) -> Inventory:
-    """Empty if the environment has no Python."""
+    """List an environment's packages and its copies of source files. It is empty if there is no Python."""
     snapshot = environment.snapshot
     sources = [path for path in snapshot.paths if path.endswith(".py") and not is_test(path)]
     files = {

@@ -13,7 +13,7 @@ Placed = ast.expr | ast.stmt | ast.keyword
 
 
 def parse(data: bytes) -> ast.Module | None:
-    """None if it is not Python in UTF-8 that this interpreter can read."""
+    """Parse a file. None if it is not Python in UTF-8 that this interpreter can read."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(data.decode("utf-8-sig"))

@@ -1,4 +1,4 @@
-"""Finding the commits that could be fixes: a small change to code, together with a change to tests."""
+"""Tasks from real fixes: a commit that makes a small change to code and its tests, replayed on its parent."""
 
 import asyncio
 import os
@@ -18,7 +18,7 @@ from ctxagent.sandbox.contract import Environment
 from ctxagent.sandbox.files import Change, File
 from ctxagent.sandbox.git import GitError, user_git
 from ctxagent.sandbox.workspace import Workspace
-from ctxagent.store.task import Origin
+from ctxagent.store.task import Origin, Task
 
 MAX_CODE_FILES = 5
 MAX_CODE_LINES = 200
@@ -37,7 +37,7 @@ class Commit:
 
 
 def find_commits(source: SourceRepo, depth: int) -> list[Commit]:
-    """Among the last `depth` commits, the newest first."""
+    """Find those of the last `depth` commits that could be fixes, the newest first."""
     options = ["--no-merges", "--no-renames", "--no-show-signature", "--no-textconv", "--numstat", "-z"]
     log = user_git(
         source.folder, "log", *options, f"--max-count={depth}", "--format=%x00%x01%H %P", source.commit, "--"
@@ -70,7 +70,7 @@ def changes_of(source: SourceRepo, commit: Commit) -> list[Change]:
 
 
 def functions_changed(change: Change) -> Iterator[str]:
-    """Outside Python's functions, the file stands for the function."""
+    """Yield the functions that a change touches. Outside Python's functions, the file stands for one."""
     before, after = (
         {(function.address, function.text) for function in Module(change.path, file.data).functions()}
         if file and change.path.endswith(".py")
@@ -93,9 +93,9 @@ class _Checked:
 
 @dataclass(frozen=True)
 class CommitMiner:
-    """`runner` is pytest, which is given the test files that a commit changed, or a command that is run whole."""
+    """Turns commits into tasks. `runner` is pytest, given the changed test files, or a command to run whole."""
 
-    bench: TaskFactory
+    factory: TaskFactory
     runner: Pytest | str
     copied: Container[str]
     timeout: float
@@ -110,11 +110,11 @@ class CommitMiner:
             result = "git cannot read the commit"
         return [Rejection(commit.instance_id, result) if isinstance(result, str) else result] if result else []
 
-    async def _task(self, commit: Commit) -> TaskOrRejection | str | None:
-        """None for a commit of another split, which is no reason to pass it over in a later run."""
+    async def _task(self, commit: Commit) -> Task | str | None:
+        """Make a commit's task, or say why not. None for a commit of another split, which a later run may want."""
         if any(path in self.copied for path in commit.code):
             return "the environment holds a copy of the fix"
-        changes = await asyncio.to_thread(changes_of, self.bench.source, commit)
+        changes = await asyncio.to_thread(changes_of, self.factory.source, commit)
         tests = [change for change in changes if is_test(change.path)]
         fix = [change for change in changes if not is_test(change.path)]
         functions = [name for change in fix if change.path in commit.code for name in functions_changed(change)]
@@ -123,12 +123,12 @@ class CommitMiner:
         if split_of(function := most_held_out(functions)) not in self.splits:
             return None
         patch, test_patch = await patch_text(fix), await patch_text(tests)
-        async with snapshot_at(self.bench.source, commit.parent) as snapshot:
+        async with snapshot_at(self.factory.source, commit.parent) as snapshot:
             if any(snapshot.read(change.path) != change.before for change in changes):
                 return "git converts its files on checkout"
             is_set_up = False
             try:
-                async with self.bench.environment(snapshot) as environment:
+                async with self.factory.environment(snapshot) as environment:
                     is_set_up = True
                     checked = await self._check(environment, tests, fix, command)
             except SandboxError:
@@ -139,7 +139,7 @@ class CommitMiner:
             return checked
         if not (told := describe(self._failures(checked, tests), patch)):
             return "the failure gives the fix away"
-        return self.bench.task(
+        return self.factory.task(
             instance_id=commit.instance_id,
             base_commit=commit.parent,
             problem_statement=told[1],
@@ -160,7 +160,7 @@ class CommitMiner:
     async def _check(
         self, environment: Environment, tests: list[Change], fix: list[Change], command: str
     ) -> _Checked | str:
-        """Each run has a new sandbox, so that nothing compiled from one side is run on the other."""
+        """Run the tests twice on each side, each time in a new sandbox so that nothing compiled is shared."""
 
         async def run(changes: list[Change], timeout: float) -> SuiteRun:
             async with await Workspace.start(environment) as workspace:

@@ -21,7 +21,7 @@ _ADDRESS = re.compile(r"(?:(?<= at )0x|(?<=\.\.\.)0?x?)[0-9a-f]{6,}(?=>)")
 
 @dataclass(frozen=True)
 class FailedTest:
-    """`test` is pytest's id if `module` holds it. A test that `is_new` comes with the fix, so the agent lacks it."""
+    """A failure. `test` is pytest's id if `module` holds it, and `is_new` if it comes only with the fix."""
 
     test: str
     message: str
@@ -46,9 +46,11 @@ def gives_away(text: str, patch: str) -> bool:
 
 
 def _text(failure: FailedTest) -> str:
-    parts = [f"The {'new ' * failure.is_new}test `{shortened(failure.test, 300)}` fails."]
+    name = shortened(failure.test, 300)
     if failure.is_new:
-        parts[0] += " It is not in the repository yet."
+        parts = [f"The new test `{name}` fails. It is not in the repository yet."]
+    else:
+        parts = [f"The test `{name}` fails."]
     if source := _test_source(failure):
         parts.append(_block(source, MAX_TEST_LINES, "python"))
     parts += ["It fails with:", _block(_ADDRESS.sub("0x...", _symptom(failure)), MAX_FAILURE_LINES)]
@@ -65,7 +67,7 @@ def _test_source(failure: FailedTest) -> str:
 
 
 def _symptom(failure: FailedTest) -> str:
-    """Of a Python traceback only the test's own frame is kept: the others point at the bug."""
+    """Describe a failure. Of a Python traceback only the test's own frame is kept: the others point at the bug."""
     if _TRACEBACK not in failure.details:
         return failure.details.strip() or failure.message
     path = re.escape(failure.module.path) if failure.module else "(?!)"
@@ -75,7 +77,7 @@ def _symptom(failure: FailedTest) -> str:
 
 def _block(text: str, most: int, language: str = "") -> str:
     lines = [shortened(line, 240) for line in text.strip("\r\n").splitlines() if line.strip(" ^~") or not line]
-    body = "\n".join(lines[:most] + ["..."] * (len(lines) > most))
+    body = "\n".join([*lines[:most], "..."] if len(lines) > most else lines)
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
     return f"{fence}{language}\n{body}\n{fence}"
 

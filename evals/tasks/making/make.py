@@ -1,18 +1,19 @@
-"""Keeping what a run finds: tasks in their file, and rejections where the next run will see them."""
+"""`ctxagent tasks make`: try real commits and planted bugs, and keep as tasks those that the tests catch."""
 
 import asyncio
 import contextlib
-import hashlib
+import logging
 import os
 import time
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from ctxagent.agent.events import Listener
+from ctxagent.common.digests import digest_of_value
 from ctxagent.common.errors import InputError, explained_os_errors
 from ctxagent.common.events import Notice, ignore
 from ctxagent.common.home import state_dir
@@ -35,52 +36,13 @@ from ctxagent.evals.tasks.making.task_file import TaskFile, open_task_file
 from ctxagent.evals.tasks.splits import SPLITS, split_of
 from ctxagent.sandbox.backends import open_backend
 from ctxagent.sandbox.contract import Environment
-from ctxagent.sandbox.environments import python as python_project
+from ctxagent.sandbox.environments.python import looks_like_python
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.sandbox.workspace import Workspace
 from ctxagent.store.config import Config
 from ctxagent.store.config_sources import with_repo_config
 from ctxagent.store.pair import Split
 from ctxagent.store.task import JUNIT_REPORT
-
-
-@dataclass
-class TaskCollector:
-    """`memo` lists the ids that were rejected on this tree, in this environment."""
-
-    file: TaskFile
-    repo: str
-    count: int
-    memo: Path
-    writer: IssueWriter | None
-    listener: Listener
-    made: int = 0
-    rejected: Counter[str] = field(default_factory=Counter)
-
-    def __post_init__(self) -> None:
-        self._earlier = len(self.file.origins(self.repo))
-        self._tried = set(self.memo.read_text().split()) if self.memo.exists() else set()
-
-    @property
-    def is_full(self) -> bool:
-        return self._earlier + self.made >= self.count
-
-    def is_new(self, instance_id: str) -> bool:
-        return instance_id not in self.file.ids and instance_id not in self._tried
-
-    async def add(self, verdict: TaskOrRejection) -> None:
-        if isinstance(verdict, Rejection):
-            self.rejected[verdict.reason] += 1
-            self._tried.add(verdict.instance_id)
-            self.memo.parent.mkdir(parents=True, exist_ok=True)
-            with self.memo.open("a") as memo:
-                memo.write(verdict.instance_id + "\n")
-        elif self.is_new(verdict.instance_id) and not self.is_full:
-            self.file.append(await self.writer.rewritten(verdict) if self.writer else verdict)
-            self.made += 1
-        progress = f"{self._earlier + self.made} of {self.count} tasks, {self.rejected.total()} candidates rejected"
-        self.listener(Notice(progress, transient=True))
-
 
 TaskKind = Literal["all", "procedural", "history"]
 Visit = Callable[[], Awaitable[list[TaskOrRejection]]]
@@ -91,7 +53,7 @@ TASKS_PER_EARLY_COMMIT = 10
 
 @dataclass(frozen=True)
 class MakeOptions:
-    """`count` includes the repository's tasks that the file already holds."""
+    """The options of `tasks make`. `count` includes the repository's tasks that the file already holds."""
 
     count: int = 200
     kind: TaskKind = "all"
@@ -107,7 +69,7 @@ class MakeOptions:
 
 @dataclass(frozen=True)
 class MakeSummary:
-    """`made` and `rejected` are of this run. The other counts are of the repository's tasks in the file."""
+    """The result. `made` and `rejected` are of this run, and the rest of the repository's tasks in the file."""
 
     status: Literal["done", "used_up"]
     out: str
@@ -123,17 +85,17 @@ class MakeSummary:
 
 
 async def make_tasks(
-    repo: str | os.PathLike[str], out: Path, wanted: MakeOptions, config: Config, listener: Listener = ignore
+    repo: str | os.PathLike[str], out: Path, options: MakeOptions, config: Config, listener: Listener = ignore
 ) -> MakeSummary:
     """Append tasks to `out` until it has enough, or the repository has no more. If cancelled, those written stay."""
     began, out = time.monotonic(), out.expanduser().resolve()
     with explained_os_errors(), open_task_file(out) as file:
         source = await asyncio.to_thread(open_source, repo, out, listener)
         earlier = len(file.origins(source.name))
-        rejected = await _fill(file, source, wanted, config, listener) if earlier < wanted.count else Counter()
+        rejected = await _fill(file, source, options, config, listener) if earlier < options.count else Counter()
         origins = file.origins(source.name)
     return MakeSummary(
-        status="done" if len(origins) >= wanted.count else "used_up",
+        status="done" if len(origins) >= options.count else "used_up",
         out=str(out),
         repo=source.name,
         commit=source.commit,
@@ -148,114 +110,142 @@ async def make_tasks(
 
 
 async def _fill(
-    file: TaskFile, source: SourceRepo, wanted: MakeOptions, config: Config, listener: Listener
+    file: TaskFile, source: SourceRepo, options: MakeOptions, config: Config, listener: Listener
 ) -> Counter[str]:
     async with contextlib.AsyncExitStack() as stack:
         writer = None
-        if wanted.model_writes_issues:
+        if options.model_writes_issues:
             writer = await stack.enter_async_context(open_issue_writer(config.model, listener))
         listener(Notice("Copying the repository", transient=True))
         snapshot = await stack.enter_async_context(snapshot_at(source, source.commit))
         config = with_repo_config(config, snapshot.root, trusted=source.trusted)
-        commits = [] if wanted.kind == "procedural" else await asyncio.to_thread(find_commits, source, wanted.commits)
-        _check_supported(source, snapshot, wanted, commits)
+        commits = [] if options.kind == "procedural" else await asyncio.to_thread(find_commits, source, options.commits)
+        _check_supported(source, snapshot, options, commits)
         if ".gitmodules" in snapshot:
             listener(Notice("Tasks do not include submodules, so tests that need one are left out."))
 
         backend = await asyncio.to_thread(open_backend, config.sandbox, config.environment.image)
         stack.callback(backend.close)
-        bench = await pinned(TaskFactory(source, backend, listener, config.environment), snapshot)
-        environment = await stack.enter_async_context(bench.environment(snapshot))
-        identity = ascii((snapshot.digest, backend.name, bench.config, bench.pip, wanted.test_cmd, wanted.test_timeout))
-        memo = state_dir("cache", "rejections", hashlib.sha256(identity.encode()).hexdigest()[:24]) / "ids"
-        tally = TaskCollector(file, source.name, wanted.count, memo, writer, listener)
-        await _search(bench, environment, commits, wanted, tally)
-        return tally.rejected
+        factory = await pinned(TaskFactory(source, backend, listener, config.environment), snapshot)
+        environment = await stack.enter_async_context(factory.environment(snapshot))
+        identity = snapshot.digest, backend.name, factory.config, factory.pip, options.test_cmd, options.test_timeout
+        memo = state_dir("cache", "rejections", digest_of_value(identity, 24)) / "ids"
+        search = _Search(factory, environment, options, file, memo, writer)
+        await search.run(commits)
+        return search.rejected
 
 
-async def _search(
-    bench: TaskFactory, environment: Environment, commits: list[Commit], wanted: MakeOptions, tally: TaskCollector
-) -> None:
-    inventory = await take_inventory(environment)
-    pytest = as_pytest(wanted.test_cmd, environment.snapshot, inventory.pins)
-    historian = CommitMiner(
-        bench, pytest or wanted.test_cmd or "", inventory.copies, wanted.test_timeout, wanted.splits
-    )
+class _Search:
+    """Tries commits and bugs until the file has enough tasks. `memo` lists the ids that this tree has rejected."""
 
-    async def replay(some: list[Commit]) -> None:
-        await _visit_all((partial(historian.visit, c) for c in some if tally.is_new(c.instance_id)), wanted.jobs, tally)
+    def __init__(
+        self,
+        factory: TaskFactory,
+        environment: Environment,
+        options: MakeOptions,
+        file: TaskFile,
+        memo: Path,
+        writer: IssueWriter | None,
+    ) -> None:
+        self._factory, self._environment, self._options = factory, environment, options
+        self._file, self._memo, self._writer = file, memo, writer
+        self._repo, self._listener = factory.source.name, factory.listener
+        self._total = len(file.origins(self._repo))
+        self._tried = set(memo.read_text().split()) if memo.exists() else set()
+        self.rejected: Counter[str] = Counter()
 
-    bench.listener(Notice("Running the tests, to see which pass and what they cover", transient=True))
-    if pytest and wanted.kind != "history":
-        survey = await take_survey(environment, pytest, wanted.test_timeout)
-        functions = _breakable(list(covered_functions(environment.snapshot, survey)), inventory, bench.listener)
-        bench.listener(Notice(f"{len(survey.passing)} tests pass, and cover {len(functions)} functions."))
-        await replay(commits[: wanted.count // TASKS_PER_EARLY_COMMIT])
-        await _break_all(BugInjector(bench, environment, survey, pytest, wanted.test_timeout), functions, wanted, tally)
-    else:
-        command = pytest.command(pytest.paths) if pytest else wanted.test_cmd or ""
-        async with await Workspace.start(environment) as workspace:
-            check_suite(await run_tests(workspace, command, wanted.test_timeout), wanted.test_timeout)
-        bench.listener(Notice(f"Making tasks from history alone. Commits that could be fixes: {len(commits)}."))
-    await replay(commits)
+    async def run(self, commits: list[Commit]) -> None:
+        factory, environment, options = self._factory, self._environment, self._options
+        inventory, timeout = await take_inventory(environment), options.test_timeout
+        pytest = as_pytest(options.test_cmd, environment.snapshot, inventory.pins)
+        miner = CommitMiner(factory, pytest or options.test_cmd or "", inventory.copies, timeout, options.splits)
+        self._listener(Notice("Running the tests, to see which pass and what they cover", transient=True))
+        if pytest and options.kind != "history":
+            survey = await take_survey(environment, pytest, timeout)
+            functions = _breakable(list(covered_functions(environment.snapshot, survey)), inventory, self._listener)
+            self._listener(Notice(f"{len(survey.passing)} tests pass, and cover {len(functions)} functions."))
+            await self._replay(miner, commits[: options.count // TASKS_PER_EARLY_COMMIT])
+            await self._inject_bugs(BugInjector(factory, environment, survey, pytest, timeout), functions)
+        else:
+            command = pytest.command(pytest.paths) if pytest else options.test_cmd or ""
+            async with await Workspace.start(environment) as workspace:
+                check_suite(await run_tests(workspace, command, timeout), timeout)
+            self._listener(Notice(f"Making tasks from history alone. Commits that could be fixes: {len(commits)}."))
+        await self._replay(miner, commits)
+
+    async def _replay(self, miner: CommitMiner, commits: list[Commit]) -> None:
+        await self._visit_all(partial(miner.visit, commit) for commit in commits if self._is_new(commit.instance_id))
+
+    async def _inject_bugs(self, injector: BugInjector, functions: list[Function]) -> None:
+        """Give each function a few more bugs in turn, round after round."""
+        options, made = self._options, Counter(origin.function for origin in self._file.origins(self._repo))
+        functions = [function for function in functions if split_of(function.address) in options.splits]
+        functions = in_visiting_order(functions, made, options.seed, options.per_function)
+
+        def visits() -> Iterable[Visit]:
+            for function in functions:
+                bugs = bugs_in(function, injector.survey, self._repo, options.seed)
+                if untried := [bug for bug in bugs if self._is_new(bug.instance_id)]:
+                    yield partial(injector.visit, function, untried, options.per_function)
+
+        while await self._visit_all(visits()):
+            pass
+
+    async def _visit_all(self, visits: Iterable[Visit]) -> bool:
+        """Run visits, and say whether any ran. Results are taken in order, so the file does not depend on --jobs."""
+        slots, waiting, visited = asyncio.Semaphore(self._options.jobs), iter(visits), False
+        begun: deque[asyncio.Task[list[TaskOrRejection]]] = deque()
+
+        async def in_turn(visit: Visit) -> list[TaskOrRejection]:
+            async with slots:
+                return await visit()
+
+        try:
+            while self._total < self._options.count:
+                while len(begun) < 4 * self._options.jobs and (visit := next(waiting, None)):
+                    begun.append(asyncio.create_task(in_turn(visit)))
+                if not begun:
+                    break
+                for result in await asyncio.shield(begun[0]):
+                    await self._keep(result)
+                begun.popleft()
+                visited = True
+        finally:
+            for task in begun:
+                task.cancel()
+            await asyncio.gather(*begun, return_exceptions=True)
+        return visited
+
+    async def _keep(self, result: TaskOrRejection) -> None:
+        if isinstance(result, Rejection):
+            logging.getLogger(__name__).debug("Rejected %s: %s", result.instance_id, result.reason)
+            self.rejected[result.reason] += 1
+            self._tried.add(result.instance_id)
+            self._memo.parent.mkdir(parents=True, exist_ok=True)
+            with self._memo.open("a") as memo:
+                memo.write(result.instance_id + "\n")
+        elif self._is_new(result.instance_id) and self._total < self._options.count:
+            self._file.append(await self._writer.rewritten(result) if self._writer else result)
+            self._total += 1
+        progress = f"{self._total} of {self._options.count} tasks, {self.rejected.total()} candidates rejected"
+        self._listener(Notice(progress, transient=True))
+
+    def _is_new(self, instance_id: str) -> bool:
+        return instance_id not in self._file.ids and instance_id not in self._tried
 
 
-async def _break_all(
-    breaker: BugInjector, functions: list[Function], wanted: MakeOptions, tally: TaskCollector
-) -> None:
-    """Round after round, each function in turn gets a few more bugs."""
-    made = Counter(origin.function for origin in tally.file.origins(tally.repo))
-    functions = [function for function in functions if split_of(function.address) in wanted.splits]
-    functions = in_visiting_order(functions, made, wanted.seed, wanted.per_function)
-
-    def visits() -> Iterable[Visit]:
-        for function in functions:
-            bugs = bugs_in(function, breaker.survey, tally.repo, wanted.seed)
-            if untried := [bug for bug in bugs if tally.is_new(bug.instance_id)]:
-                yield partial(breaker.visit, function, untried, wanted.per_function)
-
-    while await _visit_all(visits(), wanted.jobs, tally):
-        pass
-
-
-async def _visit_all(visits: Iterable[Visit], jobs: int, tally: TaskCollector) -> bool:
-    """Whether any was made. Results are taken in order, so that the file does not depend on `jobs`."""
-    slots, waiting, visited = asyncio.Semaphore(jobs), iter(visits), False
-    begun: deque[asyncio.Task[list[TaskOrRejection]]] = deque()
-
-    async def in_turn(visit: Visit) -> list[TaskOrRejection]:
-        async with slots:
-            return await visit()
-
-    try:
-        while not tally.is_full:
-            while len(begun) < 4 * jobs and (visit := next(waiting, None)):
-                begun.append(asyncio.create_task(in_turn(visit)))
-            if not begun:
-                break
-            for verdict in await asyncio.shield(begun[0]):
-                await tally.add(verdict)
-            begun.popleft()
-            visited = True
-    finally:
-        for task in begun:
-            task.cancel()
-        await asyncio.gather(*begun, return_exceptions=True)
-    return visited
-
-
-def _check_supported(source: SourceRepo, snapshot: Snapshot, wanted: MakeOptions, commits: list[Commit]) -> None:
-    if wanted.test_cmd is None and not python_project.looks_like_python(snapshot):
+def _check_supported(source: SourceRepo, snapshot: Snapshot, options: MakeOptions, commits: list[Commit]) -> None:
+    if options.test_cmd is None and not looks_like_python(snapshot):
         raise InputError(
             f"{source.name} is not a Python project, so tasks can only come from its git history. For that, give "
             f"--test-cmd a command that runs its tests and writes JUnit XML to {JUNIT_REPORT}."
         )
-    is_pytest = as_pytest(wanted.test_cmd, snapshot, ()) is not None
-    if wanted.kind == "procedural" and not is_pytest:
+    is_pytest = as_pytest(options.test_cmd, snapshot, ()) is not None
+    if options.kind == "procedural" and not is_pytest:
         raise InputError("Procedural bugs need pytest. Drop --test-cmd, or make it a plain `pytest ...` command.")
-    if not commits and (wanted.kind == "history" or not is_pytest):
+    if not commits and (options.kind == "history" or not is_pytest):
         raise InputError(
-            f"None of the last {wanted.commits} commits of {source.name} makes a small change to code together with "
+            f"None of the last {options.commits} commits of {source.name} makes a small change to code together with "
             "its tests, so its history has no tasks. Give the root of a full clone, or raise --commits. "
             "Procedural bugs need no history, but only work with pytest."
         )

@@ -1,12 +1,12 @@
 """Tasks from bugs put into a function that the tests cover."""
 
-import hashlib
 import posixpath
 from collections import Counter
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 from ctxagent.agent.proof.forks import is_test
+from ctxagent.common.digests import digest_of_value
 from ctxagent.evals.tasks.making.factory import Rejection, TaskFactory, TaskOrRejection, patch_text
 from ctxagent.evals.tasks.making.functions import Function, Module, parse
 from ctxagent.evals.tasks.making.issue_text import FailedTest, describe
@@ -50,7 +50,7 @@ def covered_functions(snapshot: Snapshot, survey: Survey) -> Iterator[Function]:
 
 
 def bugs_in(function: Function, survey: Survey, repo: str, seed: int) -> list[Bug]:
-    """In the order to try them: shuffled, then one of each kind before a second of any.
+    """List a function's bugs in the order to try them: shuffled, then one of each kind before a second of any.
 
     An id depends on the function's text alone, so it outlives commits that change other code.
     """
@@ -59,24 +59,24 @@ def bugs_in(function: Function, survey: Survey, repo: str, seed: int) -> list[Bu
     for mutation in mutations_of(function):
         if survey.covering(module.path, mutation.lines):
             broken = module.data[start : mutation.start], mutation.replacement.encode(), module.data[mutation.end : end]
-            digest = _digest(function.address, module.data[start:end], b"".join(broken))[:10]
+            digest = digest_of_value((function.address, module.data[start:end], b"".join(broken)), 10)
             bugs[digest] = Bug(f"{repo}.{identifier(function.name)}.{mutation.kind}-{digest}", function, mutation)
     seen: Counter[str] = Counter()
     ranked: list[tuple[int, int, Bug]] = []
-    for bug in sorted(bugs.values(), key=lambda bug: _digest(seed, bug.instance_id)):
+    for bug in sorted(bugs.values(), key=lambda bug: digest_of_value((seed, bug.instance_id))):
         seen[bug.mutation.kind] += 1
         ranked.append((seen[bug.mutation.kind], len(ranked), bug))
     return [bug for _, _, bug in sorted(ranked)]
 
 
 def in_visiting_order(functions: list[Function], made: Counter[str], seed: int, per_visit: int) -> list[Function]:
-    """Functions with the fewest tasks go first, so that a later run spreads out before it digs in."""
-    return sorted(functions, key=lambda f: (made[f.address] // per_visit, _digest(seed, f.address)))
+    """Put functions with the fewest tasks first, so that a later run covers new ones before old ones."""
+    return sorted(functions, key=lambda f: (made[f.address] // per_visit, digest_of_value((seed, f.address))))
 
 
 @dataclass(frozen=True)
 class BugInjector:
-    bench: TaskFactory
+    factory: TaskFactory
     environment: Environment
     survey: Survey
     pytest: Pytest
@@ -140,7 +140,7 @@ class BugInjector:
         shown, text = told
         address = bug.function.address
         other_files = {failure.test.partition("::")[0] for failure in failures} - {shown.test.partition("::")[0]}
-        return self.bench.task(
+        return self.factory.task(
             instance_id=bug.instance_id,
             problem_statement=text,
             patch=patch,
@@ -153,7 +153,7 @@ class BugInjector:
         )
 
     def _failures(self, report: SuiteRun, failing: Container[str], tests: list[Test]) -> list[FailedTest]:
-        """The most focused test first, since it makes the clearest issue."""
+        """List the failures with the most focused test first, since it makes the clearest issue."""
         reported = [(name, said) for name, said in report.failures().items() if name in failing]
         modules = {test.path: Module(test.path, self._file(test.path).data) for test in tests}
         return [
@@ -164,14 +164,10 @@ class BugInjector:
         ]
 
     def _can_hide(self, path: str) -> bool:
-        """Not if another file might import it."""
+        """Whether a test file can be hidden from the agent: not if another test might import it."""
         snapshot, name = self.environment.snapshot, posixpath.basename(path).removesuffix(".py")
         others = (other for other in snapshot.paths if other != path and other.endswith(".py") and is_test(other))
         return is_test(path) and path in snapshot and not any(name in snapshot.text(other) for other in others)
 
     def _file(self, path: str) -> File:
         return self.environment.snapshot.read(path) or File(b"")
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()

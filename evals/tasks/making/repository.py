@@ -1,7 +1,6 @@
 """The git repository and commit that tasks point at. It must outlast the run, since tasks hold no tree."""
 
 import contextlib
-import hashlib
 import os
 import re
 import shutil
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ctxagent.agent.events import Listener
+from ctxagent.common.digests import digest
 from ctxagent.common.errors import InputError
 from ctxagent.common.events import Notice
 from ctxagent.common.home import state_dir
@@ -21,8 +21,9 @@ from ctxagent.sandbox.snapshot import take_snapshot
 
 @dataclass(frozen=True)
 class SourceRepo:
+    """A repository at one commit. Its `name` is safe in a task's id."""
+
     name: str
-    """Safe in an id."""
     folder: Path
     commit: str
     trusted: bool = True
@@ -60,7 +61,7 @@ def _copy(folder: Path, out: Path) -> SourceRepo:
 def _clone(url: str) -> SourceRepo:
     shown = without_credentials(url) if url.startswith("http") else url
     name = identifier(re.split(r"[/:]", shown.rstrip("/"))[-1].removesuffix(".git"))
-    target = state_dir("sources", f"{name}-{hashlib.sha256(os.fsencode(shown)).hexdigest()[:16]}")
+    target = state_dir("sources", f"{name}-{digest(os.fsencode(shown), 16)}")
     private_git(target, "init", "--quiet", "--template=")
     try:
         # A fetch, unlike a clone, does not store the URL with its credentials.

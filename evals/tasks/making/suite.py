@@ -1,4 +1,4 @@
-"""Running tests in a sandbox, and reading their report."""
+"""Running a project's tests in a sandbox, and surveying which of them pass and which lines each one runs."""
 
 import json
 import posixpath
@@ -92,7 +92,7 @@ class Pytest:
 
 
 def as_pytest(test_cmd: str | None, snapshot: Snapshot, packages: Collection[str]) -> Pytest | None:
-    """None if the user's command is more than a call of pytest, and so has to be run whole."""
+    """Parse the user's test command. None if it is more than a call of pytest, and so has to be run whole."""
     plain = _PLAIN_PYTEST.fullmatch(test_cmd or "pytest")
     try:
         words = shlex.split(plain[1]) if plain else None
@@ -110,7 +110,7 @@ def as_pytest(test_cmd: str | None, snapshot: Snapshot, packages: Collection[str
 
 
 def junit_name(test: str) -> str:
-    """`tests/test_a.py::Case::test_b` is reported as `tests.test_a.Case::test_b`."""
+    """Convert a pytest id to JUnit's: `tests/test_a.py::Case::test_b` is `tests.test_a.Case::test_b`."""
     path, *names = test.split("::")
     *outer, name = [path.removesuffix(".py").replace("/", "."), *names]
     return f"{'.'.join(outer)}::{name}"
@@ -174,7 +174,7 @@ def _fill(chosen: dict[Test, None], tests: Iterable[Test], room: int) -> None:
 
 
 async def take_survey(environment: Environment, pytest: Pytest, timeout: float) -> Survey:
-    """Runs the whole suite twice, the first time traced."""
+    """Run the whole suite twice, the first time traced."""
     command = pytest.command(pytest.paths)
     plugin = {"/tmp/ctxagent/ctxagent_trace.py": File(Path(trace_plugin.__file__).read_bytes())}
     async with await Workspace.start(environment, plugin) as workspace:
