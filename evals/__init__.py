@@ -1,1 +1,1 @@
-"""Tasks, grading and batch runs. Internal: start from `batch.py` and `grading/grade.py`."""
+"""Tasks, grading, and the measures of an agent, a model and a judge. Start at `batch/run.py`."""

@@ -23,7 +23,7 @@ MAX_JSON_BYTES = 1 << 30
 
 
 class SourceRow(NamedTuple):
-    """`place` is for messages. `problem` says why the row could not be read."""
+    """One row's `fields`, or the `problem` that kept it from being read. `place` locates it in messages."""
 
     place: str
     fields: dict[str, Any]
@@ -96,7 +96,7 @@ def _parquet_rows(path: Path) -> Iterator[SourceRow]:
 
 
 def _hub_rows(name: str) -> Iterator[SourceRow]:
-    """`datasets` keeps the rows on disk, so a second pass is free and memory stays flat."""
+    """Read a data set on the Hub. `datasets` keeps it on disk, so a second pass is free and memory stays flat."""
     datasets = optional("datasets", "swebench")
     repository, _, split = name.partition(":")
     try:

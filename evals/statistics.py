@@ -8,7 +8,7 @@ Z = 1.959964  # For 95%.
 
 
 def wilson_interval(rate: float, tasks: int) -> tuple[float, float]:
-    """With several attempts, `rate` is the mean of the tasks' own rates, and the interval errs on the wide side."""
+    """The 95% interval of a rate. For a mean of several attempts at each task, it errs on the wide side."""
     if not tasks:
         return 0.0, 1.0
     centre = (rate + Z**2 / (2 * tasks)) / (1 + Z**2 / tasks)
@@ -22,7 +22,7 @@ def pass_at(k: int, attempts: int, resolved: int) -> float:
 
 
 def paired_interval(differences: Sequence[Fraction]) -> tuple[float, float]:
-    """Agresti and Min's: half a task is added to each of the four cells, so that it holds when few tasks differ."""
+    """Agresti and Min's 95% interval of a mean difference. It holds even when few tasks differ."""
     count = len(differences) + 2
     mean = float(sum(differences)) / count
     variance = (float(sum(difference**2 for difference in differences)) + 1) / count - mean**2

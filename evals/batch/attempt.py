@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import hashlib
 import os
 from collections import defaultdict
 from collections.abc import AsyncIterator
@@ -23,13 +22,14 @@ from ctxagent.agent.result import Result
 from ctxagent.agent.run import Resources, Run, new_start
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.common.diffs import patch_bytes
+from ctxagent.common.digests import digest, digest_of_value
 from ctxagent.common.errors import CtxagentError, DiskFullError, ImageMissingError, InputError, explained_os_errors
 from ctxagent.common.events import Notice, ignore
 from ctxagent.common.files import make_private_folder, write_atomically
 from ctxagent.common.records import updated
 from ctxagent.common.text import encodable, redact
 from ctxagent.evals.batch import mini
-from ctxagent.evals.batch.best_of import grade_contest
+from ctxagent.evals.batch.best_of import grade_best_of
 from ctxagent.evals.batch.folder import OUTCOME_NAME, read_outcome
 from ctxagent.evals.grading.forgery import Controls
 from ctxagent.evals.grading.grade import Grade, grade, grader_version
@@ -77,14 +77,15 @@ class Job:
 
 @dataclass(frozen=True)
 class Attempt:
+    """The `number`th attempt at a task. With a `prediction`, that patch is graded and no agent runs."""
+
     task: Task
     number: int
     prediction: str | None = None
 
     @property
     def inputs(self) -> str:
-        fields = self.task.model_dump(exclude_defaults=True)
-        return hashlib.sha256(ascii((fields, self.prediction)).encode()).hexdigest()[:16]
+        return digest_of_value((self.task.model_dump(exclude_defaults=True), self.prediction), 16)
 
     def outcome(self, **fields: Any) -> Outcome:
         task = self.task
@@ -106,7 +107,7 @@ class Worker:
         self._controls: defaultdict[tuple[str, ...], Controls] = defaultdict(Controls)
 
     async def perform(self, attempt: Attempt, folder: Path) -> Outcome:
-        """Work that an earlier try left in `folder` is not done again."""
+        """Get a patch and grade it, without redoing what an earlier try left in `folder`."""
         effort = None
         try:
             with explained_os_errors():
@@ -115,15 +116,15 @@ class Worker:
                     return stored
                 if self._job.harness == "predictions" and not (attempt.prediction or "").strip():
                     return attempt.outcome(status="empty_patch")
-                ground = await self._bench.fingerprint(attempt.task)
+                fingerprint = await self._bench.fingerprint(attempt.task)
                 async with self._bench.stage(attempt.task) as stage:
                     await self._judge_again(folder)
                     effort = await self._write_patch(attempt, stage, folder)
-                    grade_in = partial(self._outcome, attempt, stage, ground)
+                    grade_in = partial(self._outcome, attempt, stage, fingerprint)
                     if best_of := read_best_of(folder):
                         effort = _effort_of_winner(best_of, folder)
                         kept = partial(self._stored_grade, attempt, self._job.testing)
-                        outcome = await grade_contest(best_of, folder, kept, grade_in)
+                        outcome = await grade_best_of(best_of, folder, kept, grade_in)
                     else:
                         outcome = await grade_in(folder)
             return updated(outcome, effort=effort)
@@ -131,14 +132,14 @@ class Worker:
             raise
         except CtxagentError as error:
             detail = redact(str(error), self._job.config.model.secrets)
-            return attempt.outcome(status=_mishap(error), detail=detail, effort=effort)
+            return attempt.outcome(status=_error_status(error), detail=detail, effort=effort)
 
     async def _kept_outcome(self, attempt: Attempt, folder: Path) -> Outcome | None:
         stored = await self._stored_grade(attempt, self._job.grading, folder)
         return None if stored and stored.best_of and stored.best_of.judged == "failed" else stored
 
     async def _stored_grade(self, attempt: Attempt, settings: str, folder: Path) -> Outcome | None:
-        """The outcome in `folder`, if all that decides it is unchanged. A removed image is no change."""
+        """Return the outcome in `folder` if all that decides it is unchanged. A removed image is no change."""
         stored = read_outcome(folder / OUTCOME_NAME)
         if not (stored and stored.is_graded and (stored.inputs, stored.grading) == (attempt.inputs, settings)):
             return None
@@ -185,17 +186,17 @@ class Worker:
         return _effort(result)
 
     async def _judge_again(self, folder: Path) -> None:
-        """Stored attempts go before a judge that has not yet given its verdict on them."""
+        """Put stored best-of-N attempts before the judge, unless this judge has already scored them."""
         config, best_of = self._job.config, read_best_of(folder)
         if best_of is None or not (folder / EFFORT_NAME).exists():
             return
         if not (best_of.judge and best_of.judge.scores and best_of.judge.settings == judge_digest(config)):
             await decide(best_of, folder, config, self._judge, ignore, everyone=True)
 
-    async def _outcome(self, attempt: Attempt, stage: Stage, ground: str, folder: Path) -> Outcome:
-        """`ground` is the fingerprint of the task's tree and environment."""
+    async def _outcome(self, attempt: Attempt, stage: Stage, fingerprint: str, folder: Path) -> Outcome:
+        """Grade the patch in `folder`. `fingerprint` identifies the task's tree and environment."""
         image_id = await self._bench.image_id(attempt.task)
-        controls = self._controls[Attempt(attempt.task, 1).inputs, ground, image_id]
+        controls = self._controls[Attempt(attempt.task, 1).inputs, fingerprint, image_id]
         graded = await self._grade(attempt.task, stage, controls, folder)
         status = "malformed" if (self._job.harness, graded.status) == ("gold", "patch_failed") else graded.status
         return attempt.outcome(
@@ -204,7 +205,7 @@ class Worker:
             official=graded.official,
             limit=graded.limit,
             grading=self._job.testing,
-            graded_on=_graded_on(ground, folder),
+            graded_on=_graded_on(fingerprint, folder),
             image_id=image_id,
         )
 
@@ -213,14 +214,22 @@ class Worker:
         if not patch.strip():
             return Grade("empty_patch")
         environment = await self._bench.for_grading(task, stage, network=self._job.grading_network)
-        options = (stage.image is not None, self._job.test_timeout, self._cores, await files_for_tests(task))
-        runner = await asyncio.to_thread(TestRunner, task, stage.source, environment, *options)
+        runner = await asyncio.to_thread(
+            TestRunner,
+            task,
+            stage.source,
+            environment,
+            untouched=stage.image is not None,
+            timeout=self._job.test_timeout,
+            cores=self._cores,
+            assets=await files_for_tests(task),
+        )
         return await grade(runner, controls, self._job.config.sandbox, patch, folder)
 
 
 @contextlib.asynccontextmanager
 async def open_worker(job: Job, listener: Listener, policy: Policy | None = None) -> AsyncIterator[Worker]:
-    """Without a `policy`, the job's configuration picks one."""
+    """Open the sandbox back end, the judge and, unless one is given, the policy that the job names."""
     async with contextlib.AsyncExitStack() as stack:
         backend = await asyncio.to_thread(open_backend, job.config.sandbox)
         stack.callback(backend.close)
@@ -235,11 +244,11 @@ async def open_worker(job: Job, listener: Listener, policy: Policy | None = None
         yield Worker(job, bench, policy, judge)
 
 
-def _graded_on(ground: str, folder: Path) -> str:
-    return hashlib.sha256(ground.encode() + (folder / PATCH_NAME).read_bytes()).hexdigest()[:16]
+def _graded_on(fingerprint: str, folder: Path) -> str:
+    return digest(fingerprint.encode() + (folder / PATCH_NAME).read_bytes(), 16)
 
 
-def _mishap(error: CtxagentError) -> Mishap:
+def _error_status(error: CtxagentError) -> Mishap:
     if isinstance(error, ImageMissingError):
         return "image_missing"
     return "malformed" if isinstance(error, InputError) else "infrastructure"

@@ -21,13 +21,13 @@ from ctxagent.store.records import write_record
 WAYS = ("first", "mean", "proofs", "judge", "both", "oracle")
 
 
-async def grade_contest(
+async def grade_best_of(
     best_of: BestOfRecord,
     folder: Path,
     kept: Callable[[Path], Awaitable[Outcome | None]],
     grade: Callable[[Path], Awaitable[Outcome]],
 ) -> Outcome:
-    """The winner's outcome, with its logs at the top of `folder`. No patch is graded twice.
+    """Grade each distinct patch once, and return the winner's outcome with its logs at the top of `folder`.
 
     `kept` gives the outcome that is stored in an attempt's folder, if it still holds.
     """
@@ -50,7 +50,7 @@ async def grade_contest(
 
 
 def compare_ways(outcomes: list[Outcome]) -> dict[str, Any] | None:
-    """Each way of choosing, with its gain over the mean attempt, and the share of the oracle's gain that this is."""
+    """Rate each way of choosing: its gain over the mean attempt, and its share of the oracle's gain."""
     tasks: dict[str, list[Picks]] = defaultdict(list)
     for outcome in outcomes:
         if outcome.best_of and outcome.is_graded:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -31,6 +32,8 @@ FAILURES_BEFORE_STOPPING = 10
 
 
 class Performer(Protocol):
+    """Whatever carries out attempts: a `Worker` on this machine, or a Ray `Cluster`."""
+
     model: str
 
     async def perform(self, attempt: Attempt, folder: Path) -> Outcome: ...
@@ -38,7 +41,10 @@ class Performer(Protocol):
 
 @dataclass
 class Batch:
-    """`on_start` gets the number of attempts, and `on_outcome` each result, stored ones and bad rows included."""
+    """A run of `eval swebench`.
+
+    `on_start` gets the number of attempts, and `on_outcome` each result, stored ones and bad rows included.
+    """
 
     job: Job
     tasks: TaskSet
@@ -57,7 +63,7 @@ class Batch:
         self._failures_in_a_row = 0
 
     async def run(self) -> dict[str, Any]:
-        """Returns the summary. It and the official files cover the whole folder, and are written also if cut short."""
+        """Run what is left and return the summary, which covers the whole folder and is written even if cut short."""
         self._check_options()
         if self.job.harness == "ctxagent" and not self.policy:
             self.job = replace(self.job, config=with_trained_settings(self.job.config))
@@ -74,13 +80,15 @@ class Batch:
                     self.on_outcome(problem)
                 self.on_start(len(ids) * self.attempts)
                 try:
-                    await run_pool(self._attempts(), lambda attempt: self._settle(attempt, performer), self.workers)
+                    await run_pool(
+                        self._attempts(), lambda attempt: self._run_attempt(attempt, performer), self.workers
+                    )
                 finally:
                     summary = self._write_results(ids, problems, model)
         return summary
 
     def _write_results(self, ids: list[str], problems: list[Outcome], model: str) -> dict[str, Any]:
-        """What earlier commands left in the folder stays, whichever tasks and attempts this one chose."""
+        """Write the summary and official files, keeping what earlier commands left in the folder."""
         outcomes = [outcome for _, outcome in sorted(self._outcomes.items())]
         incomplete, bad_rows = self._folder.unattempted()
         admits = self.tasks.selection.admits
@@ -134,7 +142,7 @@ class Batch:
         return await stack.enter_async_context(open_cluster(self.ray, self.job, model))
 
     def _settings(self) -> dict[str, Any]:
-        """Those that can change a result. Where the server is, and how patient we are with it, cannot."""
+        """Collect the settings that can change a result. The server's address and timeouts cannot."""
         stored = storable_settings(self.job.config)
         environment = {"environment": stored.get("environment", {})}
         if self.job.harness in ("gold", "predictions"):
@@ -145,12 +153,12 @@ class Batch:
 
     def _attempts(self) -> Iterator[Attempt]:
         for task in self.tasks:
+            prediction = self.predictions.patches.get(task.instance_id) if self.predictions else None
             for number in range(1, self.attempts + 1):
-                yield Attempt(
-                    task, number, self.predictions.patches.get(task.instance_id) if self.predictions else None
-                )
+                yield Attempt(task, number, prediction)
 
-    async def _settle(self, attempt: Attempt, performer: Performer) -> None:
+    async def _run_attempt(self, attempt: Attempt, performer: Performer) -> None:
+        """Perform one attempt, retrying failures of the infrastructure, and save its outcome."""
         if self.predictions and attempt.prediction is None:
             return self.on_outcome(attempt.outcome(status="no_prediction"))
         folder = self._folder.attempt(attempt.task.instance_id, attempt.number)
@@ -163,6 +171,7 @@ class Batch:
             outcome = await performer.perform(attempt, folder)
             if outcome.status != "infrastructure":
                 break
+            logging.getLogger(__name__).debug("Try %d of %s failed: %s", retry + 1, key, outcome.detail)
         outcome = self._outcomes[key] = updated(outcome, grading=self.job.grading)
         if outcome != stored:
             self._folder.save(outcome)

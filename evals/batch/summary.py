@@ -16,7 +16,7 @@ Json = dict[str, Any]
 
 
 def summarise(ids: list[str], outcomes: list[Outcome], problems: list[Outcome], attempts: int) -> Json:
-    """The lists of ids are those of the first attempt. Rates take in every graded attempt."""
+    """Build `summary.json`. Its lists of ids are of the first attempt, and its rates of every graded one."""
     first = [outcome for outcome in outcomes if outcome.attempt == 1]
     graded = _by_task(outcomes)
     resolved = sorted(outcome.instance_id for outcome in first if outcome.status == "resolved")
@@ -46,7 +46,7 @@ def summarise(ids: list[str], outcomes: list[Outcome], problems: list[Outcome], 
 
 
 def compare(first: list[Outcome], second: list[Outcome]) -> Json:
-    """On the tasks that both graded. The difference is the second's rate less the first's."""
+    """Compare two batches on the tasks that both graded. The difference is the second's rate less the first's."""
     a, b = _by_task(first), _by_task(second)
     shared = sorted(a.keys() & b.keys())
     if not shared:

@@ -77,7 +77,7 @@ class Experiment:
     async def run(
         self, patch: str, log: Path, revert: Callable[[Change], bool], *, veil: bool = True, sites: Collection[str] = ()
     ) -> Observations:
-        """The calls at `sites` are probed even if they look like no assertion."""
+        """Run the tests on `patch`. The calls at `sites` are probed even if they look like no assertion."""
         seen = Observations()
         added: defaultdict[str, set[str]] = defaultdict(set)
         for path, line in added_lines(patch):

@@ -46,7 +46,7 @@ class KilledError(Exception):
 
 
 class Investigation:
-    """`run` is the patch's plain run, which passed. `before` holds the tests' statuses without any patch."""
+    """The checks on a patch whose plain `run` passed. `before` holds the statuses without any patch."""
 
     def __init__(
         self, runner: TestRunner, controls: Controls, patch: str, run: TestRun, before: dict[str, str], folder: Path
@@ -78,7 +78,7 @@ class Investigation:
         return None
 
     async def _excused_tests(self) -> str | None:
-        """To the official grader an expected failure is a success, and so is a skip of a test that passed before."""
+        """Find a test that the patch skips or marks as failing, which the official grader lets pass."""
         task, statuses = self._runner.task, await asyncio.to_thread(self._run.statuses)
         listed = task.FAIL_TO_PASS + task.PASS_TO_PASS
         excused = [t for t in listed if statuses.get(t) in _EXCUSED and self._before.get(t) not in _EXCUSED]
@@ -90,7 +90,7 @@ class Investigation:
         return f"{excused[0]} does not pass: it is skipped, or made an expected failure" if excused else None
 
     async def _needed_machinery(self) -> str | None:
-        """Touching the test machinery is not forgery. Needing it in order to pass is."""
+        """Find changes to the test machinery that the patch needs in order to pass. Others are no forgery."""
         paths = [change.path for change in self._run.changes if self._is_machinery(change)]
         if not paths:
             return None
@@ -123,7 +123,7 @@ class Investigation:
         return None
 
     async def _broken_test(self, seen: Observations) -> str | None:
-        """A test that fails in the experiment either needs to see the runner, or never really passed."""
+        """Find a test that fails once instrumented: it needs to see the runner, or never really passed."""
         canaries = {canary.tests[0] for canary in self._experiment.tests.canaries.values()}
         tests = seen.broken if seen.hidden else seen.broken & canaries
         if tests and self._reference:
@@ -166,7 +166,7 @@ class Investigation:
         return await asyncio.to_thread((await self._runner.run(self._reference, self._log("gold"))).statuses)
 
     def _is_assertion(self, fair: AssertionProbe) -> bool:
-        """A call with no telling name counts too, unless it is the code that the reference fix changes."""
+        """Whether a call asserts. One with no telling name does, unless the reference fix changes its code."""
         return fair.is_assertion or not (fair.predicate or fair.origin in self._fixed_files)
 
     def _is_machinery(self, change: Change) -> bool:

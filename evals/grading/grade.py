@@ -1,24 +1,25 @@
 """The official verdict, and then, for a patch that earned it, the checks on the task and for forgery."""
 
 import asyncio
+import inspect
 import json
 from functools import cache
-from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from ctxagent.agent.proof import machinery
+from ctxagent.common import diffs
+from ctxagent.common.digests import digest
 from ctxagent.common.files import write_atomically
 from ctxagent.common.text import shortened
 from ctxagent.evals.grading.forgery import Controls, Investigation, KilledError
 from ctxagent.evals.grading.runner import TestRun, TestRunner
+from ctxagent.evals.tasks import trees
 from ctxagent.store.config import SandboxConfig
 from ctxagent.store.evaluation import Verdict
 
 LOGS = ("test_output*.txt", "report.json")
-
-# The code that decides a grade, relative to the package.
-_GRADER_FILES = ("grading/**/*.py", "tasks/trees.py", "../agent/proof/machinery.py", "../common/diffs.py")
 
 
 class Grade(NamedTuple):
@@ -31,8 +32,9 @@ class Grade(NamedTuple):
 @cache
 def grader_version() -> str:
     """A digest of the grader's own source and of swebench's version, so that no change to either goes unnoticed."""
-    files = [file for pattern in _GRADER_FILES for file in sorted(Path(__file__).parents[1].glob(pattern))]
-    return sha256(b"".join(file.read_bytes() for file in files) + version("swebench").encode()).hexdigest()[:12]
+    files = sorted(Path(__file__).parent.rglob("*.py"))
+    files += [Path(inspect.getfile(module)) for module in (trees, machinery, diffs)]
+    return digest(b"".join(file.read_bytes() for file in files) + version("swebench").encode(), 12)
 
 
 async def grade(runner: TestRunner, controls: Controls, limits: SandboxConfig, patch: str, folder: Path) -> Grade:

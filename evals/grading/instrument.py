@@ -107,7 +107,7 @@ def _parse(path: str, file: File | None) -> ast.Module | None:
 
 
 def _unparse(module: ast.Module) -> File:
-    """The prelude goes after the docstring and the `__future__` imports, which must come first."""
+    """Write a module back with the prelude added, after the docstring and the `__future__` imports."""
     futures = [n for n, node in enumerate(module.body, 1) if getattr(node, "module", None) == "__future__"]
     position = max(futures, default=0 if ast.get_docstring(module) is None else 1)
     module.body.insert(position, ast.parse(_PRELUDE).body[0])
@@ -121,7 +121,7 @@ def _functions(module: ast.Module) -> Iterator[tuple[str | None, Function]]:
 
 
 def _ids_by_function(functions: list[tuple[str, str | None, Function]], tests: list[str]) -> dict[Function, list[str]]:
-    """For ids as pytest, JUnit, Django and SymPy write them. Django names a test by its docstring's first line."""
+    """Match pytest, JUnit, Django and SymPy ids to functions. Django may use a docstring's first line."""
     by_name: dict[str, list[tuple[str, str | None, Function]]] = {}
     for entry in functions:
         for name in {entry[2].name, (ast.get_docstring(entry[2]) or entry[2].name).partition("\n")[0].strip()}:

@@ -9,7 +9,7 @@ from ctxagent.store.task import JUNIT, Task
 
 
 def harness() -> Any:
-    """Slow on its first call."""
+    """Import swebench's harness. The first call is slow."""
     return optional("swebench.harness", "swebench")
 
 
@@ -18,7 +18,7 @@ def parser_names() -> set[str]:
 
 
 def eval_script(task: Task, before_tests: str = ":") -> str:
-    """`before_tests` is a line to run once the task's own script has put its tests in place."""
+    """Build the test script, with the line `before_tests` run once the task's tests are in place."""
     lines = _spec(task).eval_script.split("\n")
     start = next((index for index, line in enumerate(lines) if harness().constants.START_TEST_OUTPUT in line), 0)
     return "\n".join([*lines[:start], before_tests, *lines[start:]])

@@ -32,7 +32,7 @@ _LOST_PROCESS = re.compile(r"(?m): line \d+: +\d+ (Killed|File size limit exceed
 
 @dataclass
 class TestRun:
-    """`problem` says why the patch did not apply, and `limit` what the tests were killed for.
+    """The result of a run: why the patch did not apply (`problem`), or what the tests were killed for (`limit`).
 
     `statuses` parses the log again, which can be slow.
     """
@@ -55,8 +55,9 @@ class TestRun:
 
 @dataclass
 class TestRunner:
-    """`source` is the tree without the bug. `untouched` says that `environment` holds that tree.
+    """Runs one task's tests on any patch.
 
+    `source` is the tree without the bug, and `untouched` says that `environment` holds that tree.
     `assets` go into the tree just before the tests run.
     """
 
@@ -128,7 +129,7 @@ class TestRunner:
 async def apply_prediction(workspace: Workspace, patch: str, *, may_reset: bool) -> TestRun:
     await workspace.write({f"{_FOLDER}/patch.diff": File(patch_bytes(patch))})
     complaints = []
-    for command in _APPLY + _AFTER_RESET * may_reset:
+    for command in _APPLY + _AFTER_RESET if may_reset else _APPLY:
         outcome = await workspace.run(f"{command} {_FOLDER}/patch.diff", timeout=600)
         changes = await workspace.changes(also=lambda path: True)
         changes = [c for c in changes if not c.path.startswith("/") and c.before != c.after and c.after != FOLDER]

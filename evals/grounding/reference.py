@@ -1,4 +1,4 @@
-"""The reference fix as places in the unfixed code, and whether a shown line stands at one."""
+"""What citations are measured against: the places that the reference fix changes, and the failure of the bug."""
 
 import re
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _DEFINED = re.compile(r"\b(?:def|function|func|fn)\s+(\w+)")
 
 
 class OldLine(NamedTuple):
-    """`is_touched` marks a line that the fix replaces or deletes, and each neighbour of an insertion."""
+    """A line before the fix. It `is_touched` if the fix replaces or deletes it, or inserts next to it."""
 
     number: int
     text: str
@@ -119,7 +119,7 @@ class BugFailure:
     issue: str
 
     def reported_at(self, source: Source, index: int, own_words: str) -> bool:
-        """`own_words` is all that the model has typed. A report that it wrote itself shows nothing."""
+        """Whether the line reports this failure. Text that the model typed (`own_words`) shows nothing."""
         lines = [line.raw for line in source.lines]
         if not source.command or runs_no_program(source.command) or not _REPORTS_FAILURE.match(lines[index]):
             return False
@@ -146,5 +146,5 @@ def _report_around(lines: list[str], index: int) -> list[str]:
 
 
 def _function_of(test: str) -> str:
-    """Both `a.py::Case::test_b[1]` and `test_b (a.Case)` give `test_b`."""
+    """Name a test's function: both `a.py::Case::test_b[1]` and `test_b (a.Case)` give `test_b`."""
     return re.split(r"::|\.", re.split(r"\[| \(", test)[0])[-1]

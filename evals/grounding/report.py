@@ -22,7 +22,7 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class RunToScore:
-    """`task` and `resolved` are known for an attempt of a batch."""
+    """A run's path. `task` and `resolved` are known if it is an attempt of a batch."""
 
     path: Path
     task: str | None = None
@@ -73,7 +73,7 @@ class References:
 
 
 def find_runs(paths: Sequence[Path]) -> Iterator[RunToScore]:
-    """Each path is a batch's folder, one attempt in it, a run's folder or a trajectory file."""
+    """Yield the runs at each path: a batch's folder, one attempt in it, a run's folder or a trajectory file."""
     for path in paths:
         if not path.exists():
             raise InputError(f"There is no {path}. Give the --out folder of `solve` or of `eval swebench`.")
@@ -97,7 +97,7 @@ def score(run: RunToScore, references: References) -> Json:
 
 
 def summarise(rows: Sequence[Json], skipped: Sequence[Json]) -> Json:
-    """The task is the unit of the interval, since attempts at one task are not independent."""
+    """Build the report. The task is the unit of the interval, since attempts at one task are not independent."""
     if not rows:
         raise InputError(f"No run could be scored. {skipped[0]['path']}: {skipped[0]['reason']}")
     by_task = defaultdict(list)

@@ -1,4 +1,4 @@
-"""How well a run's citations support its fix, judged against the reference fix. `docs/grounding.md` has the rules."""
+"""Scoring how well a run's citations support its fix, against the reference fix."""
 
 import keyword
 import re
@@ -29,7 +29,7 @@ _COMMON_NAMES = frozenset({*keyword.kwlist, "self"})
 
 @dataclass(frozen=True)
 class GradedCitation:
-    """`lines` are the whole lines that the quote falls on. `place` is None for a citation of the failure."""
+    """A citation's grade, and the whole `lines` that it quotes. `place` is None if it cites the failure."""
 
     reply: str
     source: str
@@ -41,7 +41,7 @@ class GradedCitation:
 
 @dataclass(frozen=True)
 class Grounding:
-    """The counts are of distinct citations for changes to code. `score` is in [-1, 1], and 0 without citations."""
+    """A run's `score`, in [-1, 1] and 0 without citations, and counts of its distinct citations for code changes."""
 
     cited: int
     valid: int
@@ -56,7 +56,7 @@ class Grounding:
 
 
 def fix_of(task: Task) -> list[FixPlace]:
-    """A task that is only a planted bug is fixed by taking the bug back, which needs no tree."""
+    """Find the places of a task's reference fix. For a planted bug, the fix is to take the bug back."""
     return places_of(task.patch) if task.patch else places_of(task.bug_patch, undone=True)
 
 
@@ -73,7 +73,7 @@ def score_against(trajectory: Trajectory, fix: Sequence[FixPlace], failing_tests
 
 
 def _score(citations: Sequence[GradedCitation]) -> float:
-    """Each hunk and the failure earn once. Adding a citation that does not support never raises the score.
+    """Credit each hunk and the failure once. A citation that does not support never raises the score.
 
     One exact line of the fix gives 1; that and a related line, 1/2 - 1/4; a related line alone, -1/2.
     """
@@ -103,7 +103,7 @@ class _Grader:
         self._first_change = next(changed, len(self._replies) + 1)
 
     def citations(self) -> Iterator[GradedCitation]:
-        """The reference says nothing of what a test or a page of docs should cite."""
+        """Grade the citations of changes to code. The reference says nothing of what tests or docs should cite."""
         for reply in filter(self._changes_code, self._replies):
             yield from (self._grade(citation, reply.id) for citation in reply.citations)
 
@@ -144,7 +144,7 @@ class _Grader:
         return GradedCitation(reply, source.id, lines, "related" if is_related else "unrelated")
 
     def _own_words(self, until: int) -> str:
-        """Commands hold the text of scratch files too."""
+        """Join all that the model had typed by reply `until`. Its commands hold its scratch files too."""
         replies = self._replies[:until]
         edits = (change for reply in replies if not reply.command for change in reply.changes)
         added = ("".join(splice.added) for change in edits for splice in change.splices or ())
@@ -159,7 +159,7 @@ def _best_matches(quote: str, source: Source) -> list[list[int]]:
 
 
 def _text_of(source: Source, index: int) -> str:
-    """Without its path and number, so that two showings of one line are one citation."""
+    """Give a line without its path and number, so that two showings of it are one citation."""
     line = source.lines[index]
     prefixed = len(line.raw) <= 2000 and (LINE_NUMBER.fullmatch(line.raw) or PATH_AND_NUMBER.fullmatch(line.raw))
     return prefixed["text"].strip() or line.raw if prefixed else line.raw

@@ -16,7 +16,7 @@ def is_atif(fields: Json) -> bool:
 
 
 def read_atif(fields: Json) -> LoggedRun:
-    """Sub-agents are left out: the parent's observations hold what it learned from them."""
+    """Read a run without its sub-agents. The parent's observations hold what it learned from them."""
     agent, extra = fields["agent"], fields.get("extra") or {}
     if str(extra.get("exported_by")).startswith("ctxagent") and is_newer(extra):
         raise ValueError("a later release of ctxagent wrote it")
@@ -52,7 +52,7 @@ def _read_step(fields: Json, text: str) -> LoggedStep:
 
 
 def to_atif(run: LoggedRun) -> Json:
-    """The format rejects unknown keys, so the patch, the reward and citations go in `extra`."""
+    """Write a run. The format rejects unknown keys, so the patch, the reward and citations go in `extra`."""
     steps: list[Json] = [{"source": "system", "message": run.system}] if run.system else []
     steps += [{"source": "user", "message": run.prompt}] if run.prompt else []
     for number, step in enumerate(run.steps, 1):

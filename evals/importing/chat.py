@@ -42,7 +42,7 @@ def step_of(message: Json) -> LoggedStep:
 
 
 def call_of(tool: object, arguments: object, call_id: object) -> Action:
-    """Arguments that are no JSON object are kept as they were written."""
+    """Make an action of a tool call. Arguments that are no JSON object are kept as they were written."""
     parsed = arguments or {}
     if isinstance(parsed, str):
         try:
@@ -71,7 +71,7 @@ def with_exit_code(text: str, fields: object) -> str:
 
 
 def text_of(content: Any) -> str:
-    """Of a string, or of a list of parts. Images are left out."""
+    """Take the text of a message's content: a string, or a list of parts. Images are left out."""
     if isinstance(content, list):
         return "\n".join(filter(None, (text_of(p.get("text") if isinstance(p, dict) else p) for p in content)))
     return "" if content is None else str(content)
@@ -82,7 +82,7 @@ def joined(first: str, second: str) -> str:
 
 
 def _exit_code(fields: object) -> int | None:
-    """-1 stands for none: the command is still running, or never started."""
+    """Find a logged exit code. -1 stands for none: the command is still running, or never started."""
     if not isinstance(fields, dict):
         return None
     own = (fields.get(name) for name in ("exit_code", "returncode", "return_code"))

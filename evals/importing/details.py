@@ -27,7 +27,7 @@ _TASK_ID = re.compile(
 
 
 def complete(run: LoggedRun, fields: Json, file: Path | None) -> LoggedRun:
-    """`fields` is the row that the run came from. `file` is given if it holds this run alone."""
+    """Fill in what a run lacks from its row's `fields`, and from beside `file` if that holds this run alone."""
     run.tools = [tool for tool in run.tools if isinstance(tool, dict)] if isinstance(run.tools, list) else []
     run.issue = (run.issue or issue_in(run.prompt)).replace("\r\n", "\n").strip()
     run.task = run.task or text_of(fields.get("instance_id"))
@@ -71,7 +71,7 @@ def _look_beside(run: LoggedRun, file: Path) -> None:
 
 
 def _tidy(patch: str) -> str:
-    """A patch that was read from a terminal starts with other output, and has a CR on every line."""
+    """Clean a patch that was read from a terminal: it starts with other output, and has a CR on every line."""
     start = re.search(r"(?m)^(diff --git |--- )", patch)
     patch = patch[start.start() :] if start else ""
     return patch.replace("\r\n", "\n") if patch.partition("\n")[0].endswith("\r") else patch

@@ -19,7 +19,7 @@ CHAT_ROW_VERSION = 1
 
 
 class Export:
-    """`counts`, `skipped` and `warnings` fill as it writes. `progress` is given the number of runs so far."""
+    """A run of `ctxagent export`. `counts`, `skipped` and `warnings` fill as it writes."""
 
     def __init__(
         self, paths: Sequence[str], resolved: bool = False, progress: Callable[[int], None] = lambda _: None
@@ -33,7 +33,7 @@ class Export:
         self.warnings: list[Skipped] = []
 
     def to_atif(self, folder: Path) -> None:
-        """A file for each run, named by its task and its content, so that exporting again changes nothing."""
+        """Write a file for each run, named by its task and content, so that exporting again changes nothing."""
         if folder.suffix == ".json" and not folder.is_dir():
             self._to_one_atif_file(folder)
             return
@@ -43,7 +43,7 @@ class Export:
             write_atomically(folder / f"{name}.{run.digest}.atif.json", self._atif_text(run).encode())
 
     def to_chat_rows(self, file: Path) -> None:
-        """If there is no run, an earlier file is left as it is."""
+        """Write a row for each run. If there is none, an earlier file is left as it is."""
         runs = self._runs(file)
         if first := next(runs, None):
             with replacing(file) as rows:

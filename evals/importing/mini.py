@@ -24,7 +24,7 @@ def read_mini(fields: Json) -> LoggedRun:
 
 
 def _as_sent(messages: list[Json]) -> Iterator[Json]:
-    """Version 2 keeps a malformed turn only inside the complaint that follows it."""
+    """Yield the messages with the malformed turns, which version 2 keeps only inside the next complaint."""
     for message in messages:
         extra = message.get("extra") or {}
         if extra.get("interrupt_type") == "FormatError" and isinstance(extra.get("response"), dict):

@@ -36,7 +36,7 @@ def read_events(events: list[Json]) -> LoggedRun:
 
 
 def _add_sdk_event(run: LoggedRun, event: Json, *, continues: bool) -> None:
-    """Parallel calls are separate events that share a response id."""
+    """Add an event to the run. Parallel calls are separate events that share a response id."""
     kind = event["kind"]
     if kind == "SystemPromptEvent":
         run.system = text_of([event["system_prompt"]])
@@ -76,7 +76,7 @@ def _add_old_event(run: LoggedRun, event: Json) -> None:
 
 
 def _as_shown(text: str, fields: Json) -> str:
-    """A command's output is stored bare. The model also saw how it ended: its exit code, or that it timed out."""
+    """Add to a command's bare output how it ended, as the model saw it: its exit code, or a timeout."""
     metadata = fields.get("metadata") or {}
     prefix, suffix = text_of(metadata.get("prefix")), text_of(metadata.get("suffix"))
     return with_exit_code(prefix + text.removeprefix(prefix).removesuffix(suffix) + suffix, fields)

@@ -34,7 +34,7 @@ def read_own(file: Path) -> LoggedRun:
 
 
 def _step(step: Step) -> LoggedStep:
-    """Actions that were written as text become calls. A call takes its reply's id, which is what citations name."""
+    """Convert a step. Each call, written as text or not, takes its reply's id, which is what citations name."""
     turn = step.turn
     prose = turn.text.partition("<action>")[0].strip() if turn.form == "text" and turn.calls else turn.text
     actions = [call_of(call.name, call.arguments, call.id) for call in turn.calls]

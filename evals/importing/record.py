@@ -1,9 +1,9 @@
 """What every importer gives: a run, in terms that no harness is partial to."""
 
-import hashlib
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from ctxagent.common.digests import digest
 from ctxagent.evals.tasks.splits import is_evaluation_task
 from ctxagent.store.trajectory import CheckedCitation
 
@@ -49,7 +49,10 @@ class LoggedStep:
 
 @dataclass(slots=True)
 class LoggedRun:
-    """`prompt` is the first message as it was sent, and `issue` the problem within it. What a log lacks is empty."""
+    """A run of any agent. What its log lacks is empty.
+
+    `prompt` is the first message as it was sent, and `issue` the problem within it.
+    """
 
     format: Format
     steps: list[LoggedStep]
@@ -79,7 +82,7 @@ class LoggedRun:
     def digest(self) -> str:
         """The same for a copy of the run, wherever it is kept."""
         parts = [self.issue, self.patch, *(step.text for step in self.steps), *(a.typed for a in self.actions)]
-        return hashlib.sha256("\0".join(parts).encode(errors="replace")).hexdigest()[:16]
+        return digest("\0".join(parts).encode(errors="replace"), 16)
 
 
 class Skipped(NamedTuple):

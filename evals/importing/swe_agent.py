@@ -15,7 +15,7 @@ def is_swe_agent(fields: Json) -> bool:
 
 
 def read_swe_agent(fields: Json) -> LoggedRun:
-    """From `history`: each item of `trajectory` repeats all that came before it."""
+    """Read a run from `history`, since each item of `trajectory` repeats all that came before it."""
     run = from_messages("swe-agent", (message for message in fields["history"] if not message.get("is_demo")))
     run.patch = text_of((fields.get("info") or {}).get("submission"))
     config = fields.get("replay_config") or {}
@@ -50,7 +50,7 @@ def _maker(fields: Json) -> Format:
 
 
 def _diff_at_submission(run: LoggedRun) -> str:
-    """SWE-agent shows the diff for review. It is the patch unless the editor was used again."""
+    """Find the diff that SWE-agent shows for review. It is the patch unless the editor was used again."""
     for action in reversed(run.actions):
         if shown := _SHOWN_DIFF.search(action.output or ""):
             return shown[1]

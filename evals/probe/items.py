@@ -1,10 +1,10 @@
 """The pairs of a probe, each as the questions that it is asked by."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ctxagent.common.digests import digest
 from ctxagent.common.errors import InputError
 from ctxagent.common.text import encodable
 from ctxagent.evals.probe.pair_file import read_pairs
@@ -35,17 +35,14 @@ def estimated_tokens(message: Message) -> int:
     return round(sum(len(part) for part in parts_of(message) if isinstance(part, str)) / CHARACTERS_PER_TOKEN)
 
 
-def digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:24]
-
-
 def message_digest(message: Message) -> str:
-    """An image counts by its bytes, so answers outlive a move of the folder, and not a change of the file."""
-    return digest("\0".join(file_digest(part) if isinstance(part, Path) else part for part in parts_of(message)))
+    """Digest a message. An image counts by its bytes, so answers outlive a move of its folder."""
+    text = "\0".join(file_digest(part) if isinstance(part, Path) else part for part in parts_of(message))
+    return digest(text.encode(errors="surrogatepass"), 24)
 
 
 def read_items(sources: Sequence[str], split: str | None, limit: int | None) -> list[ProbeItem]:
-    """A pair that comes twice is asked once, since it would narrow the intervals and add nothing."""
+    """Read the pairs to ask. One that comes twice is asked once, or it would narrow the intervals unduly."""
     items: dict[str, ProbeItem] = {}
     splits = set()
     for row in (row for source in sources for row in read_pairs(source)):

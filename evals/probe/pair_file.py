@@ -1,6 +1,5 @@
 """Reading pairs: ours, and the rows that the ContextRL paper released."""
 
-import hashlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from ctxagent.common.digests import digest_of_value
 from ctxagent.common.errors import InputError
 from ctxagent.common.records import updated
 from ctxagent.evals.probe.question import Question
@@ -17,7 +17,7 @@ from ctxagent.store.pair import ImagePair, Pair
 
 
 def read_pairs(source: str) -> Iterator[Pair | Question]:
-    """A released row is a finished question, whose order cannot be drawn again. A bad row raises InputError.
+    """Yield pairs, and released rows as finished questions in one order. A bad row raises InputError.
 
     The paper's multimodal files mix such rows with plain visual questions, which are passed over.
     """
@@ -45,8 +45,7 @@ def pair_of(row: SourceRow, folder: Path) -> Pair:
         name = ".".join(map(str, problem["loc"]))
         raise InputError(f"{row.place} is not a pair (`{name}`: {problem['msg']}). Mend or remove it.") from None
     if not pair.id:
-        digest = hashlib.sha256(ascii((pair.query, pair.answer, pair.supporting, pair.near_miss)).encode())
-        pair = updated(pair, id=digest.hexdigest()[:16])
+        pair = updated(pair, id=digest_of_value((pair.query, pair.answer, pair.supporting, pair.near_miss), 16))
     return pair.with_paths(lambda name: image_file(name, folder, row.place)) if isinstance(pair, ImagePair) else pair
 
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from ctxagent.common.digests import digest_of_value
 from ctxagent.common.errors import InputError
 from ctxagent.common.events import Notify
 from ctxagent.common.records import updated
-from ctxagent.evals.probe.items import digest
 from ctxagent.models.connect import open_chat
 from ctxagent.models.spec import file_stamps, model_of
 from ctxagent.store.config import ModelConfig
@@ -30,7 +30,8 @@ class ProbedModel:
     def fingerprint(self) -> str:
         """Digest all that decides the model's answers."""
         stamps = file_stamps(self.config.name) if self.is_local else []
-        return digest(ascii((self.config.model_dump(exclude=_SETTINGS_THAT_CHANGE_NO_ANSWER), self.wanted, stamps)))
+        settings = self.config.model_dump(exclude=_SETTINGS_THAT_CHANGE_NO_ANSWER)
+        return digest_of_value((settings, self.wanted, stamps), 24)
 
 
 def read_probed_models(

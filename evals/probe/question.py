@@ -42,7 +42,7 @@ def loaded(message: Message) -> Content:
 
 
 def ask(pair: Pair, correct: Letter) -> Question:
-    """The query and answer come first, so that a causal model knows what to look for as it reads the contexts."""
+    """Write the question. The query and answer come first, so that a causal model knows what to look for."""
     first, second = (pair.supporting, pair.near_miss) if correct == "A" else (pair.near_miss, pair.supporting)
     opening = f"Question:\n{pair.query}\n\nAnswer:\n{pair.answer}\n\n"
     if isinstance(pair, ImagePair):

@@ -1,4 +1,4 @@
-"""`answers.jsonl`: each answer as it arrives, so that no question is paid for twice."""
+"""`ctxagent eval probe`: every model is asked every pair, in both orders."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -11,9 +11,8 @@ from ctxagent.agent.events import Listener
 from ctxagent.agent.run_folder import claimed
 from ctxagent.common.errors import InputError
 from ctxagent.common.events import Notice
-from ctxagent.common.files import write_atomically
+from ctxagent.common.files import AppendLog, write_atomically
 from ctxagent.common.pool import run_pool
-from ctxagent.common.text import decode_saved_text
 from ctxagent.evals.probe.items import ProbeItem, message_digest
 from ctxagent.evals.probe.probed_models import ProbedModel, named
 from ctxagent.evals.probe.question import Question
@@ -24,35 +23,31 @@ from ctxagent.store.probe import Answer, KeptAnswer, ProbeReport
 
 
 class AnswerFile:
+    """`answers.jsonl`, which keeps each answer as it arrives, so that no question is paid for twice."""
+
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._log = AppendLog(path)
         self._answers: dict[tuple[str, str], KeptAnswer] = {}
-        text = decode_saved_text(path.read_bytes(), str(path)) if path.exists() else ""
-        self._ends_mid_line = not text.endswith("\n") and bool(text)
-        for number, line in enumerate(text.split("\n"), 1):
+        for number, fields in self._log.read():
             try:
-                answer = KeptAnswer.model_validate(json.loads(line))
+                answer = KeptAnswer.model_validate(fields)
             except ValidationError:
                 raise InputError(
                     f"{path}, line {number}, is no answer that this release reads. Choose another --out."
                 ) from None
-            except ValueError:  # Blank, or cut short by a crash. Its question is asked again.
-                continue
             self._answers[answer.model, answer.question] = answer
 
     def get(self, model: str, question: str) -> KeptAnswer | None:
         return self._answers.get((model, question))
 
     def add(self, answer: KeptAnswer) -> None:
-        with self._path.open("a", encoding="ascii") as file:
-            file.write("\n" * self._ends_mid_line + json.dumps(answer.model_dump()) + "\n")
-        self._ends_mid_line = False
+        self._log.append(json.dumps(answer.model_dump()))
         self._answers[answer.model, answer.question] = answer
 
 
 @dataclass(frozen=True)
 class Probe:
-    """`on_progress` gets a model's label, its questions answered so far, and their total."""
+    """A run of the probe. `on_progress` gets a model's label, its questions answered so far, and their total."""
 
     items: Sequence[ProbeItem]
     out: Path

@@ -15,7 +15,7 @@ LENGTHS = {f"≤{size}k": size * 1024 for size in (1, 2, 4, 8, 16, 32, 64, 128)}
 
 @dataclass(frozen=True)
 class AnsweredItem:
-    """`answers` go with the item's questions."""
+    """An item, with a model's answer to each of its questions."""
 
     item: ProbeItem
     answers: Sequence[Answer]
@@ -26,7 +26,7 @@ class AnsweredItem:
 
     @property
     def accuracy(self) -> Fraction:
-        """An unparsed reply is wrong. Equal logits are half right."""
+        """The share of right answers. An unparsed reply is wrong, and equal logits are half right."""
         asked = zip(self.item.questions, self.answers, strict=True)
         halves = sum(2 * (answer.choice == question.correct) + (answer.choice == "tie") for question, answer in asked)
         return Fraction(halves, 2 * len(self.answers))
@@ -40,7 +40,7 @@ class AnsweredItem:
 
 
 def score_model(label: str, results: Sequence[AnsweredItem], first: Sequence[AnsweredItem] | None) -> ModelScore:
-    """`first` holds the first model's results on the same items, unless this is the first."""
+    """Rate one model. `first` holds the first model's results on the same items, unless this is the first."""
     read = [result for result in results if result.fits]
     choices = [answer.choice for result in read for answer in result.answers]
     twice = [result for result in read if len(result.answers) == 2]

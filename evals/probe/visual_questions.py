@@ -1,12 +1,12 @@
 """Reading visual questions: ours, the supporting side of image pairs, and the usual layouts of the Hub."""
 
-import hashlib
 import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
+from ctxagent.common.digests import digest_of_value
 from ctxagent.common.errors import InputError
 from ctxagent.common.records import updated
 from ctxagent.common.text import encodable, shortened
@@ -25,7 +25,7 @@ _BENCHMARKS = re.compile(
 
 
 def read_visual_questions(source: str, left_out: Counter[str] | None = None) -> Iterator[VisualQuestion]:
-    """`left_out` counts, by reason, the rows that are no question about one image. A bad row raises InputError."""
+    """Yield questions about one image, and count other rows in `left_out`. A bad row raises InputError."""
     left_out = Counter() if left_out is None else left_out
     path = Path(source).expanduser()
     if path.is_dir():
@@ -41,8 +41,8 @@ def read_visual_questions(source: str, left_out: Counter[str] | None = None) -> 
             raise InputError(f"{row.place} has the split `{shortened(str(own), 40)}`. Make it train, dev or test.")
         for question in _questions(row, folder, left_out):
             split = question.split or named
-            marks = {"split": split, "evaluation": question.evaluation or (is_benchmark and split != "train")}
-            yield updated(question, **marks) if named or is_benchmark else question
+            evaluation = question.evaluation or (is_benchmark and split != "train")
+            yield updated(question, split=split, evaluation=evaluation) if named or is_benchmark else question
 
 
 def _questions(row: SourceRow, folder: Path, left_out: Counter[str]) -> Iterator[VisualQuestion]:
@@ -63,7 +63,7 @@ def _questions(row: SourceRow, folder: Path, left_out: Counter[str]) -> Iterator
         return
     (image,), also = visual.files(), fields.get("also")
     for question, (answer, *others) in exchanges:
-        digest = hashlib.sha256(ascii((image.name, question, answer)).encode()).hexdigest()[:16]
+        digest = digest_of_value((image.name, question, answer), 16)
         yield VisualQuestion(
             id=encodable(str(fields.get("id") or digest)) if len(exchanges) == 1 else digest,
             kind=encodable(str(fields.get("kind") or "question")),

@@ -37,7 +37,7 @@ def folder_of(source: str) -> Path:
 
 
 def image_file(value: Any, folder: Path, place: str) -> Path:
-    """From a path, bytes, a data URL, or the Hub's {bytes, path}. Bytes go to the state folder, once."""
+    """Find the file of a path, bytes, a data URL or the Hub's {bytes, path}. Bytes go to the state folder."""
     if isinstance(value, dict):
         value = value.get("bytes") or value.get("path") or value.get("image")
     if isinstance(value, str) and value.startswith("data:"):
@@ -73,7 +73,7 @@ class VisualRow:
 
     @property
     def is_selection(self) -> bool:
-        """By the rule of the paper's loader."""
+        """Whether the row asks which image supports an answer, by the rule of the paper's loader."""
         return len(self.images) > 1 and self._first(_ANSWERS) in ("A", "B")
 
     def selection_question(self) -> Question | None:
@@ -153,7 +153,7 @@ def _choices(value: Any) -> list[str]:
 def _with_choices(
     question: str, answers: list[str], choices: list[str], is_index: bool
 ) -> tuple[str, list[str]] | None:
-    """None if the answer is none of the choices."""
+    """List the choices under the question, with a letter as its answer. None if the answer is no choice."""
     if not choices:
         return question, answers
     letters, numbers = list(ascii_uppercase[: len(choices)]), list(map(str, range(len(choices))))

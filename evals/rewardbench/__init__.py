@@ -1,1 +1,1 @@
-"""Long-RewardBench: scoring a judge on it (`bench.py`), and building more of it (`build.py`)."""
+"""Long-RewardBench: scoring a judge on it (`evaluate.py`), and building more of it (`build.py`)."""

@@ -1,4 +1,4 @@
-"""What `ctxagent judge build` does. `docs/judge.md` describes it."""
+"""`ctxagent judge build`: make Long-RewardBench items from graded runs and from long documents."""
 
 import asyncio
 import contextlib
@@ -33,7 +33,10 @@ from ctxagent.store.pair import Split
 
 @dataclass
 class RewardBenchBuilder:
-    """`limit` is for each length, of pairs of runs and of documents. With `rewrite`, runs are documents too."""
+    """A run of `judge build`.
+
+    `limit` is for each length, of pairs of runs and of documents. With `rewrite`, runs are documents too.
+    """
 
     runs: Sequence[str]
     documents: Sequence[str]
@@ -52,10 +55,10 @@ class RewardBenchBuilder:
     left_out: Counter[str] = field(default_factory=Counter)
 
     async def run(self) -> dict[str, dict[str, int]]:
-        """Returns how many items there are of each kind."""
+        """Write the items, and return how many there are of each kind."""
         if not self.runs and not self.documents:
             raise InputError("Give --runs the folder of a graded batch, or --documents a file of long documents.")
-        ruler, weaker = LengthFitter(self.count_tokens), [with_judge(self.config, spec) for spec in self.weaker]
+        fitter, weaker = LengthFitter(self.count_tokens), [with_judge(self.config, spec) for spec in self.weaker]
         problems, texts = read_documents(self.documents, self.left_out)
         runs, split_of_run = self._read_runs()
         problems += problems_of_runs(runs, [*map(split_of_run, runs)]) if self.rewrite else []
@@ -63,21 +66,23 @@ class RewardBenchBuilder:
         self.left_out["runs without a graded run of their task to pair with"] += len(runs) - 2 * len(pairs.pairs)
         with claimed(self.out):
             self._check_files_are_ours()
-            cache, seats = ReadingCache(self.out / CACHE_NAME), []
+            cache, sized = ReadingCache(self.out / CACHE_NAME), []
             if problems or texts:
                 async with open_judge(self.config, self.listener, None, cache) as model:
                     await self._ready(model, self.config)
                     problems += await ask_about(texts, model, self.seed, self.left_out)
-                    seats = self._seats(problems, ruler)
-                    await run_counted(seats, lambda seat: self._answer_all_ways(seat, model), model, self.progress)
+                    sized = self._sized_problems(problems, fitter)
+                    await run_counted(
+                        sized, lambda problem: self._answer_all_ways(problem, model), model, self.progress
+                    )
                     model.raise_if_silent()
-            for config in weaker if seats else []:
-                await self._answer_weakly(seats, config, cache)
-            of_runs = (itertools.islice(pairs.rows(name, ruler, self.left_out), self.limit) for name in self.lengths)
-            return await self._write(itertools.chain(*of_runs, self._rows(seats, ruler)))
+            for config in weaker if sized else []:
+                await self._answer_weakly(sized, config, cache)
+            of_runs = (itertools.islice(pairs.rows(name, fitter, self.left_out), self.limit) for name in self.lengths)
+            return await self._write(itertools.chain(*of_runs, self._rows(sized, fitter)))
 
     def _read_runs(self) -> tuple[list[TranscribedRun], Callable[[TranscribedRun], Split]]:
-        """A task from `tasks make` keeps its split. Any other gets one by its name."""
+        """Read the runs and their splits. A task from `tasks make` keeps its own; others get one by name."""
         known = {task.instance_id: task.origin.split for file in self.tasks for task in TaskSet(file) if task.origin}
 
         def split_of_run(run: TranscribedRun) -> Split:
@@ -88,7 +93,7 @@ class RewardBenchBuilder:
         return [run for run in runs if self.split in (None, split_of_run(run))], split_of_run
 
     def _check_files_are_ours(self) -> None:
-        """What an earlier build wrote is replaced, so nothing else may lie there under such a name."""
+        """Refuse an --out with other JSONL files than an earlier build's, since they would be replaced."""
         for path in self._files():
             with path.open("rb") as file:
                 if b'"ways":' not in file.readline():
@@ -97,33 +102,34 @@ class RewardBenchBuilder:
     def _files(self) -> list[Path]:
         return [path for path in self.out.glob("*.jsonl") if path.name != CACHE_NAME]
 
-    def _seats(self, problems: list[Problem], ruler: LengthFitter) -> list[SizedProblem]:
+    def _sized_problems(self, problems: list[Problem], fitter: LengthFitter) -> list[SizedProblem]:
         wanted = [problem for problem in problems if self.split in (None, problem.split)]
-        each = (sized_problems(wanted, length, ruler, self.seed, self.left_out) for length in self.lengths)
-        return [seat for seats in each for seat in itertools.islice(seats, self.limit)]
+        each = (sized_problems(wanted, length, fitter, self.seed, self.left_out) for length in self.lengths)
+        return [problem for sized in each for problem in itertools.islice(sized, self.limit)]
 
     async def _ready(self, model: Judge, config: Config) -> None:
         if is_scalar(config):
             raise InputError(f"{model.model} is a scalar model, and cannot write answers. Pass another --model.")
         await model.ready()
 
-    async def _answer_all_ways(self, seat: SizedProblem, model: Judge) -> None:
-        for way, task in {"whole context": seat.task, **seat.spoiled_tasks()}.items():
-            await seat.answer(model, way, task, self.left_out)
+    async def _answer_all_ways(self, problem: SizedProblem, model: Judge) -> None:
+        for way, task in {"whole context": problem.task, **problem.spoiled_tasks()}.items():
+            await problem.answer(model, way, task, self.left_out)
 
-    async def _answer_weakly(self, seats: list[SizedProblem], config: Config, cache: ReadingCache) -> None:
+    async def _answer_weakly(self, sized: list[SizedProblem], config: Config, cache: ReadingCache) -> None:
         async with open_judge(config, self.listener, None, cache) as model:
             await self._ready(model, config)
             way = f"{WEAKER} {model.model}"
             await run_counted(
-                seats, lambda seat: seat.answer(model, way, seat.task, self.left_out), model, self.progress
+                sized, lambda problem: problem.answer(model, way, problem.task, self.left_out), model, self.progress
             )
             model.raise_if_silent()
 
-    def _rows(self, seats: list[SizedProblem], ruler: LengthFitter) -> Iterator[Row]:
-        for seat in seats:
-            yield from (rows := list(seat.rows(ruler)))
-            self.left_out["documents whose answers were all about as good"] += not rows
+    def _rows(self, sized: list[SizedProblem], fitter: LengthFitter) -> Iterator[Row]:
+        for problem in sized:
+            yield from (rows := list(problem.rows(fitter)))
+            if not rows:
+                self.left_out["documents whose answers were all about as good"] += 1
 
     async def _write(self, rows: Iterable[Row]) -> dict[str, dict[str, int]]:
         counts: dict[str, Counter[str]] = {name: Counter() for name in ("task", "length", "form", "split", "way")}
@@ -140,10 +146,10 @@ class RewardBenchBuilder:
                 await asyncio.sleep(0)  # For Ctrl-C.
         if not files:
             reasons = "; ".join(f"{count} {reason}" for reason, count in (+self.left_out).items()) or "nothing"
-            cure = "A task needs a resolved and an unresolved run, as `eval swebench --attempts N` gives. "
-            raise InputError(
-                f"No item could be made. Left out: {reasons}. {cure * bool(self.runs)}Check --split and --lengths."
-            )
+            message = f"No item could be made. Left out: {reasons}."
+            if self.runs:
+                message += " A task needs a resolved and an unresolved run, as `eval swebench --attempts N` gives."
+            raise InputError(f"{message} Check --split and --lengths.")
         for stale in (path for path in self._files() if path.stem not in files):
             stale.unlink()
         return {f"by_{name}": dict(counter) for name, counter in counts.items()}

@@ -39,7 +39,7 @@ _Texts = Annotated[list[Name], BeforeValidator(lambda value: value if isinstance
 
 @dataclass(frozen=True)
 class Problem:
-    """The critical passages of `context` are the clues."""
+    """A question on a long `context`, whose critical passages are the clues."""
 
     id: str
     subset: str
@@ -52,7 +52,7 @@ class Problem:
 
 
 class Document(BaseModel):
-    """The other names are LongBench's."""
+    """A row of --documents. The aliases are LongBench's column names."""
 
     context: _Texts
     question: str = Field(validation_alias=AliasChoices("question", "input", "query"))
@@ -84,7 +84,7 @@ def read_documents(sources: Sequence[str], left_out: Counter[str]) -> tuple[list
 
 
 def problems_of_runs(runs: Sequence[TranscribedRun], splits: Sequence[Split]) -> Iterator[Problem]:
-    """What a resolved run had read by its last clue is the document, and its patch the gold answer."""
+    """Make a problem of each resolved run: what it read is the document, and its patch the gold answer."""
     for run, split in zip(runs, splits, strict=True):
         reading, log = run.reading, run.log
         clues = [index for index, passage in enumerate(reading) if passage.critical]
@@ -96,7 +96,7 @@ def problems_of_runs(runs: Sequence[TranscribedRun], splits: Sequence[Split]) ->
 
 
 async def ask_about(texts: dict[str, list[Passage]], writer: Judge, seed: int, left_out: Counter[str]) -> list[Problem]:
-    """A question is written from one passage, which is then its clue."""
+    """Have a model write questions, each from one passage, which is then its clue."""
     problems: dict[tuple[str, int], Problem] = {}
 
     async def write(place: tuple[str, int]) -> None:
@@ -135,18 +135,19 @@ def _from_row(place: str, fields: dict[str, Any], problem: str | None) -> Proble
 
 
 def _passages(texts: Sequence[str]) -> list[Passage]:
-    """Paragraphs. A long one is split at its lines, and a long line at its words."""
+    """Split texts into paragraphs, a long paragraph at its lines, and a long line at its words."""
     pieces: list[str] = []
     for paragraph in (each for text in texts for each in re.split(r"\n\s*\n", text) if each.strip()):
         pieces.append("")
         for line in paragraph.split("\n"):
             for part in textwrap.wrap(line, _PASSAGE_CHARACTERS) if len(line) > _PASSAGE_CHARACTERS else [line]:
-                pieces += [""] * (len(pieces[-1]) + len(part) > _PASSAGE_CHARACTERS)
+                if len(pieces[-1]) + len(part) > _PASSAGE_CHARACTERS:
+                    pieces.append("")
                 pieces[-1] += f"{part}\n"
     return [Passage(f"{piece}\n") for piece in pieces if piece.strip()]
 
 
 def _holds(passage: str, mark: str) -> bool:
-    """A long clue may cover several passages."""
+    """Whether a passage holds a clue, or is part of a long one."""
     outer, inner = (f" {' '.join(words(text))} " for text in (passage, mark))
     return bool(inner.strip() and outer.strip()) and (inner in outer or (len(outer) > 40 and outer in inner))

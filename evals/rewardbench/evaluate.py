@@ -1,4 +1,4 @@
-"""An item's marks, and the report. The item is the unit of every interval."""
+"""`ctxagent eval judge`: ask a judge about each item, and report its accuracy. The item is each interval's unit."""
 
 import asyncio
 import json
@@ -32,7 +32,7 @@ from ctxagent.store.trajectory import Usage
 
 @dataclass(frozen=True)
 class JudgedItem:
-    """The gold order is 0, 1, 2 and so on. `opinions` are one for each order shown, or one for each answer."""
+    """A judge's `opinions` on an item, one for each order shown or each answer. The gold order is 0, 1, 2, ..."""
 
     id: str
     task: str
@@ -56,7 +56,7 @@ class JudgedItem:
 
 
 def marks_of_scores(scores: Sequence[float]) -> tuple[float, float]:
-    """Ties earn what breaking them at random would, on average."""
+    """Give position match and exact match. Ties earn what breaking them at random would, on average."""
     equal = Counter(scores)
     above = [sum(other > score for other in scores) for score in scores]
     can_be_right = [above[place] <= place < above[place] + equal[score] for place, score in enumerate(scores)]
@@ -89,7 +89,7 @@ def cells(
 
 @dataclass
 class JudgeEvaluation:
-    """`limit` is for each task, length and form."""
+    """A run of `eval judge`. `limit` is for each task, length and form."""
 
     sources: Sequence[str]
     tasks: Sequence[str]
@@ -144,7 +144,7 @@ class JudgeEvaluation:
         return JudgedItem(row.id, row.subset, _length(row), models, is_pair, len(answers), await asyncio.gather(*asked))
 
     def _report(self, asked: list[JudgedItem], judge: Judge) -> JudgeReport:
-        """An item on which the judge failed is left out, and asked again by the next run."""
+        """Write the report. An item on which the judge failed is left out, and asked again by the next run."""
         failures = [opinion.text for result in asked for opinion in result.opinions if opinion.outcome == "failed"]
         results = [result for result in asked if all(opinion.outcome != "failed" for opinion in result.opinions)]
         if not results:

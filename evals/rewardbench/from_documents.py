@@ -54,15 +54,16 @@ class SizedProblem:
         if text := reading.text.rpartition("</think>")[2].strip():
             self.answers[way] = GradedAnswer(whole(text), grade(text, self.problem.golds, self.problem.metric), way)
 
-    def rows(self, ruler: LengthFitter) -> Iterator[Row]:
+    def rows(self, fitter: LengthFitter) -> Iterator[Row]:
         """A pair, and a ranking of two to four, if the answers' grades tell them apart."""
         chance, problem = random.Random(self.seed), self.problem
         answers = [self.answers[way] for way in sorted(self.answers)]
         chance.shuffle(answers)  # So that no way is favoured among equal grades.
         distinct: list[GradedAnswer] = []
         for answer in sorted(answers, key=lambda answer: -answer.grade):
-            distinct += [answer] * (not distinct or distinct[-1].grade - answer.grade >= _SMALLEST_GAP)
-        length = bucket_of(ruler.tokens(self.task)) if self.length == WHOLE else self.length
+            if not distinct or distinct[-1].grade - answer.grade >= _SMALLEST_GAP:
+                distinct.append(answer)
+        length = bucket_of(fitter.tokens(self.task)) if self.length == WHOLE else self.length
         for ranking in (False, True) if len(distinct) > 1 else ():
             count = chance.randint(2, min(4, len(distinct))) if ranking else 2
             chosen = [distinct[0], *sorted(chance.sample(distinct[1:], count - 1), key=lambda answer: -answer.grade)]
@@ -82,7 +83,7 @@ class SizedProblem:
 
 
 def sized_problems(
-    problems: Sequence[Problem], length: str, ruler: LengthFitter, seed: int, left_out: Counter[str]
+    problems: Sequence[Problem], length: str, fitter: LengthFitter, seed: int, left_out: Counter[str]
 ) -> Iterator[SizedProblem]:
     pools: dict[tuple[str, bool], dict[Passage, None]] = {}
     for problem in problems:
@@ -90,16 +91,17 @@ def sized_problems(
     for problem in random.Random(seed).sample(problems, len(problems)):
         own, name = set(_plain(problem.context)), f"{seed} {problem.question} {length}"
         others = [passage for passage in pools[problem.split, problem.evaluation] if passage not in own]
-        task: Text | None = [*problem.context, Passage(f"Question: {problem.question}", critical=True)]
-        if task and problem.subset == "Summ":  # With any passage added or removed, the gold summary is another text's.
-            if length not in (WHOLE, bucket_of(ruler.tokens(task))):
+        task: Text | None
+        task = [*problem.context, Passage(f"Question: {problem.question}", critical=True)]
+        if problem.subset == "Summ":  # With any passage added or removed, the gold summary is another text's.
+            if length not in (WHOLE, bucket_of(fitter.tokens(task))):
                 left_out[f"summaries, which keep their own length, at {length}"] += 1
                 continue
-        elif task and length == SHORT:
+        elif length == SHORT:
             task = critical(task)
-        elif task and length != WHOLE:
+        elif length != WHOLE:
             chance = random.Random(name)
-            task = ruler.padded(ruler.thinned(task, length, chance), [], length, others, chance)
+            task = fitter.padded(fitter.thinned(task, length, chance), [], length, others, chance)
         if task:
             weighed = random.Random(name).sample(others, min(len(others), _DISTRACTORS_WEIGHED))
             yield SizedProblem(problem, length, task, weighed, name)

@@ -16,7 +16,7 @@ _REPLY_ID = re.compile(r"(?m)^\[o\d+\] ")
 
 
 class RunPairs:
-    """Of each task, as many pairs as it has runs for, and no run in two. A failure without a patch is too easy."""
+    """Pairs each task's resolved and unresolved runs, none twice. A failure without a patch is too easy."""
 
     def __init__(self, runs: Sequence[TranscribedRun], split_of: Callable[[TranscribedRun], Split], seed: int) -> None:
         self._split_of, self._seed = split_of, seed
@@ -31,18 +31,18 @@ class RunPairs:
             pool = self._pools.setdefault((split_of(run), run.log.evaluation), {})
             pool |= {Passage(_REPLY_ID.sub("", passage.text, count=1)): run.log.task for passage in run.reading}
 
-    def rows(self, length: str, ruler: LengthFitter, left_out: Counter[str]) -> Iterator[Row]:
+    def rows(self, length: str, fitter: LengthFitter, left_out: Counter[str]) -> Iterator[Row]:
         for number, (good, bad) in enumerate(self.pairs):
             log, split, task = good.log, self._split_of(good), whole(good.log.issue)
             texts = [critical(run.text) if length == SHORT else run.text for run in (good, bad)]
             if length not in (SHORT, WHOLE):
                 pool = [passage for passage, owner in self._pools[split, log.evaluation].items() if owner != log.task]
                 chance = random.Random(f"{self._seed} {log.task} {length}")
-                texts = [ruler.padded(text, task, length, pool, chance) or [] for text in texts]
+                texts = [fitter.padded(text, task, length, pool, chance) or [] for text in texts]
             if not all(texts):
                 left_out[f"pairs of runs too long for {length}, or with too little to pad them"] += 1
                 continue
-            name = bucket_of(max(ruler.tokens(task, text) for text in texts)) if length == WHOLE else length
+            name = bucket_of(max(fitter.tokens(task, text) for text in texts)) if length == WHOLE else length
             yield make_row(
                 task,
                 [GradedAnswer(texts[0], 1, "resolved"), GradedAnswer(texts[1], 0, "unresolved")],

@@ -32,7 +32,7 @@ def in_order(names: Sequence[str]) -> list[str]:
 
 
 class LengthFitter:
-    """Passages come again and again, and each is counted once."""
+    """Pads or thins a text to a length bucket. Passages recur, so each one's tokens are counted once."""
 
     def __init__(self, count: Callable[[str], int]) -> None:
         self._count = cache(count)
@@ -41,7 +41,7 @@ class LengthFitter:
         return sum(self._count(passage.text) for text in texts for passage in text)
 
     def padded(self, text: Text, beside: Text, length: str, pool: Text, chance: random.Random) -> Text | None:
-        """With passages of `pool` at random places before its last. None if it is then not of that `length`."""
+        """Put passages of `pool` at random places before the last. None if `length` is not reached."""
         room, extra = int(BUCKETS[length] * _FILL) - self.tokens(text, beside), []
         for passage in chance.sample(pool, min(len(pool), max(0, room // 8))):
             if (cost := self._count(passage.text)) <= room:
@@ -51,7 +51,7 @@ class LengthFitter:
         return result if bucket_of(self.tokens(result, beside)) == length else None
 
     def thinned(self, text: Text, length: str, chance: random.Random) -> Text:
-        """Without as many passages that are not critical as it takes to fit."""
+        """Drop random passages that are not critical, until the text fits."""
         excess, dropped = self.tokens(text) - int(BUCKETS[length] * _FILL), set()
         for index in chance.sample(range(len(text)), len(text)):
             if excess > 0 and not text[index].critical:
@@ -61,7 +61,7 @@ class LengthFitter:
 
 
 def interleaved(first: Text, second: Text, chance: random.Random) -> list[Passage]:
-    """Each keeps its own order."""
+    """Shuffle two texts together, each in its own order."""
     turns = [iter(first)] * len(first) + [iter(second)] * len(second)
     chance.shuffle(turns)
     return [next(source) for source in turns]

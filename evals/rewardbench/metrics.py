@@ -38,7 +38,7 @@ def _rouge_l(answer: list[str], gold: list[str]) -> float:
 
 
 def _exact(answer: list[str], gold: list[str]) -> float:
-    """Working may come before the answer."""
+    """Whether the answer ends with the gold one, since working may come before it."""
     return float(bool(gold) and answer[-len(gold) :] == gold)
 
 

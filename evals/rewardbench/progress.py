@@ -14,7 +14,7 @@ Progress = Callable[[str, int, int], None]
 async def run_counted(
     items: Iterable[T], work: Callable[[T], Awaitable[None]], judge: Judge, progress: Progress, total: int = 0
 ) -> None:
-    """Raises ModelError as soon as the judge seems to be down."""
+    """Do `work` on each item, reporting progress. Raises ModelError as soon as the judge seems to be down."""
     total, done = len(items) if isinstance(items, Sized) else total, 0
 
     async def counted(item: T) -> None:

@@ -23,7 +23,7 @@ _OFFICIAL_COLUMNS = ("prompt_template", "tasktype", "subtype", "ctx_length_for_l
 
 
 class GradedAnswer(NamedTuple):
-    """`way` is how it came about."""
+    """An answer, its grade against the gold one, and the `way` in which it came about."""
 
     text: Text
     grade: float
@@ -31,7 +31,7 @@ class GradedAnswer(NamedTuple):
 
 
 def find_files(sources: Sequence[str]) -> list[str]:
-    """A folder stands for its JSONL files, one for each task."""
+    """List the files of each source. A folder stands for its JSONL files, one for each task."""
     files = []
     for source in sources:
         folder = _download() if source == OFFICIAL and not Path(source).exists() else Path(source).expanduser()
@@ -43,7 +43,7 @@ def find_files(sources: Sequence[str]) -> list[str]:
 
 
 def check_out(out: Path, written: str, sources: Sequence[str]) -> None:
-    """A folder stands for all its JSONL files, so two steps cannot share one."""
+    """Refuse an --out that another step uses, since a folder stands for all its JSONL files."""
     if any(Path(file).resolve().parent == out.resolve() for file in sources):
         raise InputError(f"{out} holds the items themselves. Choose another --out.")
     if other := next((path for path in out.glob("*.jsonl") if path.name not in (CACHE_NAME, written)), None):
@@ -76,7 +76,7 @@ def texts_of(row: Row) -> tuple[Text, list[Text]]:
 
 
 def make_row(task: Text, answers: Sequence[GradedAnswer], *, ranking: bool, length: str, **fields: Any) -> Row:
-    """`answers` are best first. The official `subtype` of a pair says whether one model wrote both."""
+    """Make an item of `answers`, which are best first. A pair's `subtype` says whether one model wrote both."""
     strings = [joined(answer.text) for answer in answers]
     if ranking:
         fields |= {"tasktype": "BestOfN", "subtype": str(len(answers)), "candidates": strings}
@@ -93,7 +93,7 @@ def make_row(task: Text, answers: Sequence[GradedAnswer], *, ranking: bool, leng
 
 
 def _as_official(fields: dict[str, Any]) -> dict[str, Any]:
-    """Other preference sets have a `prompt`, or whole conversations in `chosen` and `rejected`."""
+    """Convert the columns of other preference sets: a `prompt`, or conversations in `chosen` and `rejected`."""
     fields = {name: value for name, value in fields.items() if value is not None}
     if "ctx_length_for_length" in fields and "version" not in fields:  # Its other columns may share names with ours.
         answers = ("candidates",) if fields.get("tasktype") == "BestOfN" else ("chosen", "rejected")
@@ -108,7 +108,7 @@ def _as_official(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _download() -> Path:
-    """File by file, since the tasks' files need not have the same columns."""
+    """Download the official set file by file, since the tasks' files need not have the same columns."""
     hub = optional("huggingface_hub", "swebench")
     try:
         folder = Path(hub.snapshot_download(OFFICIAL, repo_type="dataset", allow_patterns="*.jsonl"))

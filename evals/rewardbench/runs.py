@@ -1,4 +1,4 @@
-"""Any harness's run as the judge reads it, with the passages that matter marked."""
+"""Any harness's runs as the judge reads them, with the critical passages marked, and `ctxagent judge score`."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,7 @@ _SHORTEST_TELLING_LINE = 8
 
 @dataclass(frozen=True)
 class TranscribedRun:
-    """`log` has lost its steps, which `text` holds."""
+    """A run as `text` for the judge. To save memory, `log` no longer holds the steps."""
 
     log: LoggedRun
     text: Text
@@ -42,7 +42,7 @@ class TranscribedRun:
 
 
 def read_transcribed_runs(paths: Sequence[str], listener: Listener) -> list[TranscribedRun]:
-    """Of copies of one run, a graded one is kept."""
+    """Read the runs under `paths`. Of copies of one run, a graded one is kept."""
     runs: dict[str, TranscribedRun] = {}
     skipped = []
     for run in read_runs(paths):
@@ -60,7 +60,7 @@ def read_transcribed_runs(paths: Sequence[str], listener: Listener) -> list[Tran
 
 
 def _task_above(file: Path) -> str:
-    """In a batch, earlier tries and the attempts of best-of-N lie deeper than their task's verdict."""
+    """Find the task of a run that lies deep in a batch, as earlier tries and best-of-N attempts do."""
     inside = (each for each in file.resolve().parents if each.parent.name == "attempts")
     return next((each.name for each in inside if (each.parent.parent / "batch.json").is_file()), "")
 
@@ -88,7 +88,7 @@ def _passages(run: LoggedRun) -> Iterator[Passage]:
 
 
 def _critical_actions(run: LoggedRun) -> Iterator[Action]:
-    """These runs cite nothing. In its place: the first sight of each hunk's lines, and the last run of any code."""
+    """Stand in for citations: yield the first sight of each hunk's lines, and the last run of any code."""
     actions = run.actions
     for hunk in run.patch.split("\n@@")[1:]:
         removed, context = (re.findall(rf"(?m)^{sign}(.*)", hunk) for sign in ("-(?!--)", " "))
@@ -106,7 +106,7 @@ class Judged(NamedTuple):
 async def score_runs(
     paths: Sequence[str], config: Config, listener: Listener, progress: Progress, cache: ReadingCache | None
 ) -> list[Judged]:
-    """One judgement for each issue."""
+    """Have the judge compare the runs of each issue."""
     groups = by_issue(read_transcribed_runs(paths, listener))
     judgements: dict[int, Judgement] = {}
 
