@@ -1,7 +1,7 @@
-"""The promotion gate on simulated months: how often it promotes an equal candidate, and how soon a better one.
+"""The promotion test on simulated months: how often it promotes an equal candidate, and how soon a better one.
 
 Each function's chance of being fixed is drawn once a month from Beta(0.5, 0.5), so most are nearly always or nearly
-never fixed. The held-out set stays the same all month, as in use. The gate is the real one.
+never fixed. The held-out set stays the same all month, as in use. The test is the real one.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from statistics import fmean, median
 import numpy as np
 
 from ctxagent.evals.statistics import wilson_interval
-from ctxagent.training.nightly import promotion as gate
+from ctxagent.training.nightly import promotion
 from ctxagent.training.nightly.promotion import Paired
 from ctxagent.training.nightly.settings import PromotionConfig
 
@@ -43,11 +43,11 @@ def first_promotion(
     differences = nights[..., 1] - nights[..., 0]
     # Under 2.5 standard errors the exact p-value is several times the threshold, so the night can be passed over.
     for night in np.flatnonzero(differences.sum(1) > 2.5 * np.linalg.norm(differences, axis=1)):
-        comparisons = {"held_out": gate.compare(paired(nights[night], attempts), config)}
+        comparisons = {"held_out": promotion.compare(paired(nights[night], attempts), config)}
         for name, tasks in guards.items():
-            tries = attempts * gate.CONFIRMING_ATTEMPTS if name == "general" else attempts
-            comparisons[name] = gate.compare(paired(chance.binomial(tries, tasks), tries), config)
-        if gate.judge(comparisons, config).standing == "better":
+            tries = attempts * promotion.CONFIRMING_ATTEMPTS if name == "general" else attempts
+            comparisons[name] = promotion.compare(paired(chance.binomial(tries, tasks), tries), config)
+        if promotion.assess(comparisons, config).standing == "better":
             return night + 1
     return math.inf
 
@@ -71,7 +71,8 @@ def main() -> None:
             flush=True,
         )
     solved = chance.binomial(config.attempts, chances(config.tasks, 0, False, chance))
-    print(f"reported detectable gain: {gate.detectable_gain(paired(solved, config.attempts), config.attempts, config)}")
+    detectable = promotion.detectable_gain(paired(solved, config.attempts), config.attempts, config)
+    print(f"reported detectable gain: {detectable}")
 
 
 if __name__ == "__main__":

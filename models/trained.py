@@ -36,7 +36,7 @@ def with_promoted_policy(config: Config) -> Config | None:
         return None
     model = config.model
     if url or running or promotions.server:
-        folder = registry.mended(lineage.id, only=POLICY_CONFIG)
+        folder = registry.verified_folder(lineage.id, only=POLICY_CONFIG)
         model = model if url or running else model.at(promotions.server, "remembered")
     else:
         folder = registry.folder((registry.served() or promotions.current).policy)

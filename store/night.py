@@ -1,4 +1,4 @@
-"""The nightly ledger: one record for each night. `docs/nightly.md` describes it."""
+"""The nightly ledger: one record for each night."""
 
 from datetime import datetime
 from pathlib import Path
@@ -14,9 +14,10 @@ Stage = Literal["tasks", "collect", "rollouts", "mine", "train", "evaluate", "de
 
 
 class Comparison(Record):
-    """`difference` is the candidate's score less the incumbent's. The p-values are one-sided.
+    """The candidate against the incumbent on one measure.
 
-    `at_least` is its one-sided 90% lower bound.
+    `difference` is the candidate's score less the incumbent's, and `at_least` is its one-sided 90% lower bound.
+    The p-values are one-sided.
     """
 
     incumbent: Score
@@ -38,6 +39,8 @@ class TaskChange(Record):
 
 
 class FunnelRow(Record):
+    """How many runs or pairs one filter of the miner kept and dropped."""
+
     filter: str
     unit: str
     kept: int
@@ -45,8 +48,9 @@ class FunnelRow(Record):
 
 
 class Night(Record):
-    """It is saved after each stage, and has a `decision` once the gate has spoken and an `ended_at` once it is over.
+    """One night's record. It is saved after each stage, and has an `ended_at` once the night is over.
 
+    `stages` holds the seconds that each finished stage took.
     `incumbent`, `parent` and `carry` name versions. None stands for the model in `start`, or for `carry`, the served
     one. `carry` is what the next night trains from, and `setbacks` counts the worse candidates in a row before it.
     """
@@ -87,6 +91,7 @@ def nightly_root() -> Path:
 
 
 def read_ledger() -> list[Night]:
+    """Read every night's record, the oldest first."""
     paths = sorted(nightly_root().glob("ledger/[0-9]*.json"))
     return sorted(filter(None, (read_record(Night, path) for path in paths)), key=lambda night: night.number)
 

@@ -1,4 +1,4 @@
-"""The records of the policy registry. `docs/policies.md` describes them."""
+"""The records of the policy registry."""
 
 import re
 from datetime import datetime
@@ -9,6 +9,7 @@ from ctxagent.store.trajectory import Record
 SERVED_NAME = re.compile(r"ctxagent-v\d+-(?P<time>\d{8}T\d{6}Z)")
 
 Measure = Literal["held_out", "general", "since_start", "grounding", "probe"]
+PromotionCause = Literal["night", "promote", "rollback", "damage"]
 
 
 class Score(Record):
@@ -20,9 +21,9 @@ class Score(Record):
 
 
 class Lineage(Record):
-    """One version, which never changes. `files` holds the SHA-256 of each.
+    """Where one version came from. A version never changes, and `files` holds the SHA-256 of each of its files.
 
-    A `start` is what was there before any night, and `root` names the one that this version descends from.
+    The kind `start` is a base version, which was there before any night. `root` names this version's base version.
     """
 
     version: Literal[1] = 1
@@ -43,11 +44,11 @@ class Lineage(Record):
 
 
 class Promotion(Record):
-    """The last of `line` is served, and a rollback goes to the one before it."""
+    """One change of the served policy. The last of `line` is served, and a rollback goes to the one before it."""
 
     line: list[str]
     at: datetime
-    cause: Literal["night", "promote", "rollback", "damage"]
+    cause: PromotionCause
 
     @property
     def policy(self) -> str:
@@ -55,12 +56,15 @@ class Promotion(Record):
 
     @property
     def served_name(self) -> str:
-        """It is new each time, since vLLM's prefix cache is keyed by it. Clients take the latest that they see."""
+        """The adapter's name on a server. It is new each time, since vLLM's prefix cache is keyed by it."""
         return f"ctxagent-{self.policy}-{self.at:%Y%m%dT%H%M%SZ}"
 
 
 class Promotions(Record):
-    """`server` is the vLLM that was last named with --base-url. `is_off` after a rollback past the start."""
+    """The file `promotions.json`.
+
+    `server` is the vLLM that was last named with --base-url. `is_off` is set by a rollback of the base version.
+    """
 
     version: Literal[1] = 1
     server: str | None = None
@@ -72,7 +76,7 @@ class Promotions(Record):
         return self.history[-1] if self.history and not self.is_off else None
 
     def in_service(self, now: datetime, retire_after: float) -> list[Promotion]:
-        """The current one, and those that a run may still be using. The newest comes first."""
+        """List the latest promotion and those that a run may still be using, the newest first."""
         replaced = zip(self.history, self.history[1:], strict=False)
         recent = [old for old, new in replaced if (now - new.at).total_seconds() < retire_after]
         return [*recent, *self.history[-1:]][::-1]

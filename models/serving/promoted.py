@@ -23,7 +23,7 @@ def adapters_in_service(registry: Registry, retire_after: float, base: str | Non
     for promotion in registry.promotions().in_service(datetime.now(UTC), retire_after):
         if base in (None, registry.lineage(promotion.policy).base):
             with contextlib.suppress(DamagedPolicyError):
-                adapters[promotion.served_name] = registry.mended(promotion.policy)
+                adapters[promotion.served_name] = registry.verified_folder(promotion.policy)
     return adapters
 
 
@@ -61,7 +61,7 @@ async def keep_in_sync(endpoint: Endpoint, retire_after: float, listener: Notify
 
 
 def _registry_state(retire_after: float) -> object:
-    """vLLM reads an adapter again when its cache has dropped it, so a damaged file is mended at once."""
+    """vLLM reads an adapter again when its cache has dropped it, so a changed file must be noticed at once."""
     registry = Registry()
     serving = registry.promotions().in_service(datetime.now(UTC), retire_after)
     files = sorted(path for each in serving for path in registry.folder(each.policy).glob("*"))

@@ -1,4 +1,6 @@
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -27,7 +29,7 @@ def test_a_version_is_a_copy_and_is_added_once(registry, tmp_path):
     assert store(tmp_path / "2") == "v2"
     before = (tmp_path / "2" / WEIGHTS).read_bytes()
     assert store(write_adapter(tmp_path / "2", 9)) == "v4"
-    assert (registry.mended("v2") / WEIGHTS).read_bytes() == before
+    assert (registry.verified_folder("v2") / WEIGHTS).read_bytes() == before
 
 
 def test_rollbacks_walk_back_to_the_start_under_ever_later_names(registry):
@@ -50,15 +52,23 @@ def test_of_promotions_over_one_incumbent_only_one_holds(registry):
     assert sum(ThreadPoolExecutor().map(wins, ["v1", "v2", "v3"])) == len(registry.promotions().history) == 1
 
 
-def test_damage_is_mended_from_the_spare_or_else_rolled_back(registry, tmp_path):
+def test_a_damaged_record_is_read_from_its_spare(registry):
     promote(registry, "v1", "v2")
-    damage(registry.folder("v2") / WEIGHTS, registry.folder("v2") / "lineage.json", registry.root / "promotions.json")
+    damage(registry.folder("v2") / "lineage.json", registry.root / "promotions.json")
     assert registry.served().policy == "v2"
-    assert (registry.folder("v2") / WEIGHTS).read_bytes() == (tmp_path / "2" / WEIGHTS).read_bytes()
-    damage(registry.folder("v2") / WEIGHTS, registry.root / "spare/v2" / WEIGHTS)
+
+
+@pytest.mark.parametrize("harm", [damage, Path.unlink], ids=["damaged", "missing"])
+def test_a_version_whose_weights_differ_is_rolled_back_until_they_are_restored(registry, tmp_path, harm):
+    promote(registry, "v1", "v2")
+    assert len(list(registry.root.rglob(WEIGHTS))) == len(registry.versions())
+    harm(registry.folder("v2") / WEIGHTS)
     assert (registry.served().policy, registry.served().cause) == ("v1", "damage")
-    with pytest.raises(DamagedPolicyError):
+    with pytest.raises(DamagedPolicyError, match="backup"):
         promote(registry, "v2")
+    shutil.copy(tmp_path / "2" / WEIGHTS, registry.folder("v2"))
+    promote(registry, "v2")
+    assert registry.served().policy == "v2"
 
 
 def test_pruning_spares_the_served_policy_its_predecessor_and_what_runs_may_use(registry, tmp_path):

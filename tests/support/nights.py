@@ -1,12 +1,20 @@
 """A small repository for a night, adapters that need no training, and a server that takes them."""
 
+import itertools
 import json
+import re
 import struct
 from datetime import UTC, datetime
 from pathlib import Path
 
+from ctxagent.common.events import ignore
+from ctxagent.store.night import Night
 from ctxagent.store.policy import Lineage
 from ctxagent.store.registry import Registry
+from ctxagent.training.nightly.context import NightContext
+from ctxagent.training.nightly.host import Host
+from ctxagent.training.nightly.settings import load_settings
+from support.actions import bash, cite, edit, view
 from support.repos import make_repo
 from support.servers import Http, ModelServer, failure
 
@@ -74,3 +82,30 @@ class AdapterServer(ModelServer):
         if (model := (request.body or {}).get("model")) not in (None, "base", *self.adapters):
             return failure(404, f"The model `{model}` does not exist.")
         return {"choices": [{"text": "x"}]} if request.path == "/v1/completions" else super()._answer(request)
+
+
+def fixing_server(base_fixes=False):
+    """A server on which a policy fixes every bug in `FUNCTIONS` if its adapter's weight is positive, and else none."""
+
+    def answer(request):
+        if request.get("logprobs"):
+            top = [{"token": "A", "logprob": -0.1}, {"token": "B", "logprob": -2}]
+            return Http(200, {"choices": [{"logprobs": {"content": [{"top_logprobs": top}]}}]})
+        model, messages = request["model"], request["messages"]
+        name = re.search(rf"test_({'|'.join(FUNCTIONS)})\.py", json.dumps(messages[:2]))
+        if not name or not (base_fixes if model == "base" else value_of(server.adapters[model]) > 0):
+            return bash("true")
+        if len(messages) == 2 or not (shown := re.search(r"return .*", messages[-1]["content"])):
+            return view(f"{name[1]}.py")
+        return edit(f"{name[1]}.py", shown[0], f"return {FUNCTIONS[name[1]]}", cite("o1", shown[0]))
+
+    server = AdapterServer(itertools.repeat(answer))
+    return server
+
+
+def context_of(number, repo, *, parent=None, note=print, **sections):
+    """What the stages of a night on `repo` are given, for a test of single stages."""
+    nightly = {"repos": [str(repo)], "pair_tokens": 2000, "judge": "judge" in sections}
+    settings = load_settings("cpu", None, {"nightly": nightly, **sections})
+    night = Night(number=number, started_at=datetime.now(UTC), settings={}, repos=[], start="start", parent=parent)
+    return NightContext(settings, night, Host(), None, 0, ignore, note)

@@ -1,1 +1,1 @@
-"""The nightly job. Start at `night.py`; the rule for promotion is in `gate.py`."""
+"""The nightly job. Start at `night.py`, which runs the stages in order. Each stage has a file under its name."""

@@ -1,11 +1,9 @@
 """Where a night keeps its data and its work."""
 
-from pathlib import Path
 from typing import Literal
 
 from ctxagent.common.records import updated
 from ctxagent.store.night import nightly_root
-from ctxagent.store.pair import Split
 from ctxagent.store.records import read_record, write_record
 from ctxagent.store.trajectory import Record
 
@@ -23,7 +21,7 @@ class Memo(Record):
 
 
 class NightFolder:
-    """Later nights replay `data`. `work` is of use only to this one."""
+    """The paths of one night. Later nights replay its `data`, while its `work` is of use to itself alone."""
 
     def __init__(self, number: int) -> None:
         self.number = number
@@ -31,18 +29,20 @@ class NightFolder:
         self.data, self.work = self.root / "data", self.root / "work"
         self.runs, self.rollouts = self.data / "runs", self.data / "rollouts"
         self.index, self.pairs = self.data / "index.json", self.data / "pairs.jsonl"
-        self.imitation, self.training = self.work / "imitation", self.work / "training"
-        self.candidate, self.evaluation = self.work / "candidate", self.work / "evaluation"
+        self.chosen, self.imitation = self.work / "chosen", self.work / "imitation"
+        self.training, self.candidate = self.work / "training", self.work / "candidate"
+        self.evaluation = self.work / "evaluation"
 
     def earlier(self) -> list["NightFolder"]:
+        """List the nights before this one, the oldest first."""
         return [NightFolder(number) for number in range(1, self.number)]
+
+    def so_far(self) -> list["NightFolder"]:
+        """List the earlier nights, and then this one."""
+        return [*self.earlier(), self]
 
     def memo(self) -> Memo:
         return read_record(Memo, self.root / "memo.json") or Memo()
 
-    def note(self, **fields: object) -> None:
+    def update_memo(self, **fields: object) -> None:
         write_record(self.root / "memo.json", updated(self.memo(), **fields), spare=True)
-
-
-def task_file(splits: list[Split]) -> Path:
-    return nightly_root() / "tasks" / f"{'-'.join(sorted(set(splits)))}.jsonl"

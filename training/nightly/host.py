@@ -3,12 +3,13 @@
 import contextlib
 import ctypes
 import gc
-import hashlib
 import os
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from ctxagent.agent.events import Listener
+from ctxagent.common.digests import digest_of_value
 from ctxagent.common.errors import InputError, ModelError
 from ctxagent.common.events import ignore
 from ctxagent.common.records import updated
@@ -18,7 +19,7 @@ from ctxagent.models.listing import find_model
 from ctxagent.models.serving import managed
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.night import Night, nightly_root
-from ctxagent.store.registry import Registry, digests
+from ctxagent.store.registry import Registry, file_digests
 from ctxagent.training.checks import check_server
 from ctxagent.training.nightly.settings import NightSettings
 
@@ -27,20 +28,21 @@ _TRIAL = "ctxagent-trial-"
 _WHOLE_CARD, _OWN_SERVERS_SHARE, _LEAST_SHARE = 0.95, 0.45, 0.1
 
 
+@dataclass(frozen=True)
 class Host:
-    """Without an `endpoint`, models run in this process. `training_share` caps training's memory on each card."""
+    """A vLLM server, or without an `endpoint` this process. `training_share` caps training's memory on each card."""
 
-    def __init__(self, endpoint: Endpoint | None = None, training_share: float | None = None) -> None:
-        self.endpoint = endpoint
-        self.training_share = training_share
+    endpoint: Endpoint | None = None
+    training_share: float | None = None
 
-    def reaching(self, config: ModelConfig) -> ModelConfig:
+    def connected(self, config: ModelConfig) -> ModelConfig:
+        """Return `config` with this host's address and key."""
         where = self.endpoint.config if self.endpoint else ModelConfig()
         return updated(config, base_url=where.base_url, api_key=where.api_key)
 
     @contextlib.asynccontextmanager
     async def sampling(self, model: str, config: ModelConfig) -> AsyncIterator[ModelConfig]:
-        """On a server an adapter is loaded under a name that no client takes for the promoted policy."""
+        """Make `model` available on this host for the block, and yield the settings that reach it."""
         async with contextlib.AsyncExitStack() as stack:
             if self.endpoint and read_adapter(model):
                 model = await stack.enter_async_context(on_trial(self.endpoint, Path(model)))
@@ -48,15 +50,16 @@ class Host:
                 model = (await find_model(self.endpoint)).name
             else:
                 stack.callback(_release_memory)
-            yield updated(self.reaching(config), name=model)
+            yield updated(self.connected(config), name=model)
 
     async def check(self) -> None:
+        """Raise ModelError if the server has gone down."""
         if self.endpoint:
             await loaded_adapters(self.endpoint)
 
 
 def _release_memory() -> None:
-    """glibc would keep the gigabytes of a model's cache, which the training process needs next."""
+    """Give a model's gigabytes back to the system. glibc would keep them, and training needs them next."""
     gc.collect()
     with contextlib.suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
@@ -64,7 +67,8 @@ def _release_memory() -> None:
 
 @contextlib.asynccontextmanager
 async def on_trial(endpoint: Endpoint, folder: Path) -> AsyncIterator[str]:
-    name = _TRIAL + hashlib.sha256(ascii((str(folder), digests(folder))).encode()).hexdigest()[:12]
+    """Load an adapter for the block, under a name that no client takes for the promoted policy, and yield that."""
+    name = trial_name(folder, file_digests(folder))
     await load_adapter(endpoint, name, folder)
     try:
         yield name
@@ -73,8 +77,13 @@ async def on_trial(endpoint: Endpoint, folder: Path) -> AsyncIterator[str]:
             await unload_adapter(endpoint, name)
 
 
+def trial_name(folder: Path, files: dict[str, str]) -> str:
+    """Name an adapter by its folder and its files' digests. A resumed batch must meet the same name."""
+    return _TRIAL + digest_of_value((str(folder), files), 12)
+
+
 def team_server(config: ModelConfig, base: str | None) -> ModelConfig | None:
-    """The one that is named, else a running `ctxagent serve` of `base`, else the one that was last named."""
+    """Find the server: that of `config`, else a running `ctxagent serve` of `base`, else the one last named."""
     config, running = updated(config, name=None), managed.running_server()
     if config.base_url:
         return config
@@ -88,7 +97,7 @@ def team_server(config: ModelConfig, base: str | None) -> ModelConfig | None:
 
 @contextlib.asynccontextmanager
 async def open_host(settings: NightSettings, night: Night, listener: Listener) -> AsyncIterator[Host]:
-    """A night that is resumed keeps to the kind of host that it began on."""
+    """Find or start the night's host. A night that is resumed keeps to the kind of host that it began on."""
     base, has_begun = base_of(night.start), "tasks" in night.stages
     server = team_server(settings.model, base) if night.on_vllm or not has_begun else None
     ours = managed.running_server()
@@ -114,7 +123,7 @@ async def open_host(settings: NightSettings, night: Night, listener: Listener) -
 
 
 def _check_start(start: str, ours: managed.ManagedServer | None, loaded: dict[str, str]) -> None:
-    """Before the first promotion the start is the incumbent, so it must be what the team is using."""
+    """Check that the team is served the night's starting model, which is the incumbent until the first promotion."""
     if ours and os.path.realpath(os.path.expanduser(ours.model)) != os.path.realpath(start):
         raise InputError(
             f"`ctxagent serve` serves {ours.model}, and this night would compare with {start}. Give both one --model."
@@ -127,7 +136,7 @@ def _check_start(start: str, ours: managed.ManagedServer | None, loaded: dict[st
 
 
 def _training_share(settings: NightSettings, ours: managed.ManagedServer | None) -> float | None:
-    """Training must leave vLLM's share free, or that could not start again during the night."""
+    """Work out training's share of a card. It leaves vLLM's share free, so that vLLM can restart during the night."""
     wanted = settings.nightly.gpu_share
     if not ours or not managed.gpus() or not set(ours.gpus or [0]) & set(settings.nightly.gpus or [0]):
         return wanted
@@ -143,6 +152,7 @@ def _training_share(settings: NightSettings, ours: managed.ManagedServer | None)
 async def _own_server(
     stack: contextlib.AsyncExitStack, settings: NightSettings, model: str, listener: Listener
 ) -> managed.ManagedServer:
+    """Start a private vLLM, which stops when `stack` closes."""
     serve = settings.serve
     has_own_cards = not set(serve.gpus or [0]) & set(settings.nightly.gpus or [0])
     share = serve.gpu_share or (None if has_own_cards else _OWN_SERVERS_SHARE)

@@ -1,12 +1,15 @@
-"""Mining tonight's runs. Earlier ones are known by their index, and read again only to partner a new one."""
+"""The `mine` stage: making contrastive pairs from tonight's runs and rollouts.
 
-import hashlib
+Earlier runs are known by their index, and are read again only to partner a new one.
+"""
+
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from ctxagent.common.digests import digest_of_value
 from ctxagent.common.records import updated
 from ctxagent.common.redaction.redactor import redact_secrets
 from ctxagent.common.text import encodable, shortened
@@ -16,64 +19,75 @@ from ctxagent.store.pair import Pair, Provenance
 from ctxagent.store.records import read_record, write_lines, write_record
 from ctxagent.store.task import Task
 from ctxagent.store.trajectory import Record
-from ctxagent.training.nightly.collect import verdicts
-from ctxagent.training.nightly.context import Tonight
+from ctxagent.training.nightly.collect import rejected_runs
+from ctxagent.training.nightly.context import NightContext, StageResult
 from ctxagent.training.nightly.folder import NightFolder
 from ctxagent.training.pairs.fix import Fix
 from ctxagent.training.pairs.runs.matching import IndexedRun, MiningSettings
 from ctxagent.training.pairs.runs.mine import Miner
 
+_TASK_PAIR_CHARACTERS = 600
+
+
+class MineResult(StageResult):
+    """`funnel` says how many runs and pairs each filter of the miner dropped."""
+
+    mined_pairs: int
+    rejected_runs: int
+    funnel: list[FunnelRow]
+
 
 class RunIndex(Record):
-    """Sources are relative to the nightly folder, so that the state folder can be moved."""
+    """A night's `index.json`. Sources are relative to the nightly folder, so that the state folder can be moved."""
 
     version: Literal[1] = 1
     entries: list[dict[str, Any]]
 
 
-def mine_new_runs(tonight: Tonight) -> None:
-    folder = tonight.folder
+def mine_pairs(context: NightContext) -> MineResult:
+    """Index the new runs, and write the pairs that hold at least one of them."""
+    folder = context.folder
     old = [entry for night in folder.earlier() for entry in _read_index(night)]
     # A night that ended before this stage left its real runs unread.
     last_mined = max((night.number for night in folder.earlier() if night.index.exists()), default=0)
-    unread = [night.runs for night in [*folder.earlier(), folder] if night.number > last_mined]
-    miner = new_miner(tonight, [*unread, folder.rollouts], MiningSettings.count)
-    new = [_placed(entry, folder) for entry in miner.index()]
+    unread = [night.runs for night in folder.so_far() if night.number > last_mined]
+    miner = new_miner(context, [*unread, folder.rollouts], MiningSettings.count)
+    new = [_labelled(entry, folder) for entry in miner.index()]
     stored = [asdict(replace(entry, source=str(Path(entry.source).relative_to(nightly_root())))) for entry in new]
     write_record(folder.index, RunIndex(entries=stored))
-    rejected = rejected_runs(tonight)
-    usable = [entry for entry in [*old, *new] if _run_at(entry.source) not in rejected]
-    pairs = [pair for couple in miner.mirrored_pairs_of(usable, set(new)) for pair in couple]
+    rejected = rejected_runs(folder)
+    usable = [entry for entry in [*old, *new] if _run_name(entry.source) not in rejected]
+    pairs = [pair for mirrored in miner.mirrored_pairs_of(usable, set(new)) for pair in mirrored]
     write_lines(folder.pairs, pairs)
     rows = [FunnelRow.model_validate(row) for row in miner.funnel.rows()]
-    tonight.update(funnel=[updated(row, filter=re.sub("--(.*)", r"the \1 limit", row.filter)) for row in rows])
-    tonight.count(mined_pairs=len(pairs), rejected_runs=len(rejected))
+    # The miner names its limits after the options of `pairs mine`, which a night does not have.
+    funnel = [updated(row, filter=re.sub("--(.*)", r"the \1 limit", row.filter)) for row in rows]
+    return MineResult(mined_pairs=len(pairs), rejected_runs=len(rejected), funnel=funnel)
 
 
-def new_miner(tonight: Tonight, folders: list[Path], count: int) -> Miner:
-    tokens = min(tonight.settings.nightly.pair_tokens, tonight.settings.train.max_tokens)
+def new_miner(context: NightContext, folders: list[Path], count: int) -> Miner:
+    """Set up a miner of at most `count` pairs from those of `folders` that exist."""
+    tokens = min(context.settings.nightly.pair_tokens, context.settings.train.max_tokens)
     return Miner(
         [str(folder) for folder in folders if folder.exists()],
         MiningSettings(count=count, max_tokens=tokens),
-        lambda stage, done, total: tonight.status(f"Mining. {stage}: {done}"),
+        lambda stage, done, total: context.status(f"Mining. {stage}: {done}"),
     )
 
 
-def rejected_runs(tonight: Tonight) -> set[str]:
-    return {name for name, verdict in verdicts(tonight).items() if verdict == "reject"}
-
-
-def mined_pairs(nights: list[NightFolder], rejected: Collection[str]) -> Iterator[Pair]:
-    """Without those of a run that has been rejected since."""
+def read_mined_pairs(nights: list[NightFolder], rejected: Collection[str]) -> Iterator[Pair]:
+    """Read these nights' pairs, without those of a run that has been rejected since."""
     for night in nights:
-        for pair in read_pairs(str(night.pairs)) if night.pairs.exists() and night.pairs.stat().st_size else ():
+        if not (night.pairs.exists() and night.pairs.stat().st_size):
+            continue
+        for pair in read_pairs(str(night.pairs)):
             assert isinstance(pair, Pair)
-            if not any(_run_at(side.place) in rejected for side in (pair.supporting_from, pair.near_miss_from)):
+            if not any(_run_name(side.place) in rejected for side in (pair.supporting_from, pair.near_miss_from)):
                 yield pair
 
 
-def _placed(entry: IndexedRun, folder: NightFolder) -> IndexedRun:
-    """All are of the training split by now. A real run takes its repository's name, so that it can meet rollouts."""
+def _labelled(entry: IndexedRun, folder: NightFolder) -> IndexedRun:
+    """Mark a run as training data, and name a real run's repository as tasks do, so that it can meet rollouts."""
     source = Path(entry.source)
     repo = entry.repo if source.is_relative_to(folder.rollouts) else source.parent.parent.name
     return replace(entry, repo=repo, split="train")
@@ -86,37 +100,32 @@ def _read_index(night: NightFolder) -> Iterator[IndexedRun]:
             yield IndexedRun(**{**fields, **lists, "source": str(source)})
 
 
-def _run_at(place: str) -> str:
-    return Path(place).parent.name
-
-
-# Pairs from tasks alone, for nights whose runs give too few: the broken code, against that of a neighbouring task.
-#
-# Matching names solves them, so they only ever make up the number.
-
-
-_CHARACTERS_PER_PART = 600
+def _run_name(trajectory: str) -> str:
+    return Path(trajectory).parent.name
 
 
 def task_pairs(tasks: Iterable[Task]) -> Iterator[Pair]:
-    """Two mirrored pairs at a time, and each function once."""
+    """Make mirrored pairs from tasks alone: one function's broken code against that of the next function.
+
+    Matching names solves them, so they only make up the number on nights whose runs give too few pairs.
+    """
     one_each = {(task.repo, task.origin.function): task for task in tasks if task.origin and Fix.of(task.patch).hunks}
     ordered = [one_each[key] for key in sorted(one_each)]
     for first, second in zip(ordered[::2], ordered[1::2], strict=False):
-        couple = hashlib.sha256(ascii((first.instance_id, second.instance_id)).encode()).hexdigest()[:16]
+        name = digest_of_value((first.instance_id, second.instance_id), 16)
         if _broken_code(first) != _broken_code(second):
-            yield _pair(f"{couple}-1", first, second)
-            yield _pair(f"{couple}-2", second, first)
+            yield _task_pair(f"{name}-1", first, second)
+            yield _task_pair(f"{name}-2", second, first)
 
 
-def _pair(name: str, task: Task, other: Task) -> Pair:
+def _task_pair(name: str, task: Task, other: Task) -> Pair:
     assert task.origin
     fix = Fix.of(task.patch)
     return Pair(
         id=name,
         kind="task",
-        query=_part(task.problem_statement),
-        answer=_part("\n".join(fix.lines("+")) or "Remove: " + "\n".join(fix.lines("-"))),
+        query=_excerpt(task.problem_statement),
+        answer=_excerpt("\n".join(fix.lines("+")) or "Remove: " + "\n".join(fix.lines("-"))),
         supporting=_broken_code(task),
         near_miss=_broken_code(other),
         supporting_from=Provenance(repo=task.repo, task=task.instance_id),
@@ -126,8 +135,9 @@ def _pair(name: str, task: Task, other: Task) -> Pair:
 
 
 def _broken_code(task: Task) -> str:
-    return _part("\n".join(line[1:] for hunk in Fix.of(task.patch).hunks for line in hunk.trimmed(3) if line[0] != "+"))
+    lines = [line[1:] for hunk in Fix.of(task.patch).hunks for line in hunk.trimmed(3) if line[0] != "+"]
+    return _excerpt("\n".join(lines))
 
 
-def _part(text: str) -> str:
-    return shortened(redact_secrets(encodable(text)), _CHARACTERS_PER_PART)
+def _excerpt(text: str) -> str:
+    return shortened(redact_secrets(encodable(text)), _TASK_PAIR_CHARACTERS)

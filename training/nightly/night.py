@@ -1,59 +1,55 @@
-"""One night, stage by stage. `docs/nightly.md` describes it."""
+"""One night from beginning to end: open or resume it, prune, run the stages, and bring the server up to date."""
 
 import asyncio
 import contextlib
-import fcntl
+import logging
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TypeVar
 
 from ctxagent.agent.events import Listener
 from ctxagent.common.errors import CtxagentError, InputError, explained_os_errors
 from ctxagent.common.events import Notice
-from ctxagent.common.files import remove_tree
+from ctxagent.common.files import locked, remove_tree
 from ctxagent.common.home import state_dir
 from ctxagent.common.records import updated
 from ctxagent.common.text import redact
 from ctxagent.models.adapters import base_of, read_adapter
 from ctxagent.store.night import Night, Stage, read_ledger, save_night
-from ctxagent.store.registry import DamagedPolicyError, Registry, digests
+from ctxagent.store.registry import DamagedPolicyError, Registry, file_digests
 from ctxagent.training.nightly import webhook
 from ctxagent.training.nightly.adapter_files import is_whole
-from ctxagent.training.nightly.collect import collect_runs
-from ctxagent.training.nightly.context import Skip, Tonight
-from ctxagent.training.nightly.decide import decide
-from ctxagent.training.nightly.evaluate import evaluate
+from ctxagent.training.nightly.collect import CollectResult, collect_runs
+from ctxagent.training.nightly.context import NightContext, SkipNight, StageResult
+from ctxagent.training.nightly.decide import DecideResult, decide
+from ctxagent.training.nightly.evaluate import EvaluateResult, evaluate
 from ctxagent.training.nightly.folder import NightFolder
-from ctxagent.training.nightly.host import Host, open_host
-from ctxagent.training.nightly.mine import mine_new_runs
-from ctxagent.training.nightly.rollouts import roll_out
+from ctxagent.training.nightly.host import open_host
+from ctxagent.training.nightly.mine import MineResult, mine_pairs
+from ctxagent.training.nightly.rollouts import RolloutsResult, roll_out
 from ctxagent.training.nightly.serving import update_server
-from ctxagent.training.nightly.settings import NightSettings, check_repos
-from ctxagent.training.nightly.tasks import make_new_tasks
-from ctxagent.training.nightly.train import train_candidate
+from ctxagent.training.nightly.settings import NightSettings, check_repos, same_settings
+from ctxagent.training.nightly.tasks import TasksResult, make_night_tasks
+from ctxagent.training.nightly.train import TrainStageResult, train_candidate
 
 # A fault in a night's own data must not hold up every later night.
-MOST_FAILURES = 3
+MAX_STAGE_FAILURES = 3
 
-STAGES: dict[Stage, Callable[[Tonight], Awaitable[None]]] = {
-    "tasks": make_new_tasks,
-    "collect": lambda tonight: asyncio.to_thread(collect_runs, tonight),
-    "rollouts": roll_out,
-    "mine": lambda tonight: asyncio.to_thread(mine_new_runs, tonight),
-    "train": train_candidate,
-    "evaluate": evaluate,
-    "decide": lambda tonight: asyncio.to_thread(decide, tonight),
-}
-_FOR_TRAINING = ("collect", "rollouts", "mine")
+ResultT = TypeVar("ResultT", bound=StageResult)
+
+log = logging.getLogger(__name__)
 
 
 class BusyError(CtxagentError):
+    """Another night is running in this state folder."""
+
     exit_code = 4
 
 
 async def run_night(settings: NightSettings, listener: Listener, given: Path | None = None) -> Night:
-    """Finishes the night that was cut off, if there is one. `given` is an adapter to judge in place of training."""
+    """Run a new night, or finish the one that was cut off. `given` is an adapter to judge in place of training."""
     try:
         with explained_os_errors(), _only_night():
             check_repos(settings)
@@ -66,62 +62,100 @@ async def run_night(settings: NightSettings, listener: Listener, given: Path | N
 
 
 async def _run(settings: NightSettings, listener: Listener, given: Path | None) -> Night:
-    began, record = asyncio.get_running_loop().time(), await asyncio.to_thread(open_night, settings, given)
-    tonight = Tonight(settings, record, Host(), listener, given, began)
-    listener(Notice(f"Night {record.number}" + " goes on where it stopped" * bool(record.stages) + "."))
-    await asyncio.to_thread(prune, settings, record)
-    if not record.decision:
-        async with open_host(settings, record, listener) as tonight.host:
-            tonight.update(on_vllm=tonight.host.endpoint is not None)
-            await _run_stages(tonight)
-    tonight.update(served_after=Registry().promotions().current)
-    if warning := await update_server(settings, base_of(record.start), listener):
-        tonight.note(warning)
-    tonight.update(ended_at=datetime.now(UTC))
-    save_night(tonight.record)
-    return tonight.record
+    began = asyncio.get_running_loop().time()
+    night = await asyncio.to_thread(open_night, settings, given)
+    listener(Notice(f"Night {night.number} goes on where it stopped." if night.stages else f"Night {night.number}."))
+    await asyncio.to_thread(prune, settings, night)
+    if not night.decision:
+        async with open_host(settings, night, listener) as host:
+            night = updated(night, on_vllm=host.endpoint is not None)
+            runner = StageRunner(night, listener, host.connected(settings.model).secrets)
+            with contextlib.suppress(SkipNight):  # The runner has recorded the reason.
+                await _run_stages(runner, NightContext(settings, night, host, given, began, listener, runner.note))
+        night = runner.night
+    night = updated(night, served_after=Registry().promotions().current)
+    if warning := await update_server(settings, base_of(night.start), listener):
+        listener(Notice(warning))
+        night = _with_note(night, warning)
+    night = updated(night, ended_at=datetime.now(UTC))
+    save_night(night)
+    return night
 
 
-async def _run_stages(tonight: Tonight) -> None:
-    for name, stage in STAGES.items():
-        if name in tonight.record.stages or (tonight.given and name in _FOR_TRAINING) or tonight.record.decision:
-            continue
-        save_night(before := tonight.record)
-        tonight.listener(Notice(f"Stage: {name}"))
+async def _run_stages(runner: "StageRunner", context: NightContext) -> None:
+    tasks = await runner.run("tasks", TasksResult, lambda: make_night_tasks(context))
+    if not context.given:
+        runs = await runner.run("collect", CollectResult, lambda: asyncio.to_thread(collect_runs, context))
+        await runner.run("rollouts", RolloutsResult, lambda: roll_out(context, tasks, runs))
+        await runner.run("mine", MineResult, lambda: asyncio.to_thread(mine_pairs, context))
+    candidate = await runner.run("train", TrainStageResult, lambda: train_candidate(context))
+    evaluation = await runner.run("evaluate", EvaluateResult, lambda: evaluate(context))
+    await runner.run("decide", DecideResult, lambda: asyncio.to_thread(decide, context, candidate, evaluation))
+
+
+class StageRunner:
+    """Runs each stage once, and saves how it ended to the ledger. `night` is the record so far."""
+
+    def __init__(self, night: Night, listener: Listener, secrets: list[str]) -> None:
+        self.night = night
+        self._listener = listener
+        self._secrets = secrets
+
+    def note(self, text: str) -> None:
+        """Show a sentence, and keep it for the morning report."""
+        self._listener(Notice(text))
+        self.night = _with_note(self.night, text)
+
+    async def run(self, stage: Stage, kind: type[ResultT], work: Callable[[], Awaitable[ResultT]]) -> ResultT:
+        """Return the stage's result, from the ledger if an earlier command finished the stage."""
+        if stage in self.night.stages:
+            return kind.read_from(self.night)
+        before = self.night
+        save_night(before)
+        self._listener(Notice(f"Stage: {stage}"))
         began = time.monotonic()
         try:
             with explained_os_errors():
-                await stage(tonight)
-        except Skip as skip:
-            tonight.update(decision="skipped", reason=str(skip))
-        except Exception as error:
-            said = redact(webhook.described(error), tonight.host.reaching(tonight.settings.model).secrets)
-            tonight.record = updated(before, failures=[*before.failures, f"{name}: {said}"])
-            here = sum(failure.startswith(name) for failure in tonight.record.failures)
-            if here >= MOST_FAILURES and name != "decide":
-                reason = f"Its stage `{name}` failed {MOST_FAILURES} times, and was given up. The last failure: {said}"
-                served = before.served_before
-                tonight.update(decision="skipped", reason=reason, served_after=served, ended_at=datetime.now(UTC))
-            with contextlib.suppress(OSError):
-                save_night(tonight.record)
+                result = await work()
+        except SkipNight as skip:
+            self._finish(stage, updated(self.night, decision="skipped", reason=str(skip)), began)
             raise
-        tonight.update(stages=tonight.record.stages | {name: round(time.monotonic() - began, 1)})
-    save_night(tonight.record)
+        except Exception as error:
+            log.debug("The stage %s failed", stage, exc_info=True)
+            with contextlib.suppress(OSError):
+                save_night(_with_failure(before, stage, redact(webhook.described(error), self._secrets)))
+            raise
+        self._finish(stage, result.added_to(self.night), began)
+        return result
+
+    def _finish(self, stage: Stage, night: Night, began: float) -> None:
+        self.night = updated(night, stages=night.stages | {stage: round(time.monotonic() - began, 1)})
+        save_night(self.night)
 
 
-@contextlib.contextmanager
-def _only_night() -> Iterator[None]:
-    with (state_dir("nightly") / "lock").open("a") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise BusyError("Another night is still running in this state folder. Wait for it to end.") from None
-        yield
+def _with_note(night: Night, text: str) -> Night:
+    return night if text in night.notes else updated(night, notes=[*night.notes, text])
+
+
+def _with_failure(night: Night, stage: Stage, message: str) -> Night:
+    """Add a failure, and close the night if it is one too many. `decide` may have promoted, so it is never given up."""
+    night = updated(night, failures=[*night.failures, f"{stage}: {message}"])
+    if stage == "decide" or sum(failure.startswith(stage) for failure in night.failures) < MAX_STAGE_FAILURES:
+        return night
+    reason = f"Its stage `{stage}` failed {MAX_STAGE_FAILURES} times, and was given up. The last failure: {message}"
+    return updated(
+        night, decision="skipped", reason=reason, served_after=night.served_before, ended_at=datetime.now(UTC)
+    )
+
+
+def _only_night() -> contextlib.AbstractContextManager[int]:
+    (lock := state_dir("nightly") / "lock").touch()
+    return locked(lock, busy=BusyError("Another night is still running in this state folder. Wait for it to end."))
 
 
 def open_night(settings: NightSettings, given: Path | None) -> Night:
-    start = settings.model.name or ""
-    _check_adapters(start, given)
+    """Return the night that was cut off, if it can go on, and else a new one."""
+    _check_adapters(settings.model.name or "", given)
     ledger = read_ledger()
     unfinished = ledger.pop() if ledger and not ledger[-1].ended_at else None
     if unfinished and unfinished.decision:
@@ -129,17 +163,26 @@ def open_night(settings: NightSettings, given: Path | None) -> Night:
     new = _new_night(settings, given, ledger[-1] if ledger else None)
     if not unfinished:
         return new
-    is_same = (unfinished.settings, unfinished.served_before) == (new.settings, new.served_before)
+    is_same = unfinished.served_before == new.served_before and same_settings(unfinished.settings, new.settings)
     if is_same or _has_promoted(unfinished):
-        return _with_sound_candidate(unfinished)
+        return _without_damaged_candidate(unfinished)
     if given and "rollouts" in unfinished.stages:
         raise InputError(f"Night {unfinished.number} was cut off. Finish it first, with the command that began it.")
     remove_tree(NightFolder(unfinished.number).root)
     note = "The settings or the served policy changed after this night was cut off, so it began again."
-    return updated(new, notes=[note])
+    return _with_note(new, note)
+
+
+def _check_adapters(start: str, given: Path | None) -> None:
+    for folder in (given, Path(start) if read_adapter(start) else None):
+        if folder and not is_whole(folder):
+            raise InputError(f"{folder} is not a whole LoRA adapter. Give a folder that `ctxagent train` wrote.")
+    if given and base_of(str(given)) != base_of(start):
+        raise InputError(f"{given} is an adapter on {base_of(str(given))}. Pass that as --model.")
 
 
 def _new_night(settings: NightSettings, given: Path | None, last: Night | None) -> Night:
+    """Choose the incumbent, which the candidate must beat, and the parent, which it is trained from."""
     registry, start = Registry(), settings.model.name or ""
     served = registry.served()
     incumbent = registry.lineage(served.policy) if served else None
@@ -150,58 +193,50 @@ def _new_night(settings: NightSettings, given: Path | None, last: Night | None) 
                 f"{base_of(start)}. Pass --model {incumbent.base}, or give this night its own CTXAGENT_HOME."
             )
         incumbent = None
-    goes_on = last is not None and (last.served_after, last.start) == (served, start)
-    carry = _if_sound(last.carry) if last and goes_on else None
+    carry, setbacks = None, 0
+    if last and last.carry and (last.served_after, last.start) == (served, start):
+        with contextlib.suppress(DamagedPolicyError):  # The night then trains from the incumbent.
+            registry.verified_folder(last.carry)
+            carry, setbacks = last.carry, last.setbacks
     return Night(
         number=last.number + 1 if last else 1,
         started_at=datetime.now(UTC),
-        settings=settings.decisive_settings() | ({"candidate": digests(given)} if given else {}),
+        settings=settings.decisive_settings() | ({"candidate": file_digests(given)} if given else {}),
         repos=settings.shown_repos,
         start=start,
         served_before=served,
         incumbent=incumbent.id if incumbent else None,
         parent=carry or (incumbent.id if incumbent else None),
         carry=carry,
-        setbacks=last.setbacks if last and carry else 0,
+        setbacks=setbacks,
     )
 
 
 def _has_promoted(night: Night) -> bool:
+    """Whether the night was killed between its promotion and its record of that."""
     current = Registry().promotions().current
     return "evaluate" in night.stages and bool(current and Registry().lineage(current.policy).night == night.number)
 
 
-def _with_sound_candidate(night: Night) -> Night:
+def _without_damaged_candidate(night: Night) -> Night:
+    """Go back to the `train` stage if the candidate's files are no longer those that it wrote."""
     folder = NightFolder(night.number)
-    if "train" not in night.stages or digests(folder.candidate) == night.candidate_files:
+    if "train" not in night.stages or file_digests(folder.candidate) == night.candidate_files:
         return night
     remove_tree(folder.evaluation)
     stages = {name: seconds for name, seconds in night.stages.items() if name not in ("train", "evaluate")}
-    notes = [*night.notes, "The candidate's files were damaged, so it was made and evaluated again."]
-    return updated(night, stages=stages, notes=notes)
+    note = "The candidate's files were damaged, so it was made and evaluated again."
+    return _with_note(updated(night, stages=stages), note)
 
 
-def _if_sound(policy: str | None) -> str | None:
-    try:
-        return policy and Registry().mended(policy).name
-    except DamagedPolicyError:
-        return None
-
-
-def _check_adapters(start: str, given: Path | None) -> None:
-    for folder in filter(None, (given, Path(start) if read_adapter(start) else None)):
-        if not is_whole(folder):
-            raise InputError(f"{folder} is not a whole LoRA adapter. Give a folder that `ctxagent train` wrote.")
-    if given and base_of(str(given)) != base_of(start):
-        raise InputError(f"{given} is an adapter on {base_of(str(given))}. Pass that as --model.")
-
-
-def prune(settings: NightSettings, tonight: Night) -> None:
+def prune(settings: NightSettings, night: Night) -> None:
+    """Delete old nights' work and data, and old policies' weights. The ledger, tasks and users' own runs stay."""
     keep = settings.nightly
-    for age, folder in enumerate(reversed(NightFolder(tonight.number).earlier()), 1):
+    for folder in NightFolder(night.number).earlier():
+        age = night.number - folder.number
         if age >= keep.keep_work:
             remove_tree(folder.work)
         if age >= keep.keep_data:
             remove_tree(folder.data)
-    in_use = {policy for policy in (tonight.incumbent, tonight.parent, tonight.carry) if policy}
+    in_use = {policy for policy in (night.incumbent, night.parent, night.carry) if policy}
     Registry().prune(keep.keep_policies, in_use, settings.serve.retire_after)

@@ -1,4 +1,4 @@
-"""The promotion gate: pure functions from paired results to a verdict."""
+"""The promotion test: pure functions from paired results to a verdict. Its settings are the section `[gate]`."""
 
 import math
 from collections import defaultdict
@@ -35,12 +35,14 @@ class Paired(NamedTuple):
 
 
 class PromotionVerdict(NamedTuple):
+    """Only `better` is promoted. The next night trains on from `no_worse`."""
+
     standing: Literal["better", "no_worse", "worse"]
     reason: str
 
 
 def by_unit(items: Iterable[Paired]) -> list[Paired]:
-    """Bugs in one function rise and fall together, so each function counts once."""
+    """Average the items of each unit. Bugs in one function rise and fall together, so each function counts once."""
     groups = defaultdict(list)
     for item in items:
         groups[item.unit].append(item)
@@ -50,8 +52,8 @@ def by_unit(items: Iterable[Paired]) -> list[Paired]:
     ]
 
 
-def compare(units: Sequence[Paired], gate: PromotionConfig) -> Comparison:
-    """A measure is worse if the fall is significant tonight, or past the tolerance whether significant or not."""
+def compare(units: Sequence[Paired], config: PromotionConfig) -> Comparison:
+    """Compare the sides on one measure. It is worse if the fall is significant, or is past the tolerance."""
     differences = [Fraction(round((each.candidate - each.incumbent) * _STEPS), _STEPS) for each in units]
     total, p = sum(differences), sign_flip_p(differences) / 2
     incumbent, candidate = _score([each.incumbent for each in units]), _score([each.candidate for each in units])
@@ -65,11 +67,12 @@ def compare(units: Sequence[Paired], gate: PromotionConfig) -> Comparison:
         at_least=difference - NormalDist().inv_cdf(0.9) * pstdev(map(float, differences)) / math.sqrt(len(units)),
         p_better=p_better,
         p_worse=p_worse,
-        is_worse=p_worse <= gate.alpha or difference < -gate.tolerance,
+        is_worse=p_worse <= config.alpha or difference < -config.tolerance,
     )
 
 
-def judge(comparisons: Mapping[Measure, Comparison], gate: PromotionConfig) -> PromotionVerdict:
+def assess(comparisons: Mapping[Measure, Comparison], config: PromotionConfig) -> PromotionVerdict:
+    """Decide whether the candidate is shown to be better on the held-out tasks, and no worse on the other measures."""
     if worse := [f"{LABELS[name]} ({_points(each)})" for name, each in comparisons.items() if each.is_worse]:
         return PromotionVerdict("worse", f"It is worse on {' and '.join(worse)}.")
     if not (held_out := comparisons.get("held_out")):
@@ -77,27 +80,27 @@ def judge(comparisons: Mapping[Measure, Comparison], gate: PromotionConfig) -> P
         return PromotionVerdict(
             "no_worse", f"There is no held-out task on which it could be shown to be better. {cure}"
         )
-    test = f"{_points(held_out)}, p = {held_out.p_better:.2g} against {gate.threshold:.2g}"
-    if held_out.p_better > gate.threshold:
+    test = f"{_points(held_out)}, p = {held_out.p_better:.2g} against {config.threshold:.2g}"
+    if held_out.p_better > config.threshold:
         return PromotionVerdict("no_worse", f"It is not shown to be better on the held-out tasks ({test}).")
     if missing := [label for name, label in LABELS.items() if name not in {*comparisons, "since_start"}]:
         return PromotionVerdict(
             "no_worse", f"It is better ({test}), but {' and '.join(missing)} could not be measured."
         )
     guards = {name: each for name, each in comparisons.items() if name != "held_out"}
-    if doubts := [LABELS[name] for name, each in guards.items() if each.at_least < -gate.tolerance]:
-        fall = f"a fall of over {gate.tolerance * 100:g} points on {' and '.join(doubts)}"
+    if doubts := [LABELS[name] for name, each in guards.items() if each.at_least < -config.tolerance]:
+        fall = f"a fall of over {config.tolerance * 100:g} points on {' and '.join(doubts)}"
         return PromotionVerdict("no_worse", f"It is better ({test}), but {fall} could not be ruled out.")
     return PromotionVerdict("better", f"It is better on the held-out tasks ({test}), and no worse on the rest.")
 
 
-def detectable_gain(units: Sequence[Paired], attempts: int, gate: PromotionConfig) -> float | None:
-    """The true gain that tonight's test would pass four times in five. None if no gain is large enough.
+def detectable_gain(units: Sequence[Paired], attempts: int, config: PromotionConfig) -> float | None:
+    """Estimate the true gain that tonight's test would pass four times in five. None if no gain is large enough.
 
     It is the normal approximation at tonight's noise, and no less than what so few changed results allow.
     """
-    z = NormalDist().inv_cdf(1 - gate.threshold) + NormalDist().inv_cdf(POWER)
-    if len(units) < gate.least_functions:
+    z = NormalDist().inv_cdf(1 - config.threshold) + NormalDist().inv_cdf(POWER)
+    if len(units) < config.least_functions:
         return None
     noise = fmean(float(each.candidate - each.incumbent) ** 2 for each in units)
     gain = max(z * math.sqrt(noise / len(units)), z**2 / (attempts * len(units)))

@@ -1,4 +1,4 @@
-"""Trying the policy on tonight's tasks. That shows which it sometimes solves, and gives runs to mine."""
+"""The `rollouts` stage: trying the policy on tasks, to see which it sometimes solves and to get runs to mine."""
 
 from collections import Counter
 from pathlib import Path
@@ -13,41 +13,54 @@ from ctxagent.evals.tasks.loading import TaskSet
 from ctxagent.store.config import Config
 from ctxagent.store.evaluation import Outcome
 from ctxagent.store.records import write_lines
-from ctxagent.training.nightly.context import Skip, Tonight
-from ctxagent.training.nightly.curriculum import latest, sometimes_solved
-from ctxagent.training.nightly.tasks import training_tasks
-
-
-async def roll_out(tonight: Tonight) -> None:
-    """New tasks go first. Any room that is left goes to those that were tried longest ago."""
-    settings, folder, counts = tonight.settings, tonight.folder, tonight.record.counts
-    history = [night.memo().solved for night in folder.earlier()]
-    if not (counts.get("new_tasks") or counts.get("real_runs") or sometimes_solved(latest(history))):
-        raise Skip("There is no new task and no new run, and no earlier task is one that the policy sometimes solves.")
-    if not (chosen := folder.work / "tried-tasks.jsonl").exists():
-        last_tried = {name: number for number, solved in enumerate(history) for name in solved}
-        tasks = sorted(training_tasks(tonight), key=lambda task: last_tried.get(task.instance_id, -1))
-        write_lines(chosen, tasks[: settings.nightly.tasks])
-    config = settings.recipe(train={"seed": tonight.seed}).for_rollouts(None)
-    async with tonight.in_time("rollouts", "the rollouts"):
-        model = tonight.model(tonight.record.parent)
-        await attempt_all(tonight, "Rollouts", model, config, chosen, settings.nightly.attempts, folder.rollouts)
-    outcomes = outcomes_in(folder.rollouts)
-    graded = Counter(each.instance_id for each in outcomes if each.is_graded)
-    resolved = Counter(each.instance_id for each in outcomes if each.status == "resolved")
-    solved = {name: (resolved[name], count) for name, count in graded.items()}
-    folder.note(solved=solved)
-    mixed = len(sometimes_solved(solved))
-    tonight.count(rollouts=graded.total(), resolved_rollouts=resolved.total(), sometimes_solved_tasks=mixed)
-
+from ctxagent.training.nightly.collect import CollectResult
+from ctxagent.training.nightly.context import NightContext, SkipNight, StageResult
+from ctxagent.training.nightly.curriculum import latest_results, sometimes_solved
+from ctxagent.training.nightly.tasks import TasksResult, training_tasks
 
 MAX_UNGRADED_SHARE = 0.1
 
 
-async def attempt_all(
-    tonight: Tonight, label: str, model: str, config: Config, tasks: Path, attempts: int, out: Path
+class RolloutsResult(StageResult):
+    """Only the attempts that could be graded are counted."""
+
+    rollouts: int
+    resolved_rollouts: int
+    sometimes_solved_tasks: int
+
+
+async def roll_out(context: NightContext, tasks: TasksResult, runs: CollectResult) -> RolloutsResult:
+    """Attempt the new tasks a few times each. Any room that is left goes to those that were tried longest ago."""
+    settings, folder = context.settings, context.folder
+    history = [night.memo().solved for night in folder.earlier()]
+    if not (tasks.new_tasks or runs.real_runs or sometimes_solved(latest_results(history))):
+        raise SkipNight(
+            "There is no new task and no new run, and no earlier task is one that the policy sometimes solves."
+        )
+    if not (chosen := folder.work / "tried-tasks.jsonl").exists():
+        last_tried = {name: number for number, solved in enumerate(history) for name in solved}
+        queue = sorted(training_tasks(settings), key=lambda task: last_tried.get(task.instance_id, -1))
+        write_lines(chosen, queue[: settings.nightly.tasks])
+    config = settings.recipe(train={"seed": context.seed}).for_rollouts(None)
+    async with context.time_limit("rollouts", "the rollouts"):
+        model = context.model_of(context.night.parent)
+        await run_batch(context, "Rollouts", model, config, chosen, settings.nightly.attempts, folder.rollouts)
+    outcomes = outcomes_in(folder.rollouts)
+    graded = Counter(each.instance_id for each in outcomes if each.is_graded)
+    resolved = Counter(each.instance_id for each in outcomes if each.status == "resolved")
+    solved = {name: (resolved[name], count) for name, count in graded.items()}
+    folder.update_memo(solved=solved)
+    return RolloutsResult(
+        rollouts=graded.total(),
+        resolved_rollouts=resolved.total(),
+        sometimes_solved_tasks=len(sometimes_solved(solved)),
+    )
+
+
+async def run_batch(
+    context: NightContext, label: str, model: str, config: Config, tasks: Path, attempts: int, out: Path
 ) -> None:
-    """Raises CtxagentError if so many cannot be graded that the rest could mislead."""
+    """Run or resume a batch of one model's attempts. Fail if so many cannot be graded that the rest could mislead."""
     outcomes: list[Outcome] = []
     total = 0
 
@@ -58,18 +71,19 @@ async def attempt_all(
     def on_outcome(outcome: Outcome) -> None:
         outcomes.append(outcome)
         resolved = sum(each.status == "resolved" for each in outcomes)
-        tonight.status(f"{label}: {len(outcomes)} of {total} attempts, {resolved} resolved")
+        context.status(f"{label}: {len(outcomes)} of {total} attempts, {resolved} resolved")
 
-    rollouts = tonight.settings.rollouts
-    async with tonight.host.sampling(model, config.model) as reached:
+    rollouts = context.settings.rollouts
+    async with context.host.sampling(model, config.model) as reached:
         job = Job(updated(config, model=reached), "ctxagent", rollouts.test_timeout, False, out)
         source, ray = TaskSet(str(tasks)), rollouts.ray
         await Batch(job, source, attempts, rollouts.workers, None, ray, ignore, on_start, on_outcome).run()
     if failed := [each for each in outcomes if not each.is_graded]:
-        await tonight.host.check()
+        await context.host.check()
         if len(failed) > MAX_UNGRADED_SHARE * len(outcomes):
             raise CtxagentError(f"{len(failed)} of {len(outcomes)} attempts failed. The last: {failed[-1].detail}")
 
 
 def outcomes_in(batch: Path) -> list[Outcome]:
+    """Read a batch's outcomes. There are none if time ran out before it began."""
     return BatchFolder(batch).outcomes() if (batch / "batch.json").exists() else []

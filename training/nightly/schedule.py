@@ -22,7 +22,7 @@ _PASSED_ON = re.compile(r"CTXAGENT_|(DOCKER_HOST|HF_HOME)$")
 
 
 def schedule(kind: Kind, at: str, arguments: list[str], settings: NightSettings, image: str) -> str:
-    """`arguments` are those of `ctxagent nightly`."""
+    """Write a schedule that runs `ctxagent nightly` with these `arguments` every day."""
     if not (time := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)", at.strip())):
         raise InputError("--at takes a time of day, as in `--at 01:30`.")
     command = [str(Path(sys.executable).with_name("ctxagent")), "nightly", *arguments]
@@ -36,7 +36,7 @@ def schedule(kind: Kind, at: str, arguments: list[str], settings: NightSettings,
         line = f"set -a; [ ! -f {secrets} ] || . {secrets}; mkdir -p {shlex.quote(str(home()))}; "
         line += f"(cd {shlex.quote(os.getcwd())} && {shlex.join(['env', *assignments, *command])}) >>{log} 2>&1"
         return f"{minute} {hour} * * * " + line.replace("%", r"\%") + "\n"
-    source = Path(__file__).with_name(f"{kind}.jinja").read_text()
+    source = Path(__file__).with_name(f"{kind}.jinja").read_text(encoding="utf-8")
     template: Template = Template(source, undefined=StrictUndefined, keep_trailing_newline=True)
     return template.render(
         hour=hour,

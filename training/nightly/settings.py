@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt, SecretStr
+from pydantic import Field, NonNegativeInt, PositiveInt, SecretStr, ValidationError
 
 from ctxagent.agent.prompts.briefing import prompt_style
 from ctxagent.common.errors import InputError
@@ -98,7 +98,7 @@ class PromotionConfig(Section):
 
     @property
     def least_functions(self) -> int:
-        """With fewer, not even a gain on every one reaches the threshold."""
+        """The fewest held-out functions with which a gain on every one would reach the threshold."""
         return math.ceil(-math.log2(self.threshold))
 
 
@@ -109,11 +109,12 @@ class NightSettings(Recipe):
     gate: PromotionConfig = PromotionConfig()
 
     def recipe(self, **sections: Mapping[str, Any]) -> Recipe:
-        """For the trainer, with some keys changed."""
+        """Return training's settings alone, with these keys of these sections changed."""
         own = {name: getattr(self, name) for name in Recipe.model_fields}
         return Recipe(**own | {name: updated(own[name], **keys) for name, keys in sections.items()})
 
     def decisive_settings(self) -> dict[str, Any]:
+        """Return the settings that must not change while a night is unfinished."""
         nightly = self.nightly.model_dump(mode="json", exclude=_INCIDENTAL) | {"repos": self.shown_repos}
         return self.recipe().decisive_settings() | {"nightly": nightly, "gate": self.gate.model_dump(mode="json")}
 
@@ -137,7 +138,7 @@ def load_settings(preset: str | None, file: Path | None, overrides: Mapping[str,
     name = str(STARTER) if settings.model.name == "starter" else settings.model.name or ""
     name = str(folder.resolve()) if (folder := Path(name).expanduser()).is_dir() else name
     agent = with_policy_config(settings, folder).agent
-    # With `auto`, training and the gate could see different prompts, since their windows differ.
+    # With `auto`, training and the evaluation could see different prompts, since their windows differ.
     fixed = {"prompt": prompt_style(agent, settings.train.max_tokens), "tries": 1, "best_of": 1, "redact": True}
     repos = list(dict.fromkeys(r if is_url(r) else str(Path(r).expanduser().resolve()) for r in settings.nightly.repos))
     model = settings.model if settings.model.base_url else for_remembered_server(settings.model)
@@ -150,6 +151,19 @@ def load_settings(preset: str | None, file: Path | None, overrides: Mapping[str,
     )
 
 
+def same_settings(stored: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+    """Compare two nights' `settings`. One that an earlier release did not have is taken to have had its default."""
+
+    def completed(settings: Mapping[str, Any]) -> object:
+        sections = {name: keys for name, keys in settings.items() if name != "candidate"}
+        return NightSettings.model_validate(sections).decisive_settings(), settings.get("candidate")
+
+    try:
+        return completed(stored) == completed(now)
+    except ValidationError:
+        return False
+
+
 def check_repos(settings: NightSettings) -> None:
     for repo in settings.nightly.repos:
         if not is_url(repo) and not os.path.isdir(repo):
@@ -157,29 +171,29 @@ def check_repos(settings: NightSettings) -> None:
 
 
 def repo_name(repo: str) -> str:
-    """As `tasks make` names it."""
+    """Name a repository as `tasks make` does."""
     last = re.split("[/:]", repo.rstrip("/"))[-1]
     return identifier(last.removesuffix(".git") if is_url(repo) else last)
 
 
 def _check(settings: NightSettings) -> None:
     nightly, data = settings.nightly, settings.data
-    webhook = nightly.webhook.get_secret_value() if nightly.webhook else "https://"
-    problems = {
-        "Name a repository, as in `ctxagent nightly --repo .`": not nightly.repos,
-        "A night trains an adapter, since only that can be swapped into a running server. Set `lora.rank`.": not (
-            settings.lora.rank
-        ),
-        "A night trains on rollouts. Choose a `train.method` other than `sft`.": not settings.uses_tasks,
-        "A night makes its own data. Drop the `data` settings, or use `ctxagent train`.": data.tasks
-        or data.pairs
-        or data.runs,
-        "A night samples from the server that it promotes to. Set `rollouts.sampler` to `server` or `local`.": (
-            settings.rollouts.sampler == "colocate"
-        ),
-        "A night trains on one machine. Drop `launch.machines`.": settings.launch.machines > 1,
-        "The webhook must be an http:// or https:// URL.": not webhook.startswith(("http://", "https://")),
-    }
-    if problem := next((message for message, applies in problems.items() if applies), None):
-        raise InputError(problem)
+    if not nightly.repos:
+        raise InputError("Name a repository, as in `ctxagent nightly --repo .`")
+    if not settings.lora.rank:
+        raise InputError(
+            "A night trains an adapter, since only that can be swapped into a running server. Set `lora.rank`."
+        )
+    if not settings.uses_tasks:
+        raise InputError("A night trains on rollouts. Choose a `train.method` other than `sft`.")
+    if data.tasks or data.pairs or data.runs:
+        raise InputError("A night makes its own data. Drop the `data` settings, or use `ctxagent train`.")
+    if settings.rollouts.sampler == "colocate":
+        raise InputError(
+            "A night samples from the server that it promotes to. Set `rollouts.sampler` to `server` or `local`."
+        )
+    if settings.launch.machines > 1:
+        raise InputError("A night trains on one machine. Drop `launch.machines`.")
+    if nightly.webhook and not nightly.webhook.get_secret_value().startswith(("http://", "https://")):
+        raise InputError("The webhook must be an http:// or https:// URL.")
     check_recipe(settings.recipe(model={"base_url": "found later"}, rollouts={"sampler": "server"}))

@@ -1,4 +1,4 @@
-"""Training tonight's candidate: imitation of chosen real runs, then ContextRL."""
+"""The `train` stage: imitating the real runs that were accepted, and then ContextRL on tasks and pairs."""
 
 import contextlib
 import os
@@ -17,177 +17,77 @@ from ctxagent.store.config import Config
 from ctxagent.store.config_sources import POLICY_CONFIG
 from ctxagent.store.pair import Pair
 from ctxagent.store.records import write_lines
-from ctxagent.store.registry import Registry, digests
+from ctxagent.store.registry import Registry, file_digests
+from ctxagent.store.task import Task
 from ctxagent.store.training import CHOSEN_NAME, Chosen, StepMetrics, read_info, write_chosen
 from ctxagent.store.trajectory_file import read_trajectory
 from ctxagent.training.data.load import NothingToTrainOn
 from ctxagent.training.folder import TrainingFolder
 from ctxagent.training.judge.distil import choose_runs
-from ctxagent.training.nightly import curriculum
 from ctxagent.training.nightly.adapter_files import copy_adapter, is_whole
-from ctxagent.training.nightly.collect import kept_runs, verdicts
-from ctxagent.training.nightly.context import Skip, Tonight
-from ctxagent.training.nightly.curriculum import with_replay
+from ctxagent.training.nightly.collect import kept_runs, read_verdicts, rejected_runs
+from ctxagent.training.nightly.context import NightContext, SkipNight, StageResult
+from ctxagent.training.nightly.curriculum import choose_tasks, latest_results, with_replay
 from ctxagent.training.nightly.folder import NightFolder
-from ctxagent.training.nightly.mine import mined_pairs, rejected_runs, task_pairs
+from ctxagent.training.nightly.mine import read_mined_pairs, task_pairs
 from ctxagent.training.nightly.tasks import training_tasks
-from ctxagent.training.recipe import Recipe
+from ctxagent.training.recipe import Method
 from ctxagent.training.train import train
 
-LEAST_TASKS, LEAST_PAIRS = 4, 32
+MIN_TASKS, MIN_PAIRS = 4, 32
 
 
-async def train_candidate(tonight: Tonight) -> None:
-    """When time runs out, the last checkpoint is the candidate."""
-    folder, parent = tonight.folder, tonight.model(tonight.record.parent)
-    if not tonight.given:
-        async with tonight.in_time("train", "training"):
-            await _imitate(tonight, parent)
-            await _reinforce(tonight, str(_weights_in(folder.imitation) or parent))
-    if not (weights := tonight.given or _weights_in(folder.training) or _weights_in(folder.imitation)):
-        raise Skip("The time budget ran out before training had a checkpoint. Raise --hours.")
-    if tonight.given:
-        copy_adapter(weights, folder.candidate, weights if (weights / POLICY_CONFIG).is_file() else Path(parent))
-    else:
-        copy_adapter(weights, folder.candidate, Path(parent), tonight.settings.agent)
-    tonight.update(candidate_files=digests(folder.candidate))
+class TrainStageResult(StageResult):
+    """`candidate_files` holds the SHA-256 of each file of the candidate. A step that did not end counts nothing."""
+
+    candidate_files: dict[str, str]
+    accepted_runs: int | None = None
+    runs_chosen_by_the_judge: int | None = None
+    imitated_runs: int | None = None
+    training_tasks: int | None = None
+    training_pairs: int | None = None
 
 
-async def _imitate(tonight: Tonight, model: str) -> None:
-    chosen = tonight.folder.work / "chosen"
-    if not (chosen / CHOSEN_NAME).exists():
-        write_chosen(chosen, await runs_to_imitate(tonight))
-    if (chosen / CHOSEN_NAME).stat().st_size:
-        recipe = _recipe(tonight, model, {"runs": [str(chosen)]}, method="sft")
-        try:
-            tonight.count(imitated_runs=(await _train(tonight, recipe, tonight.folder.imitation))["runs"])
-        except NothingToTrainOn as error:
-            tonight.note(f"No real run was imitated. {str(error).partition('. ')[0]}.")
+async def train_candidate(context: NightContext) -> TrainStageResult:
+    """Write the candidate: the given adapter, the trained one, or the last checkpoint if time runs out."""
+    folder, parent = context.folder, context.model_of(context.night.parent)
+    if given := context.given:
+        copy_adapter(given, folder.candidate, given if (given / POLICY_CONFIG).is_file() else Path(parent))
+        return TrainStageResult(candidate_files=file_digests(folder.candidate))
+    counts: dict[str, int] = {}
+    async with context.time_limit("train", "training"):
+        if not (folder.chosen / CHOSEN_NAME).exists():
+            runs, counts = await choose_runs_to_imitate(context)
+            write_chosen(folder.chosen, runs)
+        counts |= await _imitate(context, parent)
+        counts |= await _reinforce(context, str(_weights_in(folder.imitation) or parent))
+    if not (weights := _weights_in(folder.training) or _weights_in(folder.imitation)):
+        raise SkipNight("The time budget ran out before training had a checkpoint. Raise --hours.")
+    copy_adapter(weights, folder.candidate, Path(parent), context.settings.agent)
+    return TrainStageResult(candidate_files=file_digests(folder.candidate), **counts)
 
 
-async def _reinforce(tonight: Tonight, model: str) -> None:
-    """The data is chosen once, so that a resumed run meets the same."""
-    folder, method = tonight.folder, tonight.settings.train.method
-    tasks, pairs = folder.work / "training-tasks.jsonl", folder.work / "training-pairs.jsonl"
-    if not tasks.exists():
-        write_lines(pairs, _choose_pairs(tonight))
-        known = {task.instance_id: task for task in training_tasks(tonight)}
-        write_lines(tasks, [known[name] for name in _choose_tasks(tonight, set(known))])
-    if not tasks.stat().st_size:
-        raise Skip("No attempt at a training task could be graded in time. Raise --hours.")
-    if not pairs.stat().st_size and method != "grpo":
-        tonight.note("There is no pair, so tonight trains with GRPO alone.")
-        method = "grpo"
-    data = {"tasks": [str(tasks)], "pairs": [str(pairs)]}
-    counts = await _train(tonight, _recipe(tonight, model, data, method), folder.training)
-    tonight.count(training_tasks=counts["tasks"], training_pairs=counts["pairs"])
+async def choose_runs_to_imitate(context: NightContext) -> tuple[list[Chosen], dict[str, int]]:
+    """Choose real runs, and count them. They have no hidden tests, so a user's verdict or the judge's stands in.
 
-
-def _choose_tasks(tonight: Tonight, known: set[str]) -> list[str]:
-    settings, folder = tonight.settings, tonight.folder
-    solved = curriculum.latest(night.memo().solved for night in [*folder.earlier(), folder])
-    return curriculum.choose_tasks(
-        {name: result for name, result in solved.items() if name in known},
-        folder.memo().solved,
-        size=settings.train.steps // settings.rollouts.steps * settings.rollouts.tasks,
-        least=max(LEAST_TASKS, settings.rollouts.tasks),
-        replay=settings.nightly.replay,
-        chance=random.Random(tonight.seed),
-    )
-
-
-def _choose_pairs(tonight: Tonight) -> list[Pair]:
-    settings, folder, rejected = tonight.settings, tonight.folder, rejected_runs(tonight)
-    size = max(1, settings.train.steps * settings.selection.pairs // (1 + settings.selection.both_orders))
-    new, old = list(mined_pairs([folder], rejected)), list(mined_pairs(folder.earlier(), rejected))
-    pairs = curriculum.with_replay(new, old, size, settings.nightly.replay, random.Random(tonight.seed))
-    return [*pairs, *islice(task_pairs(training_tasks(tonight)), max(0, min(size, LEAST_PAIRS) - len(pairs)))]
-
-
-def _recipe(tonight: Tonight, model: str, data: dict[str, list[str]], method: str) -> Recipe:
-    settings = tonight.settings
-    return settings.recipe(
-        model={**dict(tonight.host.reaching(settings.model)), "name": model},
-        train={"method": method, "seed": tonight.seed},
-        rollouts={"sampler": "server" if tonight.host.endpoint else "local"},
-        data=data,
-    )
-
-
-async def _train(tonight: Tonight, recipe: Recipe, out: Path) -> dict[str, int]:
-    done = ""
-
-    def show(event: Event) -> None:
-        if isinstance(event, Notice):
-            tonight.status(f"Training{done}: {event.text}")
-
-    def on_step(step: StepMetrics) -> None:
-        nonlocal done
-        done = f", {step.step} of {step.steps} steps done"
-
-    _drop_damage(tonight, out)
-    with _on_its_own_gpus(tonight):
-        trained = await train(recipe, out, show, on_step, resume_hint="Run the same command to finish the night.")
-    return trained.counts
-
-
-def _drop_damage(tonight: Tonight, out: Path) -> None:
-    """Training goes on from the last checkpoint that is whole."""
-    folder = TrainingFolder(out)
-    try:
-        info = read_info(out)
-    except InputError:
-        return remove_tree(out)
-    if info and info.finished and not is_whole(out):
-        tonight.note("The trained adapter was damaged, and is made again from its last checkpoint.")
-        folder.save(updated(info, finished=False))
-    while (checkpoint := folder.latest_checkpoint()) and not is_whole(checkpoint):
-        tonight.note(f"The checkpoint {checkpoint.name} was damaged, and is trained again.")
-        remove_tree(checkpoint)
-    return None
-
-
-def _weights_in(out: Path) -> Path | None:
-    info = read_info(out)
-    weights = out if info and info.finished else TrainingFolder(out).latest_checkpoint()
-    return weights if weights and is_whole(weights) else None
-
-
-@contextlib.contextmanager
-def _on_its_own_gpus(tonight: Tonight) -> Iterator[None]:
-    """The training processes inherit these variables."""
-    nightly, before = tonight.settings.nightly, dict(os.environ)
-    if nightly.gpus:
-        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, nightly.gpus))
-    if share := tonight.host.training_share:
-        options = [before.get("PYTORCH_CUDA_ALLOC_CONF"), f"per_process_memory_fraction:{share:.2f}"]
-        os.environ["PYTORCH_CUDA_ALLOC_CONF"] = ",".join(filter(None, options))
-    try:
-        yield
-    finally:
-        for name in ("CUDA_VISIBLE_DEVICES", "PYTORCH_CUDA_ALLOC_CONF"):
-            os.environ.pop(name, None)
-            os.environ.update({name: before[name]} if name in before else {})
-
-
-async def runs_to_imitate(tonight: Tonight) -> list[Chosen]:
-    """A run is new until a night in tonight's lineage has imitated it. Then it is only replayed beside newer ones."""
-    folder, said, replay = tonight.folder, verdicts(tonight), tonight.settings.nightly.replay
-    runs = kept_runs([*folder.earlier(), folder])
-    imitated = {name for night in _nights_behind(tonight.record.parent) for name in night.memo().imitated}
-    accepted = [Chosen(run=str(run), by="feedback") for run in runs if said.get(run.name) == "accept"]
-    new = [chosen for chosen in accepted if Path(chosen.run).name not in imitated]
-    tonight.count(accepted_runs=len(new))
-    old = [chosen for chosen in accepted if chosen not in new]
-    folder.note(imitated=[Path(chosen.run).name for chosen in new])
-    replayed = with_replay([], old, round(len(new) * replay), replay, random.Random(tonight.seed))
-    unlabelled = [run for run in kept_runs([folder]) if run.name not in said]
-    return (
-        new + replayed + (await _judged(tonight, unlabelled) if tonight.settings.nightly.judge and unlabelled else [])
-    )
+    An accepted run is new until a night in the parent's lineage has imitated it. Then it is only replayed.
+    """
+    folder, nightly, verdicts = context.folder, context.settings.nightly, read_verdicts(context.folder)
+    imitated = {name for night in _nights_behind(context.night.parent) for name in night.memo().imitated}
+    accepted = [run for run in kept_runs(folder.so_far()) if verdicts.get(run.name) == "accept"]
+    new, old = [run for run in accepted if run.name not in imitated], [run for run in accepted if run.name in imitated]
+    folder.update_memo(imitated=[run.name for run in new])
+    replayed = with_replay([], old, round(len(new) * nightly.replay), nightly.replay, random.Random(context.seed))
+    chosen, counts = [Chosen(run=str(run), by="feedback") for run in new + replayed], {"accepted_runs": len(new)}
+    unlabelled = [run for run in kept_runs([folder]) if run.name not in verdicts]
+    if nightly.judge and unlabelled:
+        judged = await _ask_judge(context, unlabelled)
+        return chosen + judged, counts | {"runs_chosen_by_the_judge": len(judged)}
+    return chosen, counts
 
 
 def _nights_behind(policy: str | None) -> Iterator[NightFolder]:
+    """Yield the nights that made this version and its ancestors."""
     while policy:
         lineage = Registry().lineage(policy)
         if lineage.night:
@@ -195,18 +95,138 @@ def _nights_behind(policy: str | None) -> Iterator[NightFolder]:
         policy = lineage.parent
 
 
-async def _judged(tonight: Tonight, runs: list[Path]) -> list[Chosen]:
-    """The best run on each issue, if it is good enough. By default the served policy judges."""
-    settings, issues = tonight.settings, defaultdict(list)
+async def _ask_judge(context: NightContext, runs: list[Path]) -> list[Chosen]:
+    """Choose the best run on each issue, if it is good enough. By default the served policy is the judge."""
+    settings, issues = context.settings, defaultdict(list)
     for run in runs:
         start = read_trajectory(run).start
         issues[start.tree, start.issue].append(run)
 
     def show(event: Event) -> None:
         if isinstance(event, Notice):
-            (tonight.status if event.transient else tonight.note)(event.text)
+            (context.status if event.transient else context.note)(event.text)
 
-    async with tonight.host.sampling(tonight.model(tonight.record.incumbent), settings.model) as model:
-        chosen = await choose_runs(list(issues.values()), Config(model=model, judge=settings.judge), show)
-    tonight.count(runs_chosen_by_the_judge=len(chosen))
-    return chosen
+    async with context.host.sampling(context.model_of(context.night.incumbent), settings.model) as model:
+        return await choose_runs(list(issues.values()), Config(model=model, judge=settings.judge), show)
+
+
+async def _imitate(context: NightContext, model: str) -> dict[str, int]:
+    """Fine-tune on the chosen runs, if there are any, and count those that were used."""
+    folder = context.folder
+    if not (folder.chosen / CHOSEN_NAME).stat().st_size:
+        return {}
+    try:
+        used = await _train(context, model, "sft", {"runs": [str(folder.chosen)]}, folder.imitation)
+    except NothingToTrainOn as error:
+        context.note(f"No real run was imitated. {str(error).partition('. ')[0]}.")
+        return {}
+    return {"imitated_runs": used["runs"]}
+
+
+async def _reinforce(context: NightContext, model: str) -> dict[str, int]:
+    """Train on tasks and pairs, and count them. They are chosen once, so that a resumed night meets the same data."""
+    folder, method = context.folder, context.settings.train.method
+    tasks, pairs = folder.work / "training-tasks.jsonl", folder.work / "training-pairs.jsonl"
+    if not tasks.exists():
+        write_lines(pairs, _choose_pairs(context))
+        write_lines(tasks, _choose_tasks(context))
+    if not tasks.stat().st_size:
+        raise SkipNight("No attempt at a training task could be graded in time. Raise --hours.")
+    if not pairs.stat().st_size and method != "grpo":
+        context.note("There is no pair, so tonight trains with GRPO alone.")
+        method = "grpo"
+    used = await _train(context, model, method, {"tasks": [str(tasks)], "pairs": [str(pairs)]}, folder.training)
+    return {"training_tasks": used["tasks"], "training_pairs": used["pairs"]}
+
+
+def _choose_tasks(context: NightContext) -> list[Task]:
+    settings, folder = context.settings, context.folder
+    known = {task.instance_id: task for task in training_tasks(settings)}
+    solved = latest_results(night.memo().solved for night in folder.so_far())
+    names = choose_tasks(
+        {name: result for name, result in solved.items() if name in known},
+        folder.memo().solved,
+        size=settings.train.steps // settings.rollouts.steps * settings.rollouts.tasks,
+        least=max(MIN_TASKS, settings.rollouts.tasks),
+        replay=settings.nightly.replay,
+        chance=random.Random(context.seed),
+    )
+    return [known[name] for name in names]
+
+
+def _choose_pairs(context: NightContext) -> list[Pair]:
+    settings, folder, rejected = context.settings, context.folder, rejected_runs(context.folder)
+    questions_per_pair = 2 if settings.selection.both_orders else 1
+    size = max(1, settings.train.steps * settings.selection.pairs // questions_per_pair)
+    new, old = list(read_mined_pairs([folder], rejected)), list(read_mined_pairs(folder.earlier(), rejected))
+    pairs = with_replay(new, old, size, settings.nightly.replay, random.Random(context.seed))
+    missing = max(0, min(size, MIN_PAIRS) - len(pairs))
+    return [*pairs, *islice(task_pairs(training_tasks(settings)), missing)]
+
+
+async def _train(
+    context: NightContext, model: str, method: Method, data: dict[str, list[str]], out: Path
+) -> dict[str, int]:
+    """Run or resume `ctxagent train` from `model`, and return how much data of each kind it used."""
+    recipe = context.settings.recipe(
+        model={**dict(context.host.connected(context.settings.model)), "name": model},
+        train={"method": method, "seed": context.seed},
+        rollouts={"sampler": "server" if context.host.endpoint else "local"},
+        data=data,
+    )
+    done = ""
+
+    def show(event: Event) -> None:
+        if isinstance(event, Notice):
+            context.status(f"Training{done}: {event.text}")
+
+    def on_step(step: StepMetrics) -> None:
+        nonlocal done
+        done = f", {step.step} of {step.steps} steps done"
+
+    _drop_damaged_weights(context, out)
+    with _training_gpus(context):
+        trained = await train(recipe, out, show, on_step, resume_hint="Run the same command to finish the night.")
+    return trained.counts
+
+
+def _drop_damaged_weights(context: NightContext, out: Path) -> None:
+    """Make training go on from the last checkpoint that is whole."""
+    folder = TrainingFolder(out)
+    try:
+        info = read_info(out)
+    except InputError:
+        remove_tree(out)
+        return
+    if info and info.finished and not is_whole(out):
+        context.note("The trained adapter was damaged, and is made again from its last checkpoint.")
+        folder.save(updated(info, finished=False))
+    while (checkpoint := folder.latest_checkpoint()) and not is_whole(checkpoint):
+        context.note(f"The checkpoint {checkpoint.name} was damaged, and is trained again.")
+        remove_tree(checkpoint)
+
+
+def _weights_in(out: Path) -> Path | None:
+    """Find the adapter of a training run, or its last checkpoint if it is unfinished."""
+    info = read_info(out)
+    weights = out if info and info.finished else TrainingFolder(out).latest_checkpoint()
+    return weights if weights and is_whole(weights) else None
+
+
+@contextlib.contextmanager
+def _training_gpus(context: NightContext) -> Iterator[None]:
+    """Keep the training processes to their cards and their share of memory, through variables that they inherit."""
+    gpus, before = context.settings.nightly.gpus, dict(os.environ)
+    if gpus:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, gpus))
+    if share := context.host.training_share:
+        options = [before.get("PYTORCH_CUDA_ALLOC_CONF"), f"per_process_memory_fraction:{share:.2f}"]
+        os.environ["PYTORCH_CUDA_ALLOC_CONF"] = ",".join(filter(None, options))
+    try:
+        yield
+    finally:
+        for name in ("CUDA_VISIBLE_DEVICES", "PYTORCH_CUDA_ALLOC_CONF"):
+            if name in before:
+                os.environ[name] = before[name]
+            else:
+                os.environ.pop(name, None)

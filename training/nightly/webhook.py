@@ -32,7 +32,7 @@ def described(error: Exception) -> str:
 
 
 async def _post(settings: NightSettings, text: str, fields: dict[str, Any], listener: Listener) -> None:
-    """It never fails the night. The URL is a secret, so no message holds it."""
+    """Post to the webhook. A failure is only a warning, and that does not show the URL, which is a secret."""
     if not settings.nightly.webhook:
         return
     redactor = redactor_for(settings)

@@ -3,26 +3,22 @@
 import asyncio
 import itertools
 import json
-from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
 from ctxagent.agent import solve
 from ctxagent.agent.delivery.sharing import give_feedback
-from ctxagent.common.events import ignore
 from ctxagent.store import load_config, read_trajectory
 from ctxagent.store.config import ShareConfig
 from ctxagent.store.night import Night
 from ctxagent.store.shared import open_place
-from ctxagent.training.nightly import collect as real_runs
-from ctxagent.training.nightly import mine as mining
-from ctxagent.training.nightly.context import Tonight
-from ctxagent.training.nightly.host import Host
+from ctxagent.training.nightly import collect, mine
 from ctxagent.training.nightly.settings import load_settings
-from ctxagent.training.nightly.train import runs_to_imitate
+from ctxagent.training.nightly.train import choose_runs_to_imitate
 from support.actions import bash, cite, edit, submit, view
 from support.command import ctxagent
-from support.nights import store, write_adapter
+from support.nights import context_of, store, write_adapter
 from support.repos import make_repo
 from support.servers import ModelServer
 
@@ -63,13 +59,16 @@ def solved(repo, fix, out=None, **sections):
 
 
 def night(number, repo, **sections):
-    nightly = {"repos": [str(repo)], "pair_tokens": 2000, "judge": "judge" in sections}
-    settings = load_settings("cpu", None, {"nightly": nightly, **sections})
-    record = Night(number=number, started_at=datetime.now(UTC), settings={}, repos=[], start="start")
-    tonight = Tonight(settings, record, Host(), ignore, None, 0)
-    real_runs.collect_runs(tonight)
-    mining.mine_new_runs(tonight)
-    return tonight
+    """Run the stages `collect` and `mine`."""
+    notes = []
+    context = context_of(number, repo, note=notes.append, **sections)
+    record = collect.collect_runs(context).added_to(context.night)
+    record = mine.mine_pairs(context).added_to(record)
+    return SimpleNamespace(context=context, folder=context.folder, record=record, notes=notes)
+
+
+def to_imitate(context):
+    return asyncio.run(choose_runs_to_imitate(context))[0]
 
 
 def test_a_night_takes_only_what_is_new_and_heeds_later_verdicts(shop, tmp_path, home, monkeypatch):
@@ -87,28 +86,27 @@ def test_a_night_takes_only_what_is_new_and_heeds_later_verdicts(shop, tmp_path,
     two = night(2, shop)
     assert two.record.counts == {"real_runs": 1, "mined_pairs": 4, "rejected_runs": 0}
     assert (two.record.funnel[0].filter, two.record.funnel[0].kept) == ("read", 1)
-    (chosen,) = asyncio.run(runs_to_imitate(two))
+    (chosen,) = to_imitate(two.context)
     assert "of tip" in read_trajectory(chosen.run).start.issue
 
     give_feedback(str(first), "reject", "", ShareConfig())
     three = night(3, shop)
-    assert len(list(mining.mined_pairs(three.folder.earlier(), mining.rejected_runs(three)))) == 2
-    assert asyncio.run(runs_to_imitate(three)) == [chosen]  # Night two's candidate was not kept.
-    three.update(parent=store(write_adapter(tmp_path / "adapter"), night=2))
-    assert asyncio.run(runs_to_imitate(three)) == []
+    assert len(list(mine.read_mined_pairs(three.folder.earlier(), collect.rejected_runs(three.folder)))) == 2
+    assert to_imitate(three.context) == [chosen]  # Night two's candidate was not kept.
+    assert to_imitate(context_of(3, shop, parent=store(write_adapter(tmp_path / "adapter"), night=2))) == []
 
 
 def test_a_run_whose_patch_shows_a_secret_is_left_out(tmp_path):
     shop = make_repo(tmp_path / "shop", {"bill.py": SOURCE.replace("RATE = 1\n\n", "")})
     solved(shop, "net")
     tonight = night(1, shop)
-    assert tonight.record.counts["real_runs"] == 0 and "bill.py" in tonight.record.notes[0]
+    assert tonight.record.counts["real_runs"] == 0 and "bill.py" in tonight.notes[0]
 
 
 @pytest.mark.parametrize(("held_out", "is_left_out"), [({"Order.ship"}, True), ({"Cart.ship"}, False)])
 def test_a_hunk_that_names_only_its_class_is_left_out_if_a_held_out_task_lies_there(held_out, is_left_out):
     patch = "--- a/o.py\n+++ b/o.py\n@@ -9,1 +9,1 @@ class Order:\n-        return 1\n+        return 2\n"
-    assert real_runs._touches_held_out(patch, held_out) == is_left_out
+    assert collect._touches_held_out(patch, held_out) == is_left_out
 
 
 @pytest.mark.parametrize("kind", ["folder", "bucket"])
@@ -127,9 +125,9 @@ def test_a_laptop_that_opts_in_sends_redacted_runs_and_verdicts(shop, tmp_path, 
     assert TOKEN.encode() not in place.get("runs", name) + place.get("feedback", name)
     place.put("runs", "0" * 20, Night.model_construct(version=2))
     tonight = night(1, shop, share=share)
-    assert real_runs.verdicts(tonight) == {name: "accept"} and "cannot be read" in tonight.record.notes[0]
-    assert real_runs.verdicts(night(2, shop, share={"place": "/not/mounted"})) == {name: "accept"}
-    (run,) = real_runs.kept_runs([tonight.folder])
+    assert collect.read_verdicts(tonight.folder) == {name: "accept"} and "cannot be read" in tonight.notes[0]
+    assert collect.read_verdicts(night(2, shop, share={"place": "/not/mounted"}).folder) == {name: "accept"}
+    (run,) = collect.kept_runs([tonight.folder])
     assert read_trajectory(run).steps[0].replies[0].shown_output.endswith("return number + 2")
 
 
@@ -138,7 +136,7 @@ def test_a_share_that_is_not_mounted_costs_no_run_and_no_night(shop, tmp_path):
     done = ctxagent("feedback", solved(shop, "net", share=share), "accept", "--set", f"share.place={share['place']}")
     assert done.returncode == 3 and "kept on this machine" in done.stderr
     tonight = night(1, shop, share=share)
-    assert list(real_runs.verdicts(tonight).values()) == ["accept"] and "later night" in tonight.record.notes[0]
+    assert list(collect.read_verdicts(tonight.folder).values()) == ["accept"] and "later night" in tonight.notes[0]
 
 
 def test_the_judge_chooses_among_runs_without_a_verdict_and_may_be_down(shop):
@@ -148,9 +146,9 @@ def test_the_judge_chooses_among_runs_without_a_verdict_and_may_be_down(shop):
     scores = itertools.repeat(lambda body: f"[Analysis] Read.\n[Score: {9 if 'of gross' in str(body) else 3}]")
     with ModelServer(scores) as server:
         tonight = night(1, shop, judge={"base_url": server.url, "retries": 0})
-        (chosen,) = asyncio.run(runs_to_imitate(tonight))
+        (chosen,) = to_imitate(tonight.context)
     assert "of gross" in read_trajectory(chosen.run).start.issue and len(server.completions) == 2
-    assert asyncio.run(runs_to_imitate(tonight)) == [] and "judge failed" in tonight.record.notes[-1]
+    assert to_imitate(tonight.context) == [] and "judge failed" in tonight.notes[-1]
 
 
 def test_a_nights_model_is_never_shown_a_credential(shop):

@@ -1,9 +1,7 @@
-"""Whole nights. Tasks, sandboxes, grading and the gate are real; a scripted server plays policies of known worth."""
+"""Whole nights, with real tasks, sandboxes and grading. A scripted server plays policies of known worth."""
 
 import asyncio
-import itertools
 import json
-import re
 import signal
 import subprocess
 
@@ -17,12 +15,11 @@ from ctxagent.training.nightly import night as nights
 from ctxagent.training.nightly.night import run_night
 from ctxagent.training.nightly.settings import load_settings
 from ctxagent.viewer.reports import night_page
-from support.actions import bash, cite, edit, view
 from support.command import CTXAGENT, ctxagent, wait_until
 from support.models import random_model
-from support.nights import FUNCTIONS, AdapterServer, damage, repo_of, value_of, write_adapter
+from support.nights import FUNCTIONS, damage, fixing_server, repo_of, value_of, write_adapter
 from support.repos import make_repo
-from support.servers import Http, JsonServer
+from support.servers import JsonServer
 from support.tasks import FILES, save_rows, task
 
 # A file that shows each stage to be under way.
@@ -39,7 +36,7 @@ SIGNS = {
 
 @pytest.fixture
 def options(tmp_path):
-    """With two held-out functions, only a loose gate can promote."""
+    """With two held-out functions, only a loose test can promote."""
     general = save_rows(tmp_path / "general.jsonl", [task(make_repo(tmp_path / "calc", FILES))])
     gate = {"alpha": 0.3, "nights": 1, "tasks": 2, "general": str(general)}
     return {"nightly": {"repos": [str(repo_of(tmp_path / "shop", FUNCTIONS))]}, "gate": gate}
@@ -47,20 +44,7 @@ def options(tmp_path):
 
 @pytest.fixture
 def server():
-    """A policy fixes every bug if its adapter's weight is positive, and else none."""
-
-    def answer(request):
-        if request.get("logprobs"):
-            top = [{"token": "A", "logprob": -0.1}, {"token": "B", "logprob": -2}]
-            return Http(200, {"choices": [{"logprobs": {"content": [{"top_logprobs": top}]}}]})
-        name = re.search(r"test_(twice|below)", json.dumps(request["messages"][:2]))
-        if not name or request["model"] == "base" or value_of(server.adapters[request["model"]]) <= 0:
-            return bash("true")
-        if not (shown := re.search(r"return .*", request["messages"][-1]["content"] * (len(request["messages"]) > 2))):
-            return view(f"{name[1]}.py")
-        return edit(f"{name[1]}.py", shown[0], f"return {FUNCTIONS[name[1]]}", cite("o1", shown[0]))
-
-    with AdapterServer(itertools.repeat(answer)) as server:
+    with fixing_server() as server:
         yield server
 
 
@@ -109,7 +93,7 @@ def test_an_adapter_that_the_team_is_not_served_cannot_be_the_incumbent(options,
 
 def test_a_night_that_keeps_failing_is_given_up(options, server, tmp_path):
     server.refuses = True
-    for _ in range(nights.MOST_FAILURES):
+    for _ in range(nights.MAX_STAGE_FAILURES):
         assert not any(each.ended_at for each in read_ledger())
         with pytest.raises(CtxagentError, match="LoRA rank"):
             night(options, write_adapter(tmp_path / "good"), model={"name": "base", "base_url": server.url})
@@ -136,7 +120,7 @@ def test_a_repository_without_tests_is_skipped_with_the_reason(tmp_path):
     ],
 )
 def test_bad_settings_are_refused_before_a_night_begins(tmp_path, setting, said):
-    repo = ["--repo", tmp_path] * ("repos" not in setting)
+    repo = [] if "repos" in setting else ["--repo", tmp_path]
     done = ctxagent("nightly", *repo, "--preset", "smoke", "--set", setting)
     assert done.returncode == 2 and said in done.stderr and not read_ledger()
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ctxagent.evals.statistics import sign_flip_p
-from ctxagent.training.nightly import promotion as gate
+from ctxagent.training.nightly import promotion
 from ctxagent.training.nightly.curriculum import choose_tasks
 from ctxagent.training.nightly.promotion import Paired
 from ctxagent.training.nightly.settings import PromotionConfig
@@ -21,8 +21,10 @@ def results(gained=0, lost=0, same=0):
 
 
 def standing(**measures):
-    measures = {name: results(same=50) for name in gate.LABELS} | measures
-    return gate.judge({name: gate.compare(own, CONFIG) for name, own in measures.items() if own}, CONFIG).standing
+    measures = {name: results(same=50) for name in promotion.LABELS} | measures
+    return promotion.assess(
+        {name: promotion.compare(own, CONFIG) for name, own in measures.items() if own}, CONFIG
+    ).standing
 
 
 @given(st.lists(st.integers(-4, 4), min_size=1, max_size=8))
@@ -48,7 +50,7 @@ def test_a_gain_is_not_promoted_past_a_guard(guard):
 
 
 def test_many_bugs_in_one_function_count_once():
-    assert standing(held_out=gate.by_unit(each._replace(unit="f") for each in results(gained=40))) == "no_worse"
+    assert standing(held_out=promotion.by_unit(each._replace(unit="f") for each in results(gained=40))) == "no_worse"
 
 
 def test_the_detectable_gain_is_detected_about_four_times_in_five():
@@ -57,9 +59,11 @@ def test_the_detectable_gain_is_detected_about_four_times_in_five():
     def night(gain):
         return [Paired("", *(Fraction(chance.random() < p) for p in (0.4, 0.4 + gain))) for _ in range(150)]
 
-    gain = gate.detectable_gain(night(0), 1, CONFIG)
-    assert 0.65 < sum(gate.compare(night(gain), CONFIG).p_better <= CONFIG.threshold for _ in range(100)) / 100 < 0.95
-    assert gate.detectable_gain(results(same=9), 4, CONFIG) is None
+    gain = promotion.detectable_gain(night(0), 1, CONFIG)
+    assert (
+        0.65 < sum(promotion.compare(night(gain), CONFIG).p_better <= CONFIG.threshold for _ in range(100)) / 100 < 0.95
+    )
+    assert promotion.detectable_gain(results(same=9), 4, CONFIG) is None
 
 
 def test_training_prefers_tasks_that_are_sometimes_solved_and_replays_some():

@@ -53,11 +53,23 @@ def test_a_rollback_is_served_under_a_new_name_and_retired_adapters_go():
         back = policy("rollback", "--set", "serve.retire_after=0")
         with subprocess.Popen([CTXAGENT, "policy", "sync", "--watch", "--set", "serve.retire_after=0"]) as watching:
             wait_until(lambda: set(server.adapters) == {"someone-elses", back["name"]})
-            damage(weights := Registry().folder("v0") / "adapter_model.safetensors")
             server.adapters.clear()
             wait_until(lambda: back["name"] in server.adapters)
             watching.terminate()
-    assert value_of(weights.parent) == 0
+    assert value_of(server.adapters[back["name"]]) == 0
+
+
+def test_a_server_that_is_watched_is_taken_off_a_policy_whose_weights_are_damaged():
+    with AdapterServer() as server:
+        name = policy("promote", "v1", "--base-url", server.url)["name"]
+        server.adapters.clear()
+        with subprocess.Popen([CTXAGENT, "policy", "sync", "--watch"]) as watching:
+            wait_until(lambda: name in server.adapters)
+            damage(Registry().folder("v1") / "adapter_model.safetensors")
+            wait_until(lambda: len(server.adapters) == 2)
+            watching.terminate()
+    assert value_of(server.adapters[Registry().served().served_name]) == 0
+    assert policy("list")["history"][-1]["cause"] == "damage"
 
 
 def test_an_adapter_that_the_server_refuses_is_not_promoted_but_a_rollback_needs_no_server():
