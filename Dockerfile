@@ -1,4 +1,4 @@
-# The ctxagent command. It starts its sandboxes on the engine whose socket it is given; see docs/sandboxes.md.
+# The ctxagent command. It starts its sandboxes on the engine whose socket it is given; see docs/guides/sandboxes.md.
 # `--target train` adds the trainer and vLLM, whose wheels bring their own CUDA libraries.
 ARG BASE=python:3.12-slim
 FROM ${BASE} AS core

@@ -3,7 +3,7 @@ BIN := .venv/bin
 EXTRAS := train,images,browser,ray,baseline,dev
 PACKAGES := common store sandbox models agent evals training viewer cli
 
-.PHONY: install demo test test-full lint bench sandbox starter constraints
+.PHONY: install demo test test-full lint bench sandbox starter constraints docs
 
 install: .venv/.installed
 
@@ -20,6 +20,9 @@ constraints: install
 		| $(BIN)/uv pip compile --quiet --no-header --no-annotate --extra $(EXTRAS) pyproject.toml - \
 		| grep -iFw "$$($(BIN)/pip list --format freeze | cut -d= -f1 | tr _. --)"; } > constraints.new
 	mv constraints.new constraints.txt
+
+docs: install
+	$(BIN)/python scripts/write_reference.py
 
 sandbox:
 	@sh scripts/install-bubblewrap.sh

@@ -1,4 +1,4 @@
-"""SmolVLM before and after `grpo` and `contextrl`. Run it again to resume; docs/image-training.md has the result.
+"""SmolVLM before and after `grpo` and `contextrl`. Run it again to resume; docs/results.md has the result.
 
 python benchmarks/image_study.py OUT
 """

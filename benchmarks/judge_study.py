@@ -1,8 +1,8 @@
-"""Both stages and the scalar variant on a 135M model. Run it again to resume; docs/judge-training.md has the result.
+"""Both stages and the scalar variant on a 135M model. Run it again to resume; docs/results.md has the result.
 
     python benchmarks/judge_study.py BEST_OF_BATCH OUT
 
-BEST_OF_BATCH is the starter policy's, from docs/best-of.md. Its attempts are the held-out runs.
+BEST_OF_BATCH is the starter policy's, from docs/results.md. Its attempts are the held-out runs.
 """
 
 import json

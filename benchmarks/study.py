@@ -1,4 +1,4 @@
-"""The four methods from one warm start, on the practice data. Run it again to resume; docs/study.md has the result.
+"""The four methods from one warm start, on the practice data. Run it again to resume; docs/results.md has the result.
 
 python benchmarks/study.py OUT
 """

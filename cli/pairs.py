@@ -425,7 +425,7 @@ def review(
     messages = Printer(stderr=True)
     with reported_errors(as_json=as_json):
         with contextlib.suppress(EOFError, KeyboardInterrupt):
-            for mirrored in reviews.waiting_couples(file):
+            for mirrored in reviews.waiting_pairs(file):
                 if reviews.decision(mirrored) is not None:
                     continue
                 _show_mirrored(messages, mirrored)

@@ -1,4 +1,4 @@
-"""The record of a best-of-N run, and where its attempts lie. `docs/best-of.md` describes both."""
+"""The record of a best-of-N run, and where its attempts lie. `docs/guides/best-of.md` describes both."""
 
 from pathlib import Path
 from typing import Literal

@@ -224,7 +224,9 @@ def _explain(problem: ErrorDetails, kind: type[Config]) -> str:
     sections = _sections(kind)
     known = [*sections, *(f"{section}.{key}" for section, model in sections.items() for key in model.model_fields)]
     close = [key for key in known if key.endswith(f".{problem['loc'][-1]}")] or difflib.get_close_matches(name, known)
-    return f"`{name}` is not a setting. " + (f"Did you mean `{close[0]}`?" if close else "See docs/reference/settings.md.")
+    return f"`{name}` is not a setting. " + (
+        f"Did you mean `{close[0]}`?" if close else "See docs/reference/settings.md."
+    )
 
 
 def policy_toml(settings: Mapping[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""The records of a batch. `docs/evaluation.md` describes them."""
+"""The records of a batch. `docs/guides/evaluation.md` describes them."""
 
 from typing import Any, Literal, get_args
 

@@ -1,4 +1,4 @@
-"""What judges are scored on and trained on. `docs/judge.md` and `docs/judge-training.md` describe the files."""
+"""What judges are scored on and trained on. `docs/guides/judge.md` describes the files."""
 
 from typing import Annotated, Any, Literal, Self
 

@@ -1,4 +1,4 @@
-"""What a judge said. `docs/judge.md` describes these records."""
+"""What a judge said. `docs/guides/judge.md` describes these records."""
 
 import json
 from pathlib import Path

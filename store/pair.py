@@ -1,4 +1,4 @@
-"""A contrastive pair, one to a line of a pairs file. `docs/pairs.md` and `docs/image-pairs.md` describe it."""
+"""A contrastive pair, one to a line of a pairs file. `docs/reference/formats.md` describes it."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby

@@ -1,4 +1,4 @@
-"""The records of a selection probe: `answers.jsonl` and `report.json`. `docs/probe.md` describes them."""
+"""The records of a selection probe: `answers.jsonl` and `report.json`. `docs/reference/formats.md` describes them."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""Runs and verdicts on their way to the nightly job. `docs/nightly.md` describes them."""
+"""Runs and verdicts on their way to the nightly job. `docs/guides/nightly.md` describes them."""
 
 import contextlib
 import re

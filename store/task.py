@@ -1,4 +1,4 @@
-"""A task: a SWE-bench record, and where its tree and tests come from. `docs/tasks.md` describes it."""
+"""A task: a SWE-bench record, and where its tree and tests come from. `docs/guides/tasks.md` describes it."""
 
 import json
 from typing import Annotated, Any, Literal, Self

@@ -1,4 +1,4 @@
-"""What a training run stores beside the model. `docs/training.md` describes it."""
+"""What a training run stores beside the model. `docs/guides/training.md` describes it."""
 
 from collections.abc import Iterable
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The records of a run, one to a line of `trajectory.jsonl`. `docs/formats.md` describes them."""
+"""The records of a run, one to a line of `trajectory.jsonl`. `docs/reference/formats.md` describes them."""
 
 from typing import Annotated, Any, Literal
 

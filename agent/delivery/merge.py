@@ -47,8 +47,7 @@ def merge_patch(patch: bytes, folder: Path, bases: Bases, work: Path) -> Merge:
                 raise Conflict(f"{diff.old_path} is no longer there")
             if diff.new_path != diff.old_path and read_file(folder, diff.new_path):
                 raise Conflict(f"the patch moves a file to {diff.new_path}, which exists already")
-            base = next(filter(None, bases(diff.old_path)), now)
-            if base.sha256 != now.sha256:
+            if next(filter(None, bases(diff.old_path)), now).sha256 != now.sha256:
                 result.shared.append(diff.new_path)
             result.files.setdefault(diff.old_path, None)
             result.files[diff.new_path] = now.with_mode(diff.new_mode or now.mode)

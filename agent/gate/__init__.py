@@ -1,1 +1,1 @@
-"""The evidence gate. Start from `gate.py`; `docs/evidence.md` states the rules."""
+"""The evidence gate. Start from `gate.py`; `docs/reference/evidence.md` states the rules."""

@@ -1,4 +1,4 @@
-# Copy this to .github/workflows/, and replace OWNER/ctxagent@COMMIT. docs/github-action.md has the rest.
+# Copy this to .github/workflows/, and replace OWNER/ctxagent@COMMIT. docs/guides/github-action.md has the rest.
 name: ctxagent
 
 on:

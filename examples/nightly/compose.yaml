@@ -1,4 +1,4 @@
-# vLLM and the nightly job on one GPU host. docs/nightly.md has the commands.
+# vLLM and the nightly job on one GPU host. docs/guides/nightly.md has the commands.
 name: ctxagent
 
 x-shared: &shared

@@ -1,6 +1,6 @@
 #!/bin/sh
 # The ContextRL paper's twelve visual benchmarks, through lmms-eval 0.7.3, against a served model.
-# Run it again to resume. docs/paper.md lists the keys that the judges need.
+# Run it again to resume. docs/guides/paper.md lists the keys that the judges need.
 set -eu
 
 usage="usage: visual-benchmarks.sh BASE_URL MODEL OUT [lmms-eval options]"

@@ -43,7 +43,7 @@ class Bubblewrap:
         if not self.has_overlay and (problem := self._try([])):
             raise SandboxError(
                 f"bubblewrap cannot start ({problem}). It needs unprivileged user namespaces: "
-                "docs/sandboxes.md says how to allow them on Ubuntu, on Debian and inside a container."
+                "docs/guides/sandboxes.md says how to allow them on Ubuntu, on Debian and inside a container."
             )
         self.description = "bubblewrap" if self.has_overlay else "bubblewrap, copying the tree (no overlay support)"
 

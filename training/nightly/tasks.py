@@ -5,7 +5,7 @@ import functools
 import math
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -117,7 +117,7 @@ async def _make_all(context: NightContext, orders: list[tuple[str, MakeOptions]]
     return problems
 
 
-def _follow_repositories(context: NightContext, splits: Sequence[Split]) -> None:
+def _follow_repositories(context: NightContext, splits: Collection[Split]) -> None:
     """Point tasks at a checkout that has moved, and drop those whose commit is gone, as after a forced push."""
     places = {repo_name(repo): repo for repo in context.settings.nightly.repos}
     has_commit = functools.cache(_has_commit)
@@ -147,11 +147,11 @@ def _has_commit(place: str, commit: str) -> bool:
         return False
 
 
-def _read(settings: NightSettings, splits: Sequence[Split]) -> list[Task]:
+def _read(settings: NightSettings, splits: Collection[Split]) -> list[Task]:
     with open_task_file(path := _task_file(splits)) as file:  # It drops a last line that a kill cut short.
         repos = set(map(repo_name, settings.nightly.repos))
         return [task for task in TaskSet(str(path)) if task.repo in repos] if file.ids else []
 
 
-def _task_file(splits: Sequence[Split]) -> Path:
+def _task_file(splits: Collection[Split]) -> Path:
     return nightly_root() / "tasks" / f"{'-'.join(sorted(set(splits)))}.jsonl"

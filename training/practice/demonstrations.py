@@ -25,6 +25,7 @@ class Demonstrator:
     kind = "demonstration"
     model = "reference fix"
     sees_images = False
+    backend = None
 
     def __init__(self, tasks: list[Task]) -> None:
         self._tasks = tasks

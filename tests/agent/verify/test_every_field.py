@@ -150,6 +150,6 @@ def test_each_listed_field_exists_and_each_listed_part_is_documented():
     paths = [
         path for record, model in (RECORDS | {"best_of": BestOfRecord}).items() for path, _ in fields_of(model, record)
     ]
-    page = (Path(__file__).parents[3] / "docs/verifying.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/reference/verification.md").read_text()
     for name in (name for part in LISTED for name in part.fields):
         assert any(f"{path}.".startswith(f"{name}.") for path in paths) and f"`{name}`" in page, name
