@@ -46,6 +46,9 @@ class Environment(Protocol):
     """A snapshot with its set-up done. Boxes started from it share nothing that they can write."""
 
     snapshot: Snapshot
+    recipe: EnvironmentRecipe
+    key: str
+    """Two environments with the same key have the same things installed."""
     warnings: list[str]
 
     async def start(self) -> Box: ...

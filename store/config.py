@@ -229,7 +229,7 @@ class SandboxConfig(Section):
 
 
 class EnvironmentConfig(Section):
-    """What is installed for the project. This is the one section that a repository's `ctxagent.toml` may set."""
+    """What is installed for the project. A repository's `ctxagent.toml` may set this section."""
 
     image: str | None = None
     """A Docker image that has the project's tools (`--image`)."""
@@ -252,6 +252,19 @@ class EnvironmentConfig(Section):
     def distrusted(self) -> Self:
         """For a set-up that came from someone else: it gets no credentials unless the user asked for that."""
         return updated(self, credentials=False) if self.credentials is None else self
+
+
+class ChecksConfig(Section):
+    """What a patch must not break. A repository's `ctxagent.toml` may set this section."""
+
+    test: str | list[str] | None = None
+    """The command that runs the project's existing tests, or a list of such commands. By default it is found from the
+    project's files."""
+    required: list[str] = []
+    """Commands, such as linters, that must pass with the patch unless they already fail without it."""
+    budget: Annotated[float, Field(ge=0, le=86_400)] = 300
+    """How many seconds the existing tests may take. If they need more, those most likely to be affected run first.
+    0 runs none of them."""
 
 
 class ServeConfig(Section):
@@ -293,5 +306,6 @@ class Config(Section):
     judge: JudgeConfig = JudgeConfig()
     sandbox: SandboxConfig = SandboxConfig()
     environment: EnvironmentConfig = EnvironmentConfig()
+    checks: ChecksConfig = ChecksConfig()
     serve: ServeConfig = ServeConfig()
     share: ShareConfig = ShareConfig()

@@ -16,7 +16,7 @@ from ctxagent.common.errors import InputError
 from ctxagent.common.home import home
 from ctxagent.common.records import updated
 from ctxagent.common.text import REDACTED, decode_saved_text, without_credentials
-from ctxagent.store.config import Config, EnvironmentConfig, Section
+from ctxagent.store.config import Config, Section
 from ctxagent.store.keys import OPENAI_VARIABLE, GivenKey, Role, choose_key, origin
 from ctxagent.store.repo_config import REPO_CONFIG, granted, reaches_for_credentials
 
@@ -129,30 +129,32 @@ def _with_whole_urls(merged: Layer, earlier: Layer) -> Layer:
 
 
 def with_repo_config(config: Config, repo: Path, *, trusted: bool) -> Config:
-    """Fill in the `[environment]` settings that the user left unset from the repository's own file.
+    """Fill in the `[environment]` and `[checks]` settings that the user left unset from the repository's own file.
 
     No repository can ask for a variable. One that was cloned from a URL is not `trusted`, and its set-up gets none
     of the user's index or proxy credentials unless the user asks for that.
     """
-    environment = granted(_repo_environment(repo), config.environment)
+    theirs = _repo_settings(repo)
+    environment = granted(theirs.environment, config.environment)
     if not trusted or reaches_for_credentials(repo):
         environment = environment.distrusted()
-    return updated(config, environment=environment)
+    checks = updated(theirs.checks, **config.checks.model_dump(exclude_unset=True))
+    return updated(config, environment=environment, checks=checks)
 
 
-def _repo_environment(repo: Path) -> EnvironmentConfig:
+def _repo_settings(repo: Path) -> Config:
     path, source = repo / REPO_CONFIG, f"the repository's {REPO_CONFIG}"
     if not os.path.isfile(path):
-        return EnvironmentConfig()
+        return Config()
     if not path.resolve().is_relative_to(repo.resolve()):
         raise InputError(f"{REPO_CONFIG} in the repository is a link to a file outside it. Make it a plain file.")
     layer = read_toml(path, source)
-    if forbidden := sorted(set(layer) & set(_SECTIONS) - {"environment"}):
+    if forbidden := sorted(set(layer) & set(_SECTIONS) - {"environment", "checks"}):
         raise InputError(
-            f"{REPO_CONFIG} in the repository sets [{forbidden[0]}], but a repository may only set [environment]. "
-            f"Move that section to {home() / 'config.toml'}, or pass it with --config."
+            f"{REPO_CONFIG} in the repository sets [{forbidden[0]}], but a repository may only set [environment] "
+            f"and [checks]. Move that section to {home() / 'config.toml'}, or pass it with --config."
         )
-    return validated(Config, layer, source).environment
+    return validated(Config, layer, source)
 
 
 def with_policy_config(config: Config, folder: Path) -> Config:

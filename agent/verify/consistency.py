@@ -66,9 +66,9 @@ def _agrees_with_native(turn: Turn, native: dict[str, Any]) -> bool:
         text = content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)
         calls = [call.get("function") or {} for call in native.get("tool_calls") or []]
         calls += [block for block in native.get("content_blocks", []) if block["type"] == "tool_use"]
+        given = [(call.get("name") or "", call.get("input", call.get("arguments") or "{}")) for call in calls]
     except (AttributeError, KeyError, TypeError):
         return False
-    given = [(call.get("name") or "", call.get("input", call.get("arguments") or "{}")) for call in calls]
     as_text = [(name, arguments if isinstance(arguments, str) else json.dumps(arguments)) for name, arguments in given]
     same_calls = turn.form == "text" or as_text == [(call.name, call.arguments) for call in turn.calls]
     return text == turn.text and same_calls

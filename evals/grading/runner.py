@@ -141,7 +141,7 @@ async def apply_prediction(workspace: Workspace, patch: str, *, may_reset: bool)
 
 
 def _files_named(task: Task, source: Snapshot) -> Iterator[str]:
-    """The files in ids such as `tests/test_a.py::test_b` and JUnit's `tests.test_a.Case::test_b`."""
+    """The files in ids such as `unit/test_a.py::test_b` and JUnit's `unit.test_a.Case::test_b`."""
     for place in {name.partition("::")[0] for name in task.FAIL_TO_PASS + task.PASS_TO_PASS if "::" in name}:
         parts = place.split(".")
         candidates = [place, *("/".join(parts[:length]) + ".py" for length in range(len(parts), 0, -1))]

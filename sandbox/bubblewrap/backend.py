@@ -162,7 +162,8 @@ class _Environment:
     def __init__(self, launcher: _Launcher, lease: Lease, recipe: EnvironmentRecipe) -> None:
         self._launcher = launcher
         self._lease = lease
-        self._recipe = recipe
+        self.recipe = recipe
+        self.key = lease.folder.name
         self.snapshot = launcher.snapshot
         self.warnings: list[str] = json.loads((lease.folder / "warnings.json").read_text())
 
@@ -183,7 +184,7 @@ class _Environment:
                 else:
                     await asyncio.to_thread(_copy, layers, upper)
                     mounts += ["--bind", str(upper), place]
-            process = await self._launcher.launch(work.folder, mounts, self._recipe.variables)
+            process = await self._launcher.launch(work.folder, mounts, self.recipe.variables)
         except BaseException:
             work.discard()
             raise

@@ -14,11 +14,11 @@ from ctxagent.sandbox.docker.container import Container
 from ctxagent.sandbox.docker.engine import connect, explained, sweep_containers
 from ctxagent.sandbox.docker.images import build_image, pull_if_missing, warnings_of
 from ctxagent.sandbox.environments.grants import PRIVATE
-from ctxagent.sandbox.environments.recipe import EnvironmentRecipe
+from ctxagent.sandbox.environments.recipe import EnvironmentRecipe, choose_recipe
 from ctxagent.sandbox.files import ROOT, absolute, relative
 from ctxagent.sandbox.ignore import CACHE_FOLDER_PREFIX, CACHE_FOLDERS, is_cache_folder
 from ctxagent.sandbox.snapshot import Snapshot
-from ctxagent.store.config import SandboxConfig
+from ctxagent.store.config import EnvironmentConfig, SandboxConfig
 
 _KINDS = {b"f": stat.S_IFREG, b"d": stat.S_IFDIR, b"l": stat.S_IFLNK}
 
@@ -36,7 +36,7 @@ class Docker:
     async def prepare(self, snapshot: Snapshot, recipe: EnvironmentRecipe, progress: Progress) -> Environment:
         image = await build_image(self.api, self._config, snapshot, recipe, progress)
         start = partial(Container.start, self.api, image["Id"], self._config, recipe.variables)
-        return _Environment(start, snapshot, warnings_of(image))
+        return _Environment(start, snapshot, recipe, image["Id"], warnings_of(image))
 
     def pull(self, name: str, progress: Progress) -> tuple[str, int]:
         """The image's id and size."""
@@ -59,17 +59,27 @@ class Docker:
 
     def untouched(self, image: str, snapshot: Snapshot, *, network: bool) -> Environment:
         """The image as it is, history and all, whose /testbed is `snapshot`. For grading, never for a model."""
-        return _Environment(partial(Container.start, self.api, image, self._config, {}, setup=network), snapshot, [])
+        start = partial(Container.start, self.api, image, self._config, {}, setup=network)
+        return _Environment(start, snapshot, choose_recipe(snapshot, EnvironmentConfig(image=image)), image, [])
 
     def close(self) -> None:
         self.api.close()
 
 
 class _Environment:
-    def __init__(self, start: Callable[[], Awaitable[Container]], snapshot: Snapshot, warnings: list[str]) -> None:
+    def __init__(
+        self,
+        start: Callable[[], Awaitable[Container]],
+        snapshot: Snapshot,
+        recipe: EnvironmentRecipe,
+        key: str,
+        warnings: list[str],
+    ) -> None:
         self._start = start
         self._listing = _listing_script(snapshot)
         self.snapshot = snapshot
+        self.recipe = recipe
+        self.key = key
         self.warnings = warnings
 
     async def start(self) -> Box:

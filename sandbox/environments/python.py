@@ -30,6 +30,10 @@ def looks_like_python(snapshot: Snapshot) -> bool:
     return not any(name in snapshot for name in _OTHER_MANIFESTS) and any(p.endswith(".py") for p in snapshot.paths)
 
 
+def has_tests(snapshot: Snapshot) -> bool:
+    return any(map(_TEST_FILE.search, snapshot.paths))
+
+
 def versions(snapshot: Snapshot) -> SpecifierSet:
     in_setup = re.search(r"python_requires\s*=\s*['\"]?([<>=!~][^'\"\n]*)", _setup_text(snapshot))
     declared = _table(_pyproject(snapshot), "project").get("requires-python") or (in_setup[1] if in_setup else "")
@@ -56,7 +60,7 @@ def install_script(snapshot: Snapshot) -> str:
         command = f"pip install {shlex.join(arguments)}"
         warning = f"{WARNING_MARK}`{command}` failed. If the tests need it, pass your own command with --setup."
         lines.append(f"{command} || echo {shlex.quote(warning)}")
-    if any(map(_TEST_FILE.search, snapshot.paths)):
+    if has_tests(snapshot):
         lines.append("python -I -c 'import pytest' 2>/dev/null || pip install pytest")
     return "\n".join(lines)
 

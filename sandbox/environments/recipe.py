@@ -12,7 +12,7 @@ from ctxagent.common.digests import digest_of_value
 from ctxagent.sandbox.environments import python as python_project
 from ctxagent.sandbox.files import ROOT
 from ctxagent.sandbox.snapshot import Snapshot
-from ctxagent.store.config import EnvironmentConfig
+from ctxagent.store.config import ChecksConfig, EnvironmentConfig
 
 ENV = "/env"
 
@@ -31,6 +31,13 @@ class EnvironmentRecipe:
     variables: dict[str, str]
     refusal: str | None = None
     """If given, only a cached result of the script will do. Without one, this is the error."""
+    tests: tuple[str, ...] = ()
+    """The commands that run the project's tests, by the conventions of its ecosystems. Each starts at /testbed."""
+
+    def test_commands(self, checks: ChecksConfig) -> list[str]:
+        """The commands that `checks` names, or else the detected ones."""
+        named = [checks.test] if isinstance(checks.test, str) else checks.test
+        return [command for command in (self.tests if named is None else named) if command.strip()]
 
     def setup_script(self, interpreter: str) -> str:
         if self.python is None:
@@ -60,7 +67,8 @@ def choose_recipe(snapshot: Snapshot, config: EnvironmentConfig) -> EnvironmentR
         patterns = python_project.INSTALL_INPUTS if script else []
     # A command of the user's may read any file, unless they say which.
     inputs = snapshot.digest if patterns is None else _digest(snapshot, patterns)
-    return EnvironmentRecipe(config, script, python, inputs, variables)
+    tests = ("pytest",) if is_python and python_project.has_tests(snapshot) else ()
+    return EnvironmentRecipe(config, script, python, inputs, variables, tests=tests)
 
 
 def _digest(snapshot: Snapshot, patterns: list[str]) -> str:

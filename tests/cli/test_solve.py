@@ -37,7 +37,7 @@ def test_json_is_one_object_with_the_contracts_fields(solve, out):
     printed = json.loads(done.stdout)
     assert (done.returncode, printed["status"], printed["steps"]) == (0, "proven", 5)
     assert printed["refusals"] == ["quote_not_found"]
-    assert sorted(path.name for path in out.iterdir()) == ["patch.diff", "trajectory.jsonl"]
+    assert sorted(path.name for path in out.iterdir()) == ["ctxagent.log", "patch.diff", "trajectory.jsonl"]
     assert solve([view(), fix()], "--json").returncode == solve([], "--json").returncode == 1
 
 
@@ -151,7 +151,8 @@ def test_clean_frees_caches_and_keeps_runs(repo, tmp_path, monkeypatch):
     with ModelServer(WHOLE_FIX) as server:
         assert ctxagent("solve", repo, ISSUE, "--base-url", server.url).returncode == 0
     assert json.loads(ctxagent("clean", "--json").stdout)["bytes"] > 0
-    assert {path.name for path in home().rglob("*") if path.is_file()} == {"patch.diff", "trajectory.jsonl"}
+    kept = {path.name for path in home().rglob("*") if path.is_file()}
+    assert kept == {"ctxagent.log", "patch.diff", "trajectory.jsonl"}
 
 
 def test_solving_against_an_endpoint_imports_no_torch(solve, monkeypatch):

@@ -110,7 +110,7 @@ def as_pytest(test_cmd: str | None, snapshot: Snapshot, packages: Collection[str
 
 
 def junit_name(test: str) -> str:
-    """Convert a pytest id to JUnit's: `tests/test_a.py::Case::test_b` is `tests.test_a.Case::test_b`."""
+    """Convert a pytest id to JUnit's: `unit/test_a.py::Case::test_b` is `unit.test_a.Case::test_b`."""
     path, *names = test.split("::")
     *outer, name = [path.removesuffix(".py").replace("/", "."), *names]
     return f"{'.'.join(outer)}::{name}"
