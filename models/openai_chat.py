@@ -60,8 +60,9 @@ class OpenAIChat(ChatModel):
         return body | given(temperature=options.temperature, top_p=options.top_p, seed=options.seed) | self.config.extra
 
     def read(self, answer: Json, body: Json) -> Completion:
-        choice = answer["choices"][0]
-        message = json.loads(encodable(json.dumps(choice["message"], ensure_ascii=False)))
+        choice, wants_logprobs = answer["choices"][0], body.get("top_logprobs")
+        sent = (choice.get("message") or {}) if wants_logprobs else choice["message"]  # The logits need no message.
+        message = json.loads(encodable(json.dumps(sent, ensure_ascii=False)))
         reason = choice.get("finish_reason")
         return Completion(
             text=_text(message.get("content") or ""),
@@ -69,7 +70,7 @@ class OpenAIChat(ChatModel):
             native=message,
             finish="length" if reason == "length" else "refusal" if reason == "content_filter" else "stop",
             usage=estimated_where_missing(reported_usage(answer), body, message),
-            top_logprobs=_top_logprobs(choice) if body.get("top_logprobs") else {},
+            top_logprobs=_top_logprobs(choice) if wants_logprobs else {},
         )
 
     def explain(self, error: Rejected, request: ChatRequest) -> ModelError:
