@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ctxagent.common.files import make_private_folder, write_atomically
+from ctxagent.common.log import LOG_NAME
 from ctxagent.common.redaction.redactor import Redactor
 
 Json = dict[str, Any]
@@ -16,9 +17,14 @@ def redacted_record(record: Json, redactor: Redactor) -> Json:
 
 
 def copy_for_publishing(run: Path, target: Path, redactor: Redactor) -> list[str]:
-    """Copy a run's folder without its secrets, and say what differs. A file that holds none is copied byte for byte."""
+    """Copy a run's folder without its secrets, and say what differs. A file that holds none is copied byte for byte.
+
+    The debug log stays behind: it describes this machine, and may show lines of a patch that is withheld.
+    """
     notes = []
     for file in sorted(path for path in run.rglob("*") if path.is_file() and not path.is_symlink()):
+        if file.name == LOG_NAME:
+            continue
         name, data = file.relative_to(run), file.read_bytes()
         if file.suffix == ".diff":
             if problem := why_withheld(data, redactor):

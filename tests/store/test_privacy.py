@@ -52,9 +52,10 @@ def test_a_teams_share_stays_readable_by_the_team(tmp_path, umask):
     assert permissions(tmp_path) == {"feedback": 0o770, "feedback/a.json": 0o640}
 
 
-def test_a_run_with_nothing_to_hide_is_copied_exactly(run, tmp_path):
+def test_a_run_with_nothing_to_hide_is_copied_exactly_but_for_its_debug_log(run, tmp_path):
     out = run(*WHOLE_FIX).result.out
     assert copy_for_publishing(out, tmp_path / "copy", redactor_for()) == []
+    (out / "ctxagent.log").unlink()
     assert read_tree(tmp_path / "copy") == read_tree(out)
 
 
