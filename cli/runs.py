@@ -30,14 +30,20 @@ def apply(
     repo: Annotated[
         str | None, option("DIR", "The checkout. By default the run's own, or this folder if the run had a URL.")
     ] = None,
+    as_json: options.Json = False,
 ) -> None:
     """Write a run's patch into your checkout, as `solve --apply` does.
 
     It is merged with what you have changed since. If that cannot be done, nothing is written, and the exit code is 2.
     """
-    with reported_errors(), stopped_by_signals("The checkout holds the whole patch or none of it.", as_json=False):
-        folder = apply_run(find_run(run), repo, ProgressDisplay())
-    print(printable(f"The patch is in {folder}."))
+    stopping = stopped_by_signals("The checkout holds the whole patch or none of it.", as_json=as_json)
+    with reported_errors(as_json=as_json), stopping:
+        folder = find_run(run)
+        checkout = apply_run(folder, repo, ProgressDisplay())
+    if as_json:
+        print(json.dumps({"status": "applied", "run": str(folder), "repo": str(checkout)}))
+    else:
+        print(printable(f"The patch is in {checkout}."))
 
 
 def feedback(

@@ -26,16 +26,24 @@ HERE = Path(__file__).parent
 OLD_ROOT, OLD_SERVER = Path("/tmp/ctxagent-released"), "http://127.0.0.1:18126/v1"
 
 
-def digests_of_paths(root):
-    """The stored digests that cover a path, as today's code works them out for a fixture in `root`.
+def digests_of_paths(folder, root):
+    """The stored digests that cover a path, as today's code works them out for the files in `folder` at `root`.
 
     If today's code took them in another way, the old ones would not be found and replaced, and nothing would resume.
     """
     for file in ("tasks.jsonl", "home/nightly/tasks/dev-test.jsonl"):
-        for line in (HERE / "state" / file).read_text().splitlines():
-            yield Attempt(Task.model_validate_json(line.replace(str(OLD_ROOT), str(root))), 1).inputs
+        for line in (folder / file).read_text().splitlines():
+            yield Attempt(Task.model_validate_json(line), 1).inputs
     for adapter in ("home/policies/v1", "home/nightly/nights/00002/work/candidate"):
-        yield trial_name(root / adapter, file_digests(HERE / "state" / adapter))
+        yield trial_name(root / adapter, file_digests(folder / adapter))
+
+
+def replace_in_files(folder, replacements):
+    for path in filter(Path.is_file, folder.rglob("*")):
+        data = path.read_bytes()
+        for old, new in replacements:
+            data = data.replace(old.encode(), new.encode())
+        path.write_bytes(data)
 
 
 @pytest.fixture
@@ -48,13 +56,9 @@ def server():
 def root(tmp_path, server, monkeypatch):
     """A copy of the fixture, as if it had been written in this test's folder and against this test's server."""
     root = shutil.copytree(HERE / "state", tmp_path / "released")
-    replacements = dict(zip(digests_of_paths(OLD_ROOT), digests_of_paths(root), strict=True))
-    replacements |= {str(OLD_ROOT): str(root), OLD_SERVER: server.url}
-    for path in filter(Path.is_file, root.rglob("*")):
-        data = path.read_bytes()
-        for old, new in replacements.items():
-            data = data.replace(old.encode(), new.encode())
-        path.write_bytes(data)
+    replace_in_files(root, [(str(OLD_ROOT), str(root)), (OLD_SERVER, server.url)])
+    old, new = digests_of_paths(HERE / "state", OLD_ROOT), digests_of_paths(root, root)
+    replace_in_files(root, list(zip(old, new, strict=True)))
     for bundle in (HERE / "repos").iterdir():
         git(root, "clone", "--quiet", bundle, bundle.stem)
         git(root / bundle.stem, "remote", "remove", "origin")
@@ -80,10 +84,10 @@ def test_the_viewer_shows_everything(root):
         runs = client.get("runs/").text
         pages = [client.get(f"runs/{key}/") for key in keys("runs", runs)]
         pages += [client.get(f"batches/{key}/") for key in keys("batches", client.get("batches/").text)]
-        pages += [client.get(f"pairs/{key}/") for key in keys("pairs", client.get("pairs/").text)]
+        pages.append(client.get("pairs/"))  # A list of one leads straight to it.
         pages.append(nightly := client.get("nightly/"))
         pages.append(client.get(f"{nightly.url}night-1.html"))
-    assert len(pages) == 7 and all(page.status_code == 200 for page in pages)
+    assert len(pages) == 8 and all(page.status_code == 200 for page in pages)
     shown = [page.text.partition("<main")[2] for page in pages]
     assert not [page.url for page, text in zip(pages, shown, strict=True) if "damaged" in text or "altered" in text]
     for text in ("messages.py", "Attempt 2 of 2 won", "A tip of 1", "shop.twice", "Near miss", "v1 is now served"):
@@ -92,11 +96,12 @@ def test_the_viewer_shows_everything(root):
 
 @pytest.mark.parametrize("run", ["proven", "best-of"])
 def test_a_run_is_verified(root, run):
-    assert printed("verify", root / "home/runs" / run, "--repo", root / "till")["verdict"] == "verified"
+    assert printed("verify", root / "home/runs" / run, "--repo", root / "till")["status"] == "verified"
 
 
 def test_the_proven_run_is_applied(root):
-    printed("apply", root / "home/runs/proven")
+    run = root / "home/runs/proven"
+    assert printed("apply", run) == {"status": "applied", "run": str(run), "repo": str(root / "till")}
     lines = (root / "till/bill.py").read_text().splitlines()
     assert (lines[1], lines[299]) == ("    net = sum(prices)", "    return amount + FEE_1")
     assert (root / "till/messages.py").exists() and not (root / "till/wording.py").exists()
@@ -109,7 +114,7 @@ def test_the_unfinished_run_is_resumed_and_then_verified(root):
     ) as model:
         assert printed("solve", "--resume", run, "--base-url", model.url)["status"] == "proven"
     assert len(read_trajectory(run).steps) == 4 and "+    return gross + tip" in (run / "patch.diff").read_text()
-    assert printed("verify", run, "--repo", root / "till")["verdict"] == "verified"
+    assert printed("verify", run, "--repo", root / "till")["status"] == "verified"
 
 
 def test_the_batch_is_resumed_without_asking_again_for_what_it_has(root, server):
@@ -150,7 +155,8 @@ def test_the_night_that_was_killed_is_finished(root, server):
 
 
 def test_a_later_night_passes_over_an_earlier_ones_runs_and_pairs_them_with_a_new_one(root):
-    script = [view("bill.py", 1, 6), edit("bill.py", "prices) - 1", "prices)", cite("o1", "net = sum(prices) - 1"))]
+    fix = edit("bill.py", "prices) - 1", "prices)", cite("o1", "net = sum(prices) - 1"))
+    script = [view("bill.py", 1, 7), fix]  # Each run of a pair must show a line of its own.
     with ModelServer(script) as model:
         issue = "The total of the bill comes out wrong: it is one less than the prices."
         ctxagent("solve", root / "till", issue, "--base-url", model.url, "--max-steps", 2)
