@@ -28,7 +28,7 @@ class PatchedEnvironment:
 async def patched_environment(
     environment: Environment, patch: Files, progress: Progress
 ) -> AsyncIterator[PatchedEnvironment]:
-    """Give the environment with the dependencies that `patch` describes, or `environment` itself if they are the same."""
+    """Give the environment that `patch` describes, which is `environment` itself if no dependency changes."""
     changed = sorted(path for path in patch if _MANIFEST.fullmatch(posixpath.basename(path)))
     untested = f"A change of dependencies in {', '.join(changed)} was not tested." if changed else None
     yield PatchedEnvironment(environment, [], untested)
