@@ -157,6 +157,7 @@ class Run:
                 self.gate,
                 offered=[tool.name for tool in history.tools],
                 timeout=agent.command_timeout,
+                max_timeout=agent.max_command_timeout,
                 # At about three characters a token, one reply takes at most a sixth of the window.
                 max_output=min(agent.max_output_chars, policy.window // 2) if policy.window else agent.max_output_chars,
                 redactor=self._redactor,

@@ -26,7 +26,8 @@ from ctxagent.sandbox.files import (
     stem,
     unpack,
 )
-from ctxagent.sandbox.shell import BoundedOutput, for_each
+from ctxagent.sandbox.output import BoundedOutput
+from ctxagent.sandbox.shell import for_each
 
 MAX_COMMAND_BYTES = 100_000  # The kernel allows one argument 128 KiB.
 MAX_NEW_FILE_BYTES = 1 << 20
@@ -82,14 +83,15 @@ class Workspace:
         pending = await self._fetch(self._pending, _never, _never)
         return await self.start(self.environment, self._files | pending)
 
-    async def run(self, command: str, *, timeout: float, max_output: int = 16_000) -> CommandResult:
+    async def run(self, command: str, *, timeout: float, max_output: int = 16_000, raw: bool = False) -> CommandResult:
         """Run `command` in a new bash at /testbed, without standard input. It holds no NUL and fits MAX_COMMAND_BYTES.
 
         Standard output and error come merged. Past `max_output` bytes the middle is lost, and the text says how much.
+        The text reads as it would on a terminal. If it is `raw`, it keeps its escapes and carriage returns.
         When the command ends or reaches a limit, every process that it started is killed.
         Raises SandboxError only if the sandbox itself broke.
         """
-        output = BoundedOutput(max_output)
+        output = BoundedOutput(max_output, raw=raw)
         script = f"cd {ROOT} && exec bash -c {shlex.quote(command)}"
         async with self._box.limited() as overrun:
             code = await self._box.shell.stream(script, output.add, timeout=timeout)

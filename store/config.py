@@ -133,6 +133,9 @@ class AgentConfig(Section):
     evidence: EvidenceMode = "enforce"
     """What happens to a change that lacks good evidence (`--evidence`): `enforce` undoes it, `warn` only records it,
     and `off` checks nothing."""
+    kind: Literal["fix", "change"] = "fix"
+    """What is asked for (`--kind`). A `fix` must be proven. A `change`, such as a refactor or new docs, needs no proof
+    and must only break nothing."""
     prompt: Literal["auto", "full", "brief", "bare"] = "auto"
     """Which system prompt the model gets. `auto` picks `brief` for a window of 8,192 tokens or less, and `bare` is for
     a model that was trained on it."""
@@ -162,6 +165,8 @@ class AgentConfig(Section):
     longer reply is left out."""
     command_timeout: Amount = 120
     """A command is killed after this many seconds, and the model sees its output so far (`--command-timeout`)."""
+    max_command_timeout: Amount = 600
+    """The most seconds that the model may ask for, for one command. It can always have `command_timeout`."""
 
 
 class JudgeConfig(Section):

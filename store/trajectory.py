@@ -165,6 +165,8 @@ class Reply(Record):
     command: str | None = None
     path: str | None = None
     exit_code: int | None = None
+    timeout: float | None = None
+    """The seconds that a `bash` call asked for. It was given no more than the settings allow."""
     image: Image | None = None
     image_left_out: bool = False
     citations: list[CheckedCitation] = []

@@ -35,7 +35,8 @@ def system_prompt(history: History) -> str:
         return history.system
     evidence = any("evidence" in tool.properties for tool in history.tools)
     values = {"tools": history.tools, "brief": history.brief, "evidence": evidence, "path": history.example_path}
-    actions = prompts.render("actions", **values)
+    proof = any("proof" in tool.required for tool in history.tools)
+    actions = prompts.render("actions", proof=proof, **values)
     return f"{history.system}\n\n{actions}"
 
 

@@ -37,7 +37,9 @@ def new_history(
     style = prompt_style(agent, window)
     template = "system" if style == "full" else f"system_{style}"
     return History(
-        system=prompts.render(template, evidence=agent.evidence != "off", timeout=agent.command_timeout),
+        system=prompts.render(
+            template, evidence=agent.evidence != "off", kind=agent.kind, timeout=agent.command_timeout
+        ),
         task=task.text,
         tools=offered_tools(agent),
         brief=style != "full",
@@ -50,7 +52,7 @@ def new_history(
 
 
 def offered_tools(agent: AgentConfig) -> list[ToolSpec]:
-    return tool_specs(evidence=agent.evidence != "off", bash_only=agent.tools == "bash")
+    return tool_specs(evidence=agent.evidence != "off", bash_only=agent.tools == "bash", proof=agent.kind == "fix")
 
 
 def prompt_style(agent: AgentConfig, window: int | None) -> str:

@@ -64,6 +64,7 @@ class _WithEvidence(BaseModel):
 
 class Bash(_WithEvidence):
     command: ShellWord
+    timeout: Annotated[Annotated[FiniteFloat, Field(gt=0)] | None, BeforeValidator(lambda value: value or None)] = None
 
 
 class View(BaseModel):

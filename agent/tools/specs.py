@@ -20,6 +20,7 @@ def _string(description: str) -> dict[str, Any]:
     return {"type": "string", "description": description}
 
 
+_PROOF = _string("The id of a `bash` reply whose command fails on the bug and passes now.")
 _EVIDENCE = {
     "type": "array",
     "description": "What shows that this change is needed.",
@@ -39,7 +40,7 @@ _EVIDENCE = {
 }
 
 
-def tool_specs(*, evidence: bool, bash_only: bool = False) -> list[ToolSpec]:
+def tool_specs(*, evidence: bool, bash_only: bool = False, proof: bool = True) -> list[ToolSpec]:
     cited = {"evidence": _EVIDENCE} if evidence else {}
     when_to_cite = " Give `evidence` only if it changes the project." if evidence else ""
     specs = [
@@ -73,11 +74,10 @@ def tool_specs(*, evidence: bool, bash_only: bool = False) -> list[ToolSpec]:
         ToolSpec(
             "submit",
             "Finish, and hand in the patch.",
-            {
-                "summary": _string("The cause and the fix, in a sentence or two."),
-                "proof": _string("The id of a `bash` reply whose command fails on the bug and passes now."),
-            },
-            ("summary", "proof") if evidence else ("summary",),
+            {"summary": _string("The cause and the fix, in a sentence or two."), "proof": _PROOF}
+            if proof
+            else {"summary": _string("What was changed and why, in a sentence or two.")},
+            ("summary", "proof") if evidence and proof else ("summary",),
         ),
     ]
     return [spec for spec in specs if spec.name in ("bash", "submit") or not bash_only]

@@ -57,6 +57,11 @@ class Toolbox:
     max_output: int
     redactor: Redactor
     sees_images: Callable[[], bool]
+    max_timeout: float = 0
+
+    def time_limit(self, asked: float | None) -> float:
+        """Return the seconds that a command gets if its call `asked` for that many, as `Reply.timeout` records."""
+        return min(asked, max(self.timeout, self.max_timeout)) if asked else self.timeout
 
     async def call(self, call: ToolCall) -> Reply:
         began = time.monotonic()
@@ -110,11 +115,13 @@ class Toolbox:
         return _Result(fields.pop("text"), fields=fields)
 
     async def _bash(self, action: Bash) -> _Result:
-        outcome = await self.workspace.run(action.command, timeout=self.timeout, max_output=self.max_output)
+        outcome = await self.workspace.run(
+            action.command, timeout=self.time_limit(action.timeout), max_output=self.max_output
+        )
         typed = shell_text.typed_files(action.command)
         tracker = self.gate.tracker
         changes = await self.workspace.changes(lambda path: posixpath.basename(path) in typed, tracker.in_patch)
-        fields = {"command": action.command, "exit_code": outcome.exit_code}
+        fields = {"command": action.command, "exit_code": outcome.exit_code, "timeout": action.timeout}
         result = _Result(output=f"{self._status(outcome)}\n{outcome.output}".rstrip(), fields=fields)
         review = self._review(changes, action, command=action.command)
         if self._refuses(review):

@@ -165,7 +165,7 @@ def same_image(one: Image | None, other: Image | None) -> bool:
 
 
 def _identity(reply: Reply) -> list[str]:
-    fields = ("call_id", "command", "path", "summary")
+    fields = ("call_id", "command", "timeout", "path", "summary")
     said = [f"{name}: {value}" for name in fields if (value := getattr(reply, name)) is not None]
     return [f"{reply.id} {reply.tool}", *said]
 

@@ -5,6 +5,7 @@ The proof shows that a patch works. These checks show that the model got there w
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ctxagent.agent import prompts
 from ctxagent.agent.episode import Episode
@@ -28,6 +29,10 @@ def check_prompts(run: StoredRun, session: Session, snapshot: Snapshot) -> Itera
     for issue, window in itertools.product(issues, (None, prompts.SMALL_WINDOW)):  # The window is not recorded.
         task = task_prompt(session.recorded, window, issue, snapshot, run.start.missing_images)
         candidates.append(new_history(session.recorded, window, task))
+    if run.start.version == 1:
+        values = {"evidence": session.recorded.evidence != "off", "timeout": session.recorded.command_timeout}
+        first = prompts.render("system_format_1", **values)
+        candidates += [replace(history, system=first) for history in candidates if not history.brief]
     styled = [history for history in candidates if same_but_for_secrets(briefing.system_prompt, history.system)]
     if not styled:
         message = "The system prompt is not the one that ctxagent writes for the run's settings."

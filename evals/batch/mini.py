@@ -111,7 +111,7 @@ class _Shell:
         command = str(action.get("command", ""))
         if "\0" in command or len(command.encode(errors="replace")) > MAX_COMMAND_BYTES:
             return {"output": "", "returncode": -1, "exception_info": "The command is too long, or holds a NUL."}
-        running = self._workspace.run(command, timeout=self._timeout, max_output=_MAX_OUTPUT_BYTES)
+        running = self._workspace.run(command, timeout=self._timeout, max_output=_MAX_OUTPUT_BYTES, raw=True)
         outcome = asyncio.run_coroutine_threadsafe(running, self._loop).result()
         first, _, rest = outcome.output.lstrip().partition("\n")
         if first.strip() == _SUBMISSION and outcome.exit_code == 0:

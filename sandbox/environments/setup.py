@@ -11,7 +11,8 @@ from ctxagent.sandbox.environments.grants import PRIVATE, Grants
 from ctxagent.sandbox.environments.python import WARNING_MARK
 from ctxagent.sandbox.environments.recipe import ENV
 from ctxagent.sandbox.files import ROOT, File, pack
-from ctxagent.sandbox.shell import BoundedOutput, Shell
+from ctxagent.sandbox.output import BoundedOutput
+from ctxagent.sandbox.shell import Shell
 
 SETUP_VARIABLES = {
     "PATH": f"{ENV}/bin:$PATH",

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ctxagent.common.redaction.redactor import Redactor
-from ctxagent.sandbox.shell import BoundedOutput
+from ctxagent.sandbox.output import BoundedOutput
 from ctxagent.store import load_config
 from ctxagent.store.secrets import redactor_for
 from support.credentials import JWT, PASSWORD, PRIVATE_KEY, TOKEN, VENDOR_TOKENS

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from ctxagent.common.diffs import touched_paths
 from ctxagent.sandbox.files import EXECUTABLE, REGULAR, Change, File
+from ctxagent.sandbox.output import BoundedOutput
 from ctxagent.sandbox.patch import make_patch
-from ctxagent.sandbox.shell import BoundedOutput
 from support.repos import git, read_tree, write_files
 
 NAMES = ["a.py", "dir/b c.txt", 'q"uote', "é.txt", os.fsdecode(b"caf\xe9"), "-dash", "tab\there"]

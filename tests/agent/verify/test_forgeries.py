@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from ctxagent.agent import solve
 from ctxagent.agent.verify.experiment import Output
 from ctxagent.agent.verify.outputs import difference
-from ctxagent.sandbox.shell import BoundedOutput
+from ctxagent.sandbox.output import BoundedOutput
 from ctxagent.store import CtxagentError, load_config
 from support.actions import CALC, FROM_ISSUE, ISSUE, bash, cite, fix, submit, view
 from support.best_of import WEAK
