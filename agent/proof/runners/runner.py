@@ -5,6 +5,7 @@ import posixpath
 import re
 import shlex
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -12,6 +13,9 @@ from typing import Any, ClassVar
 from ctxagent.agent.proof.runners.results import CaseResult, Report, excerpt
 from ctxagent.sandbox.files import ROOT
 from ctxagent.sandbox.snapshot import Snapshot
+
+LARGE_SUITE_FILES = 100
+FIRST_BATCH_FILES = 8
 
 Tests = Mapping[str, CaseResult]
 
@@ -117,6 +121,16 @@ def read_events(log: str) -> Report:
                 file = project_path(event["file"]) if isinstance(event.get("file"), str) else None
                 seconds = event["seconds"] if isinstance(event.get("seconds"), int | float) else 0
                 report.add(test, CaseResult(status, file, str(event.get("message") or ""), seconds))
+            case {"event": "stopped", "id": str(test)}:
+                report.running.pop(test, None)
+            case {"event": "retracted", "ids": list(tests)}:
+                for each in map(str, tests):
+                    report.running.pop(each, None)
+                    report.results.pop(each, None)
+            case {"event": "reported", "complete": bool(complete)}:
+                report.complete = complete
+            case {"ctxagent": "ended", "code": int(code)}:
+                report.exit_code = code
             case {"event": "unloadable", "file": str(file), "message": str(message)}:
                 report.unloadable.setdefault(project_path(file) or "", excerpt(message))
             case {"event": "ended", "complete": bool(complete), "code": int(code)}:
@@ -124,8 +138,35 @@ def read_events(log: str) -> Report:
     return report
 
 
-def grouped_by_file(tests: Tests) -> dict[str | None, list[str]]:
-    groups: dict[str | None, list[str]] = {}
-    for test, result in tests.items():
-        groups.setdefault(result.file, []).append(test)
-    return groups
+def in_batches(selection: Selection, test_files: list[str]) -> list[Selection]:
+    """Split the run of a large suite into growing batches of the `first` files, and then the rest."""
+    if len(test_files) < LARGE_SUITE_FILES or selection.files is not None or selection.tests is not None:
+        return [selection]
+    first = selection.first
+    batches = []
+    start, end = 0, FIRST_BATCH_FILES
+    while start < min(len(first), len(test_files) // 4):
+        batches.append(Selection(first[start:end], first[start:end]))
+        start, end = end, end * 4
+    return [*batches, Selection(first[start:], done=first[:start])]
+
+
+def numbered(names: list[str]) -> list[str]:
+    """Make names unique, in the way of the JavaScript reporters."""
+    counts: Counter[str] = Counter()
+    unique = []
+    for name in names:
+        counts[name] += 1
+        unique.append(name if counts[name] == 1 else f"{name} (duplicate {counts[name]})")
+    return unique
+
+
+def escaped(text: str) -> str:
+    """Escape text for the regular expressions of grep, JavaScript, Go and CMake. `re.escape` escapes too much."""
+    return re.sub(r"[.^$*+?()\[\]{}|\\]", r"\\\g<0>", text)
+
+
+def showing(command: str, patterns: list[str]) -> str:
+    """Make a command fail unless its output matches every pattern. Most runners succeed if a name matches no test."""
+    checks = "".join(f' && grep -qE -e {shlex.quote(pattern)} <<<"$out"' for pattern in dict.fromkeys(patterns))
+    return f'out=$({{ {command}; }} 2>&1); code=$?; echo "$out"; [ $code = 0 ]{checks}' if checks else command

@@ -13,7 +13,11 @@ import time
 from collections.abc import Sequence
 from importlib import resources
 
+from ctxagent.agent.proof.runners.cargo import Cargo
 from ctxagent.agent.proof.runners.commands import logged_call, with_scripts_expanded, written_call
+from ctxagent.agent.proof.runners.ctest import CTest
+from ctxagent.agent.proof.runners.go import Go
+from ctxagent.agent.proof.runners.javascript import Jest, Node, Vitest
 from ctxagent.agent.proof.runners.pytest import Pytest
 from ctxagent.agent.proof.runners.results import Report, SuiteRun, excerpt, plain
 from ctxagent.agent.proof.runners.runner import Call, Runner, Selection, Tests
@@ -23,7 +27,7 @@ from ctxagent.sandbox.files import EXECUTABLE, FOLDER, File
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.sandbox.workspace import TIMED_OUT, CommandResult, Workspace
 
-RUNNERS: list[type[Runner]] = [Pytest, Unittest, Django]
+RUNNERS: list[type[Runner]] = [Pytest, Unittest, Django, Vitest, Jest, Node, Cargo, Go, CTest]
 
 HOOKS = "/tmp/ctxagent-tests"
 MAX_LOG_BYTES = 256 << 20
@@ -70,6 +74,7 @@ class Suite:
         began = time.monotonic()
         outcomes: list[CommandResult] = []
         reports: list[tuple[Runner, Report]] = []
+        begun = 0
         for stage in stages:
             if (left := timeout - (time.monotonic() - began)) <= 0 and outcomes:
                 outcomes.append(CommandResult(TIMED_OUT, "", "time"))
@@ -77,9 +82,10 @@ class Suite:
             outcome, logged = await self._run_stage(workspace, stage, left)
             outcomes.append(outcome)
             reports += logged
+            begun += bool(logged)
             if outcome.limit or not logged:
                 break
-        return self._combine(outcomes, reports, time.monotonic() - began, is_staged=len(stages) > 1)
+        return self._combine(outcomes, reports, time.monotonic() - began, has_stages_left=begun < len(stages))
 
     def command_for(self, tests: Tests) -> str:
         """Write a plain command that runs just these tests, and fails if one fails, cannot load or does not exist.
@@ -129,7 +135,7 @@ class Suite:
         return outcome, reports
 
     def _combine(
-        self, outcomes: list[CommandResult], logged: list[tuple[Runner, Report]], seconds: float, *, is_staged: bool
+        self, outcomes: list[CommandResult], logged: list[tuple[Runner, Report]], seconds: float, *, has_stages_left: bool
     ) -> SuiteRun:
         reports = [report for _, report in logged]
         last = outcomes[-1]
@@ -143,7 +149,8 @@ class Suite:
             for test, result in report.results.items():
                 whole.add(test, result)
         unfinished = list(dict.fromkeys(test for report in reports for test in report.running))
-        is_complete = not last.limit and not unfinished and all(report.complete for report in reports)
+        is_cut_short = last.limit or unfinished or (has_stages_left and reports)
+        is_complete = not is_cut_short and all(report.complete for report in reports)
         got_nowhere = not (whole.results or whole.unloadable or unfinished or any(r.complete for r in reports))
         if exit_code and not last.limit and got_nowhere and (reports or self._named):
             whole.unloadable[""] = excerpt("\n".join(plain(output).splitlines()[-30:])) or f"Exit code {exit_code}."
@@ -151,7 +158,7 @@ class Suite:
         collected = None
         if is_complete and reports:
             collected = len(whole.results)
-        elif counts and None not in counts and not is_staged:
+        elif counts and None not in counts and not has_stages_left:
             collected = sum(filter(None, counts))
         runner = "+".join(dict.fromkeys(runner.name for runner, _ in logged)) or None
         is_complete = is_complete and "" not in whole.unloadable

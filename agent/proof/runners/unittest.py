@@ -1,15 +1,12 @@
 """unittest, and Django's runner on top of it. `inside/ctxagent_unittest.py` logs their results."""
 
-import posixpath
 import re
 import shlex
 from dataclasses import replace
 
-from ctxagent.agent.proof.runners.runner import Call, Runner, Selection, Tests
+from ctxagent.agent.proof.runners.runner import Call, Runner, Selection, Tests, in_batches
 
-LARGE_SUITE_FILES = 100
-FIRST_STAGE_FILES = 8
-
+_DISCOVERED = re.compile(r"(^|/)test[^/]*\.py$")
 _DJANGO_VALUES = frozenset(
     {"--settings", "--pythonpath", "--testrunner", "--tag", "--exclude-tag", "--top-level-directory", "--pattern"}
     | {"--verbosity", "--configuration", "-v", "-t", "-p", "-k"}
@@ -45,17 +42,8 @@ class Django(Runner):
 
     def stages(self, selection: Selection) -> list[Selection]:
         """Run a large suite in growing batches. Django sets up every app first, and then imposes its own order."""
-        size = sum(bool(re.search(r"(^|/)test[^/]*\.py$", path)) for path in self.snapshot.paths)
-        is_ours = "manage.py" in map(posixpath.basename, self.snapshot.paths) or "django/__init__.py" in self.snapshot
-        if not is_ours or size < LARGE_SUITE_FILES or selection.files is not None or selection.tests is not None:
-            return [selection]
-        first = [file for file in selection.first if re.search(r"(^|/)test[^/]*\.py$", file)]
-        stages: list[Selection] = []
-        start, end = 0, FIRST_STAGE_FILES
-        while start < min(len(first), size // 4):
-            stages.append(Selection(first[start:end], first[start:end]))
-            start, end = end, end * 4
-        return [*stages, Selection(first[start:], done=first[:start])]
+        test_files = [path for path in self.snapshot.paths if _DISCOVERED.search(path)]
+        return in_batches(replace(selection, first=list(filter(_DISCOVERED.search, selection.first))), test_files)
 
     def command_for(self, call: Call, tests: Tests) -> str:
         options = [

@@ -5,6 +5,7 @@
 
 export CTXAGENT_TESTS=$1 CTXAGENT_TESTS_KEEP_GOING=${2-}
 export PYTHONPATH=$1${PYTHONPATH:+:$PYTHONPATH}
+export NODE_OPTIONS="--require $1/node_hooks.cjs${NODE_OPTIONS:+ $NODE_OPTIONS}"
 
 # A stand-in for a program that is not installed would mislead a script that looks for it.
 missing=()
