@@ -135,7 +135,12 @@ class Suite:
         return outcome, reports
 
     def _combine(
-        self, outcomes: list[CommandResult], logged: list[tuple[Runner, Report]], seconds: float, *, has_stages_left: bool
+        self,
+        outcomes: list[CommandResult],
+        logged: list[tuple[Runner, Report]],
+        seconds: float,
+        *,
+        has_stages_left: bool,
     ) -> SuiteRun:
         reports = [report for _, report in logged]
         last = outcomes[-1]
