@@ -28,7 +28,7 @@ _TEST_MODULE = re.compile(
     re.VERBOSE,
 )
 _NOT_TESTS = re.compile(
-    r"(^|/)(node_modules|testdata|__fixtures__|__mocks__|__snapshots__)/|\.d\.[cm]?ts$"
+    r"(^|/)(node_modules|testdata|__fixtures__|__mocks__|__snapshots__|management/commands)/|\.d\.[cm]?ts$"
     rf"|(^|/)(__tests__|tests?)/(([^/]+/)*(fixtures|helpers|support|utils)/[^.]*|(_[^/.]*|setup[^/.]*|helpers?|utils?|common))\.({_JS}|rs)$"
 )
 _SOURCES = ("py", "js", "jsx", "mjs", "cjs", "ts", "tsx", "mts", "cts", "vue", "go", "rs", "c", "cc", "cpp", "h", "hpp")
@@ -88,7 +88,8 @@ def _by_name(tests: set[str], changed: list[str]) -> Iterator[tuple[str, float]]
     weights: dict[str, float] = {}
     for path in changed:
         own = _words(posixpath.basename(path))
-        weights |= dict.fromkeys(set(_words(path)) - weights.keys(), 3) | dict.fromkeys(own, 5)
+        inner = path.partition("/")[2] if path.count("/") > 1 else path  # The top folder names the whole project.
+        weights |= dict.fromkeys(set(_words(inner)) - weights.keys(), 3) | dict.fromkeys(own, 5)
         for group in (namesakes[tuple(own)] if own else [], folders[posixpath.dirname(path)]):
             yield from ((test, 6 * _rarity(len(group), len(tests))) for test in group)
     for word, weight in weights.items():

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
+from ctxagent.agent.proof.runners.pytest import TAKE_A_VALUE
 from ctxagent.common.errors import InputError
 from ctxagent.evals.grading.junit import parse_junit
 from ctxagent.evals.tasks.making.functions import Function
@@ -24,7 +25,6 @@ from ctxagent.store.task import JUNIT_REPORT
 MAX_REPORT_BYTES = 64 << 20
 
 _PLAIN_PYTEST = re.compile(r"\s*(?:python3? -m )?pytest((?: [^;&|<>$`\n*]*)?)")
-_TAKES_A_VALUE = {"-c", "-k", "-m", "-p", "--ignore", "--deselect", "--confcutdir", "--cov", "--import-mode"}
 # These plugins would hide tests from the tracer, or change their order from run to run.
 _TAMED = {"pytest-xdist": ["-n0"], "pytest-cov": ["--no-cov"], "pytest-randomly": ["-p", "no:randomly"]}
 
@@ -104,7 +104,7 @@ def as_pytest(test_cmd: str | None, snapshot: Snapshot, packages: Collection[str
     paths: list[str] = []
     for previous, word in zip(["", *words], words, strict=False):
         path = posixpath.normpath(word.partition("::")[0])
-        is_path = previous not in _TAKES_A_VALUE and (path == "." or path in snapshot or path in snapshot.folders)
+        is_path = previous not in TAKE_A_VALUE and (path == "." or path in snapshot or path in snapshot.folders)
         (paths if is_path else options).append(word)
     return Pytest(options + [word for name, tame in _TAMED.items() if name in packages for word in tame], paths)
 

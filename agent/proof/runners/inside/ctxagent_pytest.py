@@ -20,7 +20,7 @@ def install(config_module: Any) -> None:
         config = get_config(*arguments, **keywords)
         is_worker = os.environ.get(OWNER) == "xdist" and "PYTEST_XDIST_WORKER" in os.environ and not Log.is_open
         if is_worker or not is_claimed():
-            is_old = int(sys.modules["_pytest"].__version__.partition(".")[0].replace("unknown", "99")) < 7
+            is_old = "collection_path" not in sys.modules["_pytest.hookspec"].pytest_ignore_collect.__code__.co_varnames
             config.pluginmanager.register((_OldSelector if is_old else _NewSelector)(config), "ctxagent-selector")
             if is_worker:
                 os.environ[OWNER] = "pytest"

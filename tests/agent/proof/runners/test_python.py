@@ -86,12 +86,12 @@ UNITTEST_STATUSES = {
     [
         ("PYTHONPATH=. python -m pytest -q", "pytest pytest-xdist", None),
         ("pytest -n 2", "pytest pytest-xdist", None),
-        ("pytest", "pytest==4.6.11", "3.9"),
+        ("pytest", "pip==21.3.1 && pip install pytest==4.6.11", "3.6"),
     ],
 )
 def test_pytest(project, statuses, command, packages, python):
     try:
-        project = project(PYTEST_FILES, setup=f"pip install {packages}", python=python)
+        project = project(PYTEST_FILES, setup=f"unset PIP_NO_CACHE_DIR; pip install {packages}", python=python)
     except InputError as error:
         pytest.skip(str(error))
     run = project.run(command)
@@ -126,8 +126,12 @@ def test_pytest(project, statuses, command, packages, python):
         assert "bad conftest" in project.run(command).load_error("tests/test_z.py")
 
 
-def test_unittest(project, statuses):
-    project = project(UNITTEST_FILES, python=PYTHON)
+@pytest.mark.parametrize("python", [PYTHON, pytest.param("3.6", marks=pytest.mark.full)])
+def test_unittest(project, statuses, python):
+    try:
+        project = project(UNITTEST_FILES, python=python)
+    except InputError as error:
+        pytest.skip(str(error))
     run = project.run("python -m unittest discover -f -s tests")
     assert statuses(run) == UNITTEST_STATUSES, run.output
     assert (run.runner, run.exit_code, run.complete, run.collected) == ("unittest", 1, True, 7)

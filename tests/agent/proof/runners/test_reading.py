@@ -139,6 +139,7 @@ def test_test_modules_are_told_from_their_helpers():
     modules += " src/test/FooTest.java test_a.c a_test.sh"
     others = "tests/conftest.py tests/utils.py django/test/testcases.py tests/common/mod.rs tests/test_a.json latest.py"
     others += " test/helpers.js __tests__/fixtures/a.js a/testdata/a_test.go Contest.java a.test.ts.snap"
+    others += " app/management/commands/test.py"
     assert [path for path in modules.split() if not is_test_module(path)] == []
     assert [path for path in others.split() if is_test_module(path)] == []
 
