@@ -23,12 +23,14 @@ from ctxagent.common.records import updated
 from ctxagent.common.text import some_of
 from ctxagent.models.trained import with_trained_settings
 from ctxagent.sandbox.checkout import Checkout, is_url, open_checkout
+from ctxagent.sandbox.history import find_history
 from ctxagent.sandbox.snapshot import Snapshot, take_snapshot
 from ctxagent.store.best_of import BEST_OF_NAME, attempt_folder, read_best_of
 from ctxagent.store.config import Config
 from ctxagent.store.config_sources import load_config, with_repo_config
 from ctxagent.store.resumed_settings import load_resumed_config, remember_as_own
 from ctxagent.store.secrets import redactor_for
+from ctxagent.store.trajectory import Start
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, Trajectory, read_trajectory
 
 StrPath = str | os.PathLike[str]
@@ -76,7 +78,7 @@ async def solve_async(
     attached = await asyncio.to_thread(read_attachments, list(map(Path, paths)))
     with explained_os_errors(), contextlib.ExitStack() as stack:
         check_run_folder(folder)
-        checkout = await _check_out(stack, repo, None, listener)
+        checkout = await _check_out(stack, repo, None, listener, history=config.sandbox.history)
         await asyncio.to_thread(check_delivery, delivery, checkout, listener)
         found = await asyncio.to_thread(read_issue, issue, checkout)
         found = await with_images(found, attached, found.image_host.fetch, listener)
@@ -125,11 +127,11 @@ async def resume_async(
         agent = updated(config.agent, best_of=best_of.size if best_of else 1)
         config = updated(config, agent=agent)
         _check_best_of(config)
-        checkout = await _check_out(stack, start.repo, start.commit, listener)
+        checkout = await _check_out(stack, start.repo, start.commit, listener, history=start.history is not None)
         checkout = replace(checkout, commit=start.commit)  # The user may have committed or switched branches since.
         await asyncio.to_thread(check_delivery, delivery, checkout, listener)
         config = with_repo_config(config, checkout.folder, trusted=not checkout.cloned)
-        snapshot = await _snapshot(stack, checkout, folder, config, listener)
+        snapshot = await _snapshot(stack, checkout, folder, config, listener, start)
         if snapshot.digest != start.tree:
             cure = "Put it back as it was, or start a new run."
             if snapshot.withheld:
@@ -180,20 +182,36 @@ def _check_resumable(earlier: Trajectory, size: int, config: Config) -> None:
         raise InputError(f"That run has `--evidence {earlier.briefing.evidence}`, which cannot change midway.")
 
 
-async def _check_out(stack: contextlib.ExitStack, repo: StrPath, commit: str | None, listener: Listener) -> Checkout:
+async def _check_out(
+    stack: contextlib.ExitStack, repo: StrPath, commit: str | None, listener: Listener, *, history: bool
+) -> Checkout:
     if is_url(repo):
         listener(Notice("Cloning the repository", transient=True))
-    checkout = await asyncio.to_thread(stack.enter_context, open_checkout(repo, commit))
+    checkout = await asyncio.to_thread(stack.enter_context, open_checkout(repo, commit, history=history))
     await asyncio.to_thread(undo_unfinished, checkout.folder, listener)
     return checkout
 
 
 async def _snapshot(
-    stack: contextlib.ExitStack, checkout: Checkout, out: Path, config: Config, listener: Listener
+    stack: contextlib.ExitStack,
+    checkout: Checkout,
+    out: Path,
+    config: Config,
+    listener: Listener,
+    resumed: Start | None = None,
 ) -> Snapshot:
+    """Copy the checkout. A run that is `resumed` gets the history that it began with, whatever the settings say."""
     listener(Notice("Copying the repository", transient=True))
-    snapshot = await asyncio.to_thread(take_snapshot, checkout.folder, output_paths(out), config.sandbox.let_in)
-    stack.callback(snapshot.close)
+    shown = resumed.history if resumed else None
+    commit = checkout.commit if shown or (config.sandbox.history and not resumed) else None
+    files, history = await asyncio.gather(
+        asyncio.to_thread(take_snapshot, checkout.folder, output_paths(out), config.sandbox.let_in),
+        asyncio.to_thread(find_history, checkout.folder, commit, shown),
+    )
+    stack.callback(files.close)
+    snapshot = stack.enter_context(contextlib.closing(files.with_history(history, listener)))
+    if shown and not history:
+        listener(Notice("Warning: the run's commit is gone, so the model gets no git history from here on."))
     if snapshot.withheld:
         said = f"Kept out of the sandbox, since they may hold credentials: {some_of(snapshot.withheld)}."
         listener(Notice(f"{said} To let one in, pass --let-in PATH."))

@@ -249,6 +249,7 @@ def new_start(repo: str, commit: str | None, snapshot: Snapshot, issue: Issue) -
         issue_url=issue.url,
         images=list(issue.images),
         missing_images=list(issue.missing_images),
+        history=snapshot.git.history.record() if snapshot.git.history else None,
     )
 
 

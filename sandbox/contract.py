@@ -38,6 +38,15 @@ class Box(Protocol):
     def preinstalled(self, path: str) -> bool:
         """Whether set-up or the image put this path there."""
 
+    async def add_git(self) -> None:
+        """Fill /testbed/.git from the snapshot's, once that is built. Until then it may be empty."""
+
+    async def start_companion(self) -> "Box":
+        """Start a box for services, which shares only this one's loopback and /tmp. Close it before this one.
+
+        Its processes outlive the command that started them, and are not root's.
+        """
+
     async def close(self) -> None:
         """End every process and free all space. Safe to call twice."""
 

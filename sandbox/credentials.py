@@ -48,14 +48,18 @@ _VALUES_PER_FILE = 200
 
 def holds_credentials(folder: Path, path: str) -> bool:
     """Whether the regular file `path` under `folder` is named like a store of credentials, or holds one."""
-    if _is_named_for_credentials(path.lower()):
+    if is_named_for_credentials(path.lower()):
         return not (path.lower().endswith(".pem") and _holds_only_public_keys(folder / path))
     return any(next(_credentials(path.lower(), text), None) for text in _texts(folder / path))
 
 
 def credentials_in(file: Path) -> list[str]:
     """The secret values at the start of a file of credentials, so that they can be hidden wherever they turn up."""
-    text = next(_texts(file), "")
+    return credentials_in_text(next(_texts(file), ""))
+
+
+def credentials_in_text(text: str) -> list[str]:
+    """The secret values in the text of a file of credentials."""
     values = [text[start:end] for start, end in (*shapes.labelled_values(text), *shapes.request_credentials(text))]
     values += secrets_in_variables(dict(_VARIABLE.findall(text)))
     values += shapes.private_key_lines(text)
@@ -66,7 +70,7 @@ def credentials_in(file: Path) -> list[str]:
 
 def credentials_in_edited(folder: Path, path: str) -> list[str]:
     """The secret values in a committed file that has been edited. Unless its name gives it away, fewer count."""
-    if _is_named_for_credentials(path.lower()):
+    if is_named_for_credentials(path.lower()):
         return credentials_in(folder / path)
     return list(dict.fromkeys(_credentials(path.lower(), next(_texts(folder / path)))))[:_VALUES_PER_FILE]
 
@@ -76,7 +80,8 @@ def _spec(patterns: str) -> GitIgnoreSpec:
     return GitIgnoreSpec.from_lines(patterns.split())
 
 
-def _is_named_for_credentials(path: str) -> bool:
+def is_named_for_credentials(path: str) -> bool:
+    """Whether a path, given in lower case, is one under which credentials are kept."""
     name = posixpath.basename(path)
     if _spec(_FOLDERS).match_file(path):
         return True

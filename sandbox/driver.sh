@@ -2,6 +2,8 @@
 #
 # Request: marker NUL seconds NUL size NUL script NUL, then `size` bytes for the script's standard input.
 # Reply:   NUL marker NUL, the script's output, NUL marker NUL, then its exit code or "timeout", and NUL.
+#
+# Whatever a script leaves running is killed, except in the sandbox of a project's services, which `keeps_processes`.
 
 # `kill -1` below means every process in sight, which is safe only as the first process of a PID namespace.
 [ $$ = 1 ] || { echo 'the sandbox shares its process namespace'; exit 1; }
@@ -28,6 +30,6 @@ while IFS= read -r -d '' marker && read -r -d '' seconds && read -r -d '' size &
     1) code=137 ;;
     *) code=timeout ;;
   esac
-  while kill -KILL -1; do :; done
+  [ "$keeps_processes" ] || while kill -KILL -1; do :; done
   printf '\0%s\0%s\0' "$marker" "$code"
 done

@@ -28,10 +28,11 @@ class Channel(Protocol):
         """The next bytes of output. Empty once the sandbox is gone."""
 
 
-def driver_script(variables: Mapping[str, str], max_file_mb: int) -> str:
+def driver_script(variables: Mapping[str, str], max_file_mb: int, *, keeps_processes: bool = False) -> str:
     """Write the driver with its variables. The shell expands their values, so that they can extend the image's."""
     exports = "".join(f'export {name}="{value}"\n' for name, value in variables.items())
     limits = f"ulimit -c 0; ulimit -f {max_file_mb * 1024} 2>/dev/null\n"
+    limits += "keeps_processes=yes\n" if keeps_processes else "keeps_processes=\n"
     return exports + limits + resources.files(__package__).joinpath("driver.sh").read_text()
 
 

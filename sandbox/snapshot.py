@@ -1,6 +1,6 @@
-"""A frozen copy of a repository's unignored files, as a git repository of one commit.
+"""A frozen copy of a repository's unignored files.
 
-Sandboxes are built from it and never from the checkout, so no history, ignored file or later edit reaches them.
+Sandboxes are built from it and never from the checkout, so no ignored file or later edit reaches them.
 Nor does a file that holds credentials, unless it is committed or the user lets it in.
 """
 
@@ -10,22 +10,26 @@ import itertools
 import json
 import os
 import posixpath
-import shutil
 import stat
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from ctxagent.common.digests import digest_of_value
 from ctxagent.common.errors import InputError
+from ctxagent.common.events import Notice, ignore
 from ctxagent.common.files import write_atomically
 from ctxagent.common.home import home, state_dir
 from ctxagent.common.leases import Lease, evict, lease_existing, lease_temporary, publish
+from ctxagent.sandbox.checkout import check_out_into, submodules_at
+from ctxagent.sandbox.copying import Blob, blob_at, copy_files, tree_id
 from ctxagent.sandbox.credentials import credentials_in, credentials_in_edited, holds_credentials
-from ctxagent.sandbox.files import DIRECTORY, SYMLINK, File, ProjectFile, git_mode, parents
-from ctxagent.sandbox.first_commit import commit_files, files_under
-from ctxagent.sandbox.git import GitError, blobs, head_commit, private_git, user_git
+from ctxagent.sandbox.files import SYMLINK, File, ProjectFile, git_mode
+from ctxagent.sandbox.git import GitError, blobs, offline_git, private_git, user_git
+from ctxagent.sandbox.git_folder import GitFolder
+from ctxagent.sandbox.history import History, find_history
 from ctxagent.sandbox.ignore import BY_PRODUCTS, IgnoreRules, files_matching
 
 MAX_FILES = 500_000
@@ -37,13 +41,16 @@ _SCREENING_VERSION = 1
 
 
 class _Entry(NamedTuple):
+    """`committed` is the file's blob in HEAD."""
+
     status: os.stat_result
-    is_committed: bool
+    committed: Blob | None
 
 
 class Snapshot:
-    """`withheld` names the files that were kept out for holding credentials.
+    """The files lie under `root`, whose `.git` is empty. `git` builds the one that a sandbox gets.
 
+    `digest` is git's id of their tree. `withheld` names the files that were kept out for holding credentials.
     `secrets` are the values in those files, in the ones that were let in, in `.env` and in uncommitted edits.
     """
 
@@ -51,27 +58,34 @@ class Snapshot:
         self,
         lease: Lease,
         source: Path,
-        modes: dict[str, int],
+        files: Mapping[str, Blob],
         withheld: Sequence[str] = (),
         secrets: Sequence[str] = (),
+        history: History | None = None,
+        listener: Callable[[Notice], None] = ignore,
     ) -> None:
         self.withheld = list(withheld)
         self.secrets = list(secrets)
         self._lease = lease
-        self._modes = modes
+        self.blobs = files
         self.source = source
         self.root = lease.folder / "tree"
         self.digest = (lease.folder / "digest").read_text()
-        self.paths = sorted(modes)
+        self.paths = sorted(files)
+        self.git = GitFolder(self.root, files, history, listener)
+
+    def with_history(self, history: History | None, listener: Callable[[Notice], None] = ignore) -> "Snapshot":
+        """The same files, whose sandboxes get `history` and not a single commit. Close it as well as this one."""
+        lease = Lease(self._lease.folder)
+        return Snapshot(lease, self.source, self.blobs, self.withheld, self.secrets, history, listener)
 
     def __contains__(self, path: str) -> bool:
-        return path in self._modes
+        return path in self.blobs
 
     def read(self, path: str) -> File | None:
-        mode = self._modes.get(path)
-        if mode is None:
+        if path not in self.blobs:
             return None
-        place = self.root / path
+        mode, place = self.blobs[path][0], self.root / path
         return File(os.fsencode(os.readlink(place)), mode) if mode == SYMLINK else ProjectFile(self.root, path)
 
     def text(self, path: str) -> str:
@@ -84,8 +98,7 @@ class Snapshot:
 
     @cached_property
     def folders(self) -> frozenset[str]:
-        innermost = {posixpath.dirname(path) for path in self.paths} - {""}
-        return frozenset(innermost.union(*(parents(folder) for folder in innermost)))
+        return frozenset(_folders_of(self.paths))
 
     @cached_property
     def ignore_rules(self) -> IgnoreRules:
@@ -93,6 +106,11 @@ class Snapshot:
         return IgnoreRules({posixpath.dirname(path): self.text(path) for path in gitignores})
 
     def close(self) -> None:
+        self.git.close()
+        # Removing a large tree takes seconds, which the start of a run should not wait for.
+        if self._lease.folder.parent.name == "snapshots":
+            with contextlib.suppress(FileNotFoundError):
+                evict(self._lease.folder.parent, SNAPSHOTS_KEPT)
         self._lease.release()
 
 
@@ -100,32 +118,53 @@ def take_snapshot(repo: Path, leave_out: Sequence[Path] = (), let_in: Sequence[s
     """Copy `repo` as it is now, uncommitted changes included. An unchanged repository is copied only once.
 
     Files that match a pattern of `let_in` are copied even if they hold credentials, or git ignores them.
+    Its sandboxes get no history, unless `with_history` adds it.
     """
     repo = repo.resolve()
     if repo in (Path.home().resolve(), Path("/")):
         raise InputError(f"{repo} is not a project's folder, and may hold credentials. Give the repository itself.")
     admitted = files_matching(repo, let_in)
     entries = _list_project(repo, [path.resolve() for path in (*leave_out, home())], admitted)
-    uncommitted = [path for path, entry in entries.items() if not entry.is_committed and _is_regular(entry)]
+    uncommitted = [path for path, entry in entries.items() if not entry.committed and _is_regular(entry)]
     screened = [path for path in uncommitted if path not in admitted]
 
-    def fill(tree: Path) -> Iterator[str]:
+    def fill(tree: Path) -> dict[str, Blob]:
         withheld = {path for path in screened if holds_credentials(repo, path)}
         if len(withheld) == len(entries):
             raise InputError(f"{repo} holds only files of credentials. Give the folder of a project.")
         (tree.parent / "withheld").write_text(json.dumps(sorted(withheld)))
-        return _copying(repo, (path for path in entries if path not in withheld), tree)
+        return copy_files(repo, (path for path in entries if path not in withheld), tree)
 
-    identity = [(path, s.st_mode, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, (s, _) in entries.items()]
-    lease = _cached((str(repo), identity, screened, _SCREENING_VERSION), fill, lasting=False)
+    identity = [(s.st_mode, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s, _ in entries.values()]
+    key = str(repo), "\0".join(entries), identity, screened, _SCREENING_VERSION
+    lease, files = _cached(key, fill, lasting=False)
     if not (lease.folder / "source").exists():
         write_atomically(lease.folder / "source", os.fsencode(repo))
     withheld = json.loads((lease.folder / "withheld").read_text())
-    modes = {path: mode for path, entry in entries.items() if (mode := git_mode(entry.status.st_mode))}
-    for path in withheld:
-        del modes[path]
-    secrets = _secrets(repo, [*withheld, *admitted.intersection(uncommitted)]) + _secrets_in_edits(repo, lease)
-    return Snapshot(lease, repo, modes, withheld, secrets)
+    secrets = _secrets(repo, [*withheld, *admitted.intersection(uncommitted)])
+    return Snapshot(lease, repo, files, withheld, secrets + _secrets_in_edits(repo, lease, entries, files))
+
+
+def snapshot_of_commit(repo: Path, commit: str) -> Snapshot:
+    """Snapshot the folder `repo` as a checkout of `commit` would have it, with that commit's history.
+
+    Submodules come along if they are initialised and have their commits. The repository is not written.
+    """
+    repo = repo.resolve()
+    try:
+        name = offline_git(repo, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}").decode().strip()
+    except GitError:
+        raise InputError(f"{repo} has no commit {commit!r}. Check the name, or fetch it.") from None
+    if not (history := find_history(repo, name)):
+        raise InputError(f"The commit {commit} does not have the folder {repo}. Choose another commit or folder.")
+    commits = {"": name, **submodules_at(repo, name)}
+
+    def fill(tree: Path) -> None:
+        for path, each in commits.items():
+            check_out_into(repo / path, each, tree / path)
+
+    with contextlib.closing(built_snapshot((str(repo), commits), fill, source=repo, lasting=False)) as files:
+        return files.with_history(history)
 
 
 def _is_regular(entry: _Entry) -> bool:
@@ -142,20 +181,21 @@ def _secrets(repo: Path, paths: list[str]) -> list[str]:
     return list(values)
 
 
-def _secrets_in_edits(repo: Path, lease: Lease) -> list[str]:
+def _secrets_in_edits(repo: Path, lease: Lease, entries: dict[str, _Entry], files: Mapping[str, Blob]) -> list[str]:
     """The secrets that were typed into committed files since. Content decides, as git can be told to overlook edits."""
-    if not (commit := head_commit(repo)):
-        return []
-    kept, tree = lease.folder / f"secrets-since-{commit}", lease.folder / "tree"
+    edited = {
+        path: committed[1]
+        for path, blob in files.items()
+        if (committed := entries[path].committed) and committed[1] != blob[1] and blob[0] != SYMLINK
+    }
+    kept = lease.folder / f"secrets-since-{digest_of_value(sorted(edited.items()), 16)}"
     if not kept.exists():
-        committed = blobs(user_git(repo, "ls-tree", "-rz", commit))
         values: list[str] = []
-        for path, (mode, blob) in blobs(private_git(tree, "ls-tree", "-rz", "HEAD")).items():
-            is_edited = mode != SYMLINK and path in committed and committed[path][1] != blob
-            if is_edited and len(values) < MAX_SECRETS and (found := credentials_in_edited(tree, path)):
+        for path, committed_id in edited.items():
+            if len(values) < MAX_SECRETS and (found := credentials_in_edited(lease.folder / "tree", path)):
                 before = b""
-                with contextlib.suppress(GitError):
-                    before = user_git(repo, "cat-file", "blob", committed[path][1])
+                with contextlib.suppress(GitError):  # From the file's own folder, which may be in a submodule.
+                    before = offline_git((repo / path).parent, "cat-file", "blob", committed_id)
                 values += (value for value in found if value.encode() not in before)
         write_atomically(kept, json.dumps(values).encode())
     return list(json.loads(kept.read_text()))
@@ -168,7 +208,7 @@ def earlier_snapshot(repo: Path, digest: str) -> Snapshot | None:
         with contextlib.suppress(FileNotFoundError):
             found = (folder / "source").read_bytes(), (folder / "digest").read_text()
             if found == wanted and (lease := lease_existing(folder)):
-                return Snapshot(lease, repo, _committed_modes(lease))
+                return Snapshot(lease, repo, _stored_blobs(lease))
     return None
 
 
@@ -178,67 +218,54 @@ def built_snapshot(key: object, fill: Callable[[Path], None], *, source: Path | 
     A `lasting` one stays in the cache until `ctxagent clean`.
     """
 
-    def filled(tree: Path) -> Iterator[str]:
+    def filled(tree: Path) -> dict[str, Blob]:
         fill(tree)
-        return files_under(tree)
+        return dict(_blobs_under(tree))
 
-    lease = _cached(key, filled, lasting=lasting)
-    return Snapshot(lease, source or lease.folder, _committed_modes(lease))
-
-
-def _committed_modes(lease: Lease) -> dict[str, int]:
-    entries = private_git(lease.folder / "tree", "ls-files", "-sz").split(b"\0")[:-1]
-    return {os.fsdecode(entry.partition(b"\t")[2]): int(entry[:6], 8) for entry in entries}
+    lease, files = _cached(key, filled, lasting=lasting)
+    return Snapshot(lease, source or lease.folder, files)
 
 
-def copy_files(source: Path, paths: Iterable[str], target: Path) -> None:
-    for _ in _copying(source, paths, target):
-        pass
+def _blobs_under(tree: Path) -> Iterator[tuple[str, Blob]]:
+    for parent, folders, files in os.walk(tree):
+        folders[:] = [name for name in folders if name != ".git"]
+        for name in files + folders:
+            if name != ".git" and (blob := blob_at(f"{parent}/{name}")):
+                yield f"{parent}/{name}".removeprefix(f"{tree}/"), blob
 
 
-def _copying(source: Path, paths: Iterable[str], target: Path) -> Iterator[str]:
-    """Yields each path once it is copied, with its permissions and times. `shutil.copy2` takes twice as long."""
-    made = set()
-    for path in paths:
-        if (folder := posixpath.dirname(path)) not in made:
-            os.makedirs(f"{target}/{folder}", exist_ok=True)
-            made.add(folder)
-        original, copy = f"{source}/{path}", f"{target}/{path}"
-        status = os.lstat(original)
-        if stat.S_ISLNK(status.st_mode):
-            os.symlink(os.readlink(original), copy)
-        else:
-            with open(original, "rb", buffering=0) as reader, open(copy, "wb") as writer:
-                shutil.copyfileobj(reader, writer)
-            os.chmod(copy, stat.S_IMODE(status.st_mode))
-            os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
-        yield path
+def _stored_blobs(lease: Lease) -> dict[str, Blob]:
+    try:
+        return blobs((lease.folder / "blobs").read_bytes())
+    except FileNotFoundError:  # An earlier release made it.
+        return dict(_blobs_under(lease.folder / "tree"))
 
 
-def _cached(key: object, fill: Callable[[Path], Iterator[str]], *, lasting: bool) -> Lease:
-    """`fill` names the files that it puts into a folder."""
-    cache = state_dir("cache", "tasks" if lasting else "snapshots")
-    target = cache / digest_of_value(key, 24)
+def _cached(key: object, fill: Callable[[Path], dict[str, Blob]], *, lasting: bool) -> tuple[Lease, dict[str, Blob]]:
+    """Find or build a snapshot's folder. `fill` returns the files that it puts into a tree."""
+    target = state_dir("cache", "tasks" if lasting else "snapshots") / digest_of_value(key, 24)
     if lease := lease_existing(target):
-        return lease
+        return lease, _stored_blobs(lease)
     building = lease_temporary()
     try:
         (tree := building.folder / "tree").mkdir()
-        (building.folder / "digest").write_text(commit_files(tree, fill(tree)))
+        files = fill(tree)
+        (tree / ".git").mkdir(exist_ok=True)
+        (building.folder / "digest").write_text(tree_id(files))
+        rows = (f"{mode:o} {blob}\t{path}\0" for path, (mode, blob) in files.items())
+        (building.folder / "blobs").write_bytes(os.fsencode("".join(rows)))
     except BaseException:
         building.discard()
         raise
     lease = publish(building, target)
-    if not lasting:
-        evict(cache, SNAPSHOTS_KEPT)
-    return lease
+    return lease, files if lease is building else _stored_blobs(lease)
 
 
 def _list_project(repo: Path, leave_out: list[Path], admitted: set[str]) -> dict[str, _Entry]:
     skipped = tuple(f"{path.relative_to(repo)}/" for path in leave_out if repo in path.parents)
     entries = {}
     size = 0
-    let_in = ((path, _Entry(os.lstat(repo / path), False)) for path in sorted(admitted))
+    let_in = ((path, _Entry(os.lstat(repo / path), None)) for path in sorted(admitted))
     for path, entry in itertools.chain(_walk(repo, "", is_project=True), let_in):
         if path in entries or f"{path}/".startswith(skipped) or not git_mode(entry.status.st_mode):
             continue
@@ -256,29 +283,38 @@ def _list_project(repo: Path, leave_out: list[Path], admitted: set[str]) -> dict
 
 def _walk(folder: Path, prefix: str, *, is_project: bool) -> Iterator[tuple[str, _Entry]]:
     """A submodule is part of the project. Another nested repository is not, so its commits vouch for nothing."""
-    paths = _unignored(folder)
-    committed = _committed(folder) if is_project else set()
+    with ThreadPoolExecutor(1) as pool:
+        listing = pool.submit(_unignored, folder)
+        committed = _committed(folder) if is_project else {}
+        paths = listing.result()
     # The index may still list files of a folder that is now a link to somewhere else.
-    folders = set(map(posixpath.dirname, paths))
-    linked = {name for name in folders if os.path.realpath(folder / name) != str(folder / name)}
+    linked = tuple(f"{name}/" for name in _folders_of(paths) if os.path.islink(f"{folder}/{name}"))
     for path in paths:
         try:
             status = os.lstat(f"{folder}/{path}")
         except (FileNotFoundError, NotADirectoryError):
             continue
-        if posixpath.dirname(path) in linked:
+        if path.startswith(linked):
             continue
-        if stat.S_ISDIR(status.st_mode) and (folder / path / ".git").exists():
+        if not stat.S_ISDIR(status.st_mode):
+            yield prefix + path, _Entry(status, committed.get(path))
+        elif (folder / path / ".git").exists():
             yield from _walk(folder / path, f"{prefix}{path}/", is_project=path in committed)
-        elif git_mode(status.st_mode) not in (None, DIRECTORY):
-            yield prefix + path, _Entry(status, path in committed)
 
 
-def _committed(folder: Path) -> set[str]:
+def _folders_of(paths: Sequence[str]) -> set[str]:
+    folders: set[str] = set()
+    names: Iterable[str] = paths
+    while names := {name.rpartition("/")[0] for name in names} - folders - {""}:
+        folders.update(names)
+    return folders
+
+
+def _committed(folder: Path) -> dict[str, Blob]:
     try:
-        return set(os.fsdecode(user_git(folder, "ls-tree", "-rz", "--name-only", "HEAD")).split("\0"))
+        return blobs(offline_git(folder, "ls-tree", "-rz", "HEAD"))
     except GitError:  # Not a git repository, or one without a commit.
-        return set()
+        return {}
 
 
 def _unignored(folder: Path) -> list[str]:
@@ -295,4 +331,4 @@ def _unignored(folder: Path) -> list[str]:
             listing = private_git(folder, f"--git-dir={empty.folder}", "--work-tree=.", *arguments)
         finally:
             empty.discard()
-    return sorted({os.fsdecode(name).rstrip("/") for name in listing.split(b"\0") if name})
+    return sorted(dict.fromkeys(name.rstrip("/") for name in os.fsdecode(listing).split("\0") if name))

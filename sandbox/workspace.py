@@ -1,5 +1,6 @@
 """A sandbox that knows how it differs from its snapshot."""
 
+import contextlib
 import os
 import shlex
 import stat
@@ -8,12 +9,12 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from ctxagent.sandbox.contract import Box, Environment, Stat
+from ctxagent.sandbox.environments.services import ServiceError, Services, command_line
 from ctxagent.sandbox.files import (
     CHUNK_BYTES,
     DIRECTORY,
     FOLDER,
     MAX_PROJECT_FILE_BYTES,
-    ROOT,
     SYMLINK,
     Change,
     File,
@@ -26,6 +27,8 @@ from ctxagent.sandbox.files import (
     stem,
     unpack,
 )
+from ctxagent.sandbox.git_folder import may_use_git
+from ctxagent.sandbox.head import Head, OldCommit
 from ctxagent.sandbox.output import BoundedOutput
 from ctxagent.sandbox.shell import for_each
 
@@ -66,20 +69,35 @@ class Workspace:
         self._box = box
         self._files: dict[str, File | None] = {}
         self._pending: dict[str, Stat | None] = {}
+        self._has_git = False
+        self._head: Head | None = None
+        self._has_run_git = False
+        self._services: Services | None = None
+        self._services_files: set[str] = set()
+        self._services_failures: list[str] = []
+        self._companion = contextlib.AsyncExitStack()
 
     @classmethod
     async def start(cls, environment: Environment, files: Files | None = None) -> Self:
+        """Start a sandbox that has `files` in place of the snapshot's, and wait until its services are ready."""
         workspace = cls(environment, await environment.start())
         try:
             await workspace.write(files or {})
+            if environment.recipe.config.services:
+                await workspace._start_services(files or {})
         except BaseException:
             await workspace.close()
             raise
         return workspace
 
+    @property
+    def old_commit(self) -> OldCommit | None:
+        """The earlier commit that is checked out, as of the last call of `changes`."""
+        return self._head.old_commit if self._head else None
+
     async def fork(self) -> Self:
         """A new workspace with this one's changes. Ignored build output and unread files do not come along."""
-        self._pending |= await self._box.touched()
+        self._pending |= await self._touched()
         pending = await self._fetch(self._pending, _never, _never)
         return await self.start(self.environment, self._files | pending)
 
@@ -92,9 +110,15 @@ class Workspace:
         Raises SandboxError only if the sandbox itself broke.
         """
         output = BoundedOutput(max_output, raw=raw)
-        script = f"cd {ROOT} && exec bash -c {shlex.quote(command)}"
+        if may_use_git(command):
+            await self._add_git()
+        self._has_run_git = self._has_run_git or "git" in command
+        script = command_line(command, self.environment.recipe.config.variables)
         async with self._box.limited() as overrun:
             code = await self._box.shell.stream(script, output.add, timeout=timeout)
+        if self._services and code != 0:
+            failures, self._services_failures = [*self._services_failures, *await self._services.failures()], []
+            output.add("".join(f"\n[{failure}]\n" for failure in failures).encode())
         if code is None:
             return CommandResult(TIMED_OUT, output.text(), overrun.limit or "time")
         return CommandResult(code, output.text(), overrun.limit)
@@ -104,8 +128,13 @@ class Workspace:
 
         Ignored files are left out, except those for which `also` holds and those that a project's file was moved to.
         New files past the limits are `unread`. Files that are `in_patch` have the limit of the project's own.
+        While an `old_commit` is checked out, only scratch files are listed. The rest waits until HEAD is back, when all
+        that still differs is listed at once.
         """
-        touched, self._pending = self._pending | await self._box.touched(), {}
+        touched, self._pending = self._pending | await self._touched(), {}
+        if self._head:
+            self._pending = await self._put_off(self._head, touched, in_patch)
+            touched = {path: status for path, status in touched.items() if path not in self._pending}
         fetched = await self._fetch(touched, also, in_patch)
         changes = [Change(path, self.file(path), file) for path, file in sorted(fetched.items())]
         self._remember(fetched)
@@ -115,6 +144,8 @@ class Workspace:
         earlier = {change.path: change.before for change in changes}
         await self.write(earlier)
         self._remember(earlier)  # What was unread cannot be written back, and is unread again.
+        if self._head:
+            await self._head.undo(earlier)
 
     async def write(self, files: Files) -> None:
         """Put files in place, or remove them. `changes` does not report this."""
@@ -139,11 +170,13 @@ class Workspace:
             for chunk in file.chunks() if file.size > CHUNK_BYTES else ():
                 await self._box.shell.housekeep(f"cat >> {shlex.quote(absolute(path))}", chunk)
         self._remember(files)
-        touched = self._pending | await self._box.touched()
+        touched = self._pending | await self._touched()
         self._pending = {path: status for path, status in touched.items() if path not in files}
 
     async def open(self, path: str, max_bytes: int) -> Opened:
         """Read any path as a command would see it."""
+        if ".git" in path.split("/"):
+            await self._add_git()
         script = f"""
             p=$(realpath -m -- {shlex.quote(absolute(path))} 2>/dev/null); printf '%s\\0' "$p"
             if [ -d "$p" ]; then printf 'folder\\0'; ls -Ap -- "$p" | head -c {max_bytes}
@@ -162,13 +195,64 @@ class Workspace:
         return self._box.preinstalled(path) or self.snapshot.ignore_rules.ignores(path, folder=folder)
 
     async def close(self) -> None:
-        await self._box.close()
+        try:
+            await self._companion.aclose()
+        finally:
+            await self._box.close()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    async def _add_git(self) -> None:
+        """Give the sandbox its `.git`. That happens at the same command in a replay, however long the building took."""
+        if not self._has_git:
+            await self._box.add_git()
+            self._has_git = True
+            if self.snapshot.git.history:
+                self._head = Head(self._box.shell, (await self.snapshot.git.built()).head)
+
+    async def _put_off(self, head: Head, touched: dict[str, Stat | None], in_patch: PathTest) -> dict[str, Stat | None]:
+        """Choose the touched paths that belong to an old commit which is checked out."""
+        in_tree = {path: status for path, status in touched.items() if not path.startswith("/")}
+        if in_tree or self._has_run_git or head.old_commit:
+            await head.update(files_changed=bool(in_tree))
+        self._has_run_git = False
+        if not head.old_commit:
+            return {}
+        others = {
+            path
+            for path, status in in_tree.items()
+            if path not in self.snapshot and not in_patch(path) and not (status and stat.S_ISDIR(status.st_mode))
+        }
+        scratch = others - await head.tracked() if others else set()
+        return {path: status for path, status in in_tree.items() if path not in scratch}
+
+    async def _start_services(self, files: Files) -> None:
+        """With changed `files`, a service may fail through the model's fault. A failing command then reports that."""
+        companion = await self._companion.enter_async_context(
+            Workspace(self.environment, await self._box.start_companion())
+        )
+        await companion.write({path: file for path, file in files.items() if not path.startswith("/")})
+        await companion._add_git()
+        await self._companion.enter_async_context(companion._box.limited())
+        self._services = Services(companion._box.shell, self.environment.recipe.config)
+        try:
+            await self._services.start()
+        except ServiceError as error:
+            if not files:
+                raise ServiceError(f"{error}\nCorrect it, or run without: --set 'environment.services=[]'.") from None
+            self._services_failures.append(str(error))
+        self._services_files = set(map(_entry_in_tmp, await self._touched())) - set(map(_entry_in_tmp, files)) - {""}
+
+    async def _touched(self) -> dict[str, Stat | None]:
+        """What the services made in /tmp as they started is theirs, and is neither reported nor forked."""
+        touched = await self._box.touched()
+        if not self._services_files:
+            return touched
+        return {path: status for path, status in touched.items() if _entry_in_tmp(path) not in self._services_files}
 
     def _remember(self, files: Files) -> None:
         for path, file in files.items():
@@ -269,6 +353,10 @@ class Workspace:
         script = f"{for_each(locked, 'chmod u+r 2>/dev/null')}\nprintf '%s\\0' {names} | {archive}"
         files = unpack(await self._box.shell.housekeep(script))
         return {path: file for path, file in files.items() if path in wanted}
+
+
+def _entry_in_tmp(path: str) -> str:
+    return path.split("/")[2] if path.startswith("/tmp/") else ""
 
 
 def _batches(files: dict[str, File]) -> Iterator[dict[str, File]]:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
@@ -24,6 +25,12 @@ JudgeMode = Literal["auto", "pointwise", "pairwise", "ranking", "scalar"]
 Amount = Annotated[float, Field(gt=0, lt=1e9)]
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 VariableName = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+# TOML lets a port or a switch be written without quotes.
+PlainText = Annotated[
+    str,
+    BeforeValidator(lambda value: str(value).lower() if isinstance(value, int | float) else value),
+    Field(max_length=20_000, pattern=r"^[^\x00]*$"),
+]
 
 
 class Section(BaseModel):
@@ -231,6 +238,9 @@ class SandboxConfig(Section):
     """Folders of this machine that bubblewrap shows in the sandbox, read-only."""
     let_in: list[str] = []
     """Patterns of untracked files that are copied into the sandbox although they hold credentials (`--let-in`)."""
+    history: bool = True
+    """Whether git in the sandbox has the ancestors of your commit and their tags. If false, it has a single commit.
+    The tasks of evaluation and training never have history."""
 
 
 class EnvironmentConfig(Section):
@@ -253,6 +263,13 @@ class EnvironmentConfig(Section):
     credentials: bool | None = None
     """Whether set-up also gets the passwords and tokens of your indexes and proxies, and your client certificate. By
     default it does only for your own checkout."""
+    variables: dict[VariableName, PlainText] = {}
+    """Environment variables for the model's commands, the proof and the services. Values are plain text, in which
+    nothing is expanded. The model can read them, and they are stored with the run."""
+    services: list[Annotated[PlainText, Field(pattern=r"\S")]] = []
+    """Commands that each start a service, such as a database, for as long as a sandbox lives."""
+    service_timeout: Annotated[float, Field(gt=0, le=1800)] = 120
+    """How many seconds a service may take to become ready."""
 
     def distrusted(self) -> Self:
         """For a set-up that came from someone else: it gets no credentials unless the user asked for that."""

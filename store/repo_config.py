@@ -44,6 +44,8 @@ def granted(theirs: EnvironmentConfig, users: EnvironmentConfig) -> EnvironmentC
             f"{REPO_CONFIG} in the repository asks for your variables, which its set-up could send anywhere. "
             f"If you trust it, pass {flags}. To run without them, pass --set 'environment.secrets=[]'."
         )
+    if "variables" in chosen:
+        chosen["variables"] = theirs.variables | users.variables
     return updated(theirs, **chosen)
 
 

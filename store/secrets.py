@@ -9,7 +9,7 @@ from ctxagent.common.errors import InputError
 from ctxagent.common.records import updated
 from ctxagent.common.redaction.redactor import Redactor
 from ctxagent.common.redaction.values import secrets_in_urls, secrets_in_variables
-from ctxagent.store.config import Config
+from ctxagent.store.config import Config, EnvironmentConfig
 from ctxagent.store.config_sources import load_config
 
 
@@ -37,6 +37,8 @@ def secrets_in_settings(value: object) -> Iterator[str]:
         yield value.get_secret_value()
     elif isinstance(value, str):
         yield from secrets_in_urls(value)
+    elif isinstance(value, EnvironmentConfig):  # Its variables are meant for the model, and a replay needs them.
+        yield from secrets_in_settings([item for name, item in value if name not in ("variables", "services")])
     elif isinstance(value, BaseModel):
         yield from secrets_in_settings(dict(value))
     elif isinstance(value, Mapping):

@@ -201,6 +201,13 @@ class Fold(Record):
     dropped: list[int]
 
 
+class HistoryShown(Record):
+    """The model could see the ancestors of the run's commit with these `tags`, down to the `shallow` commits if any."""
+
+    tags: list[str] = []
+    shallow: list[str] = []
+
+
 class Start(Record):
     type: Literal["start"] = "start"
     version: int = FORMAT_VERSION
@@ -213,6 +220,7 @@ class Start(Record):
     issue_url: str | None = None
     images: list[Image] = []
     missing_images: list[str] = []
+    history: HistoryShown | None = None
 
 
 class Briefing(Record):

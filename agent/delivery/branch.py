@@ -14,7 +14,7 @@ from ctxagent.common.errors import InputError
 from ctxagent.common.leases import lease_temporary
 from ctxagent.sandbox.checkout import Checkout
 from ctxagent.sandbox.files import File, parents, read_file
-from ctxagent.sandbox.git import GitError, blobs, place_in_repository, private_git, succeeds, user_git
+from ctxagent.sandbox.git import GitError, blobs, place_in_repository, succeeds, user_git
 from ctxagent.sandbox.snapshot import Snapshot
 
 _SUBMODULE = 0o160000
@@ -71,8 +71,8 @@ class Committer:
 
     def uncommitted(self, snapshot: Snapshot) -> dict[str, File | None]:
         """The commit's own version of each file that the run saw otherwise. None for a file that the commit lacks."""
-        seen = blobs(private_git(snapshot.root, "ls-tree", "-rz", "HEAD"))
-        suspects = [path for path in seen | self._entries if seen.get(path) != self._entries.get(path)]
+        seen = snapshot.blobs
+        suspects = [path for path in {**seen, **self._entries} if seen.get(path) != self._entries.get(path)]
         suspects = [path for path in suspects if not self._in_submodule(path)]
         files = self._check_out(suspects, "committed") / self._prefix
         return {path: file for path in suspects if (file := read_file(files, path)) != snapshot.read(path)}

@@ -9,9 +9,10 @@ from ctxagent.agent.gate.gate import Gate
 from ctxagent.agent.proof.prove import forks_of, run_in_fork
 from ctxagent.common.events import ignore
 from ctxagent.sandbox.backends import open_backend
+from ctxagent.sandbox.copying import copy_files
 from ctxagent.sandbox.environments.recipe import choose_recipe
 from ctxagent.sandbox.files import Files, write_file
-from ctxagent.sandbox.snapshot import Snapshot, built_snapshot, copy_files
+from ctxagent.sandbox.snapshot import Snapshot, built_snapshot
 from ctxagent.store.config import Config
 from ctxagent.store.trajectory import Proof
 from ctxagent.store.trajectory_file import Trajectory
@@ -40,6 +41,7 @@ async def holds_on_commit(
         key = snapshot.digest, [(path, file and (file.mode, file.sha256)) for path, file in sorted(committed.items())]
         commit = await asyncio.to_thread(built_snapshot, key, fill, source=snapshot.source, lasting=False)
         stack.callback(commit.close)
+        commit = stack.enter_context(contextlib.closing(commit.with_history(snapshot.git.history)))
         backend = await asyncio.to_thread(open_backend, config.sandbox, config.environment.image)
         stack.callback(backend.close)
         environment = await backend.prepare(commit, choose_recipe(commit, config.environment), ignore)

@@ -14,6 +14,8 @@ from ctxagent.agent.gate.roles import Proposal
 from ctxagent.agent.tools import text_files
 from ctxagent.agent.tools.arguments import Bash, Edit, ToolError, View, own_words, parse_action
 from ctxagent.agent.tools.changes import describe_changes, loss_in
+from ctxagent.agent.tools.old_commits import OldCommits
+from ctxagent.agent.tools.old_secrets import OldSecrets
 from ctxagent.agent.tools.submit import submit
 from ctxagent.agent.tools.text_files import replace_once
 from ctxagent.common import shell_text
@@ -59,16 +61,22 @@ class Toolbox:
     sees_images: Callable[[], bool]
     max_timeout: float = 0
 
+    def __post_init__(self) -> None:
+        self._old_commits = OldCommits(self.workspace, self.gate)
+        self._old_secrets = OldSecrets(self.workspace.snapshot, self.gate)
+
     def time_limit(self, asked: float | None) -> float:
         """Return the seconds that a command gets if its call `asked` for that many, as `Reply.timeout` records."""
         return min(asked, max(self.timeout, self.max_timeout)) if asked else self.timeout
 
     async def call(self, call: ToolCall) -> Reply:
         began = time.monotonic()
+        self._old_secrets.note(own_words(call))
         try:
             result = await self._perform(call)
         except ToolError as error:
             result = _Result(f"Error: {error}")
+        result.notes += self._old_commits.notes()
         return self._reply(call, result, time.monotonic() - began)
 
     def abandon(self, call: ToolCall) -> Reply:
@@ -111,6 +119,7 @@ class Toolbox:
             return await self._view(action)
         if isinstance(action, Edit):
             return await self._edit(action)
+        self._old_commits.check_submit()
         fields = await submit(action, self.gate, self.workspace.environment, self.timeout, self._clean)
         return _Result(fields.pop("text"), fields=fields)
 
@@ -163,6 +172,7 @@ class Toolbox:
     async def _edit(self, action: Edit) -> _Result:
         opened = await self._open(action.path)
         path = relative(opened.path)
+        self._old_commits.check_edit(path)
         if opened.kind == "folder" or (path.startswith("/") and not path.startswith("/tmp/")):
             raise ToolError(f"{opened.path} is not a file in /testbed or /tmp, so it cannot be edited.")
         if action.old:
@@ -209,10 +219,11 @@ class Toolbox:
         self, changes: list[Change], action: Bash | Edit, command: str | None = None, edited_lines: range | None = None
     ) -> Review:
         ignored = frozenset(change.path for change in changes if self.workspace.ignores(change.path))
-        return self.gate.review(Proposal(changes, action.citations, ignored, command, edited_lines, self.sees_images()))
+        citations = [] if self.workspace.old_commit else action.citations  # What is made there stays scratch.
+        return self.gate.review(Proposal(changes, citations, ignored, command, edited_lines, self.sees_images()))
 
     def _clean(self, text: str) -> str:
-        return self.redactor.for_model(encodable(text))
+        return self._old_secrets.hide(self.redactor.for_model(encodable(text)))
 
     def _status(self, outcome: CommandResult) -> str:
         if outcome.limit == "time":

@@ -32,6 +32,9 @@ async def open_environment(
         listener(Notice(f"Warning: {warning}"))
     image, setup = recipe.config.image, recipe.config.setup
     parts = [backend.name, image and f"image {image}", setup and f"set-up `{shortened(setup, 2000)}`"]
+    # Either can change what a proof does, so the reviewer should see them.
+    parts += [f"service `{shortened(command, 2000)}`" for command in recipe.config.services]
+    parts += [f"variable `{name}={shortened(value, 500)}`" for name, value in recipe.config.variables.items()]
     return environment, ", ".join(filter(None, parts))
 
 

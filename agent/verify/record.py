@@ -17,7 +17,7 @@ from ctxagent.store.trajectory_file import TRAJECTORY_NAME, read_trajectory
 MAX_STORED_TIMEOUT = 1800
 MAX_STORED_OUTPUT_CHARS = 1_000_000
 
-_ENVIRONMENT_TAKEN = ("image", "setup", "setup_inputs", "python", "share")
+_ENVIRONMENT_TAKEN = ("image", "setup", "setup_inputs", "python", "share", "variables", "services", "service_timeout")
 
 
 class Session(NamedTuple):

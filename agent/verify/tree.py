@@ -13,11 +13,11 @@ from ctxagent.agent.run_folder import output_paths
 from ctxagent.agent.verify.record import StoredRun, stored_section
 from ctxagent.agent.verify.report import Kind, Remark
 from ctxagent.common.errors import InputError
-from ctxagent.common.leases import lease_temporary
 from ctxagent.common.text import shortened, some_of
 from ctxagent.sandbox.checkout import Checkout, open_checkout
-from ctxagent.sandbox.git import GitError, place_in_repository, private_git, user_git
-from ctxagent.sandbox.snapshot import Snapshot, built_snapshot, earlier_snapshot, take_snapshot
+from ctxagent.sandbox.git import GitError, blobs, user_git
+from ctxagent.sandbox.history import find_history
+from ctxagent.sandbox.snapshot import Snapshot, earlier_snapshot, snapshot_of_commit, take_snapshot
 from ctxagent.store.trajectory import Start
 
 COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -73,12 +73,8 @@ def _doubt(kind: Kind, message: str) -> CommitCheck:
 
 
 def _changed_paths(tree: Tree, commit: str) -> list[str]:
-    listings = (
-        user_git(tree.checkout.folder, "ls-tree", "-rz", commit),
-        private_git(tree.snapshot.root, "ls-tree", "-rz", "HEAD"),
-    )
-    committed, copied = (set(listing.split(b"\0")) for listing in listings)
-    return sorted({os.fsdecode(entry.partition(b"\t")[2]) for entry in committed ^ copied} - {""})
+    committed = blobs(user_git(tree.checkout.folder, "ls-tree", "-rz", commit))
+    return sorted({path for path, _ in committed.items() ^ tree.snapshot.blobs.items()})
 
 
 def _heads_at(folder: Path, moment: float) -> list[str]:
@@ -115,9 +111,28 @@ def _git(folder: Path, *arguments: str) -> str:
 
 
 def open_tree(stack: contextlib.ExitStack, run: StoredRun, repo: str | None, let_in: Sequence[str]) -> Tree:
-    """The working tree, the run's commit or an earlier copy, whichever is the run's. The checkout is not written."""
+    """Find the run's files, with as much of the history as the run was shown. The checkout is not written."""
+    tree, shown = _find_files(stack, run, repo, let_in), run.start.history
+    history = find_history(tree.checkout.folder, run.start.commit, shown) if shown else None
+    return tree._replace(snapshot=stack.enter_context(contextlib.closing(tree.snapshot.with_history(history))))
+
+
+def history_note(start: Start, tree: Tree) -> str | None:
+    """Say what the replay lacks of the history that the run had, which may be why git prints something else."""
+    history = tree.snapshot.git.history
+    if not start.history or not history:
+        return "The run had the git history, and the replay has not." if start.history else None
+    if set(history.shallow) - set(start.history.shallow):
+        return "Your clone is shallow, so the replay may have less history than the run. Run `git fetch --unshallow`."
+    missing = sorted(set(start.history.tags) - {tag.name for tag in history.tags})
+    return f"Your repository lacks tags that the run had: {some_of(missing)}. Fetch them." if missing else None
+
+
+def _find_files(stack: contextlib.ExitStack, run: StoredRun, repo: str | None, let_in: Sequence[str]) -> Tree:
+    """The working tree, the run's commit or an earlier copy, whichever is the run's."""
     commit = run.start.commit if COMMIT_ID.fullmatch(run.start.commit or "") else None
-    checkout = stack.enter_context(open_checkout(_recorded_folder(run, commit) if repo is None else repo, commit))
+    place = _recorded_folder(run, commit) if repo is None else repo
+    checkout = stack.enter_context(open_checkout(place, commit, history=run.start.history is not None))
     chosen = repo is not None and not checkout.cloned
 
     def copied(patterns: Sequence[str]) -> Snapshot:
@@ -133,8 +148,8 @@ def open_tree(stack: contextlib.ExitStack, run: StoredRun, repo: str | None, let
         where = f"at commit {checkout.commit}" if checkout.cloned else "as it stands"
         return Tree(checkout, snapshot, f"{checkout.name}, {where}", chosen, "folder")
     if commit and _holds(checkout.folder, "cat-file", "-e", f"{commit}^{{commit}}"):
-        with contextlib.suppress(GitError):
-            snapshot = stack.enter_context(contextlib.closing(_snapshot_of_commit(checkout.folder, commit)))
+        with contextlib.suppress(InputError):
+            snapshot = stack.enter_context(contextlib.closing(snapshot_of_commit(checkout.folder, commit)))
         if snapshot.digest == run.start.tree:
             is_merged = _holds(checkout.folder, "merge-base", "--is-ancestor", commit, "HEAD")
             where = f"at commit {commit}" + ("" if is_merged else ", which is not in the history of your HEAD")
@@ -171,21 +186,6 @@ def _recorded_folder(run: StoredRun, commit: str | None) -> Path:
         f"The run was made on {shortened(run.start.repo, 200)!r}. "
         "Say where you have that repository, as in `--repo .`, or give --repo its URL."
     )
-
-
-def _snapshot_of_commit(folder: Path, commit: str) -> Snapshot:
-    top, prefix = place_in_repository(folder)
-
-    def fill(tree: Path) -> None:
-        work = lease_temporary()
-        try:
-            env = {"GIT_INDEX_FILE": str(work.folder / "index")}
-            user_git(top, "-c", "core.sparseCheckout=false", "read-tree", f"{commit}:{prefix}", env=env)
-            user_git(top, "checkout-index", "--all", f"--prefix={tree}/", env=env)
-        finally:
-            work.discard()
-
-    return built_snapshot((str(folder), commit), fill, source=folder, lasting=False)
 
 
 def _holds(folder: Path, *arguments: str) -> bool:

@@ -19,7 +19,7 @@ from ctxagent.agent.verify.outputs import same_but_for_secrets
 from ctxagent.agent.verify.record import StoredRun, read_run
 from ctxagent.agent.verify.replay import Replay
 from ctxagent.agent.verify.report import Citations, Kind, Remark, Verification, verdict_of
-from ctxagent.agent.verify.tree import check_commit, open_tree
+from ctxagent.agent.verify.tree import check_commit, history_note, open_tree
 from ctxagent.agent.verify.unchecked import unchecked_parts
 from ctxagent.common.digests import digest
 from ctxagent.common.errors import InputError, explained_os_errors
@@ -84,6 +84,7 @@ async def verify(folder: Path, reviewer: Reviewer, listener: Listener = ignore) 
 
     remarks += filter(None, [commit.remark, *_compare_issues(run, issue), *_lacking_support(replay, end)])
     notes = [*_notes(run, end, issue, description), commit.note, *not_granted(run.sessions[-1], reviewer.config)]
+    notes.append(history_note(run.start, tree))
     return Verification(
         status=verdict_of(remarks, cited_only=reviewer.cited_only),
         run=str(folder),

@@ -9,10 +9,11 @@ from ctxagent.common.diffs import patch_bytes, read_patch, touched_paths
 from ctxagent.common.errors import InputError
 from ctxagent.common.leases import lease_temporary
 from ctxagent.evals.tasks.sdists import unpack_sdist
+from ctxagent.sandbox.copying import copy_files
 from ctxagent.sandbox.files import SYMLINK, Change, File, git_mode
 from ctxagent.sandbox.git import GitError, place_in_repository, user_git
 from ctxagent.sandbox.patch import apply_patch, make_patch
-from ctxagent.sandbox.snapshot import Snapshot, built_snapshot, copy_files, take_snapshot
+from ctxagent.sandbox.snapshot import Snapshot, built_snapshot, take_snapshot
 from ctxagent.store.task import Task
 
 _FILE_TIME = 1_700_000_000

@@ -8,7 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
 from ctxagent.common.errors import InputError, SandboxError
@@ -28,6 +28,12 @@ from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.config import SandboxConfig
 
 ENVIRONMENTS_KEPT = 32
+
+_GIT = "/.ctxagent"
+# The objects are borrowed, so a fork costs the same however long the history is.
+_ADD_GIT = f"""
+    mkdir -p {ROOT}/.git/objects/{{info,pack}} && echo {_GIT}/git/objects > {ROOT}/.git/objects/info/alternates &&
+    cd {_GIT}/git && GLOBIGNORE=objects && cp -a -- * {ROOT}/.git"""
 
 
 class Bubblewrap:
@@ -93,15 +99,24 @@ class _Launcher:
         self.snapshot = snapshot
 
     async def launch(
-        self, folder: Path, mounts: list[str], variables: dict[str, str], *, indexes: list[Path] | None = None
+        self,
+        folder: Path,
+        mounts: list[str],
+        variables: dict[str, str],
+        *,
+        indexes: list[Path] | None = None,
+        beside: SandboxProcess | None = None,
     ) -> SandboxProcess:
-        """Start a sandbox. Only set-up passes `indexes`, and with them gets the network."""
+        """Start a sandbox. Only set-up passes `indexes`, and with them gets the network.
+
+        One for services shares the loopback and /tmp of the sandbox that it is `beside`.
+        """
         (folder / "tmp").mkdir()
         (folder / "shm").mkdir()
         hidden = [Path.home(), self.snapshot.source, home()]
         command = [
             *self.backend.command,
-            *("--bind", str(folder / "tmp"), "/tmp"),
+            *("--bind", str((beside.folder if beside else folder) / "tmp"), "/tmp"),
             *("--bind", str(folder / "shm"), "/dev/shm", "--remount-ro", "/dev"),
             *host.identity_arguments(folder, network=indexes is not None),
             *mounts,
@@ -110,8 +125,10 @@ class _Launcher:
         path = [*(f"{toolchain}/bin" for toolchain in self.toolchains), "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"]
         base = {"PATH": ":".join(path), "HOME": host.HOME, "USER": "agent"}
         # If memory runs out faster than the watchdog looks, the kernel should pick on the sandbox.
-        driver = "echo 1000 >/proc/self/oom_score_adj\n" + driver_script(variables, self.backend.config.max_file_mb)
-        return await SandboxProcess.start(command, driver, base, folder)
+        driver = "echo 1000 >/proc/self/oom_score_adj\n"
+        driver += driver_script(variables, self.backend.config.max_file_mb, keeps_processes=beside is not None)
+        with beside.sharing_its_network(command) if beside else contextlib.nullcontext(command) as command:
+            return await SandboxProcess.start(command, driver, base, folder)
 
 
 async def _build(target: Path, launcher: _Launcher, recipe: EnvironmentRecipe, script: str, progress: Progress) -> None:
@@ -126,6 +143,7 @@ async def _build(target: Path, launcher: _Launcher, recipe: EnvironmentRecipe, s
         grants = collect_grants(recipe.config)
         if recipe.script:
             await asyncio.to_thread(_copy, [snapshot.root], places[ROOT])
+            await asyncio.to_thread(_copy, [(await snapshot.git.built()).folder], places[ROOT] / ".git")
         mounts = ["--tmpfs", PRIVATE, *(w for place, folder in places.items() for w in ("--bind", str(folder), place))]
         work = lease_temporary()
         try:
@@ -167,11 +185,11 @@ class _Environment:
         self.snapshot = launcher.snapshot
         self.warnings: list[str] = json.loads((lease.folder / "warnings.json").read_text())
 
-    async def start(self) -> Box:
+    async def start(self, beside: SandboxProcess | None = None) -> Box:
         backend, built = self._launcher.backend, self._lease.folder
         work = lease_temporary()
         try:
-            mounts = ["--ro-bind", str(built / "env"), ENV]
+            mounts = ["--ro-bind", str(built / "env"), ENV, "--ro-bind", str(self.snapshot.git.place), _GIT]
             for layers, upper, place in (
                 ([built / "products", self.snapshot.root], work.folder / "tree", ROOT),
                 ([built / "home"], work.folder / "home", host.HOME),
@@ -184,12 +202,13 @@ class _Environment:
                 else:
                     await asyncio.to_thread(_copy, layers, upper)
                     mounts += ["--bind", str(upper), place]
-            process = await self._launcher.launch(work.folder, mounts, self.recipe.variables)
+            process = await self._launcher.launch(work.folder, mounts, self.recipe.variables, beside=beside)
         except BaseException:
             work.discard()
             raise
-        box = _Box(process, work, built / "products", self.snapshot, backend.config)
+        box = _Box(process, work, built / "products", self.snapshot, backend.config, self.start)
         await box.touched()
+        self.snapshot.git.start()
         return box
 
     def close(self) -> None:
@@ -198,8 +217,16 @@ class _Environment:
 
 class _Box:
     def __init__(
-        self, process: SandboxProcess, work: Lease, products: Path, snapshot: Snapshot, config: SandboxConfig
+        self,
+        process: SandboxProcess,
+        work: Lease,
+        products: Path,
+        snapshot: Snapshot,
+        config: SandboxConfig,
+        start_beside: Callable[[SandboxProcess], Awaitable[Box]],
     ) -> None:
+        self._start_beside = start_beside
+        self._git = snapshot.git
         self.shell = process.shell
         self._process = process
         self._work = work
@@ -223,6 +250,13 @@ class _Box:
 
     def preinstalled(self, path: str) -> bool:
         return os.path.lexists(self._products / path)
+
+    async def add_git(self) -> None:
+        await self._git.built()
+        await self.shell.housekeep(_ADD_GIT)
+
+    async def start_companion(self) -> Box:
+        return await self._start_beside(self._process)
 
     async def close(self) -> None:
         try:

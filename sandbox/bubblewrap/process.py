@@ -5,10 +5,13 @@ The watchdog is needed because `ulimit` does not hold for root, and most users c
 
 import asyncio
 import contextlib
+import fcntl
 import json
 import os
+import shutil
 import signal
 import socket
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Self
 
@@ -23,10 +26,12 @@ ISOLATION = [
 ]
 
 _POLL_SECONDS = 0.05
+_NS_GET_USERNS = 0xB701  # See ioctl_nsfs(2).
 
 
 class SandboxProcess:
-    def __init__(self, process: asyncio.subprocess.Process, requests: socket.socket) -> None:
+    def __init__(self, process: asyncio.subprocess.Process, requests: socket.socket, folder: Path) -> None:
+        self.folder = folder
         self._process = process
         self._requests = requests
         self.shell = Shell(self)
@@ -59,7 +64,7 @@ class SandboxProcess:
                 env=variables,
                 start_new_session=True,
             )
-        started = cls(process, ours)
+        started = cls(process, ours, folder)
         try:
             await started.shell.stream(":", lambda _: None, timeout=60)
             started.driver_pid = json.loads((folder / "info.json").read_bytes())["child-pid"]
@@ -69,6 +74,21 @@ class SandboxProcess:
                 raise DiskFullError(str(folder)) from None
             raise
         return started
+
+    @contextlib.contextmanager
+    def sharing_its_network(self, command: list[str]) -> Iterator[list[str]]:
+        """Turn a `bwrap` command into one that gets this sandbox's loopback, and no other network."""
+        if not (nsenter := shutil.which("nsenter")):
+            raise SandboxError("Services need `nsenter`. Install it, as in `apt install util-linux`, or use Docker.")
+        # bwrap nests two user namespaces, and only from the outer one can its network be entered.
+        with open(f"/proc/{self.driver_pid}/ns/net", "rb") as network:
+            owner = fcntl.ioctl(network, _NS_GET_USERNS)
+            try:
+                ours = f"/proc/{os.getpid()}/fd"
+                entering = [f"--user={ours}/{owner}", f"--net={ours}/{network.fileno()}", "--preserve-credentials"]
+                yield [nsenter, *entering, *command, "--share-net"]
+            finally:
+                os.close(owner)
 
     async def send(self, data: bytes) -> None:
         with contextlib.suppress(ConnectionError):  # `receive` then brings bwrap's last words.

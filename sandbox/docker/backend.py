@@ -69,7 +69,7 @@ class Docker:
 class _Environment:
     def __init__(
         self,
-        start: Callable[[], Awaitable[Container]],
+        start: Callable[..., Awaitable[Container]],
         snapshot: Snapshot,
         recipe: EnvironmentRecipe,
         key: str,
@@ -82,10 +82,10 @@ class _Environment:
         self.key = key
         self.warnings = warnings
 
-    async def start(self) -> Box:
-        container = await self._start()
+    async def start(self, beside: Container | None = None) -> Box:
+        container = await self._start(beside=beside, lends_tmp=bool(self.recipe.config.services) and not beside)
         try:
-            box = _Box(container, self._listing)
+            box = _Box(container, self._listing, self.start)
             box.initial = set(await box.touched())
         except BaseException:
             await container.close()
@@ -97,7 +97,8 @@ class _Environment:
 
 
 class _Box:
-    def __init__(self, container: Container, listing: str) -> None:
+    def __init__(self, container: Container, listing: str, start_beside: Callable[[Container], Awaitable[Box]]) -> None:
+        self._start_beside = start_beside
         self.shell = container.shell
         self.initial: set[str] = set()
         self._container = container
@@ -121,6 +122,12 @@ class _Box:
 
     def preinstalled(self, path: str) -> bool:
         return path in self.initial
+
+    async def add_git(self) -> None:
+        """The image has it."""
+
+    async def start_companion(self) -> Box:
+        return await self._start_beside(self._container)
 
     async def close(self) -> None:
         await self._container.close()

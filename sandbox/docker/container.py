@@ -15,10 +15,19 @@ from ctxagent.common.errors import SandboxError
 from ctxagent.common.leases import lease_temporary
 from ctxagent.sandbox.docker.engine import ENGINE_ERRORS, LEASE_LABEL, OWNER_LABEL, explained, owner
 from ctxagent.sandbox.environments.grants import PRIVATE
+from ctxagent.sandbox.files import ROOT
 from ctxagent.sandbox.shell import Shell, driver_script
 from ctxagent.store.config import SandboxConfig
 
 _NEEDS = "It needs bash and the GNU coreutils, findutils, grep and tar. Use a Debian-based image, or add them."
+# Databases refuse to run as root. This user can still reach all of its own container, and has the name that the model's
+# commands have, since clients such as psql log in under theirs.
+_AS_ORDINARY_USER = f"""
+    echo "root:x:61000:61000::$HOME:/bin/bash" >> /etc/passwd && command -v setpriv >/dev/null || exec "$@"
+    chown 61000 {ROOT} {ROOT}/.git 2>/dev/null
+    kept=+dac_override,+fowner
+    exec setpriv --reuid=61000 --regid=61000 --clear-groups --inh-caps=$kept --ambient-caps=$kept "$@"
+"""
 
 
 class Container:
@@ -35,11 +44,20 @@ class Container:
 
     @classmethod
     async def start(
-        cls, api: APIClient, image: str, config: SandboxConfig, variables: dict[str, str], *, setup: bool = False
+        cls,
+        api: APIClient,
+        image: str,
+        config: SandboxConfig,
+        variables: dict[str, str],
+        *,
+        setup: bool = False,
+        lends_tmp: bool = False,
+        beside: "Container | None" = None,
     ) -> Self:
+        """Start a container. One for services shares the loopback of the one that it is `beside`, which `lends_tmp`."""
         container = cls(api)
         try:
-            await container._call(container._start, image, config, variables, setup)
+            await container._call(container._start, image, config, variables, setup, lends_tmp, beside)
             check = "{ find / -maxdepth 0 -printf '' && comm -z /dev/null /dev/null && tar --version; } | grep GNU"
             if setup and await container.shell.stream(check, lambda _: None, timeout=120) != 0:
                 raise SandboxError(f"The image lacks tools that the sandbox uses. {_NEEDS}")
@@ -48,18 +66,33 @@ class Container:
             raise
         return container
 
-    def _start(self, image: str, config: SandboxConfig, variables: dict[str, str], setup: bool) -> None:
+    def _start(
+        self,
+        image: str,
+        config: SandboxConfig,
+        variables: dict[str, str],
+        setup: bool,
+        lends_tmp: bool,
+        beside: "Container | None",
+    ) -> None:
         limits: dict[str, Any] = {
             "network_mode": "none",
             "cap_drop": ["ALL"],
             "mem_limit": f"{config.memory_mb}m",
             "memswap_limit": f"{config.memory_mb}m",
         }
+        driver = driver_script(variables, config.max_file_mb, keeps_processes=beside is not None)
+        entrypoint = ["bash", "--norc", "-c", driver, "sandbox"]
+        if beside:
+            entrypoint = ["bash", "--norc", "-c", _AS_ORDINARY_USER, "sandbox", *entrypoint]
+            limits |= {"network_mode": f"container:{beside.id}", "volumes_from": [beside.id]}
+            limits["cap_add"] = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID"]
         with explained("start a container"):
             self.id = self._api.create_container(
                 image,
                 name=self._name,
-                entrypoint=["bash", "--norc", "-c", driver_script(variables, config.max_file_mb), "sandbox"],
+                entrypoint=entrypoint,
+                volumes=["/tmp"] if lends_tmp else None,
                 command=[],
                 user="0",
                 working_dir="/",

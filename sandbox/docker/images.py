@@ -5,6 +5,7 @@ import json
 import os
 import tarfile
 import tempfile
+from pathlib import Path
 from typing import Any
 
 from docker import APIClient
@@ -41,7 +42,7 @@ async def build_image(
     base = await asyncio.to_thread(pull_if_missing, api, _base_image(snapshot, recipe), config.platform, progress)
     _check_volumes(base)
     key = recipe.cache_key(base["Id"], *filter(None, [config.platform]))  # Platforms may share an id.
-    tag = f"{key}-{snapshot.digest[:16]}"
+    tag = f"{key}-{snapshot.digest[:16]}-{snapshot.git.key}"
     if ready := await asyncio.to_thread(_find, api, f"{IMAGE_REPOSITORY}:{tag}"):
         return ready
     environment = await asyncio.to_thread(_find, api, f"{IMAGE_REPOSITORY}:{key}")
@@ -49,10 +50,11 @@ async def build_image(
         raise InputError(recipe.refusal)
     script = "" if environment else recipe.setup_script("python3 -I")
     warnings = warnings_of(environment) if environment else []
+    git_folder = (await snapshot.git.built()).folder
     progress("Uploading the repository")
     container = await Container.start(api, (environment or base)["Id"], config, SETUP_VARIABLES, setup=True)
     try:
-        await asyncio.to_thread(_upload, api, container.id, snapshot)
+        await asyncio.to_thread(_upload, api, container.id, snapshot, git_folder)
         # An image may come with the project in place. Its ignored files stay, since they are its build output.
         clean = "" if environment else "&& { git -c safe.directory='*' clean -ffdq 2>/dev/null || :; }"
         await container.shell.housekeep(_PLACE_TREE + clean)
@@ -130,12 +132,13 @@ def pull_if_missing(api: APIClient, name: str, platform: str | None, progress: P
     )
 
 
-def _upload(api: APIClient, container: str, snapshot: Snapshot) -> None:
+def _upload(api: APIClient, container: str, snapshot: Snapshot, git_folder: Path) -> None:
     with tempfile.TemporaryFile(dir=state_dir()) as spool, tempfile.TemporaryFile(dir=state_dir()) as paths:
         paths.write(b"".join(os.fsencode(path) + b"\0" for path in snapshot.paths))
         paths.seek(0)
         with tarfile.open(fileobj=spool, mode="w") as archive:
             archive.add(snapshot.root, f"{STORE}/tree", filter=_owned_by_root)
+            archive.add(git_folder, f"{STORE}/tree/.git", filter=_owned_by_root)
             archive.addfile(_owned_by_root(archive.gettarinfo(arcname=f"{STORE}/paths", fileobj=paths)), paths)
         spool.seek(0)
         with explained("upload the repository"):

@@ -5,6 +5,8 @@ import pytest
 
 from ctxagent.sandbox.backends import open_backend
 from ctxagent.sandbox.environments.recipe import choose_recipe
+from ctxagent.sandbox.git import head_commit
+from ctxagent.sandbox.history import find_history
 from ctxagent.sandbox.snapshot import take_snapshot
 from ctxagent.sandbox.workspace import Workspace
 from ctxagent.store.config import EnvironmentConfig, SandboxConfig
@@ -49,6 +51,8 @@ def start(kind):
             if kind == "copying":
                 backend.has_overlay = False
             snapshot = stack.enter_context(contextlib.closing(take_snapshot(repo)))
+            history = find_history(repo, head_commit(repo))
+            snapshot = stack.enter_context(contextlib.closing(snapshot.with_history(history)))
             recipe = choose_recipe(
                 snapshot, EnvironmentConfig(image=IMAGE if kind == "docker" else None, **environment)
             )

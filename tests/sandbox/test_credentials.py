@@ -7,7 +7,7 @@ from ctxagent.sandbox.snapshot import take_snapshot
 from ctxagent.store import InputError
 from support.actions import bash
 from support.credentials import JWT, PASSWORD, PRIVATE_KEY, TOKEN, noise
-from support.repos import git, make_repo, write_files
+from support.repos import git, git_in, make_repo, write_files
 
 NAMES = """
     .netrc id_rsa keys/id_ed25519_work .aws/credentials .aws/config .ssh/deploy .kube/config .docker/config.json
@@ -48,7 +48,7 @@ ORDINARY = {
 
 def taken(folder, **options):
     with contextlib.closing(take_snapshot(folder, **options)) as snapshot:
-        files = git(snapshot.root, "ls-files").split()
+        files = git_in(snapshot, "ls-files").split()
         assert files == snapshot.paths and not any((snapshot.root / path).exists() for path in snapshot.withheld)
         return snapshot
 

@@ -7,7 +7,7 @@ import pytest
 from ctxagent.sandbox import snapshot as snapshots
 from ctxagent.sandbox.snapshot import take_snapshot
 from ctxagent.store import InputError
-from support.repos import git, make_repo, write_files
+from support.repos import git, git_in, make_repo, write_files
 
 
 def paths(folder, leave_out=()):
@@ -94,7 +94,8 @@ def test_the_commit_is_the_one_that_git_add_would_make(tmp_path):
     for snapshot in (taken, built):
         with contextlib.closing(snapshot):
             assert snapshot.digest == git(repo, "write-tree").strip()
-            assert git(snapshot.root, "diff-files") == git(snapshot.root, "status", "--porcelain") == ""
+            assert git_in(snapshot, "diff-files") == git_in(snapshot, "status", "--porcelain") == ""
+            assert git_in(snapshot, "rev-parse", "HEAD^{tree}").strip() == snapshot.digest
             assert (snapshot.root / "large").stat().st_mtime == 1e9
 
 
@@ -103,10 +104,10 @@ def test_git_finds_a_snapshots_files_unchanged_without_reading_them(tmp_path):
     for path in repo.rglob("*"):
         os.utime(path, (1e9, 1e9))
     with contextlib.closing(take_snapshot(repo)) as snapshot:
-        git(snapshot.root, "fsck", "--strict")
+        git_in(snapshot, "fsck", "--strict")
         for name in snapshot.paths:
             (snapshot.root / name).write_text("new")
             os.utime(snapshot.root / name, (1e9, 1e9))
-        assert git(snapshot.root, "status", "--porcelain") == ""
+        assert git_in(snapshot, "status", "--porcelain") == ""
         os.utime(snapshot.root / "xx")
-        assert git(snapshot.root, "status", "--porcelain").split() == ["M", "xx"]
+        assert git_in(snapshot, "status", "--porcelain").split() == ["M", "xx"]

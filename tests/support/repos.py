@@ -12,6 +12,11 @@ def git(repo, *arguments, stdin=None):
     return done.stdout.decode(errors="replace")
 
 
+def git_in(snapshot, *arguments):
+    """Run git on a snapshot's files, with the `.git` that its sandboxes get."""
+    return git(snapshot.root, f"--git-dir={snapshot.git.start().result().folder}", "--work-tree=.", *arguments)
+
+
 def write_files(folder, files):
     for name, content in files.items():
         path = folder / name

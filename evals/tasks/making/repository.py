@@ -54,6 +54,7 @@ def _copy(folder: Path, out: Path) -> SourceRepo:
         if not target.exists():
             building = lease_temporary()
             shutil.copytree(snapshot.root, building.folder, symlinks=True, dirs_exist_ok=True)
+            shutil.copytree(snapshot.git.start().result().folder, building.folder / ".git", dirs_exist_ok=True)
             publish(building, target).release()
     return SourceRepo(name, target, private_git(target, "rev-parse", "HEAD").decode().strip())
 
