@@ -4,6 +4,7 @@ A password in a committed file is shown, since a fix may need it. One that was r
 often removed because it is real.
 """
 
+import os
 import re
 from collections.abc import Iterable
 
@@ -58,5 +59,5 @@ class OldSecrets:
         if not (patterns := "\n".join(values).encode(errors="replace")):
             return set()
         search = ("grep", "--no-index", "--text", "--fixed-strings", "--only-matching", "-h", "-f", "-")
-        found = private_git(self._snapshot.root, *search, stdin=patterns, success=(0, 1))
+        found = private_git(self._snapshot.root, f"--git-dir={os.devnull}", *search, stdin=patterns, success=(0, 1))
         return set(found.decode(errors="replace").split("\n"))

@@ -32,6 +32,7 @@ MACHINE = Unchecked(
         "start.images.name",
         "start.ctxagent",
         "start.version",
+        "start.history",
         "briefing.sandbox",
         "briefing.config",
     ],

@@ -185,5 +185,6 @@ def _lines(file: File | None) -> list[str]:
 
 
 def _grep(snapshot: Snapshot, *arguments: str) -> Iterable[tuple[str, str]]:
-    listing = os.fsdecode(private_git(snapshot.root, "grep", "-Iz", *arguments, success=(0, 1)))
+    search = (f"--git-dir={os.devnull}", "grep", "--no-index", "-Iz", *arguments)
+    listing = os.fsdecode(private_git(snapshot.root, *search, success=(0, 1)))
     return re.findall(r"([^\0]*)\0(.*)\n", listing)

@@ -9,7 +9,7 @@ from ctxagent.evals.tasks.trees import agent_snapshot, source_snapshot
 from ctxagent.store import InputError
 from ctxagent.store.task import Task
 from support.actions import CALC
-from support.repos import git, make_repo, write_files
+from support.repos import git, git_in, make_repo, write_files
 from support.tasks import FILES, FIXED, diff, save_rows, task
 
 
@@ -76,6 +76,6 @@ def test_a_planted_bug_leaves_no_trace_of_the_unbroken_code(tmp_path):
         **task(make_repo(tmp_path, healthy), bug_patch=diff({"calc.py": CALC}, healthy), hidden_files=["test_calc.py"])
     )
     with closing(source_snapshot(planted)) as source, closing(agent_snapshot(planted, source)) as snapshot:
-        objects = git(snapshot.root, "cat-file", "--batch-all-objects", "--batch")
+        objects = git_in(snapshot, "cat-file", "--batch-all-objects", "--batch")
         assert (snapshot.paths, "a - b" in objects, "a + b" in objects) == (["calc.py"], True, False)
         assert (snapshot.root / "calc.py").stat().st_mtime < (tmp_path / "calc.py").stat().st_mtime
