@@ -9,7 +9,7 @@ from ctxagent.evals.tasks.trees import agent_snapshot, source_snapshot
 from ctxagent.store import InputError
 from ctxagent.store.task import Task
 from support.actions import CALC
-from support.repos import git, git_in, make_repo, write_files
+from support.repos import git_in, make_repo, write_files
 from support.tasks import FILES, FIXED, diff, save_rows, task
 
 
