@@ -76,9 +76,18 @@ def _amount(counts: Json, name: str) -> float | None:
 
 
 def _estimate(value: object) -> int:
-    """Estimate the tokens of all the text in a JSON value. An image's base64 is not text."""
-    if isinstance(value, dict):
-        return IMAGE_TOKENS if value.get("type") in ("image", "image_url") else _estimate(list(value.values()))
-    if isinstance(value, list):
-        return sum(map(_estimate, value))
-    return estimate_tokens(value) if isinstance(value, str) else 0
+    """Estimate the tokens of all the text in a JSON value. An image's base64 is not text.
+
+    A request holds the whole history, so its texts are gathered first and then scanned in one pass.
+    """
+    texts, images, values = [], 0, [value]
+    for each in values:  # The list grows as it is read.
+        if isinstance(each, str):
+            texts.append(each)
+        elif isinstance(each, list):
+            values += each
+        elif isinstance(each, dict) and each.get("type") in ("image", "image_url"):
+            images += 1
+        elif isinstance(each, dict):
+            values += each.values()
+    return estimate_tokens(" ".join(texts)) + images * IMAGE_TOKENS
