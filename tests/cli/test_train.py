@@ -27,6 +27,7 @@ def model(tmp_path_factory):
 def test_a_run_that_the_kernel_kills_names_its_checkpoint_resumes_and_gives_a_policy(model, tmp_path):
     out = tmp_path / "out"
     arguments = [*options(model, tmp_path, write_data(tmp_path)), "--steps", 3, "--set", "agent.prompt=bare"]
+    arguments += ["--set", "rollouts.keep=2"]
     with subprocess.Popen([CTXAGENT, "train", *map(str, arguments)], stderr=subprocess.PIPE, text=True) as first:
         wait_until(lambda: (out / "checkpoints/rl/checkpoint-1/complete").exists() or first.poll(), 300)
         learner = max(processes_with(f"ctxagent.training.rl\0{out}"), key=resident_pages)
@@ -37,6 +38,8 @@ def test_a_run_that_the_kernel_kills_names_its_checkpoint_resumes_and_gives_a_po
     assert train(*arguments, "--set", "train.report_to=['tensorboard']")["counts"]["pairs"] == 1
     steps = read_metrics(out)
     assert [step.step for step in steps] == [1, 2, 3] and list(out.glob("checkpoints/rl/runs/*/events.*"))
+    kept = [path.name for part in ("rollouts/*", "checkpoints/rl/checkpoint-*") for path in sorted(out.glob(part))]
+    assert kept == ["step-000001", "step-000002", "checkpoint-2", "checkpoint-3"]
     for step in steps:
         assert step.values["sampling/sampling_logp_difference/max"] < 1e-3 and step.values["grad_norm/selection"] > 0
     assert (out / "curves.png").stat().st_size and "contextrl" in (out / "README.md").read_text()
@@ -72,7 +75,8 @@ def test_a_dry_run_finds_tasks_that_no_fix_could_resolve(model, tmp_path):
 @pytest.mark.parametrize(("method", "stages"), [("da-sft", ["letters"] * 2 + ["rl"] * 2), ("da-rl", ["rl"] * 2)])
 def test_the_baselines_in_two_processes(model, tmp_path, method, stages):
     settings = ["--method", method, "--set", "launch.processes=2", "--set", "selection.rl_share=0.5"]
-    train(*options(model, tmp_path, write_data(tmp_path)), *settings)
+    train(*options(model, tmp_path, write_data(tmp_path)), *settings, "--set", "rollouts.keep=0")
+    assert not (tmp_path / "out/rollouts").exists()
     steps = read_metrics(tmp_path / "out")
     assert [step.stage for step in steps] == stages and "selection/loss" not in steps[-1].values
     assert ("rollouts/right_letter" in steps[-1].values) == (method == "da-rl")
