@@ -47,6 +47,16 @@ def lease_temporary() -> Lease:
             return lease
 
 
+@contextlib.contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """Yield a leased folder, and remove it when the block ends."""
+    lease = lease_temporary()
+    try:
+        yield lease.folder
+    finally:
+        lease.discard()
+
+
 def publish(built: Lease, target: Path) -> Lease:
     """Move a finished folder into a cache. If another process got there first, use that one."""
     try:

@@ -67,6 +67,11 @@ def shortened(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def one_line(error: BaseException, limit: int) -> str:
+    """Put an error's words on one line of at most `limit` characters, to quote them in a message of ours."""
+    return shortened(" ".join(str(error).split()), limit)
+
+
 def some_of(names: Sequence[str], limit: int = 8) -> str:
     """The first few names, and how many more there are."""
     more = f" and {len(names) - limit:,} more" if len(names) > limit else ""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ctxagent.common.errors import InputError
 from ctxagent.common.extras import optional
-from ctxagent.common.text import decode_saved_text, shortened
+from ctxagent.common.text import decode_saved_text, one_line, shortened
 
 DATA_SETS = {
     "verified": "SWE-bench/SWE-bench_Verified:test",
@@ -102,7 +102,7 @@ def _hub_rows(name: str) -> Iterator[SourceRow]:
     try:
         splits = datasets.load_dataset(repository)
     except Exception as error:  # It raises a dozen unrelated kinds.
-        said = shortened(" ".join(str(error).split()), 200)
+        said = one_line(error, 200)
         raise InputError(
             f"Could not load the data set {repository} ({said}). Check its name, or give a file."
         ) from None

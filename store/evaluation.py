@@ -8,7 +8,9 @@ from ctxagent.store.trajectory import Record, RefusalCode, Status, StopReason, U
 Verdict = Literal["resolved", "unresolved", "empty_patch", "patch_failed", "test_timeout", "forged"]
 """What a patch earned. All but the first count as unresolved."""
 
-Mishap = Literal["image_missing", "infrastructure", "malformed", "duplicate_id", "unknown_instance", "no_prediction"]
+UngradedStatus = Literal[
+    "image_missing", "infrastructure", "malformed", "duplicate_id", "unknown_instance", "no_prediction"
+]
 """Why a task has no verdict."""
 
 
@@ -46,7 +48,7 @@ class Outcome(Record):
     version: Literal[1] = 1
     instance_id: str
     attempt: int = 1
-    status: Verdict | Mishap
+    status: Verdict | UngradedStatus
     detail: str = ""
     official: bool | None = None
     repo: str = ""
@@ -65,7 +67,7 @@ class Outcome(Record):
 
     @property
     def is_graded(self) -> bool:
-        return self.status not in get_args(Mishap)
+        return self.status not in get_args(UngradedStatus)
 
 
 class BatchInfo(Record):

@@ -8,7 +8,7 @@ from ctxagent.agent.events import Listener
 from ctxagent.common.errors import InputError, ModelError, SandboxError
 from ctxagent.common.events import Notice
 from ctxagent.common.extras import install_command, require
-from ctxagent.common.leases import lease_temporary
+from ctxagent.common.leases import temporary_folder
 from ctxagent.common.records import updated
 from ctxagent.evals.batch.attempt import Attempt, Job, open_worker
 from ctxagent.evals.batch.cluster import open_cluster
@@ -52,18 +52,16 @@ def check_hardware(recipe: Recipe) -> None:
 
 async def check_sandbox(recipe: Recipe, tasks: list[Task], listener: Listener) -> str:
     """Grade a reference fix, since if that earns no reward, no rollout will."""
-    work, settings = lease_temporary(), recipe.rollouts
-    job = Job(recipe.for_rollouts(None), "gold", settings.test_timeout, grading_network=False, out=work.folder)
-    try:
+    settings = recipe.rollouts
+    with temporary_folder() as work:
+        job = Job(recipe.for_rollouts(None), "gold", settings.test_timeout, grading_network=False, out=work)
         async with open_cluster(settings.ray, job, "gold") if settings.ray else open_worker(job, listener) as worker:
             for number, task in enumerate(tasks[:_TASKS_TRIED]):
-                outcome = await worker.perform(Attempt(task, 1), work.folder / str(number))
+                outcome = await worker.perform(Attempt(task, 1), work / str(number))
                 if outcome.status == "resolved":
                     return f"the reference fix of {task.instance_id} resolves it"
                 if outcome.status == "empty_patch":
                     return f"the tree of {task.instance_id} builds; it has no reference fix to try"
-    finally:
-        work.discard()
     raise SandboxError(
         f"The reference fix does not resolve {outcome.instance_id} ({outcome.status}: {outcome.detail}). "
         "Check the tasks with `ctxagent eval swebench --predictions gold`."

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import torch
 
 from ctxagent.common.errors import CtxagentError, explained_os_errors
-from ctxagent.common.text import redact, shortened
+from ctxagent.common.text import one_line, redact
 from ctxagent.training.folder import TrainingFolder
 
 
@@ -39,4 +39,4 @@ def _cause(error: Exception, memory: str, disk: str) -> str:
         return memory
     if "No space left" in str(error) or "file write failed" in str(error):
         return disk
-    return f"Training failed with {type(error).__name__}: {shortened(' '.join(str(error).split()), 400)}"
+    return f"Training failed with {type(error).__name__}: {one_line(error, 400)}"

@@ -40,7 +40,7 @@ from ctxagent.evals.tasks.workbench import Stage, Workbench
 from ctxagent.sandbox.backends import open_backend
 from ctxagent.store.best_of import BestOfRecord, read_best_of
 from ctxagent.store.config import Config
-from ctxagent.store.evaluation import Effort, Mishap, Outcome
+from ctxagent.store.evaluation import Effort, Outcome, UngradedStatus
 from ctxagent.store.records import read_record
 from ctxagent.store.task import Task
 from ctxagent.store.trajectory import Briefing, End, Fold, Start, Step
@@ -248,7 +248,7 @@ def _graded_on(fingerprint: str, folder: Path) -> str:
     return digest(fingerprint.encode() + (folder / PATCH_NAME).read_bytes(), 16)
 
 
-def _error_status(error: CtxagentError) -> Mishap:
+def _error_status(error: CtxagentError) -> UngradedStatus:
     if isinstance(error, ImageMissingError):
         return "image_missing"
     return "malformed" if isinstance(error, InputError) else "infrastructure"

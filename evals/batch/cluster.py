@@ -13,7 +13,7 @@ from ctxagent.common.errors import CtxagentError, InputError, SandboxError
 from ctxagent.common.events import ignore
 from ctxagent.common.extras import optional
 from ctxagent.common.files import make_private_folder, write_atomically
-from ctxagent.common.text import shortened
+from ctxagent.common.text import one_line
 from ctxagent.evals.batch.attempt import Attempt, Job, open_worker
 from ctxagent.store.evaluation import Outcome
 
@@ -40,7 +40,7 @@ class Cluster:
             self._ray.cancel(reference)
             raise
         except self._ray.exceptions.RayError as error:
-            said = shortened(" ".join(str(error).split()), 300)
+            said = one_line(error, 300)
             return attempt.outcome(status="infrastructure", detail=f"The Ray worker failed: {said}")
         _write(folder, result[1])
         return result[0]
@@ -55,7 +55,7 @@ async def open_cluster(address: str, job: Job, model: str) -> AsyncIterator[Clus
     except ValueError as error:
         raise InputError(f"--ray takes HOST:PORT or `auto`, not {address!r} ({error}).") from None
     except (ConnectionError, RuntimeError) as error:
-        said = shortened(" ".join(str(error).split()), 200)
+        said = one_line(error, 200)
         raise SandboxError(f"Could not join Ray at {address} ({said}). Check `ray status`.") from None
     try:
         yield Cluster(ray, job, model)

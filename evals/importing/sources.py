@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.common.errors import InputError
-from ctxagent.common.text import shortened
+from ctxagent.common.text import one_line
 from ctxagent.evals.batch.folder import MINI_TRAJECTORY_NAME
 from ctxagent.evals.importing import atif, mini, openhands, own, swe_agent
 from ctxagent.evals.importing.details import complete
@@ -125,7 +125,7 @@ def _imported(read: Callable[[], LoggedRun], place: str) -> LoggedRun | Skipped:
     try:
         run = read()
     except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
-        said = f"it lacks {error}" if isinstance(error, KeyError) else shortened(" ".join(str(error).split()), 120)
+        said = f"it lacks {error}" if isinstance(error, KeyError) else one_line(error, 120)
         return Skipped(place, f"it is not laid out as its format says ({said})")
     run.place = place
     return run if run.steps else Skipped(place, "the model never takes a turn in it")

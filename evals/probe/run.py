@@ -55,26 +55,26 @@ class Probe:
     listener: Listener
     on_progress: Callable[[str, int, int], None]
 
-    async def run(self, contenders: Sequence[ProbedModel]) -> ProbeReport:
+    async def run(self, models: Sequence[ProbedModel]) -> ProbeReport:
         with claimed(self.out):
             kept = AnswerFile(self.out / "answers.jsonl")
-            results = {each.label: await self.results(each, kept) for each in await named(contenders, self.listener)}
+            results = {each.label: await self.results(each, kept) for each in await named(models, self.listener)}
             first = next(iter(results.values()))
             scores = [score_model(label, own, None if own is first else first) for label, own in results.items()]
             report = ProbeReport(pairs=len(self.items), models=scores)
             write_atomically(self.out / "report.json", report.model_dump_json(indent=2).encode())
             return report
 
-    async def results(self, contender: ProbedModel, kept: AnswerFile) -> list[AnsweredItem]:
-        model = contender.fingerprint()
+    async def results(self, probed: ProbedModel, kept: AnswerFile) -> list[AnsweredItem]:
+        model = probed.fingerprint()
         asked = [(item, question) for item in self.items for question in item.questions]
         keys = {question: message_digest(question.message) for _, question in asked}
         pending = [(item, question) for item, question in asked if not kept.get(model, keys[question])]
         done = len(asked) - len(pending)
         if done:
-            self.listener(Notice(f"{contender.label}: {done} of {len(asked)} answers are kept from before."))
+            self.listener(Notice(f"{probed.label}: {done} of {len(asked)} answers are kept from before."))
         if pending:
-            async with open_reader(contender, self.listener) as reader:
+            async with open_reader(probed, self.listener) as reader:
 
                 async def ask(work: tuple[ProbeItem, Question]) -> None:
                     nonlocal done
@@ -83,12 +83,12 @@ class Probe:
                         answer = await reader.answer(question.message)
                     except WindowExceeded:
                         answer = Answer(choice="too_long", method=reader.method)
-                    about = {"model": model, "question": keys[question], "label": contender.label, "pair": item.id}
+                    about = {"model": model, "question": keys[question], "label": probed.label, "pair": item.id}
                     kept.add(KeptAnswer(**dict(answer), **about, correct=question.correct))
                     done += 1
-                    self.on_progress(contender.label, done, len(asked))
+                    self.on_progress(probed.label, done, len(asked))
 
-                await run_pool(pending, ask, 1 if contender.is_local else self.workers)
+                await run_pool(pending, ask, 1 if probed.is_local else self.workers)
         return [
             AnsweredItem(item, [answer for question in item.questions if (answer := kept.get(model, keys[question]))])
             for item in self.items

@@ -10,7 +10,7 @@ from ctxagent.agent.judge.passages import Text, from_spans, joined, spans_of, wh
 from ctxagent.common.errors import InputError
 from ctxagent.common.extras import optional
 from ctxagent.common.records import updated
-from ctxagent.common.text import shortened
+from ctxagent.common.text import one_line
 from ctxagent.evals.rows import read_rows
 from ctxagent.store.judge_data import Message, Row
 from ctxagent.store.judgement import CACHE_NAME
@@ -113,6 +113,6 @@ def _download() -> Path:
     try:
         folder = Path(hub.snapshot_download(OFFICIAL, repo_type="dataset", allow_patterns="*.jsonl"))
     except Exception as error:  # It raises a dozen unrelated kinds.
-        said = shortened(" ".join(str(error).split()), 200)
+        said = one_line(error, 200)
         raise InputError(f"Could not download {OFFICIAL} ({said}). Give a folder that holds its files.") from None
     return next((file.parent for file in sorted(folder.rglob("LongQA.jsonl"))), folder)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ctxagent.common.diffs import patch_bytes, read_patch, touched_paths
 from ctxagent.common.errors import InputError
-from ctxagent.common.leases import lease_temporary
+from ctxagent.common.leases import temporary_folder
 from ctxagent.evals.tasks.sdists import unpack_sdist
 from ctxagent.sandbox.copying import copy_files
 from ctxagent.sandbox.files import SYMLINK, Change, File, git_mode
@@ -77,13 +77,10 @@ def patched_files(source: Snapshot, patch: str, field: str) -> dict[str, File | 
     paths = touched_paths(patch)
     if not paths:
         return {}
-    work = lease_temporary()
-    try:
-        copy_files(source.root, [path for path in paths if path in source], work.folder)
-        _apply(work.folder, patch, field)
-        return {path: _read(work.folder / path) for path in paths}
-    finally:
-        work.discard()
+    with temporary_folder() as work:
+        copy_files(source.root, [path for path in paths if path in source], work)
+        _apply(work, patch, field)
+        return {path: _read(work / path) for path in paths}
 
 
 def gold_patch(task: Task, source: Snapshot) -> str:
@@ -95,14 +92,11 @@ def gold_patch(task: Task, source: Snapshot) -> str:
 
 def export_commit(repo: Path, commit: str, target: Path) -> None:
     """Write a commit's files. Unlike `git archive`, keep those marked `export-ignore`, as tests often are."""
-    work = lease_temporary()
-    env = {"GIT_INDEX_FILE": str(work.folder / "index")}
-    try:
+    with temporary_folder() as work:
+        env = {"GIT_INDEX_FILE": str(work / "index")}
         top, prefix = place_in_repository(repo)
         user_git(top, "read-tree", f"{commit}:{prefix}", env=env)
         user_git(top, "-c", "core.autocrlf=false", "checkout-index", "--all", f"--prefix={target.resolve()}/", env=env)
-    finally:
-        work.discard()
 
 
 def _resolve(folder: Path, commit: str) -> str | None:

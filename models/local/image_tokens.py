@@ -14,7 +14,7 @@ import transformers
 from transformers.utils.import_utils import is_torchvision_available
 
 from ctxagent.common.errors import InputError, ModelError
-from ctxagent.common.text import shortened
+from ctxagent.common.text import one_line, shortened
 from ctxagent.store.images import picture_of
 from ctxagent.store.trajectory import Image
 
@@ -114,7 +114,7 @@ def _load_processor(source: str, config: Any, options: dict[str, Any]) -> Any:
     try:
         processor = kind.from_pretrained(source, **options)
     except (OSError, ValueError, TypeError, ImportError) as error:
-        said = shortened(" ".join(str(error).split()), 200)
+        said = one_line(error, 200)
         raise ModelError(f"Could not load the image processor of `{source}` ({said}).") from None
     known = {*inspect.signature(kind.__init__).parameters, *processor.image_processor.valid_kwargs.__annotations__}
     if unknown := sorted(set(options) - known):

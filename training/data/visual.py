@@ -33,6 +33,8 @@ INSTRUCTIONS: dict[ReplyForm, str] = {
 _PLACE = -1
 _UNREAD = Image(media_type="", base64="", width=0, height=0)
 _IMAGES_CACHED = 256
+_UNUSUAL_SHAPE = 20  # Some processors refuse a very narrow image.
+_IMAGES_BETWEEN_NOTICES = 100
 
 
 class Outlines:
@@ -79,13 +81,6 @@ def _read(path: Path) -> Image:
 def _most_tokens(tokens: "ImageTokens") -> int:
     side, short = int(MOST_PIXELS_SHOWN**0.5), MOST_PIXELS_SHOWN // LONGEST_SIDE_SHOWN
     return int(1.1 * max(len(tokens.layout(*size).ids) for size in ((side, side), (LONGEST_SIDE_SHOWN, short))))
-
-
-if TYPE_CHECKING:
-    from ctxagent.models.local.image_tokens import ImageTokens
-
-_UNUSUAL_SHAPE = 20  # Some processors refuse a very narrow image.
-_IMAGES_BETWEEN_NOTICES = 100
 
 
 class VisualTask(NamedTuple):

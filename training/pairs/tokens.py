@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ctxagent.common.errors import InputError
 from ctxagent.common.extras import optional
-from ctxagent.common.text import shortened
+from ctxagent.common.text import one_line
 from ctxagent.common.tokens import estimate_tokens
 
 TokenCounter = Callable[[str], int]
@@ -20,7 +20,7 @@ def token_counter(tokenizer: str | None) -> TokenCounter:
     try:
         loaded = kind.from_file(str(file)) if path.exists() else kind.from_pretrained(tokenizer)
     except Exception as error:  # It raises plain Exceptions.
-        said = shortened(" ".join(str(error).split()), 160)
+        said = one_line(error, 160)
         raise InputError(
             f"Could not load the tokenizer {tokenizer} ({said}). Give a model's name on Hugging Face, or its folder."
         ) from None

@@ -8,7 +8,7 @@ from ctxagent.agent.events import Listener
 from ctxagent.agent.run_folder import claimed
 from ctxagent.common.events import Notice
 from ctxagent.common.home import state_dir
-from ctxagent.common.leases import lease_temporary
+from ctxagent.common.leases import temporary_folder
 from ctxagent.common.records import updated
 from ctxagent.evals.tasks.loading import TaskSet
 from ctxagent.store.config import Config
@@ -109,11 +109,6 @@ async def practice_charts(pairs: int, split: Split, listener: Listener) -> Path:
     def progress(_: str, done: int, total: int | None) -> None:
         listener(Notice(f"Drawing the practice charts, once: {done} of {total}", transient=True))
 
-    work = lease_temporary()
-    try:
-        await save_pairs(
-            render(RenderSettings(_CHART_KINDS, count=max(2, pairs), split=split), work.folder, progress), path
-        )
-    finally:
-        work.discard()
+    with temporary_folder() as work:
+        await save_pairs(render(RenderSettings(_CHART_KINDS, count=max(2, pairs), split=split), work, progress), path)
     return path

@@ -85,7 +85,7 @@ HANG_FACTOR, HANG_SECONDS = 3, 10
 
 
 @dataclass(frozen=True)
-class _Checked:
+class _CommitTests:
     before: SuiteRun
     failing: set[str]
     passing: set[str]
@@ -159,7 +159,7 @@ class CommitMiner:
 
     async def _check(
         self, environment: Environment, tests: list[Change], fix: list[Change], command: str
-    ) -> _Checked | str:
+    ) -> _CommitTests | str:
         """Run the tests twice on each side, each time in a new sandbox so that nothing compiled is shared."""
 
         async def run(changes: list[Change], timeout: float) -> SuiteRun:
@@ -180,9 +180,9 @@ class CommitMiner:
         passing = after.passed & after_again.passed
         if not (failing := before.failed & before_again.failed & passing):
             return "not repeatable"
-        return _Checked(before, failing, before.passed & before_again.passed & passing)
+        return _CommitTests(before, failing, before.passed & before_again.passed & passing)
 
-    def _failures(self, checked: _Checked, tests: list[Change]) -> list[FailedTest]:
+    def _failures(self, checked: _CommitTests, tests: list[Change]) -> list[FailedTest]:
         modules = _modules(tests).values() if isinstance(self.runner, Pytest) else ()
         ids = [(f"{m.path}::{f.name.replace('.', '::')}", m) for m in modules for f in m.functions()]
         known = {junit_name(test): (test, module) for test, module in ids}

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import logging
 import os
 import time
@@ -16,6 +17,7 @@ from ctxagent.agent.events import Listener
 from ctxagent.common.digests import digest_of_value
 from ctxagent.common.errors import InputError, explained_os_errors
 from ctxagent.common.events import Notice, ignore
+from ctxagent.common.files import AppendLog, make_private_folder
 from ctxagent.common.home import state_dir
 from ctxagent.evals.tasks.making.factory import (
     Inventory,
@@ -129,7 +131,7 @@ async def _fill(
         factory = await pinned(TaskFactory(source, backend, listener, config.environment), snapshot)
         environment = await stack.enter_async_context(factory.environment(snapshot))
         identity = snapshot.digest, backend.name, factory.config, factory.pip, options.test_cmd, options.test_timeout
-        memo = state_dir("cache", "rejections", digest_of_value(identity, 24)) / "ids"
+        memo = state_dir("cache", "rejections", digest_of_value(identity, 24)) / "ids.jsonl"
         search = _Search(factory, environment, options, file, memo, writer)
         await search.run(commits)
         return search.rejected
@@ -148,10 +150,10 @@ class _Search:
         writer: IssueWriter | None,
     ) -> None:
         self._factory, self._environment, self._options = factory, environment, options
-        self._file, self._memo, self._writer = file, memo, writer
+        self._file, self._memo, self._writer = file, AppendLog(memo), writer
         self._repo, self._listener = factory.source.name, factory.listener
         self._total = len(file.origins(self._repo))
-        self._tried = set(memo.read_text().split()) if memo.exists() else set()
+        self._tried = {instance_id for _, instance_id in self._memo.read()}
         self.rejected: Counter[str] = Counter()
 
     async def run(self, commits: list[Commit]) -> None:
@@ -221,9 +223,8 @@ class _Search:
             logging.getLogger(__name__).debug("Rejected %s: %s", result.instance_id, result.reason)
             self.rejected[result.reason] += 1
             self._tried.add(result.instance_id)
-            self._memo.parent.mkdir(parents=True, exist_ok=True)
-            with self._memo.open("a") as memo:
-                memo.write(result.instance_id + "\n")
+            make_private_folder(self._memo.path.parent)  # `ctxagent clean` may have removed it meanwhile.
+            self._memo.append(json.dumps(result.instance_id))
         elif self._is_new(result.instance_id) and self._total < self._options.count:
             self._file.append(await self._writer.rewritten(result) if self._writer else result)
             self._total += 1

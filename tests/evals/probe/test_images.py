@@ -41,10 +41,8 @@ def folder(tmp_path):
 def probe(folder, tmp_path):
     def probe(*specs, source=None, method="auto", **settings):
         items = read_items([str(source or save_rows(folder / "pairs.jsonl", [PAIR, MIRROR]))], None, None)
-        contenders = read_probed_models(
-            specs, lambda own: load_config(overrides={"model": own | settings}).model, method
-        )
-        return asyncio.run(Probe(items, tmp_path / "out", 2, print, lambda *_: None).run(contenders)).models[0]
+        models = read_probed_models(specs, lambda own: load_config(overrides={"model": own | settings}).model, method)
+        return asyncio.run(Probe(items, tmp_path / "out", 2, print, lambda *_: None).run(models)).models[0]
 
     return probe
 

@@ -49,10 +49,8 @@ def chat(reply):
 def probe(tmp_path):
     def probe(rows, *specs, method="auto", split=None, limit=None, **settings):
         items = read_items([str(save_rows(tmp_path / "pairs.jsonl", rows))], split, limit)
-        contenders = read_probed_models(
-            specs, lambda own: load_config(overrides={"model": own | settings}).model, method
-        )
-        return asyncio.run(Probe(items, tmp_path / "out", 4, print, lambda *_: None).run(contenders)).models
+        models = read_probed_models(specs, lambda own: load_config(overrides={"model": own | settings}).model, method)
+        return asyncio.run(Probe(items, tmp_path / "out", 4, print, lambda *_: None).run(models)).models
 
     return probe
 

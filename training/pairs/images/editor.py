@@ -1,7 +1,6 @@
 """An endpoint with OpenAI's `images/edits`. Each answer costs money, so it is kept before anything else is done."""
 
 import base64
-import hashlib
 import io
 import math
 import re
@@ -9,6 +8,7 @@ from dataclasses import dataclass
 
 from PIL import Image, ImageOps
 
+from ctxagent.common.digests import digest
 from ctxagent.common.errors import InputError, ModelError
 from ctxagent.common.files import write_atomically
 from ctxagent.common.home import state_dir
@@ -46,9 +46,7 @@ class Editor:
         fields = {"model": self.endpoint.config.name or "", "prompt": prompt, "size": "{}x{}".format(*picture.size)}
         fields |= self.options
         # By its pixels: another release of Pillow may write other bytes.
-        kept = (
-            state_dir("edits") / hashlib.sha256(ascii(sorted(fields.items())).encode() + picture.tobytes()).hexdigest()
-        )
+        kept = state_dir("edits") / digest(ascii(sorted(fields.items())).encode() + picture.tobytes())
         if not kept.exists():
             write_atomically(
                 kept, await self._send(MultipartForm(fields, {"image": ("image.png", png(picture), "image/png")}))

@@ -1,10 +1,8 @@
 """Each image's embedding, worked out once for each model and kept in the state folder."""
 
 import contextlib
-import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +12,7 @@ from ctxagent.common.errors import InputError
 from ctxagent.common.extras import optional
 from ctxagent.common.home import state_dir
 from ctxagent.evals.importing.record import Skipped
+from ctxagent.models.spec import file_stamps
 from ctxagent.store.images import read_picture
 from ctxagent.training.pairs.funnel import Progress
 from ctxagent.training.pairs.images.pool import DECODED, ImagePairs, PooledImage
@@ -49,10 +48,7 @@ class EmbeddingCache:
 @contextlib.contextmanager
 def open_cache(model: str) -> Iterator[EmbeddingCache]:
     """Open a model's cache. A folder's files are part of its name, so new weights start a new cache."""
-    folder = Path(os.path.expanduser(model))
-    files = sorted(filter(Path.is_file, folder.iterdir())) if os.path.isdir(folder) else []
-    stamps = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    name = digest_of_value((_VERSION, stamps or model), 16)
+    name = digest_of_value((_VERSION, file_stamps(model) or model), 16)
     path = state_dir("embeddings") / f"{name}.sqlite"
     try:
         with contextlib.closing(sqlite3.connect(path, timeout=600)) as connection:
