@@ -49,7 +49,7 @@ def test_the_wheel_holds_every_file_of_the_packages(sources, tmp_path):
     shutil.unpack_archive(sources["wheel"], tmp_path, "zip")
     packages = [folder.name for folder in (tmp_path / "ctxagent").iterdir()]
     committed = git(PROJECT, "ls-tree", "-r", "--name-only", "HEAD", *packages).split()
-    assert len(packages) == 7
+    assert set(packages) == {marker.parent.name for marker in PROJECT.glob("*/py.typed")}
     assert [name for name in committed if not (tmp_path / "ctxagent" / name).exists()] == []
 
 
