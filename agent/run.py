@@ -17,7 +17,7 @@ from ctxagent.agent.issues.issue import Issue
 from ctxagent.agent.loop import run_loop
 from ctxagent.agent.policies.base import Policy
 from ctxagent.agent.policies.choose import open_policy
-from ctxagent.agent.prompts.briefing import new_history, task_prompt
+from ctxagent.agent.prompts.briefing import Project, instructions_for, new_history, output_limit, task_prompt
 from ctxagent.agent.result import Result, result_of
 from ctxagent.agent.run_folder import PATCH_NAME, set_aside_earlier_run
 from ctxagent.agent.tools.toolbox import Toolbox
@@ -151,25 +151,30 @@ class Run:
         agent, (policy, environment, sandbox) = self._config.agent, resources
         files = {path: version.file for path, version in self.gate.tracker.files().items()}
         async with await Workspace.start(environment, files) as workspace:
-            self._policy, history = policy, self._brief(policy, sandbox)
+            self._policy, history = policy, self._brief(policy, environment, sandbox)
+            limit = output_limit(agent, policy.window)
             toolbox = Toolbox(
                 workspace,
                 self.gate,
                 offered=[tool.name for tool in history.tools],
                 timeout=agent.command_timeout,
                 max_timeout=agent.max_command_timeout,
-                # At about three characters a token, one reply takes at most a sixth of the window.
-                max_output=min(agent.max_output_chars, policy.window // 2) if policy.window else agent.max_output_chars,
+                max_output=limit,
+                instructions=instructions_for(agent, limit, self._snapshot, self._redactor.for_model),
                 redactor=self._redactor,
                 sees_images=lambda: policy.sees_images,
             )
             self._listener(Notice("Working", transient=True))
             return await run_loop(self._episode, history, policy, toolbox)
 
-    def _brief(self, policy: Policy, sandbox: str) -> History:
+    def _brief(self, policy: Policy, environment: Environment, sandbox: str) -> History:
         """Write the conversation so far for this policy, and record what it is told."""
         agent, start, tries = self._config.agent, self._start, self._episode.tries
-        task = task_prompt(agent, policy.window, self._issue, self._snapshot, start.missing_images)
+        checks, has_history = self._config.checks, self._snapshot.git.history is not None
+        project = Project(
+            environment.recipe.test_commands(checks), checks.required, has_history, self._redactor.for_model
+        )
+        task = task_prompt(agent, policy.window, self._issue, self._snapshot, start.missing_images, project)
         draw = self._draw * agent.tries + tries - 1
         history = new_history(agent, policy.window, task, images=start.images, draw=draw, temperature=self._temperature)
         history.replay(self._earlier)
@@ -186,6 +191,7 @@ class Run:
             config=storable_settings(self._config),
             tries=tries,
             spent=self.usage,
+            output_limit=output_limit(agent, policy.window),
         )
         self._writer.append(briefing)
         _log.debug("Try %d: %s (%s) in %s, with %s", tries, policy.model, policy.kind, sandbox, briefing.config)

@@ -121,6 +121,7 @@ class FileChange(Record):
 
     A file that was moved or copied has no splices, and is a `copy_of` a path in the repository as the run found it.
     `left_out` says why a scratch file in the repository is not in the patch.
+    A change is `rewritten` if the gate let it touch lines that the model had not seen whole.
     """
 
     path: str
@@ -130,6 +131,7 @@ class FileChange(Record):
     encoding: Literal["utf-8", "latin-1"] = "utf-8"
     copy_of: str | None = None
     left_out: LeftOutCode | None = None
+    rewritten: bool = False
 
 
 class LeftOut(Record):
@@ -173,6 +175,8 @@ class Reply(Record):
     findings: list[Finding] = []
     changes: list[FileChange] = []
     undone: bool = False
+    instructions: list[str] = []
+    """The nested files of instructions that `text` quotes."""
     summary: str | None = None
     proof: Proof | None = None
     final: bool = False
@@ -226,7 +230,8 @@ class Start(Record):
 class Briefing(Record):
     """Who works on the issue from here on, and what they were told. A resumed run adds another.
 
-    `spent` is the usage until then, that of earlier `tries` included.
+    `spent` is the usage until then, that of earlier `tries` included. `output_limit` is the most characters of output
+    in a reply. A briefing without one is from the release that wrote format 1, whose tools and prompts were others.
     """
 
     type: Literal["briefing"] = "briefing"
@@ -239,6 +244,7 @@ class Briefing(Record):
     config: dict[str, Any]
     tries: int = 1
     spent: Usage | None = None
+    output_limit: int | None = None
 
 
 class HunkEvidence(Record):

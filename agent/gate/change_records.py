@@ -1,6 +1,6 @@
 """Changes as a trajectory stores them: enough to rebuild the workspace without running anything again."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from ctxagent.agent.gate.roles import LEFT_OUT_REASONS, Roles
 from ctxagent.agent.gate.tracker import FileTracker
@@ -12,7 +12,9 @@ from ctxagent.store.trajectory import FileChange, LeftOut, Reply, Splice
 SCRATCH_BYTES_PER_CALL = 256 << 10
 
 
-def to_records(changes: Iterable[Change], roles: Roles, tracker: FileTracker) -> list[FileChange]:
+def to_records(
+    changes: Iterable[Change], roles: Roles, tracker: FileTracker, rewritten: Collection[str] = ()
+) -> list[FileChange]:
     records = []
     room = SCRATCH_BYTES_PER_CALL
     for change in sorted(changes, key=lambda change: change.after.size if change.after else 0):
@@ -24,6 +26,7 @@ def to_records(changes: Iterable[Change], roles: Roles, tracker: FileTracker) ->
             splices=[],
             copy_of=after.source if after else None,
             left_out=roles.left_out.get(path),
+            rewritten=path in rewritten,
         )
         if after and not after.source:
             room -= after.size if record.role == "scratch" and not after.unread else 0

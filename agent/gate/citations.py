@@ -4,9 +4,11 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from ctxagent.agent.gate.quotes import SHORTEST_QUOTE, Match, ShownLine, find_quote, read_output
+from ctxagent.agent.gate.line_parts import LONG_LINE
+from ctxagent.agent.gate.look_alikes import same_words, unseen_differences
+from ctxagent.agent.gate.quotes import SHORTEST_QUOTE, Match, ShownLine, find_quote, read_output, readings_of
 from ctxagent.agent.gate.source import Source
-from ctxagent.agent.gate.tracker import FileTracker, Line, bare
+from ctxagent.agent.gate.tracker import FileTracker, Line, bare, squeeze
 from ctxagent.common import shell_text
 from ctxagent.common.text import shortened
 from ctxagent.sandbox.line_diff import nearest_text
@@ -56,7 +58,7 @@ class OwnWords:
 
 
 def _squash(text: str) -> str:
-    return re.sub(r"""\\[nt]|[\s'"\\]""", "", text)
+    return re.sub(r"""\\(?:0?33|e|x1[bB])\[[\d;]*[A-Za-z]|\\[nt]|[\s'"\\]""", "", text)
 
 
 class CitationChecker:
@@ -94,6 +96,14 @@ class CitationChecker:
             return _not_found(f"What the image of {source.id} shows is cited by a `region` alone, with no `quote`.")
         return findings[0] if findings else self._explain_absence(quote, source)
 
+    def with_look_alikes(self, finding: Finding, citation: Citation) -> Finding:
+        """Add the characters for which a quote was not found, if they are hard to see."""
+        source, quote = self._sources.get(citation.source), (citation.quote or "").strip()
+        alike = source and finding.code == "quote_not_found" and same_words(quote, source.output)
+        if alike and (differences := unseen_differences(quote, alike)):
+            return Finding(code=finding.code, message=f"{finding.message}\n{differences.strip()}")
+        return finding
+
     def _check_image_age(self, source: Source) -> Finding | None:
         """A plot that a script has drawn again still shows what went wrong, as a failure's output does."""
         tracker, path = self._ledger, source.path
@@ -115,7 +125,9 @@ class CitationChecker:
             now = self._ledger.current(path)
             quoted = [shown[index] for index, _ in match if index in shown]
             standing = set().union(*quoted).intersection(now.lines) if quoted else set()
-            if any(lines.isdisjoint(standing) for lines in quoted):
+            parts = [part for index, text in match if (part := self._part_of_long_line(index, text, source, path))]
+            is_gone = not all(any(part in text for text in now.texts) for part in parts)
+            if is_gone or any(lines.isdisjoint(standing) for lines in quoted):
                 message = f"{source.id} shows lines of {path} that have changed since."
                 nearest = nearest_text("\n".join(text for _, text in match), now.texts)
                 cure = "Cite lines that still stand, the issue, or a failure's output."
@@ -127,19 +139,32 @@ class CitationChecker:
             return True
         paths = source.paths_near(index) | self._ledger.changed_paths
         origins = [
-            self._came_with_project(line, path)
+            self._came_with_project(line, path, text)
             for path in paths
             if path in self._ledger.snapshot or path in self._ledger.changed_paths
             for line in source.file_lines(path, self._ledger).get(index, ())
         ]
+        for path in () if origins else self._ledger.rewritten_paths:
+            if part := self._part_of_long_line(index, text, source, path):
+                origins.append(squeeze(part) in self._ledger.versions(path)[0].squeezed)
         if origins:
             return not any(origins)
         earlier = (words for number, words in self._own_words.items() if number <= source.number)
         return any(words.repeated_by(source.lines[index], text) for words in earlier)
 
-    def _came_with_project(self, line: Line, path: str) -> bool:
-        """A line that was only moved or indented did."""
-        return line.origin is None or bare(line.text) in self._ledger.versions(path)[0].bare_texts
+    def _came_with_project(self, line: Line, path: str, quoted: str) -> bool:
+        """A line that was only moved, indented or reformatted did, and so did the rest of a line with a new part."""
+        base = self._ledger.versions(path)[0]
+        if line.origin is None or bare(line.text) in base.bare_texts:
+            return True
+        return line.rewritten and any(squeeze(text) in base.squeezed for text in readings_of(quoted))
+
+    def _part_of_long_line(self, index: int, quoted: str, source: Source, path: str) -> str | None:
+        """Return the quoted text if it is from a line of `path` that was changed after being shown in part."""
+        if path not in self._ledger.rewritten_paths or source.lines[index] not in source.lines_about(path):
+            return None
+        long_lines = [text for text in self._ledger.after(path, source.number).texts if len(text) > LONG_LINE]
+        return next((part for part in readings_of(quoted) if any(part in text for text in long_lines)), None)
 
     def _explain_absence(self, quote: str, source: Source) -> Finding:
         holders = [s.id for s in self._sources.values() if not s.folded and any(find_quote(quote, s.lines))]

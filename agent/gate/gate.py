@@ -1,13 +1,15 @@
 """The gate judges what a call did to the tree, whichever tool did it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ctxagent.agent.gate.citations import CitationChecker, OwnWords
 from ctxagent.agent.gate.roles import Proposal, Roles, assign_roles
 from ctxagent.agent.gate.source import Source
-from ctxagent.agent.gate.targets import is_own_work, unseen_lines
-from ctxagent.agent.gate.tracker import EditOrigin, FileTracker, Line
+from ctxagent.agent.gate.targets import is_own_work
+from ctxagent.agent.gate.tracker import EditOrigin, FileTracker
+from ctxagent.agent.gate.unseen import ChangedFile, check_targets, check_whole_lines
 from ctxagent.agent.history import image_ids
 from ctxagent.common.records import updated
 from ctxagent.sandbox.files import Change, Files
@@ -17,16 +19,21 @@ from ctxagent.store.images import crop, unscaled
 from ctxagent.store.trajectory import CheckedCitation, Citation, FileRole, Finding, Image, Reply
 
 _PROPOSED = EditOrigin("", ())
+_SAVED_OUTPUT = re.compile(r"/tmp/output-(o\d+)\.txt")
 
 
 @dataclass(frozen=True)
 class Review:
-    """`changes` leaves out files that are as they were. The first of the `findings` is the refusal's code."""
+    """`changes` leaves out files that are as they were. The first of the `findings` is the refusal's code.
+
+    In the `rewritten` files, lines may change that the model has not seen whole.
+    """
 
     changes: list[Change]
     roles: Roles
     citations: list[CheckedCitation]
     findings: list[Finding]
+    rewritten: frozenset[str] = frozenset()
 
 
 class Gate:
@@ -60,10 +67,15 @@ class Gate:
         if not answerable:
             return Review(changes, roles, citations, [])
 
-        findings = [found for _, found in checked if found] if checked else [_no_evidence(answerable)]
         edited = [c for c in answerable if c.path not in roles.moved and self.tracker.in_patch(c.path)]
-        findings += filter(None, map(self._check_targets, edited))
-        return Review(changes, roles, citations, findings)
+        faults = [(found, citation) for citation, found in checked if found]
+        findings = [] if checked else [_no_evidence(answerable)]
+        if proposal.by_first_rules:
+            files = [self._changed_file(change) for change in edited if change.before and change.before.is_text]
+            return Review(changes, roles, citations, [*findings, *(f for f, _ in faults), *check_whole_lines(files)])
+        unseen, rewritten = check_targets(list(map(self._changed_file, edited)))
+        findings += [*(self._checker.with_look_alikes(*fault) for fault in faults), *unseen]
+        return Review(changes, roles, citations, findings, rewritten)
 
     def record(self, reply: Reply, files: Files, own_words: str) -> None:
         """Take in a reply, and the `files` that its call left changed."""
@@ -72,11 +84,21 @@ class Gate:
         # A crop is kept once, in its reply, and not with every hunk that it stands behind.
         origin = EditOrigin(reply.id, tuple(updated(c, crop=None) for c in reply.citations))
         for change in [] if reply.undone else reply.changes:
-            self.tracker.record(number, change.path, files[change.path], change.role, origin)
+            self.tracker.record(
+                number, change.path, files[change.path], change.role, origin, rewritten=change.rewritten
+            )
         self._own_words[number] = OwnWords(own_words)
+        # A command that reads the rest of a cut reply shows the files that the first command named.
+        continued = [self._shown[name] for name in _SAVED_OUTPUT.findall(reply.command or "") if name in self._shown]
+        command = "\n".join([reply.command or "", *(source.command for source in continued)])
         self._not_yet_shown.append(
-            Source(reply.id, number, reply.text, reply.shown_output, reply.command or "", reply.path, reply.image)
+            Source(reply.id, number, reply.text, reply.shown_output, command, reply.path, reply.image)
         )
+
+    def instructions_shown(self) -> set[str]:
+        """Name the nested files of instructions that stand in a reply which has not been folded away."""
+        folded = {source.id for source in self._shown.values() if source.folded}
+        return {path for reply in self.replies.values() if reply.id not in folded for path in reply.instructions}
 
     def show_replies(self) -> None:
         """Make this turn's replies citable. Until the turn is over, the model has not read them."""
@@ -115,21 +137,14 @@ class Gate:
         lines, hunks = self.tracker.next_lines(change.path, change.after, _PROPOSED)
         # An edit may grow the model's own lines, which a diff shows as an insertion beside them.
         spans = [proposal.edited_lines or range(0), *(hunk.old for hunk in hunks)]
-        if proposal.edited_lines and all(line.origin for span in spans for line in now.lines[span.start : span.stop]):
+        if proposal.edited_lines and all(line.is_own for span in spans for line in now.lines[span.start : span.stop]):
             return False
         return not hunks or not all(is_own_work(hunk, now.lines, lines) for hunk in hunks)
 
-    def _check_targets(self, change: Change) -> Finding | None:
-        seen: set[Line] = set()
-        for source in self._shown.values():
-            if source.number:
-                seen.update(*source.file_lines(change.path, self.tracker).values())
+    def _changed_file(self, change: Change) -> ChangedFile:
         lines, hunks = self.tracker.next_lines(change.path, change.after, _PROPOSED)
-        unseen = unseen_lines(hunks, self.tracker.current(change.path).lines, lines, seen)
-        if not unseen:
-            return None
-        message = f"You have not been shown {change.path} at {_spans(unseen)}, where this change falls."
-        return Finding(code="unseen_target", message=f"{message} `view` that part, then make the change again.")
+        replies = [source for source in self._shown.values() if source.number]
+        return ChangedFile(change.path, self.tracker.current(change.path).lines, lines, hunks, replies, self.tracker)
 
 
 def _no_evidence(changes: list[Change]) -> Finding:
@@ -140,16 +155,3 @@ def _no_evidence(changes: list[Change]) -> Finding:
         '[{"source": "<a reply\'s id, or issue>", "quote": "<the exact line that shows the change is needed>"}]. '
         "For a test, an import or a debug print, a line of the issue will do.",
     )
-
-
-def _spans(numbers: list[int]) -> str:
-    """`[3, 4, 6, 40]` gives "lines 3-6, 40"."""
-    spans = [[numbers[0], numbers[0]]]
-    for number in numbers[1:]:
-        if number - spans[-1][1] <= 10:
-            spans[-1][1] = number
-        else:
-            spans.append([number, number])
-    listed = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in spans[:8])
-    noun = "lines" if len(numbers) > 1 else "line"
-    return f"{noun} {listed} and more" if len(spans) > 8 else f"{noun} {listed}"

@@ -90,7 +90,7 @@ def _read_line(text: str) -> ShownLine:
 
 
 def find_quote(quote: str, lines: list[ShownLine]) -> Iterator[Match]:
-    wanted = [_readings(bare(line)) for line in quote.split("\n") if bare(line) and not is_numbered_blank(line)]
+    wanted = [readings_of(bare(line)) for line in quote.split("\n") if bare(line) and not is_numbered_blank(line)]
     if not wanted:
         return
     for start in range(len(lines) - len(wanted) + 1):
@@ -107,7 +107,8 @@ def find_quote(quote: str, lines: list[ShownLine]) -> Iterator[Match]:
                 yield match
 
 
-def _readings(text: str) -> list[str]:
+def readings_of(text: str) -> list[str]:
+    """Read a quoted line as it is, and then without each prefix that it may have."""
     prefixed = (pattern.fullmatch(text) for pattern in (LINE_NUMBER, PATH_AND_NUMBER) if len(text) <= 2000)
     return [text, *(bare(found["text"]) for found in prefixed if found and bare(found["text"]))]
 

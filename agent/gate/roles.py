@@ -34,6 +34,8 @@ class Proposal:
     """For an `edit` that is not a creation, the 0-based lines that its `old` covers."""
     sees_images: bool = True
     """Whether the model can be shown images, and so can cite a region of one."""
+    by_first_rules: bool = False
+    """Whether to judge it as the first release did, which `verify` asks for when it replays a run of that release."""
 
 
 @dataclass(frozen=True)

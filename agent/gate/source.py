@@ -45,21 +45,28 @@ class Source:
         """For each shown line that is from `path`, the lines of that file which it may be."""
         if path not in self._file_lines:
             found: dict[int, set[Line]] = {}
-            named = path in self._named or any(_glob_matches(path, pattern) for pattern in self._globs)
-            indexes = [index for index, paths in enumerate(self._line_paths) if named or path in paths]
+            indexes = self._indexes_about(path)
             # The call may have printed the file before it changed it, or after.
             before, after = tracker.after(path, max(0, self.number - 1)), tracker.after(path, self.number)
             for version in dict.fromkeys([after, before] if indexes else []):
-                found = self._locate(indexes, version.lines, version.is_latin) | found
+                found = self._locate(indexes, version.lines, version.legacy_encoding) | found
             self._file_lines[path] = found
         return self._file_lines[path]
 
-    def _locate(self, indexes: list[int], lines: list[Line], is_latin: bool) -> dict[int, set[Line]]:
+    def lines_about(self, path: str) -> list[ShownLine]:
+        """Return the shown lines that may be from `path`, in whole or in part."""
+        return [self.lines[index] for index in self._indexes_about(path)]
+
+    def _indexes_about(self, path: str) -> list[int]:
+        named = path in self._named or any(_glob_matches(path, pattern) for pattern in self._globs)
+        return [index for index, paths in enumerate(self._line_paths) if named or path in paths]
+
+    def _locate(self, indexes: list[int], lines: list[Line], encoding: str | None) -> dict[int, set[Line]]:
         """A text that the file holds several times is placed by its line number, or else by its neighbours."""
         times_shown = Counter(reading for index in indexes for reading in self.lines[index].readings)
         holders: dict[str, list[int]] = {}
         for position, line in enumerate(lines):
-            for text in spellings(line.text, is_latin):
+            for text in spellings(line.text, encoding):
                 if text in times_shown:
                     holders.setdefault(text, []).append(position)
         everywhere = cache(lambda text: {lines[position] for position in holders[text]})
@@ -71,7 +78,7 @@ class Source:
             if not text:
                 continue
             positions = [n - 1 for n in shown.numbers if 0 < n <= len(lines)]
-            positions = [position for position in positions if text in spellings(lines[position].text, is_latin)]
+            positions = [position for position in positions if text in spellings(lines[position].text, encoding)]
             if not positions and len(holders[text]) <= times_shown[text]:
                 located[index] = everywhere(text)
                 last = holders[text][0] if len(holders[text]) == 1 else last
@@ -106,18 +113,11 @@ class Source:
 
     @cached_property
     def _folders(self) -> list[str]:
-        """Where relative paths may start from."""
-        folders = [""]
-        for target in re.findall(r"""\b(?:cd|pushd|git -C)\s+['"]?([^\s'";&|)]+)""", self.command)[:8]:
-            folders += [target, posixpath.join(folders[-1], target)]
-        return list(dict.fromkeys(folders))
-
-    def _resolve(self, names: set[str]) -> set[str]:
-        return {relative(posixpath.join(folder, name)) for name in names for folder in self._folders}
+        return _folders_of(self.command)
 
     @cached_property
     def _named(self) -> set[str]:
-        return {self.path} if self.path else self._resolve(shell_text.words(self.command))
+        return {self.path} if self.path else paths_named_in(self.command)
 
     @cached_property
     def _globs(self) -> list[str]:
@@ -125,7 +125,24 @@ class Source:
 
     @cached_property
     def _line_paths(self) -> list[set[str]]:
-        return [set() if self.path else self._resolve(line.paths) for line in self.lines]
+        return [set() if self.path else _resolve(line.paths, self._folders) for line in self.lines]
+
+
+def paths_named_in(command: str) -> set[str]:
+    """Return the paths, real or not, that a command's words could mean."""
+    return _resolve(shell_text.words(command), _folders_of(command))
+
+
+def _folders_of(command: str) -> list[str]:
+    """Where relative paths may start from."""
+    folders = [""]
+    for target in re.findall(r"""\b(?:cd|pushd|git -C)\s+['"]?([^\s'";&|)]+)""", command)[:8]:
+        folders += [target, posixpath.join(folders[-1], target)]
+    return list(dict.fromkeys(folders))
+
+
+def _resolve(names: set[str], folders: list[str]) -> set[str]:
+    return {relative(posixpath.join(folder, name)) for name in names for folder in folders}
 
 
 def _glob_matches(path: str, pattern: str) -> bool:

@@ -1,8 +1,9 @@
 """Which lines a change touches, and whether the model has seen them."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from ctxagent.agent.gate.syntax import Token
 from ctxagent.agent.gate.tracker import Line
 from ctxagent.sandbox.line_diff import Hunk
 
@@ -12,36 +13,39 @@ _FURTHEST_SLIDE = 200
 def is_own_work(hunk: Hunk, old: list[Line], new: list[Line]) -> bool:
     """Whether the hunk only reworks lines that the model added, or puts back lines that it took away."""
     if hunk.old:
-        return any(all(old[index].origin for index in place) for place in _places(hunk, old, new))
+        return any(all(old[index].is_own for index in place) for place in places(hunk, old, new))
     if all(new[index].origin is None for index in hunk.new):
         return True
     around = old[max(0, hunk.old.start - 1) : hunk.old.start + 1]
-    return len(around) == min(2, len(old)) > 0 and all(line.origin for line in around)
+    return len(around) == min(2, len(old)) > 0 and all(line.is_own for line in around)
 
 
-def unseen_lines(hunks: list[Hunk], old: list[Line], new: list[Line], seen: set[Line]) -> list[int]:
-    """The 1-based numbers of the lines that the model would have had to see, and has not. Blank lines do not count."""
+def unseen_lines(hunks: list[Hunk], old: list[Line], new: list[Line], seen: set[Line]) -> dict[Hunk, list[int]]:
+    """Give the 1-based numbers of the lines that the model would have had to see and has not, by their hunk.
+
+    Blank lines do not count.
+    """
 
     def unseen(indexes: range | list[int]) -> list[int]:
-        return [i for i in indexes if old[i].text.strip() and old[i] not in seen and not old[i].origin]
+        return [i for i in indexes if old[i].text.strip() and old[i] not in seen and not old[i].is_own]
 
     # A diff shows moving A past B as moving B past A, so a line that is added back is not a target.
     added_back = Counter(new[index].text for hunk in hunks for index in hunk.new)
-    missing: list[int] = []
+    missing = {}
     for hunk in hunks:
         options = []
-        for place in _places(hunk, old, new):
+        for place in places(hunk, old, new):
             if any(old[index].text.strip() for index in place):
                 options.append([index for index in unseen(place) if not added_back[old[index].text]])
             else:
                 around = _neighbours(place, old)
                 options.append(around if unseen(around) == around else [])
-        fewest = min(options, key=len)
-        missing += fewest
-    return sorted({index + 1 for index in missing})
+        if fewest := min(options, key=len):
+            missing[hunk] = [index + 1 for index in fewest]
+    return missing
 
 
-def _places(hunk: Hunk, old: list[Line], new: list[Line]) -> Iterator[range]:
+def places(hunk: Hunk, old: Sequence[Line | Token], new: Sequence[Line | Token]) -> Iterator[range]:
     """The hunk's old lines, and where else they could lie: among repeated lines a diff's choice is arbitrary."""
     yield hunk.old
     if hunk.old and hunk.new:

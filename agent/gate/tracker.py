@@ -1,10 +1,12 @@
 """Every state that each file has had in a run. A line keeps its identity for as long as it is unchanged."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from ctxagent.sandbox.files import FOLDER, Change, File, Spool
+from ctxagent.agent.gate.encodings import known_encoding, wide_encoding
+from ctxagent.sandbox.files import FOLDER, MAX_PROJECT_FILE_BYTES, Change, File, Spool
 from ctxagent.sandbox.line_diff import Hunk, encoding_of, hunks
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.trajectory import CheckedCitation, FileRole, HunkEvidence
@@ -20,11 +22,20 @@ class EditOrigin:
 
 @dataclass(eq=False, slots=True)
 class Line:
-    """`origin` is None for a line that the project came with. `serial` is its place in its file's `pool`, if any."""
+    """`origin` is None for a line that the project came with. `serial` is its place in its file's `pool`, if any.
+
+    A line is `rewritten` if it came from a change to lines that the model had not seen whole, such as a formatter's.
+    """
 
     text: str
     origin: EditOrigin | None = None
     serial: int = -1
+    rewritten: bool = False
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the model wrote it, and so may change it again without looking and without evidence."""
+        return self.origin is not None and not self.rewritten
 
 
 class Version:
@@ -62,12 +73,19 @@ class Version:
         return [line.text for line in self.lines]
 
     @cached_property
-    def is_latin(self) -> bool:
-        return self.file is not None and self.file.is_text and encoding_of(self.file.data) == "latin-1"
+    def legacy_encoding(self) -> str | None:
+        """None unless the `lines` are the file's bytes read as Latin-1. Then it is the encoding that `view` reads."""
+        if not (self.file and self.file.is_text and encoding_of(self.file.data) == "latin-1"):
+            return None
+        return None if wide_encoding(self.file.data) else known_encoding(self.file.data) or "latin-1"
+
+    @cached_property
+    def squeezed(self) -> str:
+        return squeeze("".join(readable_texts(self.file)))
 
     @cached_property
     def bare_texts(self) -> set[str]:
-        return {text for line in self.lines for text in spellings(line.text, self.is_latin)} - {""}
+        return {text for line in self.lines for text in spellings(line.text, self.legacy_encoding)} - {""}
 
     def retire(self, pool: list[Line], spool: Spool) -> None:
         """Shrink to the size of its changes: the content goes to disk, and the lines become runs of `pool`."""
@@ -85,11 +103,17 @@ class Version:
         self._pool, self._runs, self._lines = pool, [slice(*run) for run in runs], None
 
 
-def spellings(text: str, is_latin: bool) -> tuple[str, ...]:
+def spellings(text: str, legacy_encoding: str | None) -> tuple[str, ...]:
     """A line as `view` shows it, and as a command's output does."""
-    if is_latin and not text.isascii():
-        return tuple({bare(text), bare(text.encode("latin-1").decode(errors="replace"))})
+    if legacy_encoding and not text.isascii():
+        data = text.encode("latin-1")
+        return tuple({bare(data.decode(name, errors="replace")) for name in ("latin-1", "utf-8", legacy_encoding)})
     return (bare(text),)
+
+
+def squeeze(text: str) -> str:
+    """Take out what a formatter adds, removes or replaces."""
+    return re.sub(r"""[\s'"(),;]+""", "", text)
 
 
 def bare(text: str) -> str:
@@ -98,10 +122,23 @@ def bare(text: str) -> str:
 
 def texts_of(file: File | None) -> list[str]:
     """A file's lines without their ends, so that gaining a last newline changes no line."""
-    if not file or not file.is_text:
+    return _split(file, encoding_of)
+
+
+def readable_texts(file: File | None) -> list[str]:
+    """The same lines in the file's own encoding, where that is known."""
+    return _split(file, lambda data: known_encoding(data) or "latin-1")
+
+
+def _split(file: File | None, encoding_for: Callable[[bytes], str]) -> list[str]:
+    if not file or not file.size or file.unread or file.size > MAX_PROJECT_FILE_BYTES:
+        return []
+    may_be_wide = file.read(0, 2) in (b"\xff\xfe", b"\xfe\xff", b"\0\0")
+    wide = wide_encoding(file.data) if may_be_wide else None
+    if not (wide or file.is_text):
         return []
     data = file.data
-    return data.decode(encoding_of(data)).removesuffix("\n").split("\n") if data else []
+    return data.decode(wide or encoding_for(data)).removesuffix("\n").split("\n")
 
 
 class FileTracker:
@@ -113,6 +150,7 @@ class FileTracker:
         self._proposed: dict[str, tuple[object, list[Hunk]]] = {}
         self._spool = Spool()
         self.changed_paths: set[str] = set()
+        self.rewritten_paths: set[str] = set()
 
     def versions(self, path: str) -> list[Version]:
         if path not in self._versions:
@@ -151,7 +189,9 @@ class FileTracker:
             if version.role == "patch"
         ]
 
-    def next_lines(self, path: str, file: File | None, origin: EditOrigin) -> tuple[list[Line], list[Hunk]]:
+    def next_lines(
+        self, path: str, file: File | None, origin: EditOrigin, *, rewritten: bool = False
+    ) -> tuple[list[Line], list[Hunk]]:
         """The lines that the file would have as `file`, and how they differ from its present ones."""
         base, now = self.versions(path)[0], self.current(path)
         old, texts = now.lines, texts_of(file)
@@ -172,10 +212,12 @@ class FileTracker:
         for hunk in differences:
             heir = _first_origin(old, hunk, origin)
             for index in hunk.new:
-                lines[index] = lines[index] or Line(texts[index], heir)
+                lines[index] = lines[index] or Line(texts[index], heir, rewritten=rewritten)
         return list(filter(None, lines)), differences
 
-    def record(self, number: int, path: str, file: File | None, role: FileRole, origin: EditOrigin) -> None:
+    def record(
+        self, number: int, path: str, file: File | None, role: FileRole, origin: EditOrigin, *, rewritten: bool = False
+    ) -> None:
         versions = self.versions(path)
         if role == "scratch":
             version = Version(number, file, role, origin, [])
@@ -184,11 +226,12 @@ class FileTracker:
         elif len(versions) == 1 and None in (file, versions[0].file):  # No line need be read for either half of a move.
             version = Version(number, file, role, origin)
         else:
-            version = Version(number, file, role, origin, self.next_lines(path, file, origin)[0])
+            version = Version(number, file, role, origin, self.next_lines(path, file, origin, rewritten=rewritten)[0])
             self._removed_by |= dict.fromkeys(set(versions[-1].lines).difference(version.lines), origin)
         if len(versions) > 1:
             versions[-1].retire(self._pools.setdefault(path, []), self._spool)
         versions.append(version)
+        self.rewritten_paths.update([path] if rewritten else [])
         self.changed_paths.add(path)
 
     def evidence(self) -> Iterator[HunkEvidence]:
@@ -220,10 +263,10 @@ def _aligned(old: list[Line], differences: list[Hunk], length: int) -> list[Line
 
 def _first_origin(old: list[Line], hunk: Hunk, origin: EditOrigin) -> EditOrigin:
     """A change to the model's own lines keeps their first citation."""
-    replaced = [old[index].origin for index in hunk.old]
-    if replaced and all(replaced):
-        return replaced[0] or origin
+    replaced = [old[index] for index in hunk.old]
+    if replaced and all(line.is_own for line in replaced):
+        return replaced[0].origin or origin
     if replaced or any(citation.verdict == "valid" for citation in origin.citations):
         return origin
     neighbours = old[max(0, hunk.old.start - 1) : hunk.old.start + 1]
-    return next((line.origin for line in neighbours if line.origin), origin)
+    return next((line.origin for line in neighbours if line.origin and line.is_own), origin)

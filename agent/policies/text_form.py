@@ -113,7 +113,9 @@ def grammar(tools: list[ToolSpec], *, brief: bool, regions: bool = False) -> str
     values = {
         "evidence": rf"\[{citation}\]" if brief else rf"\[({citation}(, {citation})*)?\]",
         "proof": reply_id,
-        **dict.fromkeys(("start", "end"), "[1-9][0-9]{0,6}"),
+        **dict.fromkeys(("start", "end", "timeout"), "[1-9][0-9]{0,6}"),
+        "column": "[1-9][0-9]{0,7}",
+        "replace_all": "(true|false)",
     }
     actions = []
     for tool in tools:

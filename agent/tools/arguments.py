@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, FiniteFloat, ValidationError
 
+from ctxagent.agent.tools.specs import EXTRA_ARGUMENTS
 from ctxagent.common.text import encodable, shortened
 from ctxagent.sandbox.workspace import MAX_COMMAND_BYTES
 from ctxagent.store.trajectory import Citation, ToolCall
@@ -71,12 +72,14 @@ class View(BaseModel):
     path: ShellWord
     start: int | None = None
     end: int | None = None
+    column: int | None = None
 
 
 class Edit(_WithEvidence):
     path: ShellWord
     old: Text
     new: Text
+    replace_all: Annotated[bool, BeforeValidator(lambda value: value or False)] = False
 
 
 class Submit(BaseModel):
@@ -89,7 +92,9 @@ Action = Bash | View | Edit | Submit
 _ACTIONS: dict[str, type[Action]] = {"bash": Bash, "view": View, "edit": Edit, "submit": Submit}
 
 
-def parse_action(call: ToolCall, offered: Collection[str] = tuple(_ACTIONS)) -> Action:
+def parse_action(call: ToolCall, offered: Collection[str] = tuple(_ACTIONS), *, basic: bool = False) -> Action:
+    """Read a call, or raise ToolError with what is wrong. With `basic`, the `EXTRA_ARGUMENTS` are unknown ones."""
+    unknown = EXTRA_ARGUMENTS if basic else ()
     tools = f"The tools are {', '.join(offered)}."
     if call.name and call.name not in offered:
         raise ToolError(f"There is no tool called `{shortened(call.name, 60)}`. {tools}")
@@ -99,18 +104,22 @@ def parse_action(call: ToolCall, offered: Collection[str] = tuple(_ACTIONS)) -> 
         raise ToolError(f"The call is not valid JSON ({error}), so nothing ran. Send it again.") from None
     if not call.name:
         raise ToolError(f'The action has no "tool". {tools}')
+    if isinstance(arguments, dict):
+        arguments = {name: value for name, value in arguments.items() if name not in unknown}
     try:
         return _ACTIONS[call.name].model_validate(arguments)
     except ValidationError as error:
         problems = [f"`{'.'.join(map(str, e['loc'])) or 'arguments'}`: {e['msg']}" for e in error.errors()[:4]]
-        accepted = ", ".join(sorted(_ACTIONS[call.name].model_fields, key="evidence".__eq__))
+        accepted = ", ".join(
+            sorted((name for name in _ACTIONS[call.name].model_fields if name not in unknown), key="evidence".__eq__)
+        )
         raise ToolError(f"Nothing ran. {'; '.join(problems)}. `{call.name}` takes {accepted}.") from None
 
 
 def own_words(call: ToolCall) -> str:
     """The text that a call could put into a later reply."""
     try:
-        action = parse_action(call)
+        action = parse_action(call, basic=True)
     except ToolError:
         return ""
     return action.command if isinstance(action, Bash) else action.new if isinstance(action, Edit) else ""

@@ -1,13 +1,16 @@
 """Telling the model what became of its files, and stopping a change that would cost the user something."""
 
 import posixpath
+import re
 from collections.abc import Callable
 
+from ctxagent.agent.gate.encodings import known_encoding, wide_encoding
 from ctxagent.agent.gate.gate import Review
 from ctxagent.agent.gate.roles import LEFT_OUT_REASONS, deletions
 from ctxagent.agent.gate.tracker import FileTracker
 from ctxagent.common.text import REDACTED, some_of
-from ctxagent.sandbox.files import FOLDER, MAX_PROJECT_FILE_BYTES, Change, stem
+from ctxagent.sandbox.files import FOLDER, MAX_PROJECT_FILE_BYTES, Change, File, stem
+from ctxagent.sandbox.line_diff import encoding_of
 from ctxagent.store.trajectory import LeftOutCode
 
 _LIMITS: tuple[LeftOutCode, ...] = ("too_large", "too_many", "binary")
@@ -38,6 +41,31 @@ def loss_in(review: Review, tracker: FileTracker, hide: Callable[[str], str]) ->
             "file holds, so change only the text around it."
         )
     return None
+
+
+def corruption_in(review: Review, command: str) -> str | None:
+    """Explain it if the command wrote its own UTF-8 text into a file of the patch that has another encoding."""
+    typed = {run.encode() for run in re.findall(r"[^\x00-\x7f]+", command)}
+    for change in (change for change in review.changes if change.path in review.roles.in_patch):
+        before, after = change.before, change.after
+        if before and after and not (before.unread or after.unread) and _mixes_encodings(before, after, typed):
+            return (
+                f"{change.path} is not UTF-8, and this call writes UTF-8 text into it. Use `edit`, or a script that "
+                "opens the file in its own encoding."
+            )
+    return None
+
+
+def _mixes_encodings(before: File, after: File, typed: set[bytes]) -> bool:
+    """A file that is converted as a whole has one encoding again."""
+    mark = before.read(0, 2)
+    if mark in (b"\xff\xfe", b"\xfe\xff") and (wide := wide_encoding(before.data)):
+        ends_a_line = after.data.endswith(b"\n") and not after.data.endswith("\n".encode(wide))
+        return after.read(0, 2) == mark and (ends_a_line or wide_encoding(after.data) != wide)
+    if not (typed and before.is_text) or not any(after.data.count(run) > before.data.count(run) for run in typed):
+        return False
+    still_declares_another = known_encoding(after.data.decode("ascii", "ignore").encode()) != "utf-8"
+    return known_encoding(before.data) != "utf-8" and (encoding_of(after.data) != "utf-8" or still_declares_another)
 
 
 def describe_changes(review: Review, tracker: FileTracker, edited: str | None = None) -> list[str]:

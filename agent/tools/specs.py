@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+EXTRA_ARGUMENTS = ("timeout", "column", "replace_all")
+"""The arguments that the first release lacked. The policies that were trained on the bare prompt do not know them."""
+
 
 @dataclass(frozen=True)
 class ToolSpec:
@@ -40,14 +43,22 @@ _EVIDENCE = {
 }
 
 
-def tool_specs(*, evidence: bool, bash_only: bool = False, proof: bool = True) -> list[ToolSpec]:
+def tool_specs(*, evidence: bool, bash_only: bool = False, proof: bool = True, basic: bool = False) -> list[ToolSpec]:
+    """Describe the tools. The `basic` ones lack the `EXTRA_ARGUMENTS`."""
     cited = {"evidence": _EVIDENCE} if evidence else {}
     when_to_cite = " Give `evidence` only if it changes the project." if evidence else ""
     specs = [
         ToolSpec(
             "bash",
             f"Run a command in a new shell at /testbed.{when_to_cite}",
-            {"command": _string("The command."), **cited},
+            {
+                "command": _string("The command."),
+                "timeout": {
+                    "type": "integer",
+                    "description": "Seconds, for a command that needs more than the usual limit.",
+                },
+                **cited,
+            },
             ("command",),
         ),
         ToolSpec(
@@ -57,6 +68,7 @@ def tool_specs(*, evidence: bool, bash_only: bool = False, proof: bool = True) -
                 "path": _string("Absolute, or relative to /testbed."),
                 "start": {"type": "integer", "description": "The first line to show, from 1."},
                 "end": {"type": "integer", "description": "The last line to show."},
+                "column": {"type": "integer", "description": "For a long line: show line `start` from this character."},
             },
             ("path",),
         ),
@@ -67,6 +79,7 @@ def tool_specs(*, evidence: bool, bash_only: bool = False, proof: bool = True) -
                 "path": _string("Absolute, or relative to /testbed."),
                 "old": _string("Text that occurs exactly once in the file. Empty to create the file."),
                 "new": _string("The text to put in its place."),
+                "replace_all": {"type": "boolean", "description": "If true, `old` is replaced wherever it occurs."},
                 **cited,
             },
             ("path", "old", "new", *cited),
@@ -80,4 +93,7 @@ def tool_specs(*, evidence: bool, bash_only: bool = False, proof: bool = True) -
             ("summary", "proof") if evidence and proof else ("summary",),
         ),
     ]
+    for spec in specs if basic else ():
+        for name in EXTRA_ARGUMENTS:
+            spec.properties.pop(name, None)
     return [spec for spec in specs if spec.name in ("bash", "submit") or not bash_only]

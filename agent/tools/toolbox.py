@@ -5,33 +5,38 @@ import logging
 import posixpath
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ctxagent.agent.gate.change_records import to_records
 from ctxagent.agent.gate.gate import Gate, Review
 from ctxagent.agent.gate.roles import Proposal
-from ctxagent.agent.tools import text_files
-from ctxagent.agent.tools.arguments import Bash, Edit, ToolError, View, own_words, parse_action
-from ctxagent.agent.tools.changes import describe_changes, loss_in
+from ctxagent.agent.gate.source import paths_named_in
+from ctxagent.agent.prompts.instructions import Instructions
+from ctxagent.agent.tools import shell_replies, text_files
+from ctxagent.agent.tools.arguments import Action, Bash, Edit, ToolError, View, own_words, parse_action
+from ctxagent.agent.tools.changes import corruption_in, describe_changes, loss_in
 from ctxagent.agent.tools.old_commits import OldCommits
 from ctxagent.agent.tools.old_secrets import OldSecrets
 from ctxagent.agent.tools.submit import submit
-from ctxagent.agent.tools.text_files import replace_once
+from ctxagent.agent.tools.text_files import Replaced
 from ctxagent.common import shell_text
-from ctxagent.common.errors import InputError
+from ctxagent.common.errors import DiskFullError, InputError
 from ctxagent.common.redaction.redactor import Redactor
 from ctxagent.common.text import encodable
 from ctxagent.sandbox.files import EXECUTABLE, REGULAR, Change, File, relative
+from ctxagent.sandbox.output import shorten
 from ctxagent.sandbox.shell import FileOperationError
 from ctxagent.sandbox.workspace import CommandResult, Opened, Workspace
 from ctxagent.store.images import is_image, load_image
 from ctxagent.store.trajectory import Reply, ToolCall
 
-_EDIT_CONTEXT_LINES = 3
+_EDIT_CONTEXT_LINES, _EDIT_CONTEXT_COLUMNS = 3, 200
+_INSTRUCTIONS_AT_ONCE = 3
 _log = logging.getLogger(__name__)
 
 _UNDONE = "Everything that this call wrote was undone."
+_NOT_SAVED = "The output could not be saved in /tmp. Run the command again, through `grep` or `sed`."
 
 
 @dataclass
@@ -49,7 +54,8 @@ class _Result:
 class Toolbox:
     """Runs each call of the model, has the gate review what it changed, and writes the reply.
 
-    `sees_images` is asked each time, because a server may refuse images only once it is sent one.
+    `sees_images` is asked each time, because a server may refuse images only once it is sent one. A reply holds
+    `max_output` characters of output. A replay keeps several times as much of a command's, by `output_kept`.
     """
 
     workspace: Workspace
@@ -60,6 +66,8 @@ class Toolbox:
     redactor: Redactor
     sees_images: Callable[[], bool]
     max_timeout: float = 0
+    instructions: Instructions | None = None
+    output_kept: int = 1
 
     def __post_init__(self) -> None:
         self._old_commits = OldCommits(self.workspace, self.gate)
@@ -73,7 +81,7 @@ class Toolbox:
         began = time.monotonic()
         self._old_secrets.note(own_words(call))
         try:
-            result = await self._perform(call)
+            result = self._with_instructions(await self._perform(call))
         except ToolError as error:
             result = _Result(f"Error: {error}")
         result.notes += self._old_commits.notes()
@@ -87,7 +95,9 @@ class Toolbox:
         fields, files = result.fields, {}
         if review := result.review:
             files = {change.path: change.after for change in review.changes}
-            records = to_records(review.changes, review.roles, self.gate.tracker)
+            records = to_records(
+                review.changes, review.roles, self.gate.tracker, () if fields.get("undone") else review.rewritten
+            )
             fields |= {"citations": review.citations, "findings": review.findings, "changes": records}
         start, output = self._clean(f"[{self.gate.next_id}] {result.heading}"), self._clean(result.output)
         reply = Reply(
@@ -112,7 +122,7 @@ class Toolbox:
         return reply
 
     async def _perform(self, call: ToolCall) -> _Result:
-        action = parse_action(call, self.offered)
+        action = self._parse(call)
         if isinstance(action, Bash):
             return await self._bash(action)
         if isinstance(action, View):
@@ -124,25 +134,43 @@ class Toolbox:
         return _Result(fields.pop("text"), fields=fields)
 
     async def _bash(self, action: Bash) -> _Result:
-        outcome = await self.workspace.run(
-            action.command, timeout=self.time_limit(action.timeout), max_output=self.max_output
-        )
+        outcome, notes = await self._run(action.command, self.time_limit(action.timeout))
         typed = shell_text.typed_files(action.command)
         tracker = self.gate.tracker
         changes = await self.workspace.changes(lambda path: posixpath.basename(path) in typed, tracker.in_patch)
         fields = {"command": action.command, "exit_code": outcome.exit_code, "timeout": action.timeout}
-        result = _Result(output=f"{self._status(outcome)}\n{outcome.output}".rstrip(), fields=fields)
+        result = _Result(
+            output=f"{self._status(outcome, action)}\n{outcome.output}".rstrip(), notes=notes, fields=fields
+        )
         review = self._review(changes, action, command=action.command)
         if self._refuses(review):
             await self.workspace.undo(c for c in changes if c.before != c.after)
             return _refusal(review, _UNDONE, fields)
-        if loss := loss_in(review, tracker, self._clean):
+        if loss := loss_in(review, tracker, self._clean) or self._corruption(review, action.command):
             await self.workspace.undo(c for c in changes if c.before != c.after)
             result.notes.append(f"{loss} {_UNDONE}")
             return result
         result.review = review
-        result.notes += describe_changes(review, tracker)
+        result.notes += [*describe_changes(review, tracker), *self._diff(review)]
         return result
+
+    async def _run(self, command: str, timeout: float) -> tuple[CommandResult, list[str]]:
+        """Run a command, and return it with notes. Output that does not fit the reply is saved in the sandbox."""
+        most = self.max_output * self.output_kept
+        outcome = await self.workspace.run(
+            command, timeout=timeout, max_output=max(most, shell_replies.SAVED_OUTPUT_BYTES)
+        )
+        whole, notes = shell_replies.without_missing_tool(outcome.output, self.offered)
+        if missing := shorten(whole, self.max_output).missing:
+            path = shell_replies.saved_output_path(self.gate.next_id)
+            try:
+                await self.workspace.write({path: File(whole.encode())})
+                notes.insert(0, shell_replies.cut_note(whole, missing, self.max_output, path))
+            except (FileOperationError, DiskFullError):
+                notes.insert(0, _NOT_SAVED)
+        if outcome.limit == "time" and timeout < self.max_timeout:
+            notes.append(f"If it only needs longer, ask for up to {self.max_timeout:g} s with `timeout`.")
+        return replace(outcome, output=shorten(whole, most).text), notes
 
     async def _view(self, action: View) -> _Result:
         opened = await self._open(action.path)
@@ -155,7 +183,11 @@ class Toolbox:
             return _Result(f"{opened.path} is a folder:\n", listing[: self.max_output].rstrip(), cut)
         if is_image(opened.data):
             return await self._view_image(path, opened.data)
-        heading, lines = text_files.numbered_lines(opened.data, action.start, action.end, self.max_output)
+        start, end, place = action.start, action.end, None
+        if action.column and action.column > 1:
+            start = max(start or 1, 1)
+            end, place = end or start, (start, action.column)
+        heading, lines = self._lines(opened.data, start, end, self.max_output, place)
         return _Result(f"{path}, {heading}\n", lines, fields={"path": path})
 
     async def _view_image(self, path: str, data: bytes) -> _Result:
@@ -175,17 +207,14 @@ class Toolbox:
         self._old_commits.check_edit(path)
         if opened.kind == "folder" or (path.startswith("/") and not path.startswith("/tmp/")):
             raise ToolError(f"{opened.path} is not a file in /testbed or /tmp, so it cannot be edited.")
-        if action.old:
-            if opened.kind == "missing":
-                raise ToolError(f"There is no file {action.path}. An empty `old` creates one.{self._suggest(path)}")
-            data, old_lines, new_lines = replace_once(opened.data, action.old, action.new)
-        elif opened.data and self.gate.tracker.current(path).role == "patch":
+        if action.old and opened.kind == "missing":
+            raise ToolError(f"There is no file {action.path}. An empty `old` creates one.{self._suggest(path)}")
+        if not action.old and opened.data and self.gate.tracker.current(path).role == "patch":
             raise ToolError(f"{path} exists, and an empty `old` only creates files. Give the text to replace.")
-        else:
-            data, old_lines, new_lines = action.new.encode(), None, range(0)
-        after = File(data, EXECUTABLE if opened.kind == "executable" else REGULAR)
+        edited = self._edited(opened.data, action)
+        after = File(edited.data, EXECUTABLE if opened.kind == "executable" else REGULAR)
         changes = [Change(path, self.workspace.file(path), after)]
-        review = self._review(changes, action, edited_lines=old_lines)
+        review = self._review(changes, action, edited_lines=edited.old_lines or None)
         if self._refuses(review):
             return _refusal(review, "The file was not changed.", {})
         if loss := loss_in(review, self.gate.tracker, self._clean):
@@ -198,13 +227,65 @@ class Toolbox:
             f"Created {path}.", notes=describe_changes(review, self.gate.tracker, edited=path), review=review
         )
         result.fields["path"] = path
-        if old_lines:
-            result.heading = f"Edited {path}."
-        if old_lines and data and after.is_text:
-            first, last = new_lines.start + 1 - _EDIT_CONTEXT_LINES, new_lines.stop + _EDIT_CONTEXT_LINES
-            heading, result.output = text_files.numbered_lines(data, first, last, self.max_output // 4)
+        if action.old:
+            result.heading = (
+                f"Edited {path}." if edited.matches == 1 else f"Edited {path} in {edited.matches:,} places."
+            )
+        if action.old and edited.data and self._shows_edited(edited.data):
+            first, last = edited.new_lines.start + 1, edited.new_lines.stop
+            most = self.max_output // 4
+            is_far = edited.column > min(text_files.LONGEST_LINE_SHOWN, most // 2) - _EDIT_CONTEXT_COLUMNS
+            place = (
+                (first, edited.column + 1 - _EDIT_CONTEXT_COLUMNS)
+                if is_far and edited.column > _EDIT_CONTEXT_COLUMNS
+                else None
+            )
+            heading, result.output = self._lines(
+                edited.data, first - _EDIT_CONTEXT_LINES, last + _EDIT_CONTEXT_LINES, most, place
+            )
             result.heading += f" It now has, at {heading}:\n"
         return result
+
+    def _with_instructions(self, result: _Result) -> _Result:
+        """Add the instructions of the sub-folders that the call is the first to work in."""
+        if not self.instructions:
+            return result
+        fields, changes = result.fields, result.review.changes if result.review else []
+        paths = [fields.get("path", ""), *(change.path for change in changes)]
+        paths += paths_named_in(fields.get("command", ""))
+        if found := self.instructions.nested_over(paths):
+            shown = self.gate.instructions_shown()
+            if new := [path for path in found if path not in shown][:_INSTRUCTIONS_AT_ONCE]:
+                fields["instructions"] = new
+                result.notes += [self.instructions.quoted(path, share=2 * len(new)) for path in new]
+        return result
+
+    # The release that wrote format 1 did these otherwise. `verify` overrides them to replay its runs.
+
+    def _parse(self, call: ToolCall) -> Action:
+        return parse_action(call, self.offered)
+
+    def _judge(self, proposal: Proposal) -> Review:
+        return self.gate.review(proposal)
+
+    def _diff(self, review: Review) -> list[str]:
+        return shell_replies.brief_diff(review, self.gate.tracker, self.max_output, self._clean)
+
+    def _corruption(self, review: Review, command: str) -> str | None:
+        return corruption_in(review, command)
+
+    def _lines(
+        self, data: bytes, start: int | None, end: int | None, max_chars: int, place: tuple[int, int] | None
+    ) -> tuple[str, str]:
+        return text_files.numbered_lines(data, start, end, max_chars, place)
+
+    def _shows_edited(self, data: bytes) -> bool:
+        return text_files.is_text(data)
+
+    def _edited(self, data: bytes, action: Edit) -> Replaced:
+        if action.old:
+            return text_files.replace(data, action.old, action.new, everywhere=action.replace_all)
+        return Replaced(text_files.new_file(action.new), range(0), range(0))
 
     async def _open(self, path: str) -> Opened:
         opened = await self.workspace.open(path, text_files.MAX_FILE_BYTES)
@@ -220,14 +301,16 @@ class Toolbox:
     ) -> Review:
         ignored = frozenset(change.path for change in changes if self.workspace.ignores(change.path))
         citations = [] if self.workspace.old_commit else action.citations  # What is made there stays scratch.
-        return self.gate.review(Proposal(changes, citations, ignored, command, edited_lines, self.sees_images()))
+        return self._judge(Proposal(changes, citations, ignored, command, edited_lines, self.sees_images()))
 
     def _clean(self, text: str) -> str:
         return self._old_secrets.hide(self.redactor.for_model(encodable(text)))
 
-    def _status(self, outcome: CommandResult) -> str:
+    def _status(self, outcome: CommandResult, action: Bash) -> str:
         if outcome.limit == "time":
-            return f"timed out: killed at the time limit of {self.timeout:g} s, with this output so far"
+            return (
+                f"timed out: killed at the time limit of {self.time_limit(action.timeout):g} s, with this output so far"
+            )
         if outcome.limit:
             return f"killed at the sandbox's limit on {outcome.limit}"
         if outcome.exit_code == 137:

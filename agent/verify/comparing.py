@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from ctxagent.agent.tools.shell_replies import CUT_NOTE
 from ctxagent.agent.verify.experiment import Output
 from ctxagent.agent.verify.outputs import GO_ON, LEFT_OUT, OutputDifference, difference
 from ctxagent.agent.verify.report import Kind, Remark
@@ -93,7 +94,10 @@ def same_usage(one: Usage, other: Usage) -> bool:
 def _frame(reply: Reply) -> str:
     """The reply without its citable output and its proof's. It holds only what ctxagent itself wrote."""
     start, end = reply.output
-    text = GO_ON.sub(r"\1\3", reply.text[:start]) + "(output)" + LEFT_OUT.sub("", reply.text[end:])
+    notes = LEFT_OUT.sub("", reply.text[end:])
+    if reply.command and (cut := CUT_NOTE.match(notes)):  # Its numbers move with the output.
+        notes = notes[cut.end() :]
+    text = GO_ON.sub(r"\1\3", reply.text[:start]) + "(output)" + notes
     scratch = {change.path for change in reply.changes if change.role == "scratch"}
     # Those files are compared by themselves, since a program may give them new names each time.
     text = _LISTED_SCRATCH.sub(lambda note: note[1] if scratch.issuperset(note[2].split(", ")) else note[0], text)
@@ -181,7 +185,7 @@ def _cited(reply: Reply) -> list[str]:
 def _decision(reply: Reply) -> list[str]:
     decision = "refused" if reply.undone else "objected" if reply.findings else "accepted"
     findings = [f"{finding.code}: {finding.message}" for finding in reply.findings]
-    return [f"{decision}, and the run ends" if reply.final else decision, *findings]
+    return [f"{decision}, and the run ends" if reply.final else decision, *findings, *reply.instructions]
 
 
 def _patch_changes(reply: Reply) -> list[str]:
@@ -191,6 +195,7 @@ def _patch_changes(reply: Reply) -> list[str]:
 def _change_lines(change: FileChange) -> list[str]:
     kept = "content not kept" if change.splices is None else change.encoding
     facts = [change.mode or "deleted", kept, change.copy_of and f"a copy of {change.copy_of}", change.left_out]
+    facts += ["with lines that were not seen whole"] if change.rewritten else []
     lines = [f"{change.path} ({', '.join(filter(None, facts))})"]
     for splice in change.splices or []:
         lines.append(f"at line {splice.start + 1}")

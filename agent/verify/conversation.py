@@ -4,7 +4,7 @@ The proof shows that a patch works. These checks show that the model got there w
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from ctxagent.agent import prompts
@@ -12,27 +12,31 @@ from ctxagent.agent.episode import Episode
 from ctxagent.agent.gate.gate import Gate
 from ctxagent.agent.history import History
 from ctxagent.agent.loop import with_advice
-from ctxagent.agent.prompts.briefing import new_history, task_prompt
+from ctxagent.agent.prompts.briefing import Project, new_history, output_limit, task_prompt
 from ctxagent.agent.verify.outputs import lacking, lines_of, same_but_for_secrets
 from ctxagent.agent.verify.record import Session, StoredRun
 from ctxagent.agent.verify.report import Remark
 from ctxagent.common.records import updated
 from ctxagent.common.redaction.redactor import Redactor
+from ctxagent.common.text import printable
+from ctxagent.sandbox.contract import Environment
 from ctxagent.sandbox.snapshot import Snapshot
+from ctxagent.store.config import AgentConfig
 from ctxagent.store.trajectory import Fold, Step
 
 
-def check_prompts(run: StoredRun, session: Session, snapshot: Snapshot) -> Iterator[Remark]:
+def check_prompts(run: StoredRun, session: Session, environment: Environment) -> Iterator[Remark]:
     """The prompts must be what the templates give for the recorded issue, the run's files and its settings."""
-    briefing, candidates = session.briefing, []
-    issues = (run.start.issue, Redactor(hides_all_from_model=session.recorded.redact).for_model(run.start.issue))
-    for issue, window in itertools.product(issues, (None, prompts.SMALL_WINDOW)):  # The window is not recorded.
-        task = task_prompt(session.recorded, window, issue, snapshot, run.start.missing_images)
-        candidates.append(new_history(session.recorded, window, task))
-    if run.start.version == 1:
-        values = {"evidence": session.recorded.evidence != "off", "timeout": session.recorded.command_timeout}
-        first = prompts.render("system_format_1", **values)
-        candidates += [replace(history, system=first) for history in candidates if not history.brief]
+    briefing = session.briefing
+    is_first_release = briefing.output_limit is None and run.start.version == 1
+    candidates = list(
+        _first_histories(run, session, environment) if is_first_release else _histories(run, session, environment)
+    )
+    if not candidates:
+        yield Remark(
+            kind="contradicted", where="prompt", message="The settings do not allow the recorded output limit."
+        )
+        return
     styled = [history for history in candidates if same_but_for_secrets(briefing.system_prompt, history.system)]
     if not styled:
         message = "The system prompt is not the one that ctxagent writes for the run's settings."
@@ -41,6 +45,46 @@ def check_prompts(run: StoredRun, session: Session, snapshot: Snapshot) -> Itera
     if not any(same_but_for_secrets(briefing.task_prompt, task) for task in tasks):
         message = "The task prompt is not the one that ctxagent writes for the recorded issue and these files."
         yield _contradiction("prompt", message, briefing.task_prompt, tasks[-1])
+
+
+def _histories(run: StoredRun, session: Session, environment: Environment) -> Iterator[History]:
+    """Yield each beginning that the run can have had. The window is not recorded, but the output limit bounds it."""
+    agent, checks, limit = session.recorded, session.checks, session.briefing.output_limit or 0
+    windows = [size for size in (None, 2 * limit, 2 * limit + 1) if limit > 0 and output_limit(agent, size) == limit]
+    tests = environment.recipe.test_commands(checks)
+    # A resumed run may have had history where the first part had none. The sentence on it is fixed either way.
+    for hide, window, has_history in itertools.product(_ways_to_hide(agent), windows, (False, True)):
+        project = Project(tests, checks.required, has_history, hide)
+        task = task_prompt(
+            agent, window, hide(run.start.issue), environment.snapshot, run.start.missing_images, project
+        )
+        yield new_history(agent, window, task)
+
+
+def _first_histories(run: StoredRun, session: Session, environment: Environment) -> Iterator[History]:
+    """The same for the release that wrote format 1. It knew only fixes, and said nothing of the project."""
+    agent = updated(session.recorded, kind="fix")
+    full = prompts.render("system_format_1", evidence=agent.evidence != "off", timeout=agent.command_timeout)
+    for hide, window in itertools.product(_ways_to_hide(agent), (None, prompts.SMALL_WINDOW)):
+        task = task_prompt(agent, window, hide(run.start.issue), environment.snapshot, run.start.missing_images)
+        history = new_history(agent, window, task)
+        yield history if history.brief else replace(history, system=full)
+
+
+def _ways_to_hide(agent: AgentConfig) -> tuple[Callable[[str], str], ...]:
+    return str, Redactor(hides_all_from_model=agent.redact).for_model
+
+
+def commands_told(run: StoredRun) -> str | None:
+    """Write a note on the commands that the prompt took from the run's settings, which can hold any text."""
+    told = [session.checks for session in run.sessions if session.briefing.output_limit]
+    commands = [
+        c
+        for checks in told
+        for c in (*([checks.test] if isinstance(checks.test, str) else checks.test or []), *checks.required)
+    ]
+    listed = ", ".join(f"`{printable(command)}`" for command in dict.fromkeys(commands))
+    return f"The model was told these commands from the run's own `[checks]`: {listed}." if commands else None
 
 
 class LoopCheck:

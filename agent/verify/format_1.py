@@ -39,6 +39,8 @@ def comparable_replies(old: Reply, new: Reply, claimed: Files, tracker: FileTrac
     def restated(change: FileChange) -> FileChange:
         if not (now := replayed.get(change.path)) or change.role != now.role or change.left_out or change.copy_of:
             return change
+        if change.rewritten != now.rewritten:
+            return change
         if change.role == "scratch":
             return now if now.copy_of else updated(change, left_out=now.left_out)
         file = from_record(now, tracker) if new.undone else tracker.current(now.path).file

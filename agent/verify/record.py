@@ -8,7 +8,7 @@ from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.common.errors import InputError
 from ctxagent.common.records import updated
 from ctxagent.store.best_of import BestOfRecord, read_best_of
-from ctxagent.store.config import AgentConfig, Config, EnvironmentConfig
+from ctxagent.store.config import AgentConfig, ChecksConfig, Config, EnvironmentConfig
 from ctxagent.store.config_sources import validated
 from ctxagent.store.images import picture_of
 from ctxagent.store.trajectory import Briefing, End, Fold, Image, Reply, Start, Step
@@ -30,6 +30,7 @@ class Session(NamedTuple):
     recorded: AgentConfig
     agent: AgentConfig
     environment: EnvironmentConfig
+    checks: ChecksConfig
     events: list[Step | Fold]
 
 
@@ -74,16 +75,23 @@ def read_run(folder: Path, own: AgentConfig) -> StoredRun:
 def _session(briefing: Briefing, own: AgentConfig) -> Session:
     taken = {
         section: {key: value for key, value in stored_section(briefing, section).items() if key in keys}
-        for section, keys in (("agent", AgentConfig.model_fields), ("environment", _ENVIRONMENT_TAKEN))
+        for section, keys in (
+            ("agent", AgentConfig.model_fields),
+            ("environment", _ENVIRONMENT_TAKEN),
+            ("checks", ChecksConfig.model_fields),
+        )
     }
     stored = validated(Config, taken, "the run's stored settings")
     is_set = "command_timeout" in own.model_fields_set
     limits = {
         "evidence": briefing.evidence,
         "command_timeout": own.command_timeout if is_set else min(stored.agent.command_timeout, MAX_STORED_TIMEOUT),
+        "max_command_timeout": own.command_timeout
+        if is_set
+        else min(stored.agent.max_command_timeout, MAX_STORED_TIMEOUT),
         "max_output_chars": min(stored.agent.max_output_chars, MAX_STORED_OUTPUT_CHARS),
     }
-    return Session(briefing, stored.agent, updated(stored.agent, **limits), stored.environment, [])
+    return Session(briefing, stored.agent, updated(stored.agent, **limits), stored.environment, stored.checks, [])
 
 
 def stored_section(briefing: Briefing, name: str) -> dict[str, Any]:

@@ -6,13 +6,14 @@ from ctxagent.agent.episode import Episode, Spent
 from ctxagent.agent.events import Listener
 from ctxagent.agent.gate.gate import Gate
 from ctxagent.agent.issues.issue import Issue
-from ctxagent.agent.prompts.briefing import offered_tools
+from ctxagent.agent.prompts.briefing import instructions_for, offered_tools
 from ctxagent.agent.proof.prove import forks_of
 from ctxagent.agent.tools.toolbox import Toolbox
 from ctxagent.agent.verify import format_1
 from ctxagent.agent.verify.comparing import compare_replies
 from ctxagent.agent.verify.conversation import LoopCheck, check_prompts
 from ctxagent.agent.verify.experiment import Output
+from ctxagent.agent.verify.format_1_tools import Format1Toolbox
 from ctxagent.agent.verify.outputs import LEFT_OUT
 from ctxagent.agent.verify.record import Session, StoredRun
 from ctxagent.agent.verify.report import Remark
@@ -20,6 +21,7 @@ from ctxagent.agent.verify.twin_gate import TwinGate
 from ctxagent.common.events import Notice
 from ctxagent.common.records import updated
 from ctxagent.common.redaction.redactor import Redactor
+from ctxagent.common.terminal import plain_text
 from ctxagent.sandbox.contract import Environment
 from ctxagent.sandbox.files import Files
 from ctxagent.sandbox.workspace import Workspace
@@ -27,6 +29,7 @@ from ctxagent.store.trajectory import Fold, Proof, Reply, Step, ToolCall, Usage
 
 # More is kept than the model was shown, so that a cut which falls elsewhere hides nothing that it saw.
 _OUTPUT_KEPT = 4
+_LEAST_OUTPUT = 100
 _PROOF_OUTPUT_KEPT = 1 << 20
 
 
@@ -51,7 +54,7 @@ class Replay:
         first = run.sessions[0].briefing
         self.episode = Episode(self.gate, agent, earlier=Spent(first.tries - 1, first.spent or Usage()))
         self.outputs: dict[tuple[str, str], Output] = {}
-        self.remarks = [remark for session in run.sessions for remark in check_prompts(run, session, snapshot)]
+        self.remarks = [remark for session in run.sessions for remark in check_prompts(run, session, environment)]
         self._loop = LoopCheck(run, snapshot)
 
     async def execute(self) -> None:
@@ -74,18 +77,23 @@ class Replay:
         return {path: version.file for path, version in self.gate.tracker.files().items() if kept[path]}
 
     def _toolbox(self, workspace: Workspace, session: Session) -> Toolbox:
-        return Toolbox(
+        agent, redactor, is_first = session.agent, self._redactor(session), session.briefing.output_limit is None
+        limit = max(_LEAST_OUTPUT, min(session.briefing.output_limit or agent.max_output_chars, agent.max_output_chars))
+        return (Format1Toolbox if is_first else Toolbox)(
             workspace,
             self.gate,
             offered=[tool.name for tool in offered_tools(session.agent)],
             timeout=session.agent.command_timeout,
-            max_output=_OUTPUT_KEPT * session.agent.max_output_chars,
-            redactor=self._redactor(session),
+            max_timeout=agent.max_command_timeout,
+            max_output=_OUTPUT_KEPT * limit if is_first else limit,  # Format 1 did not record its limit.
+            output_kept=_OUTPUT_KEPT,
+            instructions=None if is_first else instructions_for(agent, limit, workspace.snapshot, redactor.for_model),
+            redactor=redactor,
             sees_images=lambda: not self._was_blind(self.gate.expected),
         )
 
     def _redactor(self, session: Session) -> Redactor:
-        if self._run.start.version == 1 and not session.agent.redact:
+        if session.briefing.output_limit is None and not session.agent.redact:
             return format_1.HidesNothing()
         return Redactor(self._secrets, hides_all_from_model=session.agent.redact)
 
@@ -121,9 +129,18 @@ class Replay:
             if not (recorded and replayed):
                 continue
             text = replayed.output
-            if text != recorded.output and LEFT_OUT.search(text):
+            raw = isinstance(toolbox, Format1Toolbox)  # That release kept a terminal's escapes.
+            has_escapes = raw and plain_text(recorded.output) != recorded.output
+            if text != recorded.output and (
+                LEFT_OUT.search(text) or has_escapes or (raw and LEFT_OUT.search(recorded.output))
+            ):
                 async with await Workspace.start(self._environment, files) as fork:
-                    outcome = await fork.run(new.command, timeout=toolbox.timeout, max_output=_PROOF_OUTPUT_KEPT)
+                    outcome = await fork.run(
+                        new.command,
+                        timeout=toolbox.time_limit(self.gate.replies[new.source].timeout),
+                        max_output=_PROOF_OUTPUT_KEPT,
+                        raw=raw,
+                    )
                 text = text if outcome.limit else toolbox.redactor.for_model(outcome.output)
             outputs.append(Output(where, f"The proof's output {side} the fix", recorded.output, text))
         return outputs

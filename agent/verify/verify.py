@@ -14,6 +14,7 @@ from ctxagent.agent.issues.issue import Issue, read_attachments, read_issue, wit
 from ctxagent.agent.verify import best_of, format_1
 from ctxagent.agent.verify.comparing import compare_ends, output_remark, same_image
 from ctxagent.agent.verify.consistency import impossibility, inconsistencies
+from ctxagent.agent.verify.conversation import commands_told
 from ctxagent.agent.verify.environment import not_granted, open_environment
 from ctxagent.agent.verify.outputs import same_but_for_secrets
 from ctxagent.agent.verify.record import StoredRun, read_run
@@ -208,6 +209,8 @@ def _notes(run: StoredRun, end: End, issue: Issue | None, environment: str) -> I
     briefing = run.sessions[-1].briefing
     if issue and issue.text != run.start.issue:
         yield "Your copy of the issue differs from the recorded one. Quotes were checked against yours."
+    if told := commands_told(run):
+        yield told
     if run.best_of:
         yield f"This is the winner of {run.best_of.size} attempts."
     if briefing.tries > 1:

@@ -26,8 +26,11 @@ def read_own(file: Path) -> LoggedRun:
     run.patch = patch.read_bytes().decode(errors="replace") if patch.is_file() else ""
     if briefing := trajectory.briefing:
         run.system, run.prompt, run.model = briefing.system_prompt, briefing.task_prompt, briefing.model
-        bash_only = briefing.config.get("agent", {}).get("tools") == "bash"
-        for spec in tool_specs(evidence=briefing.evidence != "off", bash_only=bash_only):
+        agent = briefing.config.get("agent", {})
+        bash_only = agent.get("tools") == "bash"
+        basic = briefing.output_limit is None or agent.get("prompt") == "bare"
+        proof = agent.get("kind", "fix") == "fix"
+        for spec in tool_specs(evidence=briefing.evidence != "off", bash_only=bash_only, proof=proof, basic=basic):
             function = {"name": spec.name, "description": spec.description, "parameters": spec.schema}
             run.tools.append({"type": "function", "function": function})
     return run

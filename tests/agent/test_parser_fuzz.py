@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from ctxagent.agent.policies.text_form import canonical_action, format_action, parse_calls
 from ctxagent.agent.tools.arguments import ToolError, parse_action
-from ctxagent.agent.tools.text_files import replace_once
+from ctxagent.agent.tools.text_files import replace
 from ctxagent.common.text import redacted_json
 from ctxagent.store.trajectory import ToolCall, Turn
 from support.actions import BUG, bash, fix, submit, view
@@ -50,7 +50,7 @@ words = st.lists(st.sampled_from(["a", "b", "\n", "\r\n", "\r", "é", "€", ".*
 @given(contents.map(b"".join), words.filter(bool), words)
 def test_an_edit_changes_the_file_at_one_place_or_says_why_not(data, old, new):
     try:
-        edited, old_lines, _ = replace_once(data, old, new)
+        edited, old_lines, *_ = replace(data, old, new)
     except ToolError as error:
         assert any(words in str(error) for words in ("`old`", "cannot hold"))
     else:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ctxagent.agent.policies import text_form
 from ctxagent.agent.prompts.briefing import TaskPrompt, new_history
 from ctxagent.common.errors import InputError
+from ctxagent.common.records import updated
 from ctxagent.evals.batch.folder import BatchFolder
 from ctxagent.models.prompts import PromptBuilder
 from ctxagent.store.config import AgentConfig
@@ -66,6 +67,7 @@ async def to_example(trajectory: Trajectory, prompts: PromptBuilder, agent: Agen
     """
     assert trajectory.briefing
     paths = (reply.path for step in trajectory.steps for reply in step.replies if reply.path)
+    agent = updated(agent, kind=trajectory.briefing.config.get("agent", {}).get("kind", "fix"))
     history = new_history(agent, window, TaskPrompt(trajectory.briefing.task_prompt, next(paths, "README.md")))
     ids: list[int] = []
     labels: list[int] = []

@@ -13,6 +13,7 @@ from xml.etree import ElementTree
 
 from ctxagent.agent.proof.runners.pytest import TAKE_A_VALUE
 from ctxagent.common.errors import InputError
+from ctxagent.common.terminal import plain_text
 from ctxagent.evals.grading.junit import parse_junit
 from ctxagent.evals.tasks.making.functions import Function
 from ctxagent.evals.tasks.making.inside import trace_plugin
@@ -51,11 +52,19 @@ class SuiteRun:
     def failures(self) -> dict[str, tuple[str, str]]:
         """The message and the details of each test that failed."""
         return {
-            f"{case.get('classname', '')}::{case.get('name', '')}": (problem.get("message", ""), problem.text or "")
+            f"{case.get('classname', '')}::{case.get('name', '')}": (
+                _plain(problem.get("message")),
+                _plain(problem.text),
+            )
             for case in ElementTree.fromstring(self.xml).iter("testcase")
             for problem in case
             if problem.tag in ("failure", "error")
         }
+
+
+def _plain(reported: str | None) -> str:
+    """XML cannot hold the escape that begins a colour, so pytest writes its code."""
+    return plain_text((reported or "").replace("#x1B", "\x1b"))
 
 
 async def run_tests(workspace: Workspace, command: str, timeout: float) -> SuiteRun:

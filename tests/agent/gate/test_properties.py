@@ -48,7 +48,7 @@ def test_a_quote_with_one_foreign_character_is_never_found(lines, prefix, data):
 def test_targets_are_all_seen_in_a_file_seen_whole_and_never_in_an_unseen_one(before, after):
     old, new = [Line(text) for text in before], [Line(text) for text in after]
     differences = hunks(before, after)
-    assert unseen_lines(differences, old, new, set(old)) == []
+    assert unseen_lines(differences, old, new, set(old)) == {}
     if set(filter(None, before)) - set(after):
         assert unseen_lines(differences, old, new, set())
 

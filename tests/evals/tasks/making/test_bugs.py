@@ -10,10 +10,11 @@ import pytest
 from ctxagent.evals.tasks.making.functions import Module, parse
 from ctxagent.evals.tasks.making.issue_text import FailedTest, describe, gives_away
 from ctxagent.evals.tasks.making.mutations import mutations_of
-from ctxagent.evals.tasks.making.suite import as_pytest, junit_name
+from ctxagent.evals.tasks.making.suite import SuiteRun, as_pytest, junit_name
 from ctxagent.evals.tasks.making.task_file import open_task_file
 from ctxagent.evals.tasks.splits import most_held_out, split_of
 from ctxagent.sandbox.snapshot import take_snapshot
+from ctxagent.sandbox.workspace import CommandResult
 from ctxagent.store import InputError
 from ctxagent.store.task import Task
 from support.repos import write_files
@@ -120,3 +121,9 @@ def test_another_file_a_folder_and_a_second_writer_are_refused(tmp_path):
             with pytest.raises(InputError, match=said), open_task_file(tmp_path / name):
                 pass
     assert notes.read_text() == "mine"
+
+
+def test_a_failure_in_colour_is_reported_plain():
+    failure = '<failure message="got #x1B[31m-1#x1B[0m">#x1B[1mE#x1B[0m  wrong</failure>'
+    xml = f'<testsuite><testcase classname="a" name="b">{failure}</testcase></testsuite>'.encode()
+    assert SuiteRun(CommandResult(1, ""), 0, xml, {}).failures() == {"a::b": ("got -1", "E  wrong")}
