@@ -9,7 +9,7 @@ import pytest
 
 from ctxagent.sandbox.files import EXECUTABLE, FOLDER, SYMLINK, File
 from ctxagent.store import SandboxError
-from support.repos import git, make_repo, read_tree, write_files
+from support.repos import commit, git, make_repo, read_tree, write_files
 
 FILES = {
     "a.txt": "one\n",
@@ -98,6 +98,19 @@ def test_no_other_commit_is_reachable(start, repo):
     )
     assert "later fix" not in history and "three" in history
     assert box.output("git tag; git status --short; git rev-list --all --count") == "1\n"
+
+
+def test_an_old_commit_can_be_looked_at_without_a_change_being_listed(start, repo):
+    git(repo, "tag", "-am", "The first release", "v1")
+    commit(repo, "Second", {"a.txt": "second\n", "new/n.txt": ""})
+    box = start(repo, setup="git describe > version")
+    assert box.output("cat version; git log") == git(repo, "describe") + git(repo, "log")
+    git(repo, "update-ref", "-d", "refs/heads/main")
+    git(repo, "gc", "--prune=now")
+    assert box.output("git checkout -q v1; cat a.txt; echo s > scratch") == "one\n"
+    assert list(changed(box)) == ["scratch"] and box.workspace.old_commit.way_back == "git checkout main"
+    box.output("git checkout -q main; git checkout -q v1 -- a.txt")
+    assert changed(box) == {"a.txt": File(b"one\n")} and box.workspace.old_commit is None
 
 
 def test_changes_are_listed_once_and_undone_exactly(start, repo):

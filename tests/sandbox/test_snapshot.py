@@ -1,13 +1,15 @@
 import contextlib
 import os
+import random
 from pathlib import Path
 
 import pytest
 
+from ctxagent.sandbox import copying
 from ctxagent.sandbox import snapshot as snapshots
 from ctxagent.sandbox.snapshot import take_snapshot
 from ctxagent.store import InputError
-from support.repos import git, git_in, make_repo, write_files
+from support.repos import git, git_in, make_repo, read_tree, write_files
 
 
 def paths(folder, leave_out=()):
@@ -97,6 +99,20 @@ def test_the_commit_is_the_one_that_git_add_would_make(tmp_path):
             assert git_in(snapshot, "diff-files") == git_in(snapshot, "status", "--porcelain") == ""
             assert git_in(snapshot, "rev-parse", "HEAD^{tree}").strip() == snapshot.digest
             assert (snapshot.root / "large").stat().st_mtime == 1e9
+
+
+def test_a_tree_that_several_processes_copy_gets_the_same_digest(tmp_path, monkeypatch):
+    draws = random.Random(0)
+    folders = ["", "a/", "a.b/", "a-/", "a/a/", "a/a0/b/", "é/", "a/a.c/"]
+    names = [f"{draws.choice(folders)}{draws.choice(['a.', 'a', 'b', 'é'])}{number}x" for number in range(60)]
+    repo = make_repo(tmp_path / "repo", {name: draws.randbytes(draws.randrange(50)) for name in names})
+    monkeypatch.setattr(copying, "_FILES_PER_PROCESS", 1)
+    monkeypatch.setattr(copying, "_BATCH_FILES", 7)
+    monkeypatch.setattr(os, "cpu_count", lambda: 3)
+    with contextlib.closing(take_snapshot(repo)) as snapshot:
+        assert snapshot.digest == git(repo, "write-tree").strip() and read_tree(snapshot.root) == read_tree(repo)
+    with pytest.raises(FileNotFoundError, match="repo/missing"):
+        copying.copy_files(repo, ["missing", *names], tmp_path / "copy")
 
 
 def test_git_finds_a_snapshots_files_unchanged_without_reading_them(tmp_path):

@@ -33,6 +33,11 @@ def make_repo(folder, files):
     return folder
 
 
+def commit(repo, message, files):
+    git(write_files(repo, files), "add", "--all")
+    git(repo, "commit", "--quiet", f"--message={message}")
+
+
 def read_tree(folder):
     return {
         str(path.relative_to(folder)): os.readlink(path) if path.is_symlink() else path.read_bytes()
