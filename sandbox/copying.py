@@ -3,6 +3,7 @@
 For a large tree this file also runs as a script, once for each core. It imports only the standard library for that.
 """
 
+import errno
 import hashlib
 import marshal
 import os
@@ -119,27 +120,30 @@ def _make_folder(place: str) -> None:
 
 def _copy_file(name: str, source: int, target: int) -> Blob | None:
     """Copy one file between two open folders. Returns its blob if the whole content was in memory."""
-    status = os.stat(name, dir_fd=source, follow_symlinks=False)
-    if stat.S_ISLNK(status.st_mode):
+    try:
+        reader = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=source)
+    except OSError as error:
+        if error.errno != errno.ELOOP:
+            raise
         os.symlink(os.readlink(name, dir_fd=source), name, dir_fd=target)
         return None
-    reader = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=source)
     try:
+        status = os.fstat(reader)
         writer = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=target)
         try:
-            chunks: list[bytes] = []
-            while chunk := os.read(reader, min(status.st_size + 1, _CHUNK_BYTES)):
-                written = os.write(writer, chunk)
-                while written < len(chunk):
-                    written += os.write(writer, chunk[written:])
-                chunks.append(b"" if chunks else chunk)
+            data = os.read(reader, min(status.st_size + 1, _CHUNK_BYTES))
+            is_whole = os.write(writer, data) == len(data) == status.st_size
+            if not is_whole:
+                os.lseek(reader, os.lseek(writer, 0, os.SEEK_CUR), os.SEEK_SET)
+                with open(writer, "wb", closefd=False) as rest:
+                    rest.writelines(iter(lambda: os.read(reader, _CHUNK_BYTES), b""))
             os.fchmod(writer, stat.S_IMODE(status.st_mode))
             os.utime(writer, ns=(status.st_atime_ns, status.st_mtime_ns))
         finally:
             os.close(writer)
     finally:
         os.close(reader)
-    return (_mode(status), _object_id(b"blob", b"".join(chunks))) if len(chunks) < 2 else None
+    return (_mode(status), _object_id(b"blob", data)) if is_whole else None
 
 
 def _copy_in_process(paths: list[str], source: str, target: str) -> dict[str, Blob]:

@@ -19,6 +19,7 @@ from ctxagent.common.errors import DiskFullError, InputError, SandboxError
 GITLINK = 0o160000
 
 _LOCATION_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
+_TREE_ROW = re.compile(r"(\d+) (?:blob |commit |tree )?(\w+)\t([^\0]*)\0")
 _PIPE_BYTES = 1 << 18  # With the usual 64 kB, git and its feeder mostly wait for each other.
 _PRIVATE = {
     "GIT_CONFIG_GLOBAL": os.devnull,
@@ -160,8 +161,7 @@ def place_in_repository(folder: Path) -> tuple[Path, str]:
 
 def blobs(listing: bytes) -> dict[str, tuple[int, str]]:
     """Each path's mode and object id, from the output of `ls-tree -rz`."""
-    rows = (row.split("\t", 1) for row in os.fsdecode(listing).split("\0")[:-1])
-    return {path: (int(fields[:6], 8), fields.rpartition(" ")[2]) for fields, path in rows}
+    return {path: (int(mode, 8), name) for mode, name, path in _TREE_ROW.findall(os.fsdecode(listing))}
 
 
 def quoted_path(path: str) -> bytes:

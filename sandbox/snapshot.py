@@ -13,11 +13,11 @@ import posixpath
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from ctxagent.common.digests import digest_of_value
+from ctxagent.common.digests import digest, digest_of_value
 from ctxagent.common.errors import InputError
 from ctxagent.common.events import Notice, ignore
 from ctxagent.common.files import write_atomically
@@ -29,6 +29,7 @@ from ctxagent.sandbox.credentials import credentials_in, credentials_in_edited, 
 from ctxagent.sandbox.files import SYMLINK, File, ProjectFile, git_mode
 from ctxagent.sandbox.git import GitError, blobs, offline_git, private_git, user_git
 from ctxagent.sandbox.git_folder import GitFolder
+from ctxagent.sandbox.handover import restore_tree, superseded_snapshots, take_over_tree
 from ctxagent.sandbox.history import History, find_history
 from ctxagent.sandbox.ignore import BY_PRODUCTS, IgnoreRules, files_matching
 
@@ -111,6 +112,7 @@ class Snapshot:
         if self._lease.folder.parent.name == "snapshots":
             with contextlib.suppress(FileNotFoundError):
                 evict(self._lease.folder.parent, SNAPSHOTS_KEPT)
+                evict(superseded_snapshots(), SNAPSHOTS_KEPT)
         self._lease.release()
 
 
@@ -128,16 +130,21 @@ def take_snapshot(repo: Path, leave_out: Sequence[Path] = (), let_in: Sequence[s
     uncommitted = [path for path, entry in entries.items() if not entry.committed and _is_regular(entry)]
     screened = [path for path in uncommitted if path not in admitted]
 
+    stamps = {path: f"{s.st_mode} {s.st_size} {s.st_mtime_ns} {s.st_ctime_ns}" for path, (s, _) in entries.items()}
+    listed = os.fsencode("\0".join(itertools.chain(stamps, stamps.values())))
+    name = digest_of_value((str(repo), digest(listed), screened, _SCREENING_VERSION), 24)
+
     def fill(tree: Path) -> dict[str, Blob]:
         withheld = {path for path in screened if holds_credentials(repo, path)}
         if len(withheld) == len(entries):
             raise InputError(f"{repo} holds only files of credentials. Give the folder of a project.")
         (tree.parent / "withheld").write_text(json.dumps(sorted(withheld)))
-        return copy_files(repo, (path for path in entries if path not in withheld), tree)
+        for path in withheld:
+            del stamps[path]
+        kept = take_over_tree(repo, stamps, tree, name)
+        return kept | copy_files(repo, (path for path in stamps if path not in kept), tree)
 
-    identity = [(s.st_mode, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s, _ in entries.values()]
-    key = str(repo), "\0".join(entries), identity, screened, _SCREENING_VERSION
-    lease, files = _cached(key, fill, lasting=False)
+    lease, files = _cached(name, fill, lasting=False)
     if not (lease.folder / "source").exists():
         write_atomically(lease.folder / "source", os.fsencode(repo))
     withheld = json.loads((lease.folder / "withheld").read_text())
@@ -201,13 +208,19 @@ def _secrets_in_edits(repo: Path, lease: Lease, entries: dict[str, _Entry], file
     return list(json.loads(kept.read_text()))
 
 
-def earlier_snapshot(repo: Path, digest: str) -> Snapshot | None:
-    """`repo` as it once stood on this machine, if that is still in the cache."""
-    wanted = os.fsencode(repo.resolve()), digest
-    for folder in state_dir("cache", "snapshots").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            found = (folder / "source").read_bytes(), (folder / "digest").read_text()
-            if found == wanted and (lease := lease_existing(folder)):
+def earlier_snapshot(repo: Path, tree: str) -> Snapshot | None:
+    """`repo` as it stood on this machine when its digest was `tree`, if that is still in the cache."""
+    wanted = os.fsencode(repo.resolve()), tree
+    for folder in (*state_dir("cache", "snapshots").iterdir(), *superseded_snapshots().iterdir()):
+        with contextlib.suppress(OSError):  # It or one of its heirs may have been evicted.
+            if ((folder / "source").read_bytes(), (folder / "digest").read_text()) != wanted:
+                continue
+            if folder.parent == superseded_snapshots():
+                restored = built_snapshot(folder.name, partial(restore_tree, folder), source=repo, lasting=False)
+                if restored.digest == tree:
+                    return restored
+                restored.close()
+            elif lease := lease_existing(folder):
                 return Snapshot(lease, repo, _stored_blobs(lease))
     return None
 
@@ -222,7 +235,7 @@ def built_snapshot(key: object, fill: Callable[[Path], None], *, source: Path | 
         fill(tree)
         return dict(_blobs_under(tree))
 
-    lease, files = _cached(key, filled, lasting=lasting)
+    lease, files = _cached(digest_of_value(key, 24), filled, lasting=lasting)
     return Snapshot(lease, source or lease.folder, files)
 
 
@@ -241,9 +254,9 @@ def _stored_blobs(lease: Lease) -> dict[str, Blob]:
         return dict(_blobs_under(lease.folder / "tree"))
 
 
-def _cached(key: object, fill: Callable[[Path], dict[str, Blob]], *, lasting: bool) -> tuple[Lease, dict[str, Blob]]:
+def _cached(name: str, fill: Callable[[Path], dict[str, Blob]], *, lasting: bool) -> tuple[Lease, dict[str, Blob]]:
     """Find or build a snapshot's folder. `fill` returns the files that it puts into a tree."""
-    target = state_dir("cache", "tasks" if lasting else "snapshots") / digest_of_value(key, 24)
+    target = state_dir("cache", "tasks" if lasting else "snapshots") / name
     if lease := lease_existing(target):
         return lease, _stored_blobs(lease)
     building = lease_temporary()

@@ -1,11 +1,12 @@
 import contextlib
 import os
 import random
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from ctxagent.sandbox import copying
+from ctxagent.sandbox import copying, handover
 from ctxagent.sandbox import snapshot as snapshots
 from ctxagent.sandbox.snapshot import take_snapshot
 from ctxagent.store import InputError
@@ -113,6 +114,33 @@ def test_a_tree_that_several_processes_copy_gets_the_same_digest(tmp_path, monke
         assert snapshot.digest == git(repo, "write-tree").strip() and read_tree(snapshot.root) == read_tree(repo)
     with pytest.raises(FileNotFoundError, match="repo/missing"):
         copying.copy_files(repo, ["missing", *names], tmp_path / "copy")
+
+
+def test_a_large_tree_is_handed_on_and_each_earlier_one_can_be_restored(tmp_path, monkeypatch):
+    monkeypatch.setattr(handover, "MIN_FILES", 1)
+    repo = make_repo(tmp_path / "repo", {"same": "same", "a": "1", "d/e/f": "in a folder"})
+    states = {}
+    for command in (
+        ":",
+        "echo 2 > a; rm -r d; ln -s a d",
+        "rm d; mkdir d; echo > d/e; echo key > id_rsa",
+        "chmod +x a",
+    ):
+        subprocess.run(command, shell=True, cwd=repo, check=True)
+        with contextlib.closing(take_snapshot(repo)) as snapshot:
+            assert read_tree(snapshot.root) == {
+                path: data for path, data in read_tree(repo).items() if path != "id_rsa"
+            }
+            assert git_in(snapshot, "status", "--short") == ""
+            states[snapshot.digest] = read_tree(snapshot.root), (snapshot.root / "same").stat().st_ino
+    assert len({inode for _, inode in states.values()}) == 1 and len(states) == 4
+    for digest, (files, _) in states.items():
+        with contextlib.closing(snapshots.earlier_snapshot(repo, digest)) as earlier:
+            assert read_tree(earlier.root) == files
+    with contextlib.closing(take_snapshot(repo)) as in_use:
+        write_files(repo, {"a": "3"})
+        take_snapshot(repo).close()
+        assert in_use.text("a") == "2\n"
 
 
 def test_git_finds_a_snapshots_files_unchanged_without_reading_them(tmp_path):
