@@ -1,25 +1,33 @@
-"""Checking that this machine can run `solve`."""
+"""Checking that this machine can run `solve`, and that a repository's environment works."""
 
 import asyncio
 import contextlib
 import shutil
-from collections.abc import Awaitable
+from collections.abc import AsyncIterator, Awaitable
 from dataclasses import dataclass
 
+from ctxagent.agent.environment import describe
+from ctxagent.agent.events import Listener
 from ctxagent.agent.policies.choose import open_policy
 from ctxagent.common.errors import CtxagentError, DiskFullError, SandboxError, explained_os_errors
-from ctxagent.common.events import ignore
+from ctxagent.common.events import Notice, ignore
 from ctxagent.common.extras import install_command
 from ctxagent.common.home import state_dir
 from ctxagent.common.leases import lease_temporary
 from ctxagent.models.connect import route
 from ctxagent.models.serving import managed
 from ctxagent.sandbox.backends import open_backend
-from ctxagent.sandbox.environments.recipe import choose_recipe
+from ctxagent.sandbox.checkout import open_checkout
+from ctxagent.sandbox.contract import Environment
+from ctxagent.sandbox.environments.collection import check_collection, unknown_kind
+from ctxagent.sandbox.environments.recipe import ECOSYSTEMS, EnvironmentRecipe, choose_recipe
 from ctxagent.sandbox.git import private_git
+from ctxagent.sandbox.history import find_history
 from ctxagent.sandbox.snapshot import take_snapshot
 from ctxagent.sandbox.workspace import Workspace
 from ctxagent.store.config import Config, EnvironmentConfig
+from ctxagent.store.config_sources import with_repo_config
+from ctxagent.store.secrets import redactor_for
 
 LEAST_FREE_BYTES = 1 << 30
 
@@ -29,11 +37,79 @@ class Check:
     name: str
     ok: bool
     detail: str
+    is_warning: bool = False
 
 
-async def run_checks(config: Config) -> list[Check]:
+async def run_checks(config: Config, repo: str | None = None, listener: Listener = ignore) -> list[Check]:
+    """Check the machine. With a repository, also build its environment and collect its tests, as `solve` would."""
     checks = {"git": _git(), "disk": _disk(), "sandbox": _sandbox(config), "model": _model(config), "gpu": _gpu()}
-    return [await _attempt(name, check) for name, check in checks.items()]
+    found = [await _attempt(name, check) for name, check in checks.items()]
+    if repo is None or not all(check.ok for check in found if check.name == "sandbox"):
+        return found
+    try:
+        with explained_os_errors():
+            async for check in _repository(repo, config, listener):
+                found.append(check)
+    except SandboxError as error:
+        found.append(Check("set-up", False, str(error)))
+    return found
+
+
+async def _repository(repo: str, config: Config, listener: Listener) -> AsyncIterator[Check]:
+    def progress(text: str) -> None:
+        listener(Notice(text, transient=True))
+
+    with contextlib.ExitStack() as stack:
+        progress("Copying the repository")
+        checkout = await asyncio.to_thread(stack.enter_context, open_checkout(repo, history=config.sandbox.history))
+        config = with_repo_config(config, checkout.folder, trusted=not checkout.cloned)
+        files = await asyncio.to_thread(take_snapshot, checkout.folder, (), config.sandbox.let_in)
+        stack.callback(files.close)
+        history = find_history(checkout.folder, checkout.commit if config.sandbox.history else None)
+        snapshot = stack.enter_context(contextlib.closing(files.with_history(history)))
+        recipe = choose_recipe(snapshot, config.environment, config.checks)
+        unknown = unknown_kind(recipe, snapshot, config.checks)
+        yield Check("detected", True, describe(recipe))
+        if unknown:
+            yield Check("detected", True, unknown, is_warning=True)
+        backend = await asyncio.to_thread(open_backend, config.sandbox, config.environment.image)
+        stack.callback(backend.close)
+        environment = await backend.prepare(snapshot, recipe, progress)
+        stack.callback(environment.close)
+        yield Check("set-up", True, _how_installed(recipe, backend.name))
+        for warning in environment.warnings:
+            yield Check("set-up", True, warning, is_warning=True)
+        if versions := await _toolchain_versions(environment):
+            yield Check("toolchains", True, versions)
+        if commands := recipe.test_commands(config.checks):
+            yield Check("tests", True, "\n".join(commands))
+        else:
+            yield Check("tests", True, "No test command was found. Name one in `checks.test`.", is_warning=True)
+        findings = await check_collection(environment, config.checks, progress, afresh=True)
+        redactor = redactor_for(config, snapshot.secrets)
+        for finding in findings:
+            if finding.problem:
+                yield Check("collection", not finding.missing, redactor.for_model(finding.problem), not finding.missing)
+        if findings and not any(finding.problem for finding in findings):
+            yield Check("collection", True, "Nothing that the tests and checks need was found to be missing.")
+
+
+def _how_installed(recipe: EnvironmentRecipe, sandbox: str) -> str:
+    image = recipe.config.image or (recipe.dev_image if sandbox == "docker" else None)
+    if not recipe.script:
+        done = "Nothing is installed."
+    else:
+        done = "The detected projects are installed." if recipe.request.installs else "Your own command has run."
+    return done + (f" The image is {image}." if image else "")
+
+
+async def _toolchain_versions(environment: Environment) -> str:
+    names = dict.fromkeys(project.ecosystem for project in environment.recipe.projects)
+    if not names:
+        return ""
+    script = "; ".join(f"({ECOSYSTEMS[name].VERSION_COMMAND}) 2>&1 | head -n 1" for name in names)
+    async with await Workspace.start(environment) as workspace:
+        return ", ".join((await workspace.run(script, timeout=60)).output.splitlines())
 
 
 async def _attempt(name: str, check: Awaitable[str]) -> Check:

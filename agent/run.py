@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ctxagent.agent.environment import check_environment, prepare_environment
 from ctxagent.agent.episode import Episode, Spent
 from ctxagent.agent.events import Listener
 from ctxagent.agent.gate.gate import Gate
@@ -29,7 +30,6 @@ from ctxagent.common.log import debug_log_in
 from ctxagent.common.records import updated
 from ctxagent.sandbox.backends import open_backend
 from ctxagent.sandbox.contract import Environment
-from ctxagent.sandbox.environments.recipe import choose_recipe
 from ctxagent.sandbox.patch import make_patch
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.sandbox.workspace import Workspace
@@ -52,20 +52,15 @@ class Resources(NamedTuple):
 
 
 async def open_resources(
-    stack: contextlib.AsyncExitStack, snapshot: Snapshot, config: Config, listener: Listener
+    stack: contextlib.AsyncExitStack, snapshot: Snapshot, config: Config, issue: str, listener: Listener
 ) -> Resources:
     # Quick checks come before slow work: the sandbox and the model, and only then set-up.
     backend = await asyncio.to_thread(open_backend, config.sandbox, config.environment.image)
     stack.callback(backend.close)
     policy = await stack.enter_async_context(open_policy(config, listener))
     listener(Notice(f"Model: {policy.model} ({policy.kind}). Sandbox: {backend.description}."))
-    recipe = choose_recipe(snapshot, config.environment)
-    if names := config.environment.secrets:
-        listener(Notice(f"Set-up is given these secrets: {', '.join(names)}."))
-    environment = await backend.prepare(snapshot, recipe, lambda text: listener(Notice(text, True)))
-    stack.callback(environment.close)
-    for warning in environment.warnings:
-        listener(Notice(f"Warning: {warning}"))
+    environment = await prepare_environment(stack, backend, snapshot, config, listener)
+    await check_environment(environment, config, issue, listener)
     return Resources(policy, environment, backend.name)
 
 
@@ -125,7 +120,9 @@ class Run:
             try:
                 with explained_os_errors():
                     async with contextlib.AsyncExitStack() as stack:
-                        resources = shared or await open_resources(stack, self._snapshot, self._config, self._listener)
+                        resources = shared or await open_resources(
+                            stack, self._snapshot, self._config, self._issue, self._listener
+                        )
                         reason = "submitted" if self.has_submitted else await self._try(resources)
                         while self._deserves_another_try(reason):
                             self._start_afresh(reason)

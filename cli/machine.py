@@ -20,28 +20,36 @@ from ctxagent.models.serving import managed
 from ctxagent.sandbox import backends as cleanup
 from ctxagent.store import load_config
 
+_PASSED, _WARNING, _FAILED = Text("✓", "green"), Text("!", "yellow"), Text("✗", "red")
+
 
 def doctor(
+    repo: Annotated[
+        str | None, typer.Argument(metavar="[REPO]", help="A folder or a git URL whose environment to build and check.")
+    ] = None,
     base_url: options.BaseUrl = None,
     model: options.Model = None,
     sandbox: options.Sandbox = None,
     image: options.Image = None,
+    setup: options.Setup = None,
+    python: options.Python = None,
+    secret: options.Secrets = None,
     as_json: options.Json = False,
     config_file: options.ConfigFile = None,
     settings: options.Settings = None,
 ) -> None:
-    """Check the sandbox, the endpoint and the GPU. Exits 3 if `solve` would not work."""
+    """Check the sandbox, the endpoint, the GPU and a repository's environment. Exits 3 if `solve` would not work."""
     with reported_errors(as_json=as_json):
         config = options.read_config(
             config_file,
             settings,
             model={"base_url": base_url, "name": model},
             sandbox={"kind": sandbox},
-            environment={"image": image},
+            environment={"image": image, "setup": setup, "python": python, "secrets": secret or None},
         )
     try:
-        with ProgressDisplay(status="Checking"):
-            checks = run_interruptibly(run_checks(config))
+        with reported_errors(as_json=as_json), ProgressDisplay(status="Checking") as progress:
+            checks = run_interruptibly(run_checks(config, repo, progress))
     except Interrupted as interruption:
         raise typer.Exit(interruption.exit_code) from None
     healthy = all(check.ok for check in checks)
@@ -50,7 +58,7 @@ def doctor(
     else:
         table = Table.grid(padding=(0, 1))
         for check in checks:
-            mark = Text("✓", "green") if check.ok else Text("✗", "red")
+            mark = _WARNING if check.is_warning else _PASSED if check.ok else _FAILED
             table.add_row(mark, Text(check.name, "bold"), Text(printable(check.detail), overflow="fold"))
         Console().print(table)
     raise typer.Exit(0 if healthy else 3)

@@ -1,10 +1,11 @@
 """What a kind of sandbox must provide. `tests/sandbox/test_conformance.py` holds each kind to it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from ctxagent.sandbox.environments.ecosystem import SetupStep
 from ctxagent.sandbox.environments.recipe import EnvironmentRecipe
 from ctxagent.sandbox.shell import Shell
 from ctxagent.sandbox.snapshot import Snapshot
@@ -61,6 +62,9 @@ class Environment(Protocol):
     warnings: list[str]
 
     async def start(self) -> Box: ...
+
+    async def extended(self, steps: Sequence[SetupStep], progress: Progress) -> "Environment":
+        """A copy, cached like this one, in which more set-up has run. Its `warnings` are those of the steps alone."""
 
     def close(self) -> None: ...
 

@@ -263,6 +263,9 @@ class EnvironmentConfig(Section):
     credentials: bool | None = None
     """Whether set-up also gets the passwords and tokens of your indexes and proxies, and your client certificate. By
     default it does only for your own checkout."""
+    check: Literal["stop", "warn", "off"] = "stop"
+    """What `solve` does if the tests cannot be collected after set-up. `stop` ends the run before the model is asked if
+    the environment is to blame, and warns otherwise. `warn` always goes on, and `off` does not collect them."""
     variables: dict[VariableName, PlainText] = {}
     """Environment variables for the model's commands, the proof and the services. Values are plain text, in which
     nothing is expanded. The model can read them, and they are stored with the run."""

@@ -21,7 +21,7 @@ _INSTALLER_FILES = (
 # An installer puts the value of ${NAME} into an address of the repository's choosing.
 _EXPANDS_A_CREDENTIAL = re.compile(
     rb"\$\{?(PIP_\w*(URL|LINKS|PROXY)|UV_\w*(INDEX|LINKS)|GOPROXY|CARGO_REGISTRIES_|\w*NPM\w*_REGISTRY|YARN_REGISTRY"
-    rb"|NPM_CONFIG_USERCONFIG|(HTTPS?|ALL)_PROXY)",
+    rb"|PDM_PYPI_|PIPENV_PYPI_|NPM_CONFIG_USERCONFIG|(HTTPS?|ALL)_PROXY)",
     re.IGNORECASE,
 )
 # A proxy of the repository's choosing sees the requests to the user's index.
@@ -54,7 +54,11 @@ def reaches_for_credentials(repo: Path) -> bool:
     for path in (path for pattern in _INSTALLER_FILES for path in repo.glob(pattern)):
         if os.path.isfile(path) and os.access(path, os.R_OK):
             with path.open("rb") as file:
-                data = file.read(_MOST_BYTES_READ)
-            if _EXPANDS_A_CREDENTIAL.search(data) or _NAMES_A_PROXY.search(data):
-                return True
+                if reaches_for_a_credential(file.read(_MOST_BYTES_READ)):
+                    return True
     return False
+
+
+def reaches_for_a_credential(data: bytes) -> bool:
+    """The same question about one file's content."""
+    return bool(_EXPANDS_A_CREDENTIAL.search(data) or _NAMES_A_PROXY.search(data))

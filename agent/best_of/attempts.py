@@ -57,7 +57,9 @@ class BestOf:
         try:
             with explained_os_errors():
                 async with contextlib.AsyncExitStack() as stack:
-                    resources = shared or await open_resources(stack, self.snapshot, self.config, self.listener)
+                    resources = shared or await open_resources(
+                        stack, self.snapshot, self.config, self.start.issue, self.listener
+                    )
                     await self._work(resources)
                     judge = self.batch_judge or await stack.enter_async_context(
                         best_of_judge(self.config, self.listener, resources.policy)

@@ -44,7 +44,7 @@ async def holds_on_commit(
         commit = stack.enter_context(contextlib.closing(commit.with_history(snapshot.git.history)))
         backend = await asyncio.to_thread(open_backend, config.sandbox, config.environment.image)
         stack.callback(backend.close)
-        environment = await backend.prepare(commit, choose_recipe(commit, config.environment), ignore)
+        environment = await backend.prepare(commit, choose_recipe(commit, config.environment, config.checks), ignore)
         stack.callback(environment.close)
         before = await run_in_fork(proof.command, without_fix, environment, config.agent.command_timeout)
         after = await run_in_fork(proof.command, {**without_fix, **patched}, environment, config.agent.command_timeout)

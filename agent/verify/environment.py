@@ -6,7 +6,7 @@ import shlex
 from dataclasses import replace
 
 from ctxagent.agent.events import Listener
-from ctxagent.agent.verify.record import Session, stored_section
+from ctxagent.agent.verify.record import Session, StoredRun, stored_section
 from ctxagent.agent.verify.tree import Tree
 from ctxagent.common.errors import InputError
 from ctxagent.common.events import Notice
@@ -14,16 +14,17 @@ from ctxagent.common.records import updated
 from ctxagent.common.text import shortened
 from ctxagent.sandbox.backends import open_backend
 from ctxagent.sandbox.contract import Environment
+from ctxagent.sandbox.environments.python import looks_like_python
 from ctxagent.sandbox.environments.recipe import EnvironmentRecipe, choose_recipe
-from ctxagent.store.config import Config, EnvironmentConfig
-from ctxagent.store.config_sources import with_repo_config
+from ctxagent.store.config import Config
+from ctxagent.store.config_sources import validated, with_repo_config
 
 
 async def open_environment(
-    stack: contextlib.ExitStack, tree: Tree, session: Session, config: Config, allow_setup: bool, listener: Listener
+    stack: contextlib.ExitStack, tree: Tree, run: StoredRun, config: Config, allow_setup: bool, listener: Listener
 ) -> tuple[Environment, str]:
     """With its description. Mounts, limits, secrets and the kind of sandbox come from `config` alone."""
-    recipe = _recipe(tree, session.environment, config, allow_setup)
+    recipe = await asyncio.to_thread(_recipe, tree, run, config, allow_setup)
     backend = await asyncio.to_thread(open_backend, config.sandbox, recipe.config.image)
     stack.callback(backend.close)
     environment = await backend.prepare(tree.snapshot, recipe, lambda text: listener(Notice(text, transient=True)))
@@ -51,11 +52,17 @@ def not_granted(session: Session, config: Config) -> list[str]:
     return notes
 
 
-def _recipe(tree: Tree, stored: EnvironmentConfig, config: Config, allow_setup: bool) -> EnvironmentRecipe:
+def _recipe(tree: Tree, run: StoredRun, config: Config, allow_setup: bool) -> EnvironmentRecipe:
     """Set-up has the network. Unasked, only what `solve` would run for this reviewer on their own checkout may run."""
     own = config.environment.model_dump(exclude_unset=True)
-    wanted = updated(stored, **own).distrusted()
-    recipe = choose_recipe(tree.snapshot, wanted)
+    session = run.sessions[-1]
+    wanted = updated(session.environment, **own).distrusted()
+    if run.start.version == 1 and wanted.setup is None and not looks_like_python(tree.snapshot):
+        wanted = updated(wanted, setup="true")  # The release that wrote it installed only Python projects.
+    checks = validated(
+        Config, {"checks": stored_section(session.briefing, "checks")}, "the run's stored settings"
+    ).checks
+    recipe = choose_recipe(tree.snapshot, wanted, checks)
     if allow_setup:
         return recipe
     usual = config.environment
@@ -65,10 +72,13 @@ def _recipe(tree: Tree, stored: EnvironmentConfig, config: Config, allow_setup: 
     if wanted.image != usual.image and wanted.image:
         flag = shlex.join(["--image", shortened(wanted.image, 300)])
         raise InputError(f"The run used a Docker image, which would be pulled and run. If you trust it, pass {flag}.")
-    is_usual = tree.is_reviewers and recipe.script == choose_recipe(tree.snapshot, usual).script
+    usual_recipe = choose_recipe(tree.snapshot, usual, checks) if tree.is_reviewers else recipe
+    is_usual = tree.is_reviewers and recipe.script == usual_recipe.script
+    if not tree.is_reviewers:  # Its dev container's image would be pulled and run.
+        recipe = replace(recipe, dev_image=None)
     if is_usual or "setup" in own or not recipe.script:
         shared = [name for name in wanted.share if name in usual.share]
-        credentials = usual.credentials if tree.is_reviewers else wanted.credentials
+        credentials = usual_recipe.config.credentials
         return replace(recipe, config=updated(wanted, share=shared, credentials=credentials))
     refusal = (
         "The run needs a set-up that you have not run before. It would have the network:\n"

@@ -78,7 +78,7 @@ async def verify(folder: Path, reviewer: Reviewer, listener: Listener = ignore) 
             issue = await asyncio.to_thread(read_issue, reviewer.issue, tree.checkout)
             issue = await with_images(issue, read_attachments(reviewer.attach), issue.image_host.fetch, listener)
         environment, description = await open_environment(
-            stack, tree, run.sessions[-1], reviewer.config, reviewer.allow_setup, listener
+            stack, tree, run, reviewer.config, reviewer.allow_setup, listener
         )
         replay, end, patch_matches, remarks = await _check(run, environment, issue, reviewer, listener)
         remarks += await _check_best_of(run, replay.gate, environment, reviewer, listener)

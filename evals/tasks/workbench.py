@@ -16,7 +16,7 @@ from ctxagent.common.digests import digest_of_file, digest_of_value
 from ctxagent.common.errors import ImageMissingError
 from ctxagent.common.records import updated
 from ctxagent.evals.tasks import trees
-from ctxagent.sandbox.bubblewrap.host import find_interpreter
+from ctxagent.sandbox.bubblewrap.toolchains import find_interpreter
 from ctxagent.sandbox.contract import Backend, Environment, Progress
 from ctxagent.sandbox.environments.recipe import EnvironmentRecipe, choose_recipe
 from ctxagent.sandbox.snapshot import Snapshot
@@ -152,7 +152,7 @@ class Workbench:
         return updated(self._defaults, **{name: value for name, value in own.items() if value is not None})
 
     def _recipe(self, task: Task, snapshot: Snapshot) -> EnvironmentRecipe:
-        recipe = choose_recipe(snapshot, self._config(task))
+        recipe = replace(choose_recipe(snapshot, self._config(task)), follows_patches=False)
         if task.sdist or task.path:
             return recipe
         conda = {"PATH": f"{CONDA_ENVIRONMENT}/bin:/opt/miniconda3/bin:$PATH", "CONDA_PREFIX": CONDA_ENVIRONMENT}

@@ -8,7 +8,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 
 from ctxagent.common.errors import InputError, SandboxError
@@ -18,10 +18,20 @@ from ctxagent.common.leases import Lease, evict, lease_existing, lease_temporary
 from ctxagent.sandbox.bubblewrap import host
 from ctxagent.sandbox.bubblewrap.process import ISOLATION, SandboxProcess, watch
 from ctxagent.sandbox.bubblewrap.scan import Scanner
+from ctxagent.sandbox.bubblewrap.toolchains import find_toolchains
 from ctxagent.sandbox.contract import Box, Environment, Overrun, Progress, Stat
-from ctxagent.sandbox.environments.grants import PRIVATE, collect_grants
-from ctxagent.sandbox.environments.recipe import ENV, EnvironmentRecipe
-from ctxagent.sandbox.environments.setup import SETUP_VARIABLES, run_setup
+from ctxagent.sandbox.environments.ecosystem import ENV, SetupStep
+from ctxagent.sandbox.environments.grants import PRIVATE
+from ctxagent.sandbox.environments.recipe import EnvironmentRecipe
+from ctxagent.sandbox.environments.setup import (
+    SETUP_VARIABLES,
+    TOUCH_CHANGED_SOURCES,
+    extended_key,
+    first_step,
+    grants_for,
+    may_outlive_its_sources,
+    run_setup,
+)
 from ctxagent.sandbox.files import ROOT, parents
 from ctxagent.sandbox.shell import driver_script
 from ctxagent.sandbox.snapshot import Snapshot
@@ -54,25 +64,21 @@ class Bubblewrap:
         self.description = "bubblewrap" if self.has_overlay else "bubblewrap, copying the tree (no overlay support)"
 
     async def prepare(self, snapshot: Snapshot, recipe: EnvironmentRecipe, progress: Progress) -> Environment:
-        interpreter = None if recipe.python is None else host.find_interpreter(recipe.python)
-        launcher = _Launcher(self, host.toolchains(self.config.mounts, interpreter), snapshot)
-        cache = state_dir("cache", "environments")
-        target = cache / recipe.cache_key(str(interpreter), str(launcher.toolchains))
-        lease = lease_existing(target)
-        if lease is None:
+        toolchains = find_toolchains(self.config.mounts, recipe.python, recipe.versions)
+        interpreter = toolchains.interpreter
+        launcher = _Launcher(self, toolchains.folders, snapshot, recipe.links)
+
+        async def build(target: Path) -> None:
             if recipe.refusal:
                 raise InputError(recipe.refusal)
-            building = lease_temporary()
-            try:
-                # Isolated, or a `venv.py` of the repository's would run in its place, with the network.
-                script = recipe.setup_script(shlex.join([interpreter.executable, "-I"]) if interpreter else "")
-                await _build(building.folder, launcher, recipe, script, progress)
-            except BaseException:
-                building.discard()
-                raise
-            lease = publish(building, target)
-            evict(cache, ENVIRONMENTS_KEPT)
-        return _Environment(launcher, lease, recipe)
+            # Isolated, or a `venv.py` of the repository's would run in its place, with the network.
+            step = first_step(recipe, shlex.join([interpreter.executable, "-I"]) if interpreter else "")
+            if step.script:
+                progress("Setting up the environment")
+            await _build(target, launcher, recipe, [step] if step.script else [], progress)
+
+        lease = await _cached(recipe.cache_key(str(interpreter), str(toolchains.folders)), build)
+        return _Environment(launcher, lease, recipe, toolchains.warnings)
 
     def close(self) -> None:
         """Holds nothing open."""
@@ -93,7 +99,8 @@ class Bubblewrap:
 class _Launcher:
     """Starts processes that see the same toolchains, for set-up and for boxes alike."""
 
-    def __init__(self, backend: Bubblewrap, toolchains: list[Path], snapshot: Snapshot) -> None:
+    def __init__(self, backend: Bubblewrap, toolchains: list[Path], snapshot: Snapshot, links: dict[str, str]) -> None:
+        self._links = [word for name, target in links.items() for word in ("--symlink", target, f"/{name}")]
         self.backend = backend
         self.toolchains = toolchains
         self.snapshot = snapshot
@@ -120,6 +127,7 @@ class _Launcher:
             *("--bind", str(folder / "shm"), "/dev/shm", "--remount-ro", "/dev"),
             *host.identity_arguments(folder, network=indexes is not None),
             *mounts,
+            *self._links,
             *host.folder_arguments(self.toolchains + (indexes or []), hidden),
         ]
         path = [*(f"{toolchain}/bin" for toolchain in self.toolchains), "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"]
@@ -131,27 +139,44 @@ class _Launcher:
             return await SandboxProcess.start(command, driver, base, folder)
 
 
-async def _build(target: Path, launcher: _Launcher, recipe: EnvironmentRecipe, script: str, progress: Progress) -> None:
+async def _cached(key: str, build: Callable[[Path], Awaitable[None]]) -> Lease:
+    """The cached folder of an environment, which `build` fills if there is none."""
+    cache = state_dir("cache", "environments")
+    if lease := lease_existing(cache / key):
+        return lease
+    building = lease_temporary()
+    try:
+        await build(building.folder)
+    except BaseException:
+        building.discard()
+        raise
+    lease = publish(building, cache / key)
+    evict(cache, ENVIRONMENTS_KEPT)
+    return lease
+
+
+async def _build(
+    target: Path, launcher: _Launcher, recipe: EnvironmentRecipe, steps: Sequence[SetupStep], progress: Progress
+) -> None:
     """Fill `target` with `env`, `home`, and in `products` what set-up added to the repository."""
     snapshot = launcher.snapshot
     places = {ENV: target / "env", host.HOME: target / "home", ROOT: target / "products"}
     for folder in places.values():
-        folder.mkdir()
-    warnings: list[str] = []
-    if script:
-        progress("Setting up the environment")
-        grants = collect_grants(recipe.config)
-        if recipe.script:
+        folder.mkdir(exist_ok=True)
+    mounts = ["--tmpfs", PRIVATE, *(w for place, folder in places.items() for w in ("--bind", str(folder), place))]
+    timeout, warnings = launcher.backend.config.setup_timeout, []
+    for step in steps:
+        grants = grants_for(step, recipe.config)
+        if recipe.script or step.files:
             await asyncio.to_thread(_copy, [snapshot.root], places[ROOT])
             await asyncio.to_thread(_copy, [(await snapshot.git.built()).folder], places[ROOT] / ".git")
-        mounts = ["--tmpfs", PRIVATE, *(w for place, folder in places.items() for w in ("--bind", str(folder), place))]
         work = lease_temporary()
         try:
-            process = await launcher.launch(work.folder, mounts, SETUP_VARIABLES, indexes=grants.folders)
+            indexes = grants.folders if step.has_network else None
+            process = await launcher.launch(work.folder, mounts, SETUP_VARIABLES, indexes=indexes)
             try:
-                timeout = launcher.backend.config.setup_timeout
-                warnings = await run_setup(
-                    process.shell, script, grants, kept=list(places), timeout=timeout, progress=progress
+                warnings += await run_setup(
+                    process.shell, step, grants, kept=list(places), timeout=timeout, progress=progress
                 )
             finally:
                 await process.close()
@@ -177,13 +202,21 @@ def _keep_products_only(tree: Path, snapshot: Snapshot) -> None:
 
 
 class _Environment:
-    def __init__(self, launcher: _Launcher, lease: Lease, recipe: EnvironmentRecipe) -> None:
+    def __init__(self, launcher: _Launcher, lease: Lease, recipe: EnvironmentRecipe, warnings: list[str]) -> None:
         self._launcher = launcher
         self._lease = lease
         self.recipe = recipe
         self.key = lease.folder.name
         self.snapshot = launcher.snapshot
-        self.warnings: list[str] = json.loads((lease.folder / "warnings.json").read_text())
+        self.warnings: list[str] = warnings + json.loads((lease.folder / "warnings.json").read_text())
+
+    async def extended(self, steps: Sequence[SetupStep], progress: Progress) -> Environment:
+        async def build(target: Path) -> None:
+            await asyncio.to_thread(_copy, [self._lease.folder], target)
+            await _build(target, self._launcher, self.recipe, steps, progress)
+
+        lease = await _cached(extended_key(self.key, steps, self.snapshot), build)
+        return _Environment(self._launcher, lease, self.recipe, [])
 
     async def start(self, beside: SandboxProcess | None = None) -> Box:
         backend, built = self._launcher.backend, self._lease.folder
@@ -207,6 +240,8 @@ class _Environment:
             work.discard()
             raise
         box = _Box(process, work, built / "products", self.snapshot, backend.config, self.start)
+        if may_outlive_its_sources(self.recipe) and os.listdir(built / "products"):
+            await box.shell.housekeep(TOUCH_CHANGED_SOURCES)
         await box.touched()
         self.snapshot.git.start()
         return box

@@ -4,15 +4,17 @@ import contextlib
 import os
 import shlex
 import stat
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ctxagent.common.errors import SandboxError
 from ctxagent.sandbox.contract import Box, Environment, Overrun, Progress, Stat
 from ctxagent.sandbox.docker.container import Container
 from ctxagent.sandbox.docker.engine import connect, explained, sweep_containers
-from ctxagent.sandbox.docker.images import build_image, pull_if_missing, warnings_of
+from ctxagent.sandbox.docker.images import build_image, extend_image, key_of, pull_if_missing, warnings_of
+from ctxagent.sandbox.environments.ecosystem import SetupStep
 from ctxagent.sandbox.environments.grants import PRIVATE
 from ctxagent.sandbox.environments.recipe import EnvironmentRecipe, choose_recipe
 from ctxagent.sandbox.files import ROOT, absolute, relative
@@ -27,20 +29,23 @@ class Docker:
     name = "docker"
 
     def __init__(self, config: SandboxConfig) -> None:
-        self._config = config
+        self.config = config
         self.api = connect(patience=config.setup_timeout)
         self.description = f"Docker (API {self.api.api_version})"
         with explained("list containers"):
             self.swept = sweep_containers(self.api)
 
     async def prepare(self, snapshot: Snapshot, recipe: EnvironmentRecipe, progress: Progress) -> Environment:
-        image = await build_image(self.api, self._config, snapshot, recipe, progress)
-        start = partial(Container.start, self.api, image["Id"], self._config, recipe.variables)
-        return _Environment(start, snapshot, recipe, image["Id"], warnings_of(image))
+        image = await build_image(self.api, self.config, snapshot, recipe, progress)
+        return self.environment_in(image, snapshot, recipe)
+
+    def environment_in(self, image: dict[str, Any], snapshot: Snapshot, recipe: EnvironmentRecipe) -> Environment:
+        start = partial(Container.start, self.api, image["Id"], self.config, recipe.variables)
+        return _Environment(self, image["Id"], start, snapshot, recipe, key_of(image), warnings_of(image))
 
     def pull(self, name: str, progress: Progress) -> tuple[str, int]:
         """The image's id and size."""
-        image = pull_if_missing(self.api, name, self._config.platform, progress)
+        image = pull_if_missing(self.api, name, self.config.platform, progress)
         return image["Id"], image["Size"]
 
     async def export_tree(self, image: str, archive: Path) -> None:
@@ -48,10 +53,10 @@ class Docker:
         listing = "git -c safe.directory='*' ls-files -z --cached --others --exclude-standard"
         packing = "tar -c --null --ignore-failed-read --exclude=.git -f - -T -"
         script = f"set -o pipefail; cd {ROOT} && {listing} 2>/dev/null | {packing} 2>/dev/null"
-        container = await Container.start(self.api, image, self._config, {})
+        container = await Container.start(self.api, image, self.config, {})
         try:
             with archive.open("wb") as file:
-                code = await container.shell.stream(script, file.write, timeout=self._config.setup_timeout)
+                code = await container.shell.stream(script, file.write, timeout=self.config.setup_timeout)
         finally:
             await container.close()
         if code != 0:
@@ -59,8 +64,10 @@ class Docker:
 
     def untouched(self, image: str, snapshot: Snapshot, *, network: bool) -> Environment:
         """The image as it is, history and all, whose /testbed is `snapshot`. For grading, never for a model."""
-        start = partial(Container.start, self.api, image, self._config, {}, setup=network)
-        return _Environment(start, snapshot, choose_recipe(snapshot, EnvironmentConfig(image=image)), image, [])
+        start = partial(Container.start, self.api, image, self.config, {}, setup=network)
+        return _Environment(
+            self, image, start, snapshot, choose_recipe(snapshot, EnvironmentConfig(image=image)), image, []
+        )
 
     def close(self) -> None:
         self.api.close()
@@ -69,12 +76,16 @@ class Docker:
 class _Environment:
     def __init__(
         self,
+        backend: Docker,
+        image: str,
         start: Callable[..., Awaitable[Container]],
         snapshot: Snapshot,
         recipe: EnvironmentRecipe,
         key: str,
         warnings: list[str],
     ) -> None:
+        self._backend = backend
+        self._image = image
         self._start = start
         self._listing = _listing_script(snapshot)
         self.snapshot = snapshot
@@ -91,6 +102,10 @@ class _Environment:
             await container.close()
             raise
         return box
+
+    async def extended(self, steps: Sequence[SetupStep], progress: Progress) -> Environment:
+        image = await extend_image(self._backend.api, self._backend.config, self, self._image, steps, progress)
+        return self._backend.environment_in(image, self.snapshot, self.recipe)
 
     def close(self) -> None:
         """The image stays, as the cache."""

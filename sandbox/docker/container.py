@@ -51,13 +51,14 @@ class Container:
         variables: dict[str, str],
         *,
         setup: bool = False,
+        offline: bool = False,
         lends_tmp: bool = False,
         beside: "Container | None" = None,
     ) -> Self:
         """Start a container. One for services shares the loopback of the one that it is `beside`, which `lends_tmp`."""
         container = cls(api)
         try:
-            await container._call(container._start, image, config, variables, setup, lends_tmp, beside)
+            await container._call(container._start, image, config, variables, setup, offline, lends_tmp, beside)
             check = "{ find / -maxdepth 0 -printf '' && comm -z /dev/null /dev/null && tar --version; } | grep GNU"
             if setup and await container.shell.stream(check, lambda _: None, timeout=120) != 0:
                 raise SandboxError(f"The image lacks tools that the sandbox uses. {_NEEDS}")
@@ -72,6 +73,7 @@ class Container:
         config: SandboxConfig,
         variables: dict[str, str],
         setup: bool,
+        offline: bool,
         lends_tmp: bool,
         beside: "Container | None",
     ) -> None:
@@ -109,7 +111,7 @@ class Container:
                     pids_limit=config.max_processes,
                     log_config=LogConfig(type="none"),  # Or the engine would keep all that a command prints.
                     tmpfs={PRIVATE: "mode=700"},
-                    **({} if setup else limits),
+                    **(limits if not setup else {"network_mode": "none"} if offline else {}),
                 ),
             )["Id"]
             # Without an empty `detachKeys`, Podman would hang up at a Ctrl-P Ctrl-Q inside a file.

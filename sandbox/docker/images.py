@@ -3,8 +3,11 @@
 import asyncio
 import json
 import os
+import shlex
 import tarfile
 import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +16,30 @@ from docker.errors import ImageNotFound, NotFound
 
 from ctxagent.common.errors import ImageMissingError, InputError
 from ctxagent.common.home import state_dir
-from ctxagent.sandbox.contract import Progress
+from ctxagent.sandbox.contract import Environment, Progress
 from ctxagent.sandbox.docker.container import Container
 from ctxagent.sandbox.docker.engine import ENGINE_ERRORS, IMAGE_REPOSITORY, explained
-from ctxagent.sandbox.environments.grants import collect_grants
-from ctxagent.sandbox.environments.recipe import ENV, EnvironmentRecipe
-from ctxagent.sandbox.environments.setup import SETUP_VARIABLES, run_setup
+from ctxagent.sandbox.docker.toolchains import TOOLCHAINS, base_image, copy_folder, official_image
+from ctxagent.sandbox.environments.ecosystem import ENV, SetupStep
+from ctxagent.sandbox.environments.recipe import EnvironmentRecipe
+from ctxagent.sandbox.environments.setup import (
+    SETUP_VARIABLES,
+    TOUCH_CHANGED_SOURCES,
+    extended_key,
+    first_step,
+    grants_for,
+    may_outlive_its_sources,
+    run_setup,
+)
 from ctxagent.sandbox.files import ROOT
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.config import SandboxConfig
 
 STORE = "/.ctxagent"
+KEY_LABEL = "ctxagent.key"
 WARNINGS_LABEL = "ctxagent.warnings"
 
 _ARCHITECTURES = {"x86_64": "amd64", "x86-64": "amd64", "aarch64": "arm64"}
-_PYTHON_VERSIONS = ("3.12", "3.13", "3.11", "3.14", "3.10", "3.9", "3.8", "3.7")
 # Takes an earlier tree's files away and puts the uploaded ones in their place. What set-up added stays.
 _PLACE_TREE = f"""
     mkdir -p {ROOT} && cd {ROOT} && rm -rf .git || exit
@@ -39,41 +51,129 @@ async def build_image(
     api: APIClient, config: SandboxConfig, snapshot: Snapshot, recipe: EnvironmentRecipe, progress: Progress
 ) -> dict[str, Any]:
     """Set-up is cached by its inputs. A tree that differs in other files costs one upload on top of that image."""
-    base = await asyncio.to_thread(pull_if_missing, api, _base_image(snapshot, recipe), config.platform, progress)
+    base, warnings = await asyncio.to_thread(_pull_base, api, recipe, config.platform, progress)
     _check_volumes(base)
-    key = recipe.cache_key(base["Id"], *filter(None, [config.platform]))  # Platforms may share an id.
-    tag = f"{key}-{snapshot.digest[:16]}-{snapshot.git.key}"
+    versions = [f"{name} {version.text}" for name, version in recipe.versions.items()]
+    key = recipe.cache_key(base["Id"], *filter(None, [config.platform]), *versions)  # Platforms may share an id.
+    tag = _tag(key, snapshot)
     if ready := await asyncio.to_thread(_find, api, f"{IMAGE_REPOSITORY}:{tag}"):
         return ready
-    environment = await asyncio.to_thread(_find, api, f"{IMAGE_REPOSITORY}:{key}")
-    if recipe.refusal and not environment:
+    builder = _Builder(api, config, snapshot, recipe, progress)
+    if environment := await asyncio.to_thread(_find, api, f"{IMAGE_REPOSITORY}:{key}"):
+        return await builder.commit(environment["Id"], None, key, [tag], warnings_of(environment))
+    if recipe.refusal:
         raise InputError(recipe.refusal)
-    script = "" if environment else recipe.setup_script("python3 -I")
-    warnings = warnings_of(environment) if environment else []
-    git_folder = (await snapshot.git.built()).folder
-    progress("Uploading the repository")
-    container = await Container.start(api, (environment or base)["Id"], config, SETUP_VARIABLES, setup=True)
-    try:
-        await asyncio.to_thread(_upload, api, container.id, snapshot, git_folder)
-        # An image may come with the project in place. Its ignored files stay, since they are its build output.
-        clean = "" if environment else "&& { git -c safe.directory='*' clean -ffdq 2>/dev/null || :; }"
-        await container.shell.housekeep(_PLACE_TREE + clean)
-        if script:
-            progress("Setting up the environment")
-            grants = collect_grants(recipe.config)
-            warnings = await run_setup(
-                container.shell, script, grants, kept=["/"], timeout=config.setup_timeout, progress=progress
+    step = first_step(recipe, "python3 -I")
+    has_work = bool(step.script or (recipe.request.installs and recipe.projects))
+    tags = [tag, key] if has_work else [tag]
+    return await builder.commit(base["Id"], step if has_work else None, key, tags, warnings, is_base=True)
+
+
+async def extend_image(
+    api: APIClient,
+    config: SandboxConfig,
+    environment: Environment,
+    image: str,
+    steps: Sequence[SetupStep],
+    progress: Progress,
+) -> dict[str, Any]:
+    """Run more steps on top of an environment's image. Each has its own container, with the network or without."""
+    snapshot = environment.snapshot
+    builder, extended = _Builder(api, config, snapshot, environment.recipe, progress), dict[str, Any](Id=image)
+    for done, step in enumerate(steps):
+        key = extended_key(environment.key, steps[: done + 1], snapshot)
+        tag, warnings = _tag(key, snapshot), warnings_of(extended) if done else []
+        ready = await asyncio.to_thread(_find, api, f"{IMAGE_REPOSITORY}:{tag}")
+        extended = ready or await builder.commit(extended["Id"], step, key, [tag], warnings)
+    return extended
+
+
+@dataclass(frozen=True)
+class _Builder:
+    api: APIClient
+    config: SandboxConfig
+    snapshot: Snapshot
+    recipe: EnvironmentRecipe
+    progress: Progress
+
+    async def commit(
+        self,
+        image: str,
+        step: SetupStep | None,
+        key: str,
+        tags: list[str],
+        warnings: list[str],
+        *,
+        is_base: bool = False,
+    ) -> dict[str, Any]:
+        """Put the tree on top of an image, run a step if there is one, and save the result under `tags`."""
+        git_folder = (await self.snapshot.git.built()).folder
+        self.progress("Uploading the repository")
+        is_offline = step is not None and not step.has_network
+        container = await Container.start(self.api, image, self.config, SETUP_VARIABLES, setup=True, offline=is_offline)
+        shell = container.shell
+        try:
+            await asyncio.to_thread(_upload, self.api, container.id, self.snapshot, git_folder)
+            # An image may come with the project in place. Its ignored files stay, since they are its build output.
+            clean = "&& { git -c safe.directory='*' clean -ffdq 2>/dev/null || :; }" if is_base else ""
+            await shell.housekeep(_PLACE_TREE + clean)
+            if step:
+                self.progress("Setting up the environment")
+                step = await self._with_toolchains(container, step) if is_base else step
+                grants, timeout = grants_for(step, self.recipe.config), self.config.setup_timeout
+                said = await run_setup(shell, step, grants, kept=["/"], timeout=timeout, progress=self.progress)
+                warnings = warnings + said
+                # Commands run as root without capabilities, which cannot write to another user's files.
+                await shell.housekeep(f"{_PLACE_TREE} && mkdir -p {ENV} && chown -hR 65534 {ENV}")
+            if may_outlive_its_sources(self.recipe):
+                await shell.housekeep(TOUCH_CHANGED_SOURCES)
+            await shell.housekeep(
+                f"mv {STORE}/paths {STORE}/files && rm -rf {STORE}/tree && find /tmp -mindepth 1 -delete; "
+                f"find {ROOT} ! -user 0 -exec chown -h 0:0 {{}} +"
             )
-            # Commands run as root without capabilities, which cannot write to another user's files.
-            await container.shell.housekeep(f"{_PLACE_TREE} && mkdir -p {ENV} && chown -hR 65534 {ENV}")
-        await container.shell.housekeep(
-            f"mv {STORE}/paths {STORE}/files && rm -rf {STORE}/tree && find /tmp -mindepth 1 -delete; "
-            f"find {ROOT} ! -user 0 -exec chown -h 0:0 {{}} +"
-        )
-        progress("Saving the environment")
-        return await asyncio.to_thread(_commit, api, container.id, [tag, key] if script else [tag], warnings)
-    finally:
-        await container.close()
+            self.progress("Saving the environment")
+            labels = {WARNINGS_LABEL: json.dumps(warnings), KEY_LABEL: key}
+            return await asyncio.to_thread(_commit, self.api, container.id, tags, labels)
+        finally:
+            await container.close()
+
+    async def _with_toolchains(self, container: Container, step: SetupStep) -> SetupStep:
+        """Copy in each detected toolchain that the image lacks, and have the step finish that first."""
+        recipe, platform = self.recipe, self.config.platform
+        lines = [shlex.join(["ln", "-sT", target, f"/{name}"]) for name, target in recipe.links.items()]
+        for name in dict.fromkeys(project.ecosystem for project in recipe.projects if recipe.request.installs):
+            program, folder, script = TOOLCHAINS[name]
+            if await container.shell.stream(f"command -v {program}", lambda _: None, timeout=120) == 0:
+                continue
+            if folder:
+                source = await asyncio.to_thread(
+                    pull_if_missing, self.api, official_image(name, recipe), platform, self.progress
+                )
+                await asyncio.to_thread(copy_folder, self.api, source["Id"], folder, container.id, platform)
+            lines.append(script)
+        return replace(step, script="\n".join([*lines, step.script]))
+
+
+def _pull_base(
+    api: APIClient, recipe: EnvironmentRecipe, platform: str | None, progress: Progress
+) -> tuple[dict[str, Any], list[str]]:
+    """The image to start from, and a warning if that should have been the dev container's."""
+    warnings = []
+    if recipe.dev_image:
+        try:
+            return pull_if_missing(api, recipe.dev_image, platform, progress), []
+        except ImageMissingError:
+            warnings.append(f"The dev container's image {recipe.dev_image} could not be pulled, so it is not used.")
+    return pull_if_missing(api, base_image(recipe), platform, progress), warnings
+
+
+def _tag(key: str, snapshot: Snapshot) -> str:
+    return f"{key}-{snapshot.digest[:16]}-{snapshot.git.key}"
+
+
+def key_of(image: dict[str, Any]) -> str:
+    """What is installed in an image that was built here, whichever tree lies on top."""
+    return str((image["Config"].get("Labels") or {}).get(KEY_LABEL, image["Id"]))
 
 
 def warnings_of(image: dict[str, Any]) -> list[str]:
@@ -85,17 +185,6 @@ def _check_volumes(image: dict[str, Any]) -> None:
     for volume in (image.get("Config") or {}).get("Volumes") or {}:
         if f"{volume}/".startswith((f"{ROOT}/", f"{ENV}/")):
             raise InputError(f"The image makes {volume} a volume, which cannot be cached. Use one without that VOLUME.")
-
-
-def _base_image(snapshot: Snapshot, recipe: EnvironmentRecipe) -> str:
-    if recipe.config.image:
-        return recipe.config.image
-    if recipe.python is None:
-        return "node:lts" if "package.json" in snapshot else "buildpack-deps:stable"
-    fitting = [version for version in _PYTHON_VERSIONS if f"{version}.99" in recipe.python]
-    if not (recipe.config.python or fitting):
-        raise InputError(f"No default image has Python {recipe.python}. Choose one with --python or --image.")
-    return f"python:{recipe.config.python or fitting[0]}"
 
 
 def _find(api: APIClient, name: str) -> dict[str, Any] | None:
@@ -150,10 +239,9 @@ def _owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
     return member
 
 
-def _commit(api: APIClient, container: str, tags: list[str], warnings: list[str]) -> dict[str, Any]:
+def _commit(api: APIClient, container: str, tags: list[str], labels: dict[str, str]) -> dict[str, Any]:
     with explained("save the environment"):
-        settings = {"Labels": {WARNINGS_LABEL: json.dumps(warnings)}}
-        image = api.commit(container, IMAGE_REPOSITORY, tags[0], pause=False, conf=settings)["Id"]
+        image = api.commit(container, IMAGE_REPOSITORY, tags[0], pause=False, conf={"Labels": labels})["Id"]
         for tag in tags[1:]:
             api.tag(image, IMAGE_REPOSITORY, tag)
         return dict(api.inspect_image(image))

@@ -4,6 +4,7 @@ import configparser
 import os
 import re
 import sys
+import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
@@ -12,6 +13,7 @@ import platformdirs
 
 from ctxagent.common.errors import InputError
 from ctxagent.common.text import url_secrets, without_credentials
+from ctxagent.sandbox.environments.tree import Table, table, tables
 from ctxagent.store.config import EnvironmentConfig
 
 PRIVATE = "/run/ctxagent"  # In memory, so never part of the cache.
@@ -46,7 +48,7 @@ class Grants:
 
 def collect_grants(config: EnvironmentConfig) -> Grants:
     grants = Grants()
-    for name, value in (_pip_configuration() | dict(os.environ)).items():
+    for name, value in (_pip_configuration() | _other_configuration() | dict(os.environ)).items():
         if ("index" in config.share and _INDEX.fullmatch(name)) or ("proxy" in config.share and _PROXY.fullmatch(name)):
             grants.variables[name] = value
             grants.folders += _local_folders(value)
@@ -115,9 +117,35 @@ def _pip_configuration() -> dict[str, str]:
     }
 
 
+def _other_configuration() -> dict[str, str]:
+    """The mirrors in the files of uv, Cargo and Go, as variables."""
+    folder = platformdirs.user_config_path()
+    uv = (
+        _toml(folder / "uv/uv.toml")
+        or _toml(Path("~/.config/uv/uv.toml").expanduser())
+        or _toml(Path("/etc/uv/uv.toml"))
+    )
+    default = next((index.get("url") for index in tables(uv.get("index")) if index.get("default")), uv.get("index-url"))
+    sources = table(_toml(Path(os.environ.get("CARGO_HOME", "~/.cargo"), "config.toml").expanduser()), "source")
+    mirror = table(sources, str(table(sources, "crates-io").get("replace-with"))).get("registry")
+    found = dict(re.findall(r"(?m)^(GO\w+)=(.*)$", _text(folder / "go/env")))
+    found |= {"UV_DEFAULT_INDEX": default, "CARGO_REGISTRIES_MIRROR_INDEX": mirror and without_credentials(str(mirror))}
+    return {name: value for name, value in found.items() if isinstance(value, str)}
+
+
+def _toml(path: Path) -> Table:
+    try:
+        return tomllib.loads(_text(path))
+    except tomllib.TOMLDecodeError:  # The project may not use that tool at all.
+        return {}
+
+
+def _text(path: Path) -> str:
+    return path.read_text("utf-8-sig", errors="replace") if os.path.isfile(path) and os.access(path, os.R_OK) else ""
+
+
 def _npm_index_lines() -> str:
-    path = Path(os.environ.get("NPM_CONFIG_USERCONFIG", "~/.npmrc")).expanduser()
-    text = path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
+    text = _text(Path(os.environ.get("NPM_CONFIG_USERCONFIG", "~/.npmrc")).expanduser())
     return "".join(os.path.expandvars(line) + "\n" for line in text.splitlines() if _NPM_INDEX_LINE.match(line))
 
 

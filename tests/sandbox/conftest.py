@@ -4,6 +4,7 @@ import contextlib
 import pytest
 
 from ctxagent.sandbox.backends import open_backend
+from ctxagent.sandbox.environments.changed_manifest import patched_environment
 from ctxagent.sandbox.environments.recipe import choose_recipe
 from ctxagent.sandbox.git import head_commit
 from ctxagent.sandbox.history import find_history
@@ -31,6 +32,18 @@ class Blocking:
         outcome = self.run(command)
         assert outcome.exit_code == 0, outcome.output
         return outcome.output
+
+    def patched(self, patch):
+        """A workspace with the patch, in the environment that it describes, and what is said of that environment."""
+        manager = patched_environment(self.workspace.environment, patch, lambda text: None)
+        result = self._runner.run(manager.__aenter__())
+        self._stack.callback(lambda: self._runner.run(manager.__aexit__(None, None, None)))
+        return Blocking(self._runner, self._runner.run(Workspace.start(result.environment, patch)), self._stack), result
+
+    def extended(self, steps):
+        environment = self._runner.run(self.workspace.environment.extended(steps, lambda text: None))
+        self._stack.callback(environment.close)
+        return Blocking(self._runner, self._runner.run(Workspace.start(environment)), self._stack)
 
     def fork(self):
         return Blocking(self._runner, self._runner.run(self.workspace.fork()), self._stack)

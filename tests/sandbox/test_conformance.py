@@ -7,6 +7,7 @@ import uuid
 
 import pytest
 
+from ctxagent.sandbox.environments.ecosystem import SetupStep
 from ctxagent.sandbox.files import EXECUTABLE, FOLDER, SYMLINK, File
 from ctxagent.store import SandboxError
 from support.repos import commit, git, make_repo, read_tree, write_files
@@ -231,6 +232,14 @@ def test_setup_runs_once_and_its_products_are_not_changes(start, repo):
     assert start(repo, setup=setup, setup_inputs=["pkg/"]).output("cat made") != made
 
 
+def test_what_setup_built_is_older_than_a_source_that_changed_since(start, repo):
+    own = {"setup": f": {uuid.uuid4()}; cp a.c a.o; cp b.c b.o", "setup_inputs": []}
+    start(write_files(repo, {"a.c": "first", "b.c": "same"}), **own)
+    os.utime(write_files(repo, {"a.c": "later"}) / "a.c", (1, 1))
+    box = start(repo, **own)
+    assert box.output("cat a.o; [ a.c -nt a.o ] && [ b.c -ot b.o ]") == "first" and box.changes() == []
+
+
 def test_setup_alone_gets_secrets_and_the_cache_keeps_none(start, repo, tmp_path, monkeypatch):
     certificate = write_files(tmp_path, {"ca.pem": "A CERTIFICATE\n"}) / "ca.pem"
     monkeypatch.setenv("DEPLOY_TOKEN", "token-of-the-user")
@@ -245,6 +254,20 @@ def test_setup_alone_gets_secrets_and_the_cache_keeps_none(start, repo, tmp_path
     assert len(box.workspace.environment.warnings) == 2
     visible = box.output("env; ls -A /run/ctxagent 2>&- || :") + "\n".join(log)
     assert not any(word in visible for word in ("token-of-the-user", "index-password", "SSL_CERT_FILE", "variables"))
+
+
+def test_an_extended_environment_is_a_copy_whose_offline_step_has_no_network(start, repo):
+    own = {"setup": "mkdir -p /env; echo base > /env/log", "setup_inputs": []}
+    box = start(repo, **own)
+    offline = "cat a.txt new.txt >> /env/log; tail -n +3 /proc/net/route | wc -l >> /env/log; echo built > product"
+    steps = [
+        SetupStep("cat /tmp/given a.txt >> /env/log", {"/tmp/given": File(b"given\n")}, has_network=True),
+        SetupStep(offline, {"a.txt": File(b"patched\n"), "new.txt": File(b"new\n"), "pkg/b.txt": None}, False),
+    ]
+    extended = box.extended(steps)
+    assert extended.output("cat /env/log product").split() == ["base", "given", "one", "patched", "new", "0", "built"]
+    assert extended.output("cat a.txt pkg/b.txt; ! ls new.txt 2>&-") == "one\ntwo\n"
+    assert start(repo, **own).output("cat /env/log") == "base\n"
 
 
 def test_a_failed_setup_says_why_and_is_not_cached(start, repo):

@@ -1,15 +1,12 @@
-"""Detection and set-up. These reach the package index."""
+"""Set-up, and choosing a sandbox. These reach the package index."""
 
-import contextlib
 import shutil
 
 import pytest
 
 from ctxagent.sandbox.backends import open_backend
-from ctxagent.sandbox.environments.recipe import choose_recipe
-from ctxagent.sandbox.snapshot import take_snapshot
 from ctxagent.store import InputError, SandboxError
-from ctxagent.store.config import EnvironmentConfig, SandboxConfig
+from ctxagent.store.config import SandboxConfig
 from support.repos import write_files
 
 PYPROJECT = """
@@ -28,11 +25,6 @@ def kind():
     return "bubblewrap"
 
 
-def recipe(folder, **config):
-    with contextlib.closing(take_snapshot(folder)) as snapshot:
-        return choose_recipe(snapshot, EnvironmentConfig(**config))
-
-
 def test_a_python_project_is_installed_with_its_test_tools_and_pytest(start, tmp_path):
     test = "import idna, shop, six\ndef test_it(): assert shop.__file__.startswith('/testbed/src')"
     box = start(
@@ -42,27 +34,6 @@ def test_a_python_project_is_installed_with_its_test_tools_and_pytest(start, tmp
     assert box.output("python -c 'from importlib.metadata import version; print(version(\"shop\"))'") == "1\n"
     assert box.changes() == []
     assert box.workspace.environment.warnings == []
-
-
-def test_what_detection_depends_on(tmp_path):
-    write_files(tmp_path, {"app.py": "", "requirements.txt": "six", "requirements-dev.txt": "idna"})
-    first = recipe(tmp_path)
-    assert "-r requirements.txt || exit" in first.script and "-r requirements-dev.txt || echo" in first.script
-    assert "pytest" not in first.script
-    write_files(tmp_path, {"app.py": "edited"})
-    assert recipe(tmp_path).cache_key() == first.cache_key()
-    own_command = recipe(tmp_path, setup="make").cache_key()
-    write_files(tmp_path, {"app.py": "edited again"})
-    assert recipe(tmp_path, setup="make").cache_key() != own_command
-    write_files(tmp_path, {"requirements.txt": "six==1.16.0"})
-    assert recipe(tmp_path).cache_key() != first.cache_key()
-
-
-def test_other_languages_and_images_are_left_alone(tmp_path):
-    write_files(tmp_path, {"package.json": "{}", "scripts/test_release.py": ""})
-    assert (recipe(tmp_path).script, recipe(tmp_path).python) == ("", None)
-    write_files(tmp_path, {"pyproject.toml": PYPROJECT})
-    assert (recipe(tmp_path, image="mine").script, recipe(tmp_path, image="mine").python) == ("", None)
 
 
 def test_a_missing_python_version_is_named(start, tmp_path):

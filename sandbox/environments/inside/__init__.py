@@ -1,0 +1,1 @@
+"""Programs that run inside a set-up sandbox, with the project's own Python or Node."""
