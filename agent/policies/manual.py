@@ -26,18 +26,19 @@ class ManualPolicy:
         self._greeted = False
 
     async def act(self, history: History) -> Turn:
+        proof = any("proof" in tool.properties for tool in history.tools)
         if not self._greeted:
-            _say(
-                "\n\n".join([history.system, prompts.render("manual"), *map(str, history.task_parts(self.sees_images))])
-            )
+            task = map(str, history.task_parts(self.sees_images))
+            _say("\n\n".join([history.system, prompts.render("manual", proof=proof), *task]))
             self._greeted = True
         if history.steps:
             _say(text_form.replies_text(history.steps[-1]))
-        text = await _read_action()
+        text = await _read_action(proof=proof)
         return Turn(text=text, calls=text_form.parse_calls(text), form="text")
 
 
-async def _read_action() -> str:
+async def _read_action(*, proof: bool) -> str:
+    """Read until one action is complete. Without a `proof`, all that follows `submit` is the summary."""
     evidence: list[dict[str, str]] = []
     while True:
         line = (await _read_line("> ")).strip()
@@ -54,19 +55,19 @@ async def _read_action() -> str:
         if verb == "bash":
             arguments = {"command": rest or await _read_block("The command")}
         elif verb == "view" and (words := _split(rest)):
-            arguments = dict(zip(("path", "start", "end"), words, strict=False))
+            arguments = dict(zip(("path", "start", "end", "column"), words, strict=False))
             arguments |= {key: int(value) for key, value in arguments.items() if key != "path" and value.isdecimal()}
         elif verb == "edit" and rest:
             old = await _read_block("The old text")
             new = await _read_block("The new text")
             arguments = {"path": rest.strip(), "old": old, "new": new if old else new + "\n"}
         elif verb == "submit":
-            arguments = {"summary": remainder, "proof": first}
+            arguments = {"summary": remainder, "proof": first} if proof else {"summary": rest.strip()}
         elif verb == "quit":
             raise PolicyQuit
         else:
             if line:
-                _say(prompts.render("manual"))
+                _say(prompts.render("manual", proof=proof))
             continue
         return text_form.format_action(verb, arguments | ({"evidence": evidence} if evidence else {}))
 
