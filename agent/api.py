@@ -178,6 +178,8 @@ def _check_resumable(earlier: Trajectory, size: int, config: Config) -> None:
         raise InputError(f"That run has `--best-of {size}`, which cannot change midway. Start a new one.")
     if size == 1 and any(reply.final for step in earlier.steps for reply in step.replies) and earlier.end:
         raise InputError(f"That run has ended with a submission ({earlier.end.status}). Start a new one.")
+    if earlier.start.history and not config.sandbox.history:
+        raise InputError("That run has the git history, which cannot change midway. Pass --set sandbox.history=true.")
     if earlier.briefing and earlier.briefing.evidence != config.agent.evidence:
         raise InputError(f"That run has `--evidence {earlier.briefing.evidence}`, which cannot change midway.")
 
@@ -200,7 +202,7 @@ async def _snapshot(
     listener: Listener,
     resumed: Start | None = None,
 ) -> Snapshot:
-    """Copy the checkout. A run that is `resumed` gets the history that it began with, whatever the settings say."""
+    """Copy the checkout. A run that is `resumed` gets the history that it began with."""
     listener(Notice("Copying the repository", transient=True))
     shown = resumed.history if resumed else None
     commit = checkout.commit if shown or (config.sandbox.history and not resumed) else None
@@ -209,7 +211,8 @@ async def _snapshot(
         asyncio.to_thread(find_history, checkout.folder, commit, shown),
     )
     stack.callback(files.close)
-    snapshot = stack.enter_context(contextlib.closing(files.with_history(history, listener)))
+    snapshot = files.as_in_format_1() if resumed and resumed.version == 1 else files.with_history(history, listener)
+    stack.callback(snapshot.close)
     if shown and not history:
         listener(Notice("Warning: the run's commit is gone, so the model gets no git history from here on."))
     if snapshot.withheld:

@@ -36,7 +36,6 @@ _CHUNK_BYTES = 1 << 20
 _PATIENCE_SECONDS = 0.5
 _CONFIG = """\
 [core]
-bare = false
 # Inodes and change times differ in a sandbox, which would make git read every file again.
 checkStat = minimal
 trustctime = false
@@ -145,8 +144,8 @@ class GitFolder:
             # Git must give back exactly these bytes, whatever the project's .gitattributes say.
             (folder / "info/attributes").write_text("* -text -filter -ident -working-tree-encoding\n")
             (folder / "info/exclude").write_text("\n".join(ALWAYS_IGNORED) + "\n")
-            with (folder / "config").open("a") as config:
-                config.write(_CONFIG)
+            config = (folder / "config").read_text().replace("bare = true", "bare = false")
+            (folder / "config").write_text(config + _CONFIG)
             _write_index(folder, self._tree, submodules)
             write_atomically(facts, json.dumps([head, secrets, warning]).encode())
         except BaseException:
@@ -179,7 +178,9 @@ def _commit_files(folder: Path, tree: Path, files: Mapping[str, Blob], parent: s
         for path in changed:
             yield from _inline_file(tree, path, files[path][0])
 
-    private_git(folder, "-c", "core.compression=0", "fast-import", "--quiet", "--depth=0", stdin=stream())
+    # With git's usual limit, so that a run of format 1 finds the same object files when it is replayed.
+    settings = ("-c", "core.compression=0", "-c", "fastimport.unpackLimit=100")
+    private_git(folder, *settings, "fast-import", "--quiet", "--depth=0", stdin=stream())
     names = ["HEAD", "HEAD^{tree}", f"{parent or 'HEAD'}^{{tree}}"]
     head, new_tree, old_tree = private_git(folder, "rev-parse", *names).decode().split()
     # Under SHA-256 every file seemed changed, since `files` holds SHA-1 ids.

@@ -78,7 +78,7 @@ def find_history(repo: Path, commit: str | None, shown: HistoryShown | None = No
     """
     if not commit or not _OBJECT_ID.fullmatch(commit):
         return None
-    fields = "%(refname:strip=2) %(objectname) %(objecttype) %(*objectname) %(*objecttype)"
+    fields = "%(refname:strip=2) %(objectname) %(objecttype) %(object) %(type)"
     try:
         places = offline_git(repo, "rev-parse", "--git-path", "objects", "--git-path", "shallow", "--show-prefix")
         objects, shallow_file, prefix = os.fsdecode(places).removesuffix("\n").split("\n", 2)

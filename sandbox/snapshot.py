@@ -10,6 +10,7 @@ import itertools
 import json
 import os
 import posixpath
+import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -79,6 +80,24 @@ class Snapshot:
         """The same files, whose sandboxes get `history` and not a single commit. Close it as well as this one."""
         lease = Lease(self._lease.folder)
         return Snapshot(lease, self.source, self.blobs, self.withheld, self.secrets, history, listener)
+
+    def as_in_format_1(self) -> "Snapshot":
+        """The same files with a whole `.git` among them, which a run of that format saw with `ls` and `grep -r`.
+
+        The commit then had a clock in it, so only that release's own copy can give the same id. Close both snapshots.
+        """
+        for folder in state_dir("cache", "snapshots").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                if not (folder / "blobs").exists() and (folder / "digest").read_text() == self.digest:
+                    return Snapshot(Lease(folder), self.source, self.blobs, self.withheld, self.secrets)
+
+        def fill(tree: Path) -> dict[str, Blob]:
+            with contextlib.closing(self.with_history(None)) as plain:
+                shutil.copytree(plain.git.start().result().folder, tree / ".git")
+            return copy_files(self.root, self.paths, tree)
+
+        lease, files = _cached(digest_of_value((self._lease.folder.name, "format 1"), 24), fill, lasting=False)
+        return Snapshot(lease, self.source, files, self.withheld, self.secrets)
 
     def __contains__(self, path: str) -> bool:
         return path in self.blobs

@@ -114,7 +114,8 @@ def open_tree(stack: contextlib.ExitStack, run: StoredRun, repo: str | None, let
     """Find the run's files, with as much of the history as the run was shown. The checkout is not written."""
     tree, shown = _find_files(stack, run, repo, let_in), run.start.history
     history = find_history(tree.checkout.folder, run.start.commit, shown) if shown else None
-    return tree._replace(snapshot=stack.enter_context(contextlib.closing(tree.snapshot.with_history(history))))
+    snapshot = tree.snapshot.as_in_format_1() if run.start.version == 1 else tree.snapshot.with_history(history)
+    return tree._replace(snapshot=stack.enter_context(contextlib.closing(snapshot)))
 
 
 def history_note(start: Start, tree: Tree) -> str | None:

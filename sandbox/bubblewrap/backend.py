@@ -42,6 +42,7 @@ ENVIRONMENTS_KEPT = 32
 _GIT = "/.ctxagent"
 # The objects are borrowed, so a fork costs the same however long the history is.
 _ADD_GIT = f"""
+    [ -e {ROOT}/.git/HEAD ] && exit
     mkdir -p {ROOT}/.git/objects/{{info,pack}} && echo {_GIT}/git/objects > {ROOT}/.git/objects/info/alternates &&
     cd {_GIT}/git && GLOBIGNORE=objects && cp -a -- * {ROOT}/.git"""
 

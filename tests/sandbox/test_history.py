@@ -178,6 +178,14 @@ def test_a_replay_gets_the_tags_and_the_depth_that_the_run_had(repo, shown, tmp_
     assert git_in(replay, "log", "--decorate") == git_in(run, "log", "--decorate")
 
 
+def test_a_run_of_format_1_finds_its_git_folder_among_the_files(repo, shown):
+    with contextlib.closing(shown(repo).as_in_format_1()) as snapshot:
+        blob = snapshot.blobs["pkg/a.py"][1]
+        assert b"one\ntwo\n" in (snapshot.root / ".git/objects" / blob[:2] / blob[2:]).read_bytes()
+        assert git(snapshot.root, "log", "--format=%s") == "The repository as the issue found it\n"
+        assert git(snapshot.root, "diff-files") == ""
+
+
 def test_a_history_that_cannot_be_read_is_left_out_with_a_warning(repo, shown):
     lost = git(repo, "rev-parse", "HEAD~").strip()
     git(repo, "tag", "-d", "v1", "light")

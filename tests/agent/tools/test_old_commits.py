@@ -115,6 +115,16 @@ def test_a_resumed_run_is_back_on_its_commit_and_is_told_so(run, repo):
     assert result.status == "proven" and verified(out).status == "verified"
 
 
+def test_a_service_and_its_variables_come_from_the_repository_and_are_replayed(run, repo):
+    settings = 'variables = { DB_PASSWORD = "Zq8vN2xLp4Rt", B = "theirs" }\nservices = ["echo $DB_PASSWORD > /tmp/up"]'
+    commit(repo, "Add a service", {"ctxagent.toml": f"[environment]\n{settings}\n"})
+    proof = bash(f'cat /tmp/up && echo "$B" && {CHECK}')
+    solved = run(view(), fix(), proof, submit("o3"), environment={"variables": {"B": "mine"}})
+    assert solved.replies["o3"].shown_output == "exit code 0\nZq8vN2xLp4Rt\nmine"
+    checked = verified(solved.result.out)
+    assert checked.status == "verified" and "variable `B=mine`" in checked.environment
+
+
 def test_history_can_be_turned_off(run):
     solved = run(bash("git log --oneline | wc -l; git tag"), submit(), sandbox={"history": False})
     assert solved.replies["o1"].shown_output == "exit code 0\n1" and solved.trajectory.start.history is None
