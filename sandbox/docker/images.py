@@ -53,8 +53,9 @@ async def build_image(
     """Set-up is cached by its inputs. A tree that differs in other files costs one upload on top of that image."""
     base, warnings = await asyncio.to_thread(_pull_base, api, recipe, config.platform, progress)
     _check_volumes(base)
-    versions = [f"{name} {version.text}" for name, version in recipe.versions.items()]
-    key = recipe.cache_key(base["Id"], *filter(None, [config.platform]), *versions)  # Platforms may share an id.
+    ecosystems = {project.ecosystem for project in recipe.projects if recipe.request.installs}
+    toolchains = [f"{name} {official_image(name, recipe)}" for name in sorted(ecosystems)]
+    key = recipe.cache_key(base["Id"], *filter(None, [config.platform]), *toolchains)  # Platforms may share an id.
     tag = _tag(key, snapshot)
     if ready := await asyncio.to_thread(_find, api, f"{IMAGE_REPOSITORY}:{tag}"):
         return ready

@@ -88,8 +88,10 @@ def _plan(environment: Environment, patch: Files, changed: list[str]) -> tuple[l
             if broken := [path for path in paths if path in inputs and patched.is_malformed(path)]:
                 raise UntestableError(f"{broken[0]} cannot be read")
             if after and paths and (update := ecosystem.update(before, after, base, patched, paths)):
-                _check_recipe(recipe, before)
-                updates.append((before, update))
+                if not (obstacle := _obstacle(recipe, before)):
+                    updates.append((before, update))
+                elif not update.is_only_metadata:
+                    raise UntestableError(obstacle)
         except UntestableError as error:
             problems.append(_sentence([path for path in paths if path in inputs] or paths, str(error)))
     for project in afterwards.values():
@@ -102,17 +104,19 @@ def _plan(environment: Environment, patch: Files, changed: list[str]) -> tuple[l
     return updates, problems
 
 
-def _check_recipe(recipe: EnvironmentRecipe, project: Project) -> None:
+def _obstacle(recipe: EnvironmentRecipe, project: Project) -> str | None:
+    """Why this project's environment cannot be updated, if it cannot."""
     if project not in recipe.projects:
-        raise UntestableError(_NOT_INSTALLED)
+        return _NOT_INSTALLED
     if not recipe.follows_patches:
-        raise UntestableError("a task's environment is fixed")
+        return "a task's environment is fixed"
     if not recipe.request.installs and (recipe.config.image or not recipe.script):
-        raise UntestableError("the environment is your own, and ctxagent did not install it")
+        return "the environment is your own, and ctxagent did not install it"
     if not recipe.request.installs and _NAMES_AN_INDEX.search(recipe.script):
-        raise UntestableError("your set-up command chooses its own index")
+        return "your set-up command chooses its own index"
     if project.ecosystem == "Python" and recipe.python is None:
-        raise UntestableError("your set-up command makes no Python environment")
+        return "your set-up command makes no Python environment"
+    return None
 
 
 def _steps(updates: list[tuple[Project, Update]], patch: Files) -> list[SetupStep]:

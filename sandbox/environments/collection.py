@@ -5,6 +5,7 @@ import posixpath
 import re
 import shlex
 import sys
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -50,6 +51,8 @@ class Finding(BaseModel):
     problem: str | None = None
     missing: list[str] = []
     """What the environment lacks, if that is why no test can be loaded."""
+    may_be_the_trees: bool = False
+    """Whether a change of the code alone could end the problem."""
 
     def blames_environment(self, issue: str) -> bool:
         """An issue that names what is missing may well be about that."""
@@ -70,19 +73,20 @@ class _Probe(NamedTuple):
 async def check_collection(
     environment: Environment, checks: ChecksConfig, progress: Progress, *, afresh: bool = False
 ) -> list[Finding]:
-    """Load the tests without running them. A good result is kept for the environment, a bad one for its tree."""
+    """Load the tests without running them. The result is cached, unless the code is at fault and has changed."""
     recipe, snapshot = environment.recipe, environment.snapshot
     probes = _probes(recipe, checks)
     if not probes:
         return []
     # Without a script of its own, one environment serves many repositories.
     is_shared = not recipe.script or not any(project.inputs for project in recipe.projects)
-    key = environment.key, [probe.command for probe in probes], str(snapshot.source) if is_shared else ""
+    manifests = [snapshot.blobs.get(path) for project in recipe.projects for path in project.inputs]
+    key = environment.key, [probe.command for probe in probes], manifests, str(snapshot.source) if is_shared else ""
     cache = state_dir("cache", "collections")
     place = cache / digest_of_value(key, 24) / "findings.json"
     if not afresh and place.exists():
         stored = _Stored.model_validate_json(place.read_bytes())
-        if stored.tree == snapshot.digest or not any(finding.problem for finding in stored.findings):
+        if stored.tree == snapshot.digest or not any(finding.may_be_the_trees for finding in stored.findings):
             return stored.findings
     progress("Collecting the tests")
     async with await Workspace.start(environment) as workspace:
@@ -147,7 +151,7 @@ def _finding(probe: _Probe, result: CommandResult, recipe: EnvironmentRecipe, sn
     if not programs and not packages:
         last = "\n".join([line for line in result.output.splitlines() if line.strip()][-6:])
         problem = f"`{shortened(probe.command, 200)}` cannot load the tests. The issue's bug may be the cause. It said:"
-        return Finding(command=probe.command, problem=f"{problem}\n{printable(last[-1200:])}")
+        return Finding(command=probe.command, problem=f"{problem}\n{printable(last[-1200:])}", may_be_the_trees=True)
     is_partial = _SOME_WERE_LOADED.search(result.output) is not None
     what = ("Some tests" if is_partial else "The tests") if probe.is_for_tests else "A required check"
     problem = f"{what} cannot run, because the environment lacks {some_of(programs + packages)}. "
@@ -157,17 +161,25 @@ def _finding(probe: _Probe, result: CommandResult, recipe: EnvironmentRecipe, sn
     if probe.project and (recipe.script or recipe.request.installs or recipe.config.image):
         certain += [name for name in packages if _should_be_installed(name, probe.project, tree, own)]
     return Finding(
-        command=probe.command, problem=problem, missing=[] if is_partial or not probe.is_for_tests else certain
+        command=probe.command,
+        problem=problem,
+        missing=[] if is_partial or not probe.is_for_tests else certain,
+        may_be_the_trees=any("/" in name for name in programs)
+        or not all(probe.project and _is_named_in(name, tree, probe.project.inputs) for name in packages),
     )
+
+
+def _is_named_in(name: str, tree: Tree, paths: Sequence[str]) -> bool:
+    word = re.compile(rf"(?i)(?<!\w){re.escape(name).replace('_', '[-_]')}(?!\w)")
+    return any(word.search(tree.text(path)) for path in paths)
 
 
 def _should_be_installed(name: str, project: Project, tree: Tree, own: set[str]) -> bool:
     """A name that is misspelt, or that only the project's code imports and the manifest forgot, is a bug."""
-    word = re.compile(rf"(?i)(?<!\w){re.escape(name).replace('_', '[-_]')}(?!\w)")
-    if any(word.search(tree.text(path)) for path in project.inputs):
+    if _is_named_in(name, tree, project.inputs):
         return True
     known = [*sys.stdlib_module_names, *sorted(own)[:MOST_FILES_READ]]
     if difflib.get_close_matches(name, known, n=1, cutoff=0.75):
         return False
     tests = [path for path in tree.ending(*ECOSYSTEMS[project.ecosystem].SOURCES) if re.search("test|spec", path)]
-    return not project.inputs or any(word.search(tree.text(path)) for path in tests[:MOST_FILES_READ])
+    return not project.inputs or _is_named_in(name, tree, tests[:MOST_FILES_READ])

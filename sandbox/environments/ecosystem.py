@@ -69,6 +69,8 @@ class Update:
     """By absolute path under /tmp."""
     builds_patch: bool = False
     """Whether `install` needs the patch in the tree."""
+    is_only_metadata: bool = False
+    """Whether nothing but the project's own version or entry points changed."""
 
 
 @dataclass(frozen=True)

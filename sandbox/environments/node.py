@@ -6,7 +6,7 @@ import shlex
 from dataclasses import dataclass
 
 from ctxagent.sandbox.environments import node_update
-from ctxagent.sandbox.environments.ecosystem import WORKSPACE, Project, Request, Update, in_folder, warn
+from ctxagent.sandbox.environments.ecosystem import WORKSPACE, Project, Request, UntestableError, Update, in_folder, warn
 from ctxagent.sandbox.environments.node_manager import DEPENDENCY_FIELDS, LOCK_FILES, SETTINGS, Manager, find_manager
 from ctxagent.sandbox.environments.node_tests import TEST_FILE, built_folders, find_tests
 from ctxagent.sandbox.environments.tree import Tree, is_inside, join, outermost, strings, table
@@ -62,7 +62,10 @@ def affects(path: str) -> bool:
 
 def update(before: Project, after: Project, base: Tree, patched: Tree, changed: list[str]) -> Update | None:
     packages = after.packages if isinstance(after, NodeProject) else []
-    assert isinstance(before, NodeProject)
+    if not isinstance(before, NodeProject):
+        if after.install:
+            raise UntestableError("the base has no package.json")
+        return None
     changed = [path for path in changed if path in before.inputs or path in after.inputs]
     return node_update.update(before.manager, before.packages, packages, base, patched, changed)
 

@@ -7,6 +7,7 @@ without new addresses. It runs no script and no git, and `inside/fence.js` keeps
 import json
 import re
 import shlex
+from dataclasses import replace
 
 from ctxagent.sandbox.environments.ecosystem import UntestableError, Update, program_for_inside
 from ctxagent.sandbox.environments.node_manager import DEPENDENCY_FIELDS, LOCK_FILES, Manager
@@ -31,7 +32,10 @@ def update(
     manager: Manager, before: list[str], after: list[str], base: Tree, patched: Tree, changed: list[str]
 ) -> Update | None:
     """`before` and `after` are the folders of the project and its members."""
-    folder, lock = before[0], join(before[0], manager.lock_file or "")
+    folder = before[0]
+    own_locks = [name for name, tool in LOCK_FILES.items() if tool == manager.name and not name.startswith("bun")]
+    manager = replace(manager, lock_file=manager.lock_file or patched.first(folder, *own_locks))
+    lock = join(folder, manager.lock_file or "")
     files, names, manifests = dict[str, File](), set[str](), []
     for path in changed:
         if path.endswith("package.json"):
@@ -44,7 +48,9 @@ def update(
         elif path == lock and path in patched:
             _check_lock(path, base, patched, before)
             files[path] = File(patched.text(path).encode())
-        elif not path.endswith(tuple(LOCK_FILES)) or manager.lock_file:
+        elif path.endswith(tuple(LOCK_FILES)):
+            raise UntestableError(f"the patch {'changes the package manager' if path in patched else 'removes it'}")
+        else:
             raise UntestableError(f"{path} could make {manager.name} fetch from elsewhere, or run code")
         manifests.append(path)
     if not files:

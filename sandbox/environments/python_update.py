@@ -68,7 +68,15 @@ def update(before: Installation, after: Installation, base: Tree, patched: Tree,
         install=f"{enter}python -I /tmp/wheels.py install /tmp/job.json",
         files=files,
         builds_patch=bool(rebuilt),
+        is_only_metadata=not (added or relocked or removed or sources or _changes_code(base, patched, changed)),
     )
+
+
+def _changes_code(base: Tree, patched: Tree, changed: list[str]) -> bool:
+    """Whether a setup.py changed in more than a version. It may compute its dependencies."""
+    scripts = [path for path in changed if path.endswith("setup.py")]
+    lines = [set(base.text(path).splitlines()) ^ set(patched.text(path).splitlines()) for path in scripts]
+    return any(not re.match(r"(?i)\W*version\W", line) for differing in lines for line in differing)
 
 
 def _check_sources(before: Installation, after: Installation, base: Tree, patched: Tree) -> None:

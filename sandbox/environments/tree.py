@@ -1,5 +1,6 @@
 """A repository's files as the ecosystems read them, with or without a patch. Nothing here runs the project's code."""
 
+import bisect
 import json
 import posixpath
 import re
@@ -35,7 +36,7 @@ class Enclosing:
 
 
 class Tree:
-    """Malformed manifests read as empty ones, since such a file may be the very bug that the issue is about."""
+    """`paths` are sorted. A malformed manifest reads as an empty one, since it may be the bug that is to be fixed."""
 
     def __init__(
         self, paths: list[str], read: Callable[[str], File | None], enclosing: Enclosing | None = None
@@ -45,6 +46,7 @@ class Tree:
         self.enclosing = enclosing
         self._known = set(paths)
         self._tables: dict[str, Table] = {}
+        self._endings: dict[tuple[str, ...], list[str]] = {}
 
     @classmethod
     def of(cls, files: Mapping[str, File]) -> Self:
@@ -86,10 +88,14 @@ class Tree:
         return not parsed and bool(re.sub(r"(?m)^\s*#.*", "", self.text(path)).strip("{} \t\n"))
 
     def under(self, folder: str) -> list[str]:
-        return [path for path in self.paths if path.startswith(f"{folder}/")] if folder else self.paths
+        # "0" is the character after "/".
+        first, last = (bisect.bisect_left(self.paths, folder + mark) for mark in "/0")
+        return self.paths[first:last] if folder else self.paths
 
     def ending(self, *suffixes: str) -> list[str]:
-        return [path for path in self.paths if path.endswith(suffixes)]
+        if suffixes not in self._endings:
+            self._endings[suffixes] = [path for path in self.paths if path.endswith(suffixes)]
+        return self._endings[suffixes]
 
     def first(self, folder: str, *names: str) -> str | None:
         """The first of these names that is a file in `folder`."""

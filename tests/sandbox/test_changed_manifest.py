@@ -82,7 +82,11 @@ def test_a_change_that_cannot_be_put_into_effect_is_named(start, tmp_path, base,
 
 def test_other_changes_cost_nothing(start, tmp_path):
     box = start(write_files(tmp_path, {"pyproject.toml": PROJECT, "package.json": "{}", "a.py": ""}), setup="true")
-    patch = {"a.py": "x", "pyproject.toml": f"{PROJECT}[tool.ruff]", "package.json": '{"scripts": {"prepare": "x"}}'}
+    patch = {
+        "a.py": "x",
+        "pyproject.toml": PROJECT.replace('"1"', '"2"') + "[tool.ruff]",
+        "package.json": '{"scripts": {"prepare": "x"}}',
+    }
     _, result = box.patched(files(patch | {"notes.txt": "x", "/tmp/requirements.txt": "x"}))
     assert (result.environment, result.manifests, result.untested) == (box.workspace.environment, [], None)
 
