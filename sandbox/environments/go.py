@@ -15,6 +15,8 @@ SOURCES = (".go",)
 MISSING = r"(\S+): module lookup disabled|requires (go >= [\d.]+)"
 
 _READ = (MANIFEST, "go.sum", "go.work", "go.work.sum", "vendor/modules.txt")
+# conda's Go names a C compiler that lies outside its own folder.
+_WORKING_COMPILER = 'command -v "$(go env CC)" >/dev/null || ! command -v cc >/dev/null || go env -w CC=cc'
 # Compiled once, here, or every fork would compile the standard library. The project's own packages stay out.
 _BUILD_DEPENDENCIES = (
     "go list -e -deps -test -f '{{if or .Standard (and .Module .Module.Version)}}{{.ImportPath}}{{end}}' ./... "
@@ -58,7 +60,7 @@ def update(before: Project, after: Project, base: Tree, patched: Tree, changed: 
 
 
 def _project(tree: Tree, folder: str, request: Request) -> Project:
-    lines, variables = ["need go"], {"GOPROXY": "off"}
+    lines, variables = ["need go", _WORKING_COMPILER], {"GOPROXY": "off"}
     if request.installs and not folder and tree.enclosing and tree.enclosing.ecosystem == NAME:
         variables["GOWORK"] = f"{WORKSPACE}/go.work"
         member = shlex.quote(f"./{tree.enclosing.member}")

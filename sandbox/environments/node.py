@@ -6,7 +6,15 @@ import shlex
 from dataclasses import dataclass
 
 from ctxagent.sandbox.environments import node_update
-from ctxagent.sandbox.environments.ecosystem import WORKSPACE, Project, Request, UntestableError, Update, in_folder, warn
+from ctxagent.sandbox.environments.ecosystem import (
+    WORKSPACE,
+    Project,
+    Request,
+    UntestableError,
+    Update,
+    in_folder,
+    warn,
+)
 from ctxagent.sandbox.environments.node_manager import DEPENDENCY_FIELDS, LOCK_FILES, SETTINGS, Manager, find_manager
 from ctxagent.sandbox.environments.node_tests import TEST_FILE, built_folders, find_tests
 from ctxagent.sandbox.environments.tree import Tree, is_inside, join, outermost, strings, table

@@ -104,7 +104,7 @@ def test_python_packages_follow_the_patch_and_get_no_way_out(start, tmp_path, in
 
     patched, result = box.patched(files({"requirements.txt": "dep==2"}))
     assert (result.manifests, result.untested) == (["requirements.txt"], None)
-    assert (box.output(SHOW), patched.output(f"{SHOW} 2>&-")) == ("1\n", "2\n")
+    assert (box.output(SHOW), patched.output(f"{SHOW} 2>/dev/null")) == ("1\n", "2\n")
     assert [patched.run(f"python -c 'import {name}'").exit_code for name in ("below", "old")] == [0, 1]
     asked = len(index.requests)
     assert box.patched(files({"requirements.txt": "dep==2", "a.py": "x"}))[1].environment.key == result.environment.key

@@ -62,7 +62,7 @@ MANIFESTS = {
 def test_a_python_lock_file_is_installed_as_locked_through_a_mirror(start, tmp_path, monkeypatch, tool):
     name, text = MANIFESTS[tool]
     repo = write_files(tmp_path / "repo", {name: text, "shop.py": ""})
-    uv(repo, *([] if tool == "uv" else ["tool", "run", tool]), "lock")
+    uv(repo, *([] if tool == "uv" else ["tool", "run", "--from", tool.replace("pdm", "pdm[locked]"), tool]), "lock")
     write_files(repo, {name: text.replace("==", ">=")})
     with Index(upstream="https://pypi.org") as mirror:
         monkeypatch.setenv("PIP_INDEX_URL", f"{mirror.url}/simple")
