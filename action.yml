@@ -32,7 +32,7 @@ inputs:
 
 outputs:
   status:
-    description: proven, unproven, no_patch or error.
+    description: proven, checked, unproven, no_patch or error.
     value: ${{ steps.solve.outputs.status }}
   pull-request:
     description: The pull request's URL, if one was opened.

@@ -180,6 +180,10 @@ def _check_resumable(earlier: Trajectory, size: int, config: Config) -> None:
         raise InputError(f"That run has ended with a submission ({earlier.end.status}). Start a new one.")
     if earlier.start.history and not config.sandbox.history:
         raise InputError("That run has the git history, which cannot change midway. Pass --set sandbox.history=true.")
+    if earlier.end and earlier.end.stop_reason == "submitted" and not earlier.briefing:
+        raise InputError("That folder holds the result of `ctxagent check`, which has no steps to go on from.")
+    if earlier.briefing and (kind := earlier.briefing.config.get("agent", {}).get("kind", "fix")) != config.agent.kind:
+        raise InputError(f"That run has `--kind {kind}`, which cannot change midway. Start a new one.")
     if earlier.briefing and earlier.briefing.evidence != config.agent.evidence:
         raise InputError(f"That run has `--evidence {earlier.briefing.evidence}`, which cannot change midway.")
 

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from ctxagent.agent.gate.change_records import files_left_out, from_record
 from ctxagent.agent.gate.gate import Gate
-from ctxagent.agent.proof.prove import check_proof
+from ctxagent.agent.result import status_of
 from ctxagent.agent.tools.arguments import own_words
+from ctxagent.agent.tools.submit import check_proof, standing_verdict
 from ctxagent.common.events import ignore
 from ctxagent.store.config import AgentConfig
-from ctxagent.store.trajectory import Briefing, End, Fold, Status, Step, StopReason, Usage
+from ctxagent.store.trajectory import Briefing, End, Fold, Step, StopReason, Usage
 
 _LONGEST_CYCLE = 4
 _VARYING = re.compile(r"\bo\d+\b|\d+\.\d+ ?m?s\b|0x[0-9a-f]+")  # Reply ids, durations and addresses.
@@ -96,10 +97,11 @@ class Episode:
         """Sum the episode up as its end record."""
         replies = list(self.gate.replies.values())
         submitted = next((reply for reply in reversed(replies) if reply.summary is not None), None)
-        proof = submitted.proof if submitted and submitted.final else None
-        status: Status = "no_patch" if not self.gate.tracker.patch() else "unproven"
+        standing = submitted if submitted and submitted.final else standing_verdict(self.gate)
+        proof, verdict = (standing.proof, standing.verdict) if standing else (None, None)
         return End(
-            status="error" if error else "proven" if proof and proof.proven else status,
+            status="error" if error else status_of(bool(self.gate.tracker.patch()), self.limits.kind, proof, verdict),
+            kind=self.limits.kind,
             stop_reason=reason,
             steps=self.steps,
             refusals=[reply.findings[0].code for reply in replies if reply.findings],
@@ -111,13 +113,15 @@ class Episode:
             error=error,
             tries=self.tries,
             left_out=files_left_out(replies),
+            **dict(verdict or {}),
         )
 
     def _last_step_would_be_wasted(self) -> bool:
         """Whether one action is left and no reply could be its proof, so that the next try may as well start now."""
         if self.tries >= self.limits.tries or not 0 < self.steps == self.limits.max_steps - 1:
             return False
-        return self._acts_once_a_turn and all(check_proof(self.gate, reply) for reply in self.gate.replies)
+        lacks_proof = self.limits.kind == "fix" and all(check_proof(self.gate, reply) for reply in self.gate.replies)
+        return self._acts_once_a_turn and lacks_proof
 
     def _count(self, event: Step | Fold) -> None:
         if isinstance(event, Fold):

@@ -7,9 +7,23 @@ from typing import Any
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.common.errors import InputError
 from ctxagent.store.best_of import BestOfRecord, read_best_of
-from ctxagent.store.trajectory import End, HunkEvidence, LeftOut, Proof, RefusalCode, Status, StopReason, Usage
+from ctxagent.store.config import PatchKind
+from ctxagent.store.trajectory import (
+    Check,
+    End,
+    HunkEvidence,
+    HunkSupport,
+    LeftOut,
+    PatchVerdict,
+    Proof,
+    RefusalCode,
+    Status,
+    StopReason,
+    Usage,
+)
 from ctxagent.store.trajectory_file import read_trajectory
 
+SUCCESSES = ("proven", "checked")
 _ONLY_STORED = {"type", "patch_sha256"}
 
 
@@ -38,10 +52,19 @@ class Result:
     tries: int = 1
     left_out: list[LeftOut] = field(default_factory=list)
     images_left_out: list[str] = field(default_factory=list)
+    kind: PatchKind = "fix"
+    regressions: list[str] = field(default_factory=list)
+    changed_tests: list[str] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+    hunks: list[HunkSupport] = field(default_factory=list)
     applied: bool = False
     branch: str | None = None
     pull_request: str | None = None
     best_of: BestOfRecord | None = None
+
+    @property
+    def verdict(self) -> PatchVerdict:
+        return PatchVerdict(**{name: getattr(self, name) for name in PatchVerdict.model_fields})
 
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -51,9 +74,19 @@ class Result:
         return recorded.model_dump(exclude=_ONLY_STORED) | {"out": str(self.out)} | delivered | best_of
 
 
+def status_of(has_patch: bool, kind: PatchKind, proof: Proof | None, verdict: PatchVerdict | None) -> Status:
+    if not has_patch:
+        return "no_patch"
+    if verdict and verdict.breaks_something:
+        return "unproven"
+    if kind == "change":
+        return "checked" if verdict else "unproven"
+    return "proven" if proof and proof.proven else "unproven"
+
+
 def result_of(end: End, patch: bytes, repo: str, out: Path, exit_code: int | None = None) -> Result:
     fields = {name: value for name, value in end if name not in _ONLY_STORED}
-    return Result(**fields, patch=patch, repo=repo, out=out, exit_code=exit_code or int(end.status != "proven"))
+    return Result(**fields, patch=patch, repo=repo, out=out, exit_code=exit_code or int(end.status not in SUCCESSES))
 
 
 def winning(result: Result, best_of: BestOfRecord, out: Path) -> Result:

@@ -19,7 +19,7 @@ from ctxagent.agent.loop import run_loop
 from ctxagent.agent.policies.base import Policy
 from ctxagent.agent.policies.choose import open_policy
 from ctxagent.agent.prompts.briefing import Project, instructions_for, new_history, output_limit, task_prompt
-from ctxagent.agent.result import Result, result_of
+from ctxagent.agent.result import SUCCESSES, Result, result_of
 from ctxagent.agent.run_folder import PATCH_NAME, set_aside_earlier_run
 from ctxagent.agent.tools.toolbox import Toolbox
 from ctxagent.common.digests import digest
@@ -44,11 +44,15 @@ _log = logging.getLogger(__name__)
 
 
 class Resources(NamedTuple):
-    """What a run needs and may share with others: a policy, and an environment with its set-up done."""
+    """What a run needs and may share with others: a policy, and an environment with its set-up done.
+
+    A rollout's reward comes from hidden tests, so it gets `only_proof`: no repeats, existing tests or required checks.
+    """
 
     policy: Policy
     environment: Environment
     sandbox: str
+    only_proof: bool = False
 
 
 async def open_resources(
@@ -145,7 +149,7 @@ class Run:
 
     async def _try(self, resources: Resources) -> StopReason:
         """Start a sandbox, brief the model, and run the loop."""
-        agent, (policy, environment, sandbox) = self._config.agent, resources
+        agent, (policy, environment, sandbox, only_proof) = self._config.agent, resources
         files = {path: version.file for path, version in self.gate.tracker.files().items()}
         async with await Workspace.start(environment, files) as workspace:
             self._policy, history = policy, self._brief(policy, environment, sandbox)
@@ -160,6 +164,9 @@ class Run:
                 instructions=instructions_for(agent, limit, self._snapshot, self._redactor.for_model),
                 redactor=self._redactor,
                 sees_images=lambda: policy.sees_images,
+                kind=agent.kind,
+                checks=None if only_proof and agent.kind == "fix" else self._config.checks,
+                progress=lambda text: self._listener(Notice(text, transient=True)),
             )
             self._listener(Notice("Working", transient=True))
             return await run_loop(self._episode, history, policy, toolbox)
@@ -207,7 +214,7 @@ class Run:
 
     def _deserves_another_try(self, reason: StopReason) -> bool:
         can_go_on = self._episode.tries < self._config.agent.tries and reason in _ENDS_ONE_TRY
-        return can_go_on and self._episode.end(reason).status != "proven"
+        return can_go_on and self._episode.end(reason).status not in SUCCESSES
 
     def _start_afresh(self, reason: StopReason) -> None:
         """Put the failed try's files aside, and begin a new trajectory."""

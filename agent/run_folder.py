@@ -17,10 +17,11 @@ from ctxagent.store.best_of import BEST_OF_NAME, read_best_of
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME
 
 PATCH_NAME = "patch.diff"
+REPORT_NAME = "report.html"
 
 
-def new_run_folder() -> Path:
-    return state_dir("runs") / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+def new_run_folder(kind: str = "runs") -> Path:
+    return state_dir(kind) / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
 
 
 def claimed(folder: Path) -> AbstractContextManager[int]:
@@ -29,9 +30,9 @@ def claimed(folder: Path) -> AbstractContextManager[int]:
     return locked(make_private_folder(folder), busy=busy)
 
 
-def check_run_folder(folder: Path) -> None:
+def check_run_folder(folder: Path, *also: str) -> None:
     """Refuse a folder in which a run would move or replace files that are the user's own."""
-    taken = [name for name in (TRAJECTORY_NAME, PATCH_NAME, BEST_OF_NAME) if os.path.lexists(folder / name)]
+    taken = [name for name in (TRAJECTORY_NAME, PATCH_NAME, BEST_OF_NAME, *also) if os.path.lexists(folder / name)]
     taken += [path.name for path in folder.glob("attempt-[0-9]*") if any(path.glob(PATCH_NAME))]
     for name in taken:
         is_foreign = not _holds_a_run(folder / name if (folder / name).is_dir() else folder)

@@ -26,6 +26,7 @@ class Entry(NamedTuple):
 JOBS = {
     "Fix an issue": {
         "solve": Entry("solve:solve", "Fix an issue in a sandbox, and prove the fix."),
+        "check": Entry("check:check", "Check that anyone's change fixes something and breaks nothing."),
         "apply": Entry("runs:apply", "Write a run's patch into your checkout."),
         "verify": Entry("verify:verify", "Check a run's citations, patch and proof again."),
     },

@@ -62,8 +62,18 @@ Python = Annotated[str | None, option("3.X", "The Python version of the project'
 Secrets = Annotated[
     list[str] | None, option("NAME", "Give this variable to the set-up command alone. Repeatable.", SANDBOX)
 ]
+LetIn = Annotated[
+    list[str] | None,
+    option("PATTERN", "Let an untracked file that holds credentials into the sandbox. Repeatable.", SANDBOX),
+]
 Platform = Annotated[str | None, option("OS/ARCH", "The platform for Docker, such as linux/amd64.", SANDBOX)]
 
+Kind = Annotated[
+    Literal["fix", "change"] | None,
+    option(
+        None, "A `fix`, the default, needs a proof. A `change`, such as a refactor or docs, must only break nothing."
+    ),
+]
 Evidence = Annotated[
     EvidenceMode | None,
     option(None, "What to do with a change that lacks good evidence: undo it (the default), record it, or not check."),

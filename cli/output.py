@@ -39,8 +39,6 @@ class Printer:
         for label, run in (("  without", proof.before), ("  with", proof.after)):
             if run:
                 self.field(label, outcome_line(f"exit code {run.exit_code}", run.output))
-        if not proof.proven:
-            self.field("", proof.reason)
 
 
 def print_error(message: str) -> None:

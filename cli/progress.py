@@ -139,7 +139,9 @@ class ProgressDisplay(Printer):
         if reply.exit_code and not reply.undone:
             lines.append(self._detail(outcome_line(first_line, reply.shown_output.partition("\n")[2]), "yellow"))
         elif reply.tool == "submit" or reply.image_left_out or first_line.startswith("Error:"):
-            lines.append(self._detail(first_line, "green" if reply.proof and reply.proof.proven else "yellow"))
+            holds = not reply.verdict.breaks_something if reply.verdict else reply.proof is not None
+            holds = holds and not reply.findings and (reply.proof is None or reply.proof.proven)
+            lines.append(self._detail(first_line, "green" if holds else "yellow"))
         return lines
 
     def _detail(self, text: str, style: str) -> Text:

@@ -1,36 +1,30 @@
-"""`ctxagent solve`, and the summary at the end of a run: the diff with its evidence, the proof, and what it took."""
+"""`ctxagent solve`, and the summary at the end of a run: its patch and verdict, and what it took."""
 
 import shlex
-import textwrap
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.table import Column, Table
-from rich.text import Text
+from rich.table import Table
 from typer import Argument
 
 from ctxagent.agent import Delivery, Result, resume_async, solve_async
 from ctxagent.agent.api import resumed_config, stored_run
 from ctxagent.agent.best_of.choice import HEADINGS, standings
-from ctxagent.agent.delivery.annotated_patch import annotate
 from ctxagent.agent.delivery.apply import apply_command
 from ctxagent.agent.result import interrupted_result
 from ctxagent.agent.run_folder import PATCH_NAME, new_run_folder
 from ctxagent.cli import options
-from ctxagent.cli.options import MODEL, OUTPUT, SANDBOX, flag, option
-from ctxagent.cli.output import Printer, citation_text, describe_usage, print_error, print_failure
+from ctxagent.cli.options import MODEL, OUTPUT, flag, option
+from ctxagent.cli.output import Printer, describe_usage, print_error, print_failure
 from ctxagent.cli.progress import ProgressDisplay
+from ctxagent.cli.result import STATUS_STYLES, show_patch, show_verdict
 from ctxagent.cli.running import Interrupted, reported_errors, run_interruptibly
 from ctxagent.common.text import counted, redacted_json, shortened, some_of
 from ctxagent.store import InputError, load_config
 from ctxagent.store.best_of import BestOfRecord
 from ctxagent.store.secrets import redactor_for
 
-_DIFF_LINES_SHOWN = 300
-_EVIDENCE_WIDTH = 40
-_STATUS_STYLES = {"proven": "bold green", "unproven": "bold yellow", "no_patch": "bold yellow", "error": "bold red"}
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 # Why a run stopped, and the option that lets it go on.
 _STOPS = {
     "steps": ("It reached the step limit.", " --max-steps N"),
@@ -52,6 +46,7 @@ def solve(
     attach: Annotated[
         list[Path] | None, option("IMAGE", "A screenshot or other image of the issue. Repeatable.")
     ] = None,
+    kind: options.Kind = None,
     base_url: options.BaseUrl = None,
     model: Annotated[str | None, option("NAME", "The model, or `manual` to type the actions yourself.", MODEL)] = None,
     api: options.Api = None,
@@ -61,10 +56,7 @@ def solve(
     setup: options.Setup = None,
     python: options.Python = None,
     secret: options.Secrets = None,
-    let_in: Annotated[
-        list[str] | None,
-        option("PATTERN", "Let an untracked file that holds credentials into the sandbox. Repeatable.", SANDBOX),
-    ] = None,
+    let_in: options.LetIn = None,
     platform: options.Platform = None,
     evidence: options.Evidence = None,
     tries: options.Tries = None,
@@ -85,19 +77,19 @@ def solve(
 ) -> None:
     """Fix ISSUE in a sandboxed copy of REPO.
 
-    Exits 0 when the fix is proven, 1 when it is unproven or there is no patch, 2 on bad input,
+    Exits 0 when the patch is proven or checked, 1 when it is unproven or there is no patch, 2 on bad input,
     and 3 when the sandbox or the model server fails.
     """
     with reported_errors(as_json=as_json):
         limits = {"max_steps": max_steps, "max_tokens": max_tokens, "max_cost": max_cost, "max_time": max_time}
+        limits["command_timeout"] = command_timeout
         overrides = options.overrides(
             settings,
             model={"base_url": base_url, "name": model, "api": api},
             judge={"name": judge},
             sandbox={"kind": sandbox, "platform": platform, "let_in": let_in},
             environment={"image": image, "setup": setup, "python": python, "secrets": secret},
-            agent={"evidence": evidence, "tries": tries, "best_of": best_of, "command_timeout": command_timeout}
-            | limits,
+            agent={"evidence": evidence, "tries": tries, "best_of": best_of, "kind": kind} | limits,
         )
         if (repo or issue or out or attach) if resume else (repo is None or issue is None):
             raise InputError("Give a repository and an issue (`ctxagent solve . issue.md`), or --resume DIR alone.")
@@ -149,16 +141,16 @@ def _report(result: Result, delivery: Delivery, secrets: list[str], as_json: boo
 
 def _show_summary(out: Printer, result: Result, delivery: Delivery) -> None:
     if result.patch:
-        _show_patch(out, result)
+        show_patch(out, result)
     if result.summary:
         out.field("Summary", result.summary)
-    if result.proof:
-        out.proof(result.proof)
+    if result.patch:
+        show_verdict(out, result.verdict, result.proof, result.kind)
     if result.best_of and result.best_of.decided_by:
         _show_best_of(out, result.best_of)
     counts = [counted(result.steps, "step"), counted(len(result.refusals), "refusal")]
     totals = ", ".join(filter(None, [*counts, describe_usage(result.usage), f"{result.seconds:.0f} s"]))
-    out.line("\n", (result.status, _STATUS_STYLES[result.status]), f"  {totals}")
+    out.line("\n", (result.status, STATUS_STYLES[result.status]), f"  {totals}")
     if result.stop_reason in _STOPS:
         why, cure = _STOPS[result.stop_reason]
         undelivered = [] if result.applied or result.branch else delivery.options
@@ -179,28 +171,6 @@ def _show_summary(out: Printer, result: Result, delivery: Delivery) -> None:
         out.field("Branch", result.branch)
     if result.pull_request:
         out.field("Opened", result.pull_request)
-
-
-def _show_patch(out: Printer, result: Result) -> None:
-    """Print each hunk with its evidence beside it, or under it where the code would have to wrap."""
-    room = _DIFF_LINES_SHOWN
-    for hunk in annotate(result.patch, result.evidence):
-        if room <= 0:
-            out.line((f"The rest is in {PATCH_NAME}.", "dim"))
-            break
-        lines = out.clean(hunk.diff).split("\n")[:room]
-        room -= len(lines)
-        diff = Text("\n").join(Text(shortened(line, 400), _DIFF_STYLES.get(line[:1], "")) for line in lines)
-        quotes = [shortened(textwrap.dedent(out.clean(c.quote or "")).strip(), 600) for c in hunk.citations]
-        cited = Text("\n").join(map(citation_text, hunk.citations, quotes)) or Text("nothing cited", "dim")
-        out.console.rule(Text(out.clean(hunk.path), "bold"), align="left", style="dim")
-        if max(map(len, lines)) + _EVIDENCE_WIDTH < out.console.width:
-            table = Table.grid(Column(ratio=1), Column(width=_EVIDENCE_WIDTH, overflow="fold"), expand=True)
-            table.add_row(diff, cited)
-            out.console.print(table)
-        else:
-            out.console.print(diff, cited, sep="\n", soft_wrap=True)
-    out.console.rule(style="dim")
 
 
 def _show_best_of(out: Printer, record: BestOfRecord) -> None:

@@ -14,6 +14,7 @@ from ctxagent.cli import options
 from ctxagent.cli.options import SANDBOX, flag, option
 from ctxagent.cli.output import Printer
 from ctxagent.cli.progress import ProgressDisplay
+from ctxagent.cli.result import show_verdict
 from ctxagent.cli.running import Interrupted, fail, reported_errors, run_interruptibly
 from ctxagent.common.text import counted, redacted_json, shortened
 
@@ -27,7 +28,7 @@ _MARKS = {
     "varies": ("~", "dim"),
 }
 _VERDICTS = {
-    "verified": ("bold green", "The patch is what the calls produce, its citations hold, and so does its proof."),
+    "verified": ("bold green", "The patch is what the calls produce, and its citations and its verdict hold."),
     "unsupported": ("bold yellow", "The record is true, but the patch lacks evidence or a proof."),
     "unconfirmed": ("bold yellow", "Part of the record did not come again. It was edited, or this machine differs."),
     "contradicted": ("bold red", "The record, or the patch, is not what these calls give on this tree."),
@@ -140,10 +141,7 @@ def _show_totals(out: Printer, result: Verification) -> None:
     out.field("Replayed", counted(result.calls, "call"))
     out.field("Patch", "the same, byte for byte" if result.patch_matches else "not the same")
     out.field("Citations", citations if cited.total else "none")
-    if result.proof:
-        out.proof(result.proof)
-    else:
-        out.field("Proof", "none")
+    show_verdict(out, result, result.proof, result.kind)
     for note in result.notes:
         out.field("Note", note)
     for index, part in enumerate(result.unchecked):

@@ -11,6 +11,7 @@ _TOKEN = re.compile(
 _PREAMBLE = re.compile(r"\w+=.*|!|\{|\}|\$|if|then|elif|else|fi|do|done|while|until|time|exec", re.S)
 _WORD = re.compile(r"[^\s'\"`=(),;|&<>:{}\\]+")
 _QUOTED = re.compile(r"'([^'\n]+)'|\"([^\"\n]+)\"")
+_INTERPRETER = re.compile(r"python[\d.]*|node|tsx|ts-node|deno|bun|(ba|z|da)?sh|source|ruby|perl|php|lua|Rscript")
 _TYPED_INTO = re.compile(r"""(?:>|\btee(?: -a)? )\s*['"]?([^\s'";|&<>]+)""")
 
 
@@ -41,3 +42,19 @@ def typed_files(command: str) -> set[str]:
     if not re.search(r"<<|\b(echo|printf)\b", command):
         return set()
     return {posixpath.basename(target) for target in _TYPED_INTO.findall(command)}
+
+
+def scripts_run(command: str) -> set[str]:
+    """The names of the files that a command line runs as programs, or hands to an interpreter or a test runner."""
+    names = set()
+    for words in simple_commands(command):
+        names.add(words[0])
+        for index, word in enumerate(words):
+            if _INTERPRETER.fullmatch(posixpath.basename(word)):
+                arguments = words[index + 1 :]
+                script = next((argument for argument in arguments if not argument.startswith("-")), "")
+                names.add(f"{script.rpartition('.')[2]}.py" if "-m" in arguments[:2] else script)
+            elif word in ("pytest", "unittest"):
+                for argument in words[index + 1 :]:
+                    names |= {argument.partition("::")[0], *(f"{part}.py" for part in argument.split("."))}
+    return {posixpath.basename(name) for name in names}

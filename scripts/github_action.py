@@ -53,7 +53,7 @@ def main() -> int:
     set_outputs({"status": status, "pull-request": url, "branch": result.get("branch") or ""})
     if error := result.get("error"):
         annotate("error", error)
-    elif status != "proven":
+    elif status not in ("proven", "checked"):
         annotate("warning", "The fix is not proven." if status == "unproven" else "The model changed nothing.")
     with open(os.environ["GITHUB_STEP_SUMMARY"], "a") as summary:
         print(f"### ctxagent: {status}\n\n{url or 'No pull request was opened.'}\n", file=summary)

@@ -8,7 +8,9 @@ from ctxagent.store.trajectory import Record, Status, StopReason, Usage
 
 BEST_OF_NAME = "best-of.json"
 
-Ground = Literal["no_patch", "only_fix", "proofs", "judge", "agreement", "tests_kept", "order", "interrupted"]
+Ground = Literal[
+    "no_patch", "only_fix", "regressions", "proofs", "judge", "agreement", "tests_kept", "order", "interrupted"
+]
 """What set the winner apart from the last of its rivals."""
 
 
@@ -16,7 +18,8 @@ class Entry(Record):
     """One attempt. Attempts whose fixes are the same share a `fix`: the number of the one that stands for them all.
 
     `fix` is None for an attempt that does not compete. `passes`, `fails` and `not_run` list the attempts whose proofs
-    this fix faced. `cuts_tests` marks a patch that removes or rewrites lines of the project's tests.
+    this fix faced. `cuts_tests` marks a patch that removes or rewrites lines of the project's tests, and `breaks`
+    one with a regression or a failing check.
     """
 
     attempt: int
@@ -30,6 +33,7 @@ class Entry(Record):
     fails: list[int] = []
     not_run: list[int] = []
     cuts_tests: bool = False
+    breaks: bool = False
 
 
 class Ruling(Record):

@@ -21,6 +21,7 @@ from ctxagent.common.text import url_secrets, without_credentials
 from ctxagent.store.keys import GivenKey, Role, choose_key, origin
 
 EvidenceMode = Literal["enforce", "warn", "off"]
+PatchKind = Literal["fix", "change"]
 JudgeMode = Literal["auto", "pointwise", "pairwise", "ranking", "scalar"]
 Amount = Annotated[float, Field(gt=0, lt=1e9)]
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -140,7 +141,7 @@ class AgentConfig(Section):
     evidence: EvidenceMode = "enforce"
     """What happens to a change that lacks good evidence (`--evidence`): `enforce` undoes it, `warn` only records it,
     and `off` checks nothing."""
-    kind: Literal["fix", "change"] = "fix"
+    kind: PatchKind = "fix"
     """What is asked for (`--kind`). A `fix` must be proven. A `change`, such as a refactor or new docs, needs no proof
     and must only break nothing."""
     prompt: Literal["auto", "full", "brief", "bare"] = "auto"

@@ -4,17 +4,21 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ctxagent.store.config import EvidenceMode
+from ctxagent.store.config import EvidenceMode, PatchKind
 
 FORMAT_VERSION = 2
 
-Status = Literal["proven", "unproven", "no_patch", "error"]
+Status = Literal["proven", "checked", "unproven", "no_patch", "error"]
 StopReason = Literal["submitted", "steps", "tokens", "cost", "time", "window", "repeating", "interrupted", "error"]
 RefusalCode = Literal[
     "no_evidence", "unknown_source", "quote_not_found", "stale", "self_made", "unseen_target", "bad_proof"
 ]
 FileRole = Literal["patch", "scratch"]
 LeftOutCode = Literal["too_large", "too_many", "binary", "ignored", "backup", "scratch"]
+FailureKind = Literal["assertion", "error", "missing_name", "timeout"]
+HunkRole = Literal["fix", "test", "settings"]
+Support = Literal["needed", "not_exercised", "untried", "test", "settings"]
+CheckResult = Literal["passed", "partial", "already_failing", "failed", "unknown"]
 Region = tuple[float, float, float, float]
 
 
@@ -148,12 +152,73 @@ class ProofRun(Record):
 
 
 class Proof(Record):
+    """`failure` says how the command failed without the fix, and `seed` under which order of Python's sets.
+
+    A proof that is not `repeated` ran once on each side, as in training.
+    `check_files` are files of the patch that were found to belong to the check, although their paths do not say so.
+    """
+
     source: str
     command: str
     proven: bool
     reason: str
     before: ProofRun | None = None
     after: ProofRun | None = None
+    failure: FailureKind | None = None
+    seed: int = 0
+    repeated: bool = False
+    check_files: list[str] = []
+
+
+class CheckRun(Record):
+    """How a command went on one side. The counts are None where its tests cannot be told apart."""
+
+    exit_code: int
+    passed: int | None = None
+    failed: int | None = None
+    skipped: int | None = None
+
+
+class Check(Record):
+    """A command that a patch must not break. `not_run` says what was left out, and why.
+
+    `base` is None where only the tests that did not pass with the patch were run on the base. `dropped` names the tests
+    that the patch removes or skips although they would pass. `output` quotes the failures.
+    """
+
+    kind: Literal["tests", "required", "dependencies"]
+    command: str | None = None
+    result: CheckResult
+    base: CheckRun | None = None
+    patched: CheckRun | None = None
+    tests_run: int | None = None
+    not_run: str | None = None
+    new_failures: list[str] = []
+    old_failures: list[str] = []
+    flaky: list[str] = []
+    dropped: list[str] = []
+    output: str = ""
+
+
+class HunkSupport(Record):
+    """What stands behind the change at `line` (1-based) of the patched file. Line 0 stands for the whole file."""
+
+    path: str
+    line: int
+    support: Support
+
+
+class PatchVerdict(Record):
+    """What was established about a patch, beside its proof. Without `checks`, it was not checked for regressions."""
+
+    regressions: list[str] = []
+    changed_tests: list[str] = []
+    checks: list[Check] = []
+    hunks: list[HunkSupport] = []
+
+    @property
+    def breaks_something(self) -> bool:
+        return bool(self.regressions) or any(check.result == "failed" for check in self.checks)
 
 
 class Reply(Record):
@@ -179,6 +244,7 @@ class Reply(Record):
     """The nested files of instructions that `text` quotes."""
     summary: str | None = None
     proof: Proof | None = None
+    verdict: PatchVerdict | None = None
     final: bool = False
     seconds: float = 0
 
@@ -256,7 +322,7 @@ class HunkEvidence(Record):
     citations: list[CheckedCitation]
 
 
-class End(Record):
+class End(PatchVerdict):
     """`usage` and `seconds` include the earlier `tries`, whose trajectories lie in sub-folders.
 
     `images_left_out` names those that could not be fetched, or that the model could not be shown.
@@ -264,6 +330,7 @@ class End(Record):
 
     type: Literal["end"] = "end"
     status: Status
+    kind: PatchKind = "fix"
     stop_reason: StopReason
     steps: int
     refusals: list[RefusalCode]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from ctxagent.agent.proof.statements import SUPPORT_WORDS
 from ctxagent.common.text import encodable
 from ctxagent.viewer import wording
 from ctxagent.viewer.highlighting import edit_lines, hunk_lines, marked_lines, side_by_side
@@ -39,6 +40,7 @@ _TEMPLATES = Environment(
 _FILTERS = (*wording.FILTERS, edit_lines, hunk_lines, marked_lines, side_by_side)
 _TEMPLATES.filters |= {each.__name__: each for each in _FILTERS}
 _TEMPLATES.globals |= {"style": Markup(_STYLE), "script": Markup(_SCRIPT), "content_policy": CONTENT_POLICY}
+_TEMPLATES.globals["support_words"] = SUPPORT_WORDS
 
 
 class Navigation(NamedTuple):

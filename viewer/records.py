@@ -4,12 +4,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, get_args
 
+from ctxagent.agent.proof.statements import Statement
 from ctxagent.store.best_of import BestOfRecord
 from ctxagent.store.night import Night
 from ctxagent.store.pair import Pair
 from ctxagent.store.policy import Lineage, Score
 from ctxagent.store.training import StepMetrics
-from ctxagent.store.trajectory import Finding, Image, Proof, RefusalCode, Region, StopReason, Usage
+from ctxagent.store.trajectory import Finding, Image, Proof, RefusalCode, Region, StopReason, Support, Usage
 
 Tab = Literal["runs", "batches", "pairs", "training", "nightly"]
 TABS: tuple[Tab, ...] = get_args(Tab)
@@ -40,6 +41,7 @@ class HunkView:
     diff: str
     evidence: list[Evidence] = field(default_factory=list)
     calls: list[str] = field(default_factory=list)
+    support: list[Support] = field(default_factory=list)
 
 
 @dataclass
@@ -115,6 +117,9 @@ class RunView:
     hunks: list[HunkView] = field(default_factory=list)
     summary: str = ""
     proof: Proof | None = None
+    verdict: list[Statement] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+    is_check: bool = False
     commit: str = ""
     evidence_mode: str = ""
     prompts: dict[str, str] = field(default_factory=dict)

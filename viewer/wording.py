@@ -11,7 +11,7 @@ _HIDDEN = re.compile("\r\n|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 _CONTROL_PICTURES = 0x2400
 
 _TONES = {
-    "good": ("proven", "resolved", "promoted", "served", "valid", "finished"),
+    "good": ("proven", "checked", "resolved", "promoted", "served", "valid", "finished"),
     "warn": ("unproven", "unfinished", "test_timeout", "infrastructure", "image_missing"),
     "bad": ("error", "damaged", "altered", "unresolved", "forged", "patch_failed", "malformed"),
 }

@@ -2,20 +2,24 @@
 
 import ast
 import asyncio
-import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 
 from ctxagent.agent.gate.gate import Gate
-from ctxagent.agent.proof.forks import is_test
-from ctxagent.agent.proof.machinery import disarms_tests, is_test_machinery
-from ctxagent.agent.proof.prove import forks_of, run_in_fork
-from ctxagent.agent.result import Result
+from ctxagent.agent.proof.forks import Forks
+from ctxagent.agent.proof.paths import disarms_tests, is_test, is_test_machinery
+from ctxagent.agent.proof.scratch import files_of_proof
+from ctxagent.agent.proof.split import SplitPatch
+from ctxagent.agent.proof.syntax import python_tree
+from ctxagent.agent.result import SUCCESSES, Result
 from ctxagent.common import shell_text
 from ctxagent.common.errors import CtxagentError, explained_os_errors
+from ctxagent.common.events import ignore
 from ctxagent.sandbox.contract import Environment
+from ctxagent.sandbox.environments.changed_manifest import patched_environment
 from ctxagent.sandbox.files import Change, File, Files, parents
+from ctxagent.sandbox.line_diff import merged
 from ctxagent.store.best_of import Entry
 
 _TRIES = 2
@@ -30,18 +34,30 @@ class Candidate:
     @property
     def command(self) -> str | None:
         """The proof's command, if it held. No other is known to fail on the bug, so no other is put to the rivals."""
-        return self.result.proof.command if self.result.status == "proven" and self.result.proof else None
+        proof = self.result.proof
+        return proof.command if proof and proof.proven and self.result.status != "error" else None
+
+    @property
+    def breaks(self) -> bool:
+        return self.result.verdict.breaks_something
+
+    @cached_property
+    def _split(self) -> tuple[Files, SplitPatch]:
+        tracker, proof = self.gate.tracker, self.result.proof
+        return files_of_proof(self.gate, proof) if proof else ({}, SplitPatch(tracker.snapshot, tracker.patch()))
 
     @cached_property
     def proof_files(self) -> Files:
         """The scratch files and the changes to tests with which the proof held."""
-        return forks_of(self.gate, self.result.proof.source).shared if self.result.proof else {}
+        scratch, patch = self._split
+        return {**scratch, **patch.without(patch.fix)} if self.result.proof else {}
 
     @cached_property
     def fix(self) -> list[Change]:
         """The patch without its tests, unless that leaves nothing."""
-        patch = self.gate.tracker.patch()
-        return [c for c in patch if not is_test(c.path) and c.path not in self.proof_files] or patch
+        patch = self._split[1]
+        fix = [Change(path, patch.changes[path].before, file) for path, file in patch.only("fix").items()]
+        return fix or list(patch.changes.values())
 
     @cached_property
     def identity(self) -> Hashable:
@@ -76,7 +92,13 @@ class Candidate:
                 path in taken or replaces_tests or (path not in own and (guarded or is_test_machinery(path, folders)))
             )
 
-        return {c.path: c.after for c in rival.fix if not belongs_to_proof(c.path)} | dict(self.proof_files)
+        files = {c.path: c.after for c in rival.fix if not belongs_to_proof(c.path)} | dict(self.proof_files)
+        for change in rival.fix:  # This attempt's tests may lie inside the very file that both have fixed.
+            tests = self.proof_files.get(change.path) if change.path in own else None
+            if tests and change.before and change.after:
+                both = merged(change.before.data, tests.data, change.after.data)
+                files[change.path] = tests if both is None else File(both, change.after.mode)
+        return files
 
 
 def _meaning(change: Change) -> Hashable:
@@ -86,11 +108,8 @@ def _meaning(change: Change) -> Hashable:
 
 
 def _syntax_tree(file: File | None) -> str | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.dump(ast.parse(file.data)) if file else None
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
+    tree = python_tree(file.data) if file else None
+    return ast.dump(tree) if tree else None
 
 
 class CrossCheck:
@@ -130,7 +149,8 @@ class CrossCheck:
                 try:
                     with explained_os_errors():
                         files = owner.facing(rival)
-                        run = await run_in_fork(owner.command or "", files, self._environment, self._timeout)
+                        async with patched_environment(self._environment, files, ignore) as patched:
+                            run = await Forks(self._environment, patched).run(owner.command or "", files, self._timeout)
                 except CtxagentError:
                     continue
                 self._held.setdefault(trial, run.exit_code == 0)
@@ -141,7 +161,10 @@ def entries_of(candidates: list[Candidate], checks: CrossCheck | None) -> list[E
     patched = [candidate for candidate in candidates if candidate.result.patch]
     competing = [candidate for candidate in patched if candidate.result.status != "error"] or patched
     speakers: dict[Hashable, Candidate] = {}
-    for candidate in sorted(competing, key=lambda e: (not e.command, e.cuts_tests, e.number)):
+    # Among attempts with one fix, one that is known to break something says more than one that was never checked.
+    for candidate in sorted(
+        competing, key=lambda e: (e.result.status not in SUCCESSES, not e.breaks, e.cuts_tests, e.number)
+    ):
         speakers.setdefault(candidate.identity, candidate)
 
     def entry(candidate: Candidate) -> Entry:
@@ -162,6 +185,7 @@ def entries_of(candidates: list[Candidate], checks: CrossCheck | None) -> list[E
             fails=[number for number in held if held[number] is False],
             not_run=[number for number in held if held[number] is None],
             cuts_tests=candidate.cuts_tests,
+            breaks=candidate.breaks,
             **fields,
         )
 

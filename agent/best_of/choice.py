@@ -4,13 +4,17 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from ctxagent.agent.result import SUCCESSES
 from ctxagent.common.text import counted
 from ctxagent.store.best_of import BestOfRecord, Entry, Ground
 
 Scores = Mapping[int, float]
 Rule = tuple[Ground, Callable[[Entry], Any]]
 
-_PROOFS: list[Rule] = [("proofs", lambda entry: (len(entry.passes), entry.status == "proven"))]
+_PROOFS: list[Rule] = [
+    ("regressions", lambda entry: not entry.breaks),
+    ("proofs", lambda entry: (len(entry.passes), entry.status in SUCCESSES)),
+]
 
 HEADINGS = ["Attempt", "Status", "Steps", "Fix", "Proofs passed", "Judge"]
 
@@ -31,7 +35,7 @@ def finalists(entries: list[Entry]) -> list[Entry]:
 
 
 def choose(entries: list[Entry], scores: Scores) -> Choice:
-    """Pick the winner by the proofs, then by the judge's `scores`, and then by the smaller signs."""
+    """Pick the winner by what it breaks, by the proofs, by the judge's `scores`, and then by the smaller signs."""
     votes = Counter(entry.fix for entry in entries)
     rules: list[Rule] = [
         *_PROOFS,
@@ -58,6 +62,7 @@ def explain(best_of: BestOfRecord, choice: Choice) -> str:
     tied = f"The proofs left {len(finalists(entries))} fixes level"
     why = {
         "only_fix": f"{votes} attempts made this fix, and none made another" if votes > 1 else "No other fix competed",
+        "regressions": f"Of {rivals} different fixes, it alone is not known to break something",
         "proofs": f"Of {rivals} different fixes, it did best on the proofs",
         "judge": f"{tied}, and the judge preferred this one",
         "tests_kept": f"{tied}, and this one leaves the project's tests as they were",
@@ -66,10 +71,12 @@ def explain(best_of: BestOfRecord, choice: Choice) -> str:
     }
     faced = len(winner.passes + winner.fails + winner.not_run)
     parts = [f"Attempt {winner.attempt} of {best_of.size} won.", f"{why[choice.ground]}."]
+    if winner.breaks:
+        parts.append("It breaks something that worked, as does every other fix.")
     if not faced:
-        parts.append("No attempt had a proof.")
+        parts += [] if winner.status == "checked" else ["No attempt had a proof."]
     else:
-        own = "" if winner.status == "proven" else ", but has none of its own"
+        own = "" if winner.attempt in winner.passes else ", but has none of its own"
         parts.append(f"It passes {len(winner.passes)} of {counted(faced, 'proof')}{own}.")
     if any(entry.not_run for entry in entries):
         parts.append("The sandbox failed on some proofs, which count as not passed.")
@@ -104,8 +111,8 @@ def standings(best_of: BestOfRecord) -> Iterator[list[str]]:
         failed = f" (not {', '.join(map(str, entry.fails))})" if entry.fails else ""
         failed += f" ({len(entry.not_run)} not run)" if entry.not_run else ""
         yield [
-            f"{entry.attempt}{mark * (entry.attempt == best_of.winner and entry.fix is not None)}",
-            entry.status,
+            f"{entry.attempt}{mark}" if entry.attempt == best_of.winner and entry.fix else str(entry.attempt),
+            f"{entry.status}, breaks checks" if entry.breaks else entry.status,
             str(entry.steps),
             "" if entry.fix is None else "own" if entry.fix == entry.attempt else f"as {entry.fix}",
             f"{len(entry.passes)} of {faced}{failed}" if faced else "",

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import secrets
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,13 +15,13 @@ from ctxagent.agent.events import Listener
 from ctxagent.agent.issues import github
 from ctxagent.agent.issues.issue import Issue
 from ctxagent.agent.proof.on_commit import holds_on_commit
-from ctxagent.agent.result import Result
+from ctxagent.agent.result import SUCCESSES, Result
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.common.errors import CtxagentError, InputError, SandboxError, explained_os_errors
 from ctxagent.common.events import Notice
 from ctxagent.common.records import updated
 from ctxagent.common.redaction.redactor import Redactor
-from ctxagent.common.text import printable, shortened, without_credentials
+from ctxagent.common.text import printable, shortened, some_of, without_credentials
 from ctxagent.sandbox.checkout import Checkout
 from ctxagent.sandbox.files import Files
 from ctxagent.sandbox.git import GitError, succeeds, user_git
@@ -38,7 +39,8 @@ _PUSH = ("push", "--no-follow-tags", "--recurse-submodules=no")
 @dataclass(frozen=True, kw_only=True)
 class Delivery:
     """`apply` writes the patch into the checkout. `branch` commits it on a new branch of that name, and leaves the
-    checkout alone. `pull_request` also pushes that branch to `origin`, and opens a draft unless the fix is proven."""
+    checkout alone. `pull_request` also pushes that branch to `origin`, and opens a draft if the patch is unproven or
+    rewrites a test."""
 
     apply: bool = False
     branch: str | None = None
@@ -133,9 +135,8 @@ class Courier:
             if proof and (doubt := await self._doubt(proof, result, committer, committed, patched)):
                 self.listener(Notice(f"Warning: the branch does not claim the proof. {doubt}"))
                 unclaimed = updated(proof, proven=False, reason=doubt, before=None, after=None)
-                result, proof = replace(result, status="unproven", proof=unclaimed), None
-            claim = f"Proof: {proof.command}" if proof else "The fix is not proven."
-            body = self.redactor.for_publishing("\n\n".join(filter(None, [result.summary, claim])))
+                result = replace(result, status="unproven", proof=unclaimed)
+            body = self.redactor.for_publishing("\n\n".join(filter(None, [result.summary, *_claims(result)])))
             branch = self.delivery.branch or _branch_name(self._title())
             await asyncio.to_thread(committer.commit, tree, printable(f"{self._subject()}\n\n{body}\n"), branch)
         return replace(result, branch=branch), set(committed)
@@ -169,7 +170,7 @@ class Courier:
             body=pull_request_body(result, self.issue.url, self.redactor, uncommitted),
             head=result.branch or "",
             base=base,
-            draft=result.status != "proven",
+            draft=result.status not in SUCCESSES or bool(result.changed_tests),
         )
 
     def _title(self) -> str:
@@ -177,7 +178,18 @@ class Courier:
         return replace(self.issue, text=self.redactor.for_publishing(self.issue.text)).title
 
     def _subject(self) -> str:
-        return shortened(f"Fix: {self._title()}", 72)
+        return shortened(f"Fix: {self._title()}" if self.config.agent.kind == "fix" else self._title(), 72)
+
+
+def _claims(result: Result) -> Iterator[str]:
+    """The lines of a commit's message that say what was established."""
+    if result.status == "proven" and result.proof:
+        yield f"Proof: {result.proof.command}"
+    elif result.status != "checked":
+        yield "The fix is not proven."
+    for label, tests in (("Regressions", result.regressions), ("Changed tests", result.changed_tests)):
+        if tests:
+            yield f"{label}: {some_of(tests)}"
 
 
 def _check_branch_name(branch: str, checkout: Checkout) -> None:

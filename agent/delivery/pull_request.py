@@ -5,11 +5,15 @@ from collections.abc import Container
 
 from ctxagent.agent.best_of.choice import HEADINGS, standings
 from ctxagent.agent.delivery.annotated_patch import annotate, describe_region
-from ctxagent.agent.result import Result
+from ctxagent.agent.proof.statements import SUPPORT_WORDS, statements
+from ctxagent.agent.result import SUCCESSES, Result
 from ctxagent.common.redaction.redactor import Redactor
 from ctxagent.common.text import encodable, shortened
 
 MAX_BODY_CHARS = 60_000  # GitHub takes 65,536.
+
+_HEADLINES = {"proven": "**Proven.**", "checked": "**Checked.**"}
+_MARKS = {"bad": "❌", "warn": "⚠️", "good": "✅"}
 
 
 def pull_request_body(
@@ -24,18 +28,15 @@ def pull_request_body(
     def fenced(text: str, language: str = "text") -> str:
         return _fenced(hide(text), language)
 
-    parts = [f"{'Fixes' if result.status == 'proven' else 'An attempt at'} {hide(issue_url)}"] if issue_url else []
+    parts = [f"{'Fixes' if result.status in SUCCESSES else 'An attempt at'} {hide(issue_url)}"] if issue_url else []
     parts += [fenced(result.summary)] if result.summary else []
-    parts.append("## Proof")
-    if result.proof is None:
-        parts.append("**Not proven.** No command was shown to fail without this change and pass with it.")
-    else:
-        proof = result.proof
-        parts += [
-            "**Proven.**" if proof.proven else "**Not proven.**",
-            fenced(proof.reason),
-            fenced(proof.command, "sh"),
-        ]
+    parts += ["## Verdict", _HEADLINES.get(result.status, "**Not proven.**")]
+    for statement in statements(result.verdict, result.proof, result.kind):
+        parts.append(f"{_MARKS[statement.tone]} **{statement.label}:** {statement.text}")
+        parts += [fenced("\n".join(statement.details))] if statement.details else []
+    parts += [fenced(check.output) for check in result.checks[:5] if check.result == "failed" and check.output]
+    if proof := result.proof:
+        parts += ["## Proof", fenced(proof.command, "sh")]
         for label, run in (("Without the change", proof.before), ("With it", proof.after)):
             parts += [f"{label}, exit code {run.exit_code}:", fenced(run.output or "(no output)")] if run else []
     if best_of := result.best_of:
@@ -47,11 +48,13 @@ def pull_request_body(
     if held := [file for file in result.left_out if file.code not in ("scratch", "backup")]:
         parts += ["## Left out of this change", fenced("\n".join(f"{file.path}: {file.reason}" for file in held))]
     parts.append("## Evidence")
-    for hunk in annotate(result.patch, result.evidence):
+    for hunk in annotate(result.patch, result.evidence, result.hunks):
         lines = hunk.diff.split("\n")
         if hunk.path in uncommitted:
             lines = [line for line in lines if not line.startswith((" ", "@@"))]
         block = [fenced("\n".join([hunk.path, *lines]), "diff")]
+        if hunk.support:
+            block.append(f"This hunk: {'; '.join(SUPPORT_WORDS[support] for support in hunk.support)}.")
         for cited in hunk.citations:
             said = cited.quote or describe_region(cited)
             block.append(fenced(f"Cited from {cited.source} ({cited.verdict}):\n{said}"))

@@ -1,1 +1,1 @@
-"""Proving a fix by running one command without it and with it. Start from `prove.py`."""
+"""Establishing by experiments in forks that a patch fixes something and breaks nothing. Start from `verdict.py`."""

@@ -6,12 +6,15 @@ from pathlib import Path
 
 from ctxagent.agent.episode import Episode
 from ctxagent.agent.gate.gate import Gate
-from ctxagent.agent.proof.prove import forks_of, run_in_fork
+from ctxagent.agent.proof.forks import Forks
+from ctxagent.agent.proof.scratch import files_of_proof
+from ctxagent.agent.proof.split import SplitPatch
 from ctxagent.common.events import ignore
 from ctxagent.sandbox.backends import open_backend
 from ctxagent.sandbox.copying import copy_files
+from ctxagent.sandbox.environments.changed_manifest import patched_environment
 from ctxagent.sandbox.environments.recipe import choose_recipe
-from ctxagent.sandbox.files import Files, write_file
+from ctxagent.sandbox.files import Change, Files, write_file
 from ctxagent.sandbox.snapshot import Snapshot, built_snapshot
 from ctxagent.store.config import Config
 from ctxagent.store.trajectory import Proof
@@ -28,8 +31,8 @@ async def holds_on_commit(
     """
     episode = Episode(Gate(snapshot, "", "off"), config.agent)
     episode.replay(run.events)
-    forks = forks_of(episode.gate, proof.source)
-    without_fix = {path: patched.get(path, file) for path, file in forks.shared.items()}
+    scratch, _ = files_of_proof(episode.gate, proof)
+    timeout = max(config.agent.command_timeout, config.agent.max_command_timeout)
 
     def fill(tree: Path) -> None:
         copy_files(snapshot.root, [path for path in snapshot.paths if path not in committed], tree)
@@ -46,6 +49,10 @@ async def holds_on_commit(
         stack.callback(backend.close)
         environment = await backend.prepare(commit, choose_recipe(commit, config.environment, config.checks), ignore)
         stack.callback(environment.close)
-        before = await run_in_fork(proof.command, without_fix, environment, config.agent.command_timeout)
-        after = await run_in_fork(proof.command, {**without_fix, **patched}, environment, config.agent.command_timeout)
+        changes = [Change(path, commit.read(path), file) for path, file in patched.items()]
+        patch = SplitPatch(commit, changes, proof.check_files)
+        async with patched_environment(environment, patched, ignore) as with_patch:
+            forks = Forks(environment, with_patch)
+            before = await forks.run(proof.command, {**scratch, **patch.without(patch.fix)}, timeout, seed=proof.seed)
+            after = await forks.run(proof.command, {**scratch, **patched}, timeout)
     return before.exit_code != 0 and after.exit_code == 0

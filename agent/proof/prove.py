@@ -1,111 +1,144 @@
-"""The proof: one command that fails without the fix and passes with it."""
+"""The proof: one and the same check fails without the fix and passes with it, again and again."""
 
-import posixpath
 import re
-from collections.abc import Callable
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
 
-from ctxagent.agent.gate.gate import Gate
-from ctxagent.agent.proof.forks import Forks, plan_forks
+from ctxagent.agent.proof.check_files import find_check_files
+from ctxagent.agent.proof.failures import failure_kind
+from ctxagent.agent.proof.forks import Forks
+from ctxagent.agent.proof.paths import disarms_tests
+from ctxagent.agent.proof.scratch import Scratch, is_in_project_folder, proofs_own
+from ctxagent.agent.proof.split import Piece, SplitPatch, text_of
 from ctxagent.agent.proof.text_only import decoys, runs_no_program
-from ctxagent.common import shell_text
-from ctxagent.common.text import shortened
-from ctxagent.sandbox.contract import Environment
-from ctxagent.sandbox.files import Files
-from ctxagent.sandbox.workspace import Workspace
-from ctxagent.store.trajectory import Finding, Proof, ProofRun
+from ctxagent.common.records import updated
+from ctxagent.sandbox.files import FOLDER, Files
+from ctxagent.store.trajectory import Proof, ProofRun
 
-_OUTPUT_BYTES = 3000
+_SEEDS = 3
 _ONLY_READS = "The command only reads the changed text. A proof runs the project's code and checks what it does."
 
 
-def check_proof(gate: Gate, source: str) -> Finding | None:
-    """Whether `source` may serve as a proof at all."""
-    reply = gate.replies.get(source)
-    if reply is None or reply.command is None or reply.exit_code is None:
-        problem = f"`{shortened(source, 40)}` is not the id of a `bash` reply" if source else "No `proof` was given"
-    elif reply.undone:
-        problem = f"The call of {source} was refused"
-    elif reply.exit_code != 0:
-        problem = f"{source} failed, with exit code {reply.exit_code}"
-    elif changed := _changed_since(gate, _number(source) - 1):
-        itself = any(change.path == changed for change in reply.changes)
-        problem = f"{source} itself changed {changed}" if itself else f"{source} ran before your change to {changed}"
-    else:
-        return None
-    cure = (
-        "Run a command that fails on the bug and passes now, in a `bash` call of its own, and submit that reply's id."
+@dataclass(frozen=True)
+class Claim:
+    """A command that is said to prove a patch. `source` is the reply that ran it, and `scratch` what lay about then."""
+
+    command: str
+    timeout: float
+    source: str
+    scratch: Scratch
+
+
+class Experiment:
+    """A claim's command, and the files with which it runs."""
+
+    def __init__(self, claim: Claim, patch: SplitPatch, forks: Forks) -> None:
+        self.claim = claim
+        self.patch = patch
+        self.forks = forks
+        self.scratch = proofs_own(claim.scratch, claim.command, patch)
+
+    def files(self, left_out: Iterable[Piece] = ()) -> Files:
+        return {**self.scratch, **self.patch.without(left_out)}
+
+    @property
+    def unfixed(self) -> Files:
+        return self.files(self.patch.fix)
+
+    async def run(self, files: Files, seed: int = 0, timeout: float | None = None) -> ProofRun:
+        return await self.forks.run(self.claim.command, files, timeout or self.claim.timeout, seed=seed)
+
+
+async def prove(claim: Claim, patch: SplitPatch, forks: Forks, *, repeat: bool) -> Proof:
+    """Run the claim's command without the fix and with it, each time in a fresh fork."""
+    check_files = await find_check_files(patch, claim.command, claim.scratch, forks, claim.timeout)
+    experiment = Experiment(claim, patch.with_check_files(check_files), forks)
+    proof = Proof(
+        source=claim.source, command=claim.command, proven=False, reason="", check_files=check_files, repeated=repeat
     )
-    return Finding(code="bad_proof", message=f"{problem}. {cure}")
+    if objection := _objection(experiment):
+        return updated(proof, reason=objection)
+
+    began = time.monotonic()
+    after = await experiment.run(experiment.files())
+    seconds = time.monotonic() - began
+    before, seed = await experiment.run(experiment.unfixed), 0
+    # A bug in the order of a set shows under some seeds only.
+    while repeat and before.exit_code == after.exit_code == 0 and seed + 1 < _SEEDS:
+        seed += 1
+        before = await experiment.run(experiment.unfixed, seed)
+    failure = failure_kind(before) if before.exit_code else None
+    proof = updated(proof, before=before, after=after, failure=failure, seed=seed if failure else 0)
+    if objection := await _doubt(experiment, before, after):
+        return updated(proof, reason=objection)
+    if repeat and (objection := await _unrepeatable(experiment, proof, seconds)):
+        return updated(proof, reason=objection)
+    return updated(proof, proven=True, reason="The command fails without the fix and passes with it.")
 
 
-async def prove(gate: Gate, source: str, environment: Environment, timeout: float, hide: Callable[[str], str]) -> Proof:
-    """Run the command of the `bash` reply `source` again, each time in a fresh fork."""
-    command = gate.replies[source].command or ""
-    forks = forks_of(gate, source)
-    runs: dict[str, ProofRun] = {}
-
-    def verdict(reason: str, *, proven: bool = False) -> Proof:
-        before, after = runs.get("before"), runs.get("after")
-        return Proof(source=source, command=command, proven=proven, reason=reason, before=before, after=after)
-
-    async def run(files: Files) -> ProofRun:
-        done = await run_in_fork(command, files, environment, timeout)
-        return ProofRun(exit_code=done.exit_code, output=hide(done.output))
-
-    if not forks.fix:
-        return verdict("The patch changes only tests or the proof's own files, so there is no fix to prove.")
+def _objection(experiment: Experiment) -> str | None:
+    """What rules a proof out before it is run."""
+    patch, command = experiment.patch, experiment.claim.command
+    if not patch.fix:
+        return "The patch changes only tests or the proof's own files, so there is no fix to prove."
     if runs_no_program(command):
-        return verdict(_ONLY_READS)
-    if re.search(r"\bgit stash\b", forks.scripts) and "git init" not in forks.scripts:
-        return verdict("The command uses `git stash`, which fails where there is no fix. Submit the bare test command.")
-    fixed = forks.shared | forks.fix
-    runs["before"] = await run(forks.shared)
-    runs["after"] = await run(fixed)
-    if runs["after"].exit_code != 0:
-        return verdict(
+        return _ONLY_READS
+    scripts = _scripts(experiment)
+    if re.search(r"\bgit stash\b", scripts) and "git init" not in scripts:
+        return "The command uses `git stash`, which fails where there is no fix. Submit the bare test command."
+    if patch.changes_no_code:
+        return "Outside its tests the patch changes only comments and layout, so the code behaves as it did."
+    for path in patch.written:
+        if any(disarms_tests(path, line) for line in patch.added_lines(path)):
+            return f"The change to {path} alters the test framework, or asks whether it is under test. That is no fix."
+    return None
+
+
+async def _doubt(experiment: Experiment, before: ProofRun, after: ProofRun) -> str | None:
+    if after.exit_code != 0:
+        scratch = experiment.claim.scratch
+        kept_out = [path for path, file in scratch.items() if path not in experiment.scratch]
+        if kept_out and (await experiment.run({**scratch, **experiment.files()})).exit_code == 0:
+            files = [path for path in kept_out if scratch[path] != FOLDER] or kept_out
+            is_misplaced = any(is_in_project_folder(path, experiment.patch.snapshot) for path in files)
+            return (
+                f"The command fails without scratch files that are not in the patch: {', '.join(files[:8])}. "
+                "If the fix needs one, `touch` it in a `bash` call with `evidence`. "
+                f"If only the proof does, {'move it to /tmp' if is_misplaced else 'name it in the command'}."
+            )
+        return (
             "The command fails in a fresh copy with the fix. It has your patch and your scratch in /testbed and /tmp, "
             "but no build output or other ignored files: build inside the command."
         )
-    if runs["before"].exit_code == 0:
-        return verdict(
+    if before.exit_code == 0:
+        return (
             "The command also passes without the fix. It must exit non-zero on the bug: "
             "assert the right behaviour, and do not hide the exit code behind a pipe or a later command."
         )
-    if forks.doubtful and (await run({p: f for p, f in fixed.items() if p not in forks.doubtful})).exit_code != 0:
-        return verdict(
-            f"The command fails without scratch files that are not in the patch: {', '.join(forks.doubtful[:8])}. "
-            "If the fix needs one, `touch` it in a `bash` call with `evidence`. "
-            "If only the proof does, name it in the command."
-        )
-    for decoy in decoys(forks, gate.tracker):
-        if (await run({**forks.shared, **decoy})).exit_code == 0:
-            return verdict(_ONLY_READS)
-    return verdict("The command fails without the fix and passes with it.", proven=True)
+    for decoy in decoys(experiment.patch, _scripts(experiment)):
+        if (await experiment.run({**experiment.unfixed, **decoy})).exit_code == 0:
+            return _ONLY_READS
+    return None
 
 
-def forks_of(gate: Gate, source: str) -> Forks:
-    return plan_forks(gate.tracker, _number(source), gate.replies[source].command or "", _typed_files(gate))
+async def _unrepeatable(experiment: Experiment, proof: Proof, seconds: float) -> str | None:
+    """Run both sides again. With the fix the command must pass under the seed that failed, and under others too."""
+    rounds = 4 if seconds < 1 else 2 if seconds < 2 else 1
+    rounds += 2 if proof.seed else 0  # It has already passed once without the fix.
+    timeout = None
+    if proof.failure == "timeout":
+        rounds, timeout = 1, min(experiment.claim.timeout, 5 + 10 * seconds)
+    for number in range(rounds):
+        if (await experiment.run(experiment.unfixed, proof.seed, timeout)).exit_code == 0:
+            return "The command sometimes passes without the fix. A proof must fail on the bug every time."
+        if (await experiment.run(experiment.files(), (proof.seed or 1) + number)).exit_code != 0:
+            return "The command sometimes fails with the fix. A proof must pass every time, in any order of a set."
+    return None
 
 
-async def run_in_fork(command: str, files: Files, environment: Environment, timeout: float) -> ProofRun:
-    async with await Workspace.start(environment, files) as fork:
-        outcome = await fork.run(command, timeout=timeout, max_output=_OUTPUT_BYTES)
-    killed = f"\n[killed at the {outcome.limit} limit]" if outcome.limit else ""
-    return ProofRun(exit_code=outcome.exit_code, output=outcome.output + killed)
-
-
-def _number(reply_id: str) -> int:
-    return int(reply_id.removeprefix("o"))
-
-
-def _changed_since(gate: Gate, number: int) -> str | None:
-    """A file of the project or the patch that is not as it was after reply `number`."""
-    tracker = gate.tracker
-    paths = {path for path in tracker.changed_paths if path in tracker.snapshot} | {c.path for c in tracker.patch()}
-    return next((p for p in sorted(paths) if tracker.after(p, number).file != tracker.current(p).file), None)
-
-
-def _typed_files(gate: Gate) -> set[str]:
-    replies = gate.replies.values()
-    edited = {posixpath.basename(reply.path) for reply in replies if reply.tool == "edit" and reply.path}
-    return edited.union(*(shell_text.typed_files(reply.command) for reply in replies if reply.command))
+def _scripts(experiment: Experiment) -> str:
+    """The command, and the text of the files that are part of the check."""
+    patch = experiment.patch
+    tests = [patch.changes[path].after for path in patch.paths("test") if path not in patch.paths("fix")]
+    return "\n".join([experiment.claim.command, *map(text_of, [*tests, *experiment.scratch.values()])])

@@ -4,8 +4,8 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from ctxagent.agent.gate.tracker import FileTracker
-from ctxagent.agent.proof.forks import Forks
+from ctxagent.agent.proof.paths import suffix
+from ctxagent.agent.proof.split import SplitPatch
 from ctxagent.common import shell_text
 from ctxagent.sandbox.files import File
 
@@ -32,20 +32,19 @@ def runs_no_program(command: str) -> bool:
     return programs <= _READERS | _GLUE and not re.search(r"\$\(|`|-exec|system\(", command)
 
 
-def decoys(forks: Forks, tracker: FileTracker) -> Iterator[dict[str, File]]:
+def decoys(patch: SplitPatch, scripts: str) -> Iterator[dict[str, File]]:
     """Stand-ins for the fix that hold its text but cannot work. A real proof fails on each.
 
     They are tried only on a proof that visibly reads a changed file: one that expects an error passes on broken code.
     """
-    code = {path: file for path, file in forks.fix.items() if file and _suffix(path) in _COMMENTS}
-    if not code or not _reads_any(forks.scripts, list(code)):
+    code = {path: file for path, file in patch.written.items() if suffix(path) in _COMMENTS}
+    if not code or not _reads_any(scripts, list(code)):
         return
     yield {path: File(b")(} not code\n" + file.data, file.mode) for path, file in code.items()}
     commented = {}
     for path, file in code.items():
-        original = tracker.versions(path)[0].file
-        added = (line.text.encode() for line in tracker.current(path).lines if line.origin)
-        remarks = b"".join(b"\n" + _COMMENTS[_suffix(path)] + text for text in added)
+        original = patch.changes[path].before
+        remarks = b"".join(b"\n" + _COMMENTS[suffix(path)] + line.rstrip().encode() for line in patch.added_lines(path))
         commented[path] = File((original.data if original else b"") + remarks + b"\n", file.mode)
     yield commented
 
@@ -62,7 +61,3 @@ def _reads_any(scripts: str, paths: list[str]) -> bool:
             if not _READERS.isdisjoint(words) and not names.isdisjoint(map(posixpath.basename, words)):
                 return True
     return False
-
-
-def _suffix(path: str) -> str:
-    return posixpath.splitext(path)[1].lower()

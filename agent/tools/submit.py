@@ -4,46 +4,111 @@ from collections.abc import Callable
 from typing import Any
 
 from ctxagent.agent.gate.gate import Gate
-from ctxagent.agent.proof.prove import check_proof, prove
+from ctxagent.agent.proof.prove import Claim
+from ctxagent.agent.proof.scratch import scratch_before
+from ctxagent.agent.proof.verdict import Examiner
 from ctxagent.agent.tools.arguments import Submit
-from ctxagent.sandbox.contract import Environment
-from ctxagent.store.trajectory import Proof, Reply
+from ctxagent.common.text import shortened, some_of
+from ctxagent.store.config import PatchKind
+from ctxagent.store.trajectory import Finding, PatchVerdict, Proof, Reply
+
+TimeLimit = Callable[[float | None], float]
 
 _LAST_CHANCE = "You may put that right and submit once more. The next `submit` ends the run."
+_REPAIR = (
+    "Repair that and submit again. Do not remove or skip a test. Rewrite one only if the issue asks for the behaviour "
+    "that it forbids. Submitting the same patch again ends the run unproven."
+)
+_TESTS_NAMED = 20
 
 
 async def submit(
-    action: Submit, gate: Gate, environment: Environment, timeout: float, hide: Callable[[str], str]
+    action: Submit, gate: Gate, examiner: Examiner, kind: PatchKind, time_limit: TimeLimit
 ) -> dict[str, Any]:
-    """Check and run the proof, and return the fields of the reply. `hide` takes secrets out of its output."""
+    """Have the patch examined, and return the fields of the reply."""
     replies = list(gate.replies.values())
-    # A `bad_proof` refusal is a slip of the hand, and does not use up the one explanation.
-    last_word = any(reply.proof for reply in replies) or gate.mode == "off"
     fields: dict[str, Any] = {"summary": action.summary}
-
-    if not gate.tracker.patch():
+    if not (changes := gate.tracker.patch()):
         if any(reply.summary is not None for reply in replies) or not any(reply.undone for reply in replies):
             return fields | {"text": "Submitted, with no changes.", "final": True}
         return fields | {"text": "The patch is empty: a refused change is undone. Make it again, then submit."}
+    if earlier := standing_verdict(gate):
+        fields |= {"proof": earlier.proof, "verdict": earlier.verdict, "final": True}
+        return fields | {"text": "Submitted. The patch has not changed, so the run ends unproven."}
 
-    if finding := check_proof(gate, action.proof):
-        if gate.mode == "off":
-            return fields | {"text": "Submitted.", "final": True}
-        final = last_word or _insists(replies[-1], finding.message)
-        ending = "The run ends unproven." if final else "Submitting the same again ends the run unproven."
-        text = f"Refused (bad_proof): {finding.message} {ending}"
-        return fields | {"text": text, "findings": [finding], "final": final}
+    # A `bad_proof` refusal is a slip of the hand, and does not use up the one explanation.
+    last_word = any(reply.proof and not reply.proof.proven for reply in replies) or gate.mode == "off"
+    finding = check_proof(gate, action.proof) if kind == "fix" else None
+    text, proof = "Submitted.", None
+    if finding and gate.mode != "off":
+        last_word = last_word or any(finding.message == other.message for other in replies[-1].findings)
+        ending = "The run ends unproven." if last_word else "Submitting the same again ends the run unproven."
+        text, fields["findings"] = f"Refused (bad_proof): {finding.message} {ending}", [finding]
+    if finding and not (last_word and examiner.checks):
+        return fields | {"text": text, "final": last_word}
 
-    proof = await prove(gate, action.proof, environment, timeout, hide)
-    final = proof.proven or last_word
-    return fields | {"text": _describe(proof) + ("" if final else f"\n{_LAST_CHANCE}"), "proof": proof, "final": final}
+    async with examiner.examine(changes) as examination:
+        if kind == "fix" and not finding:
+            proof = await examination.prove(claim_of(gate, action.proof, time_limit))
+            text = _describe_proof(proof)
+            if not proof.proven and not last_word:
+                return fields | {"text": f"{text}\n{_LAST_CHANCE}", "proof": proof}
+        verdict = await examination.verdict(time_limit(None))
+    may_repair = gate.mode != "off" and (kind == "change" or (proof is not None and proof.proven))
+    if verdict and verdict.breaks_something and (may_repair or (proof and proof.proven)):
+        text = _describe_breakage(verdict) + (f"\n\n{_REPAIR}" if may_repair else "")
+        return fields | {"text": text, "proof": proof, "verdict": verdict, "final": not may_repair}
+    return fields | {"text": text, "proof": proof, "verdict": verdict, "final": True}
 
 
-def _insists(previous: Reply, message: str) -> bool:
-    return any(finding.message == message for finding in previous.findings)
+def check_proof(gate: Gate, source: str) -> Finding | None:
+    """Say why the reply `source` may not serve as a proof. None if it may."""
+    reply = gate.replies.get(source)
+    if reply is None or reply.command is None or reply.exit_code is None:
+        problem = f"`{shortened(source, 40)}` is not the id of a `bash` reply" if source else "No `proof` was given"
+    elif reply.undone:
+        problem = f"The call of {source} was refused"
+    elif reply.exit_code != 0:
+        problem = f"{source} failed, with exit code {reply.exit_code}"
+    elif changed := _changed_since(gate, _number(source) - 1):
+        itself = any(change.path == changed for change in reply.changes)
+        problem = f"{source} itself changed {changed}" if itself else f"{source} ran before your change to {changed}"
+    else:
+        return None
+    cure = (
+        "Run a command that fails on the bug and passes now, in a `bash` call of its own, and submit that reply's id."
+    )
+    return Finding(code="bad_proof", message=f"{problem}. {cure}")
 
 
-def _describe(proof: Proof) -> str:
+def claim_of(gate: Gate, source: str, time_limit: TimeLimit) -> Claim:
+    """Make the command of the `bash` reply `source` a claim."""
+    reply = gate.replies[source]
+    return Claim(reply.command or "", time_limit(reply.timeout), source, scratch_before(gate, source))
+
+
+def standing_verdict(gate: Gate) -> Reply | None:
+    """Find the latest submission that was examined in full, if the patch is still the same."""
+    reply = next((reply for reply in reversed(gate.replies.values()) if reply.verdict), None)
+    if reply is None:
+        return None
+    tracker, number = gate.tracker, _number(reply.id)
+    then = {path: version.file for path, version in tracker.files(number).items() if version.role == "patch"}
+    return reply if then == {p: v.file for p, v in tracker.files().items() if v.role == "patch"} else None
+
+
+def _number(reply_id: str) -> int:
+    return int(reply_id.removeprefix("o"))
+
+
+def _changed_since(gate: Gate, number: int) -> str | None:
+    """A file of the project or the patch that is not as it was after reply `number`."""
+    tracker = gate.tracker
+    paths = {path for path in tracker.changed_paths if path in tracker.snapshot} | {c.path for c in tracker.patch()}
+    return next((p for p in sorted(paths) if tracker.after(p, number).file != tracker.current(p).file), None)
+
+
+def _describe_proof(proof: Proof) -> str:
     if proof.proven:
         return f"Proven. {proof.reason}"
     text = f"Not proven. {proof.reason}"
@@ -52,3 +117,11 @@ def _describe(proof: Proof) -> str:
     if proof.before and not proof.before.exit_code:
         return f"{text}\nWithout the fix, exit code 0:\n{proof.before.output.rstrip()}"
     return text
+
+
+def _describe_breakage(verdict: PatchVerdict) -> str:
+    parts = ["Not accepted. The patch breaks something that works without it."]
+    if verdict.regressions:
+        parts.append(f"These tests passed before, and do not now: {some_of(verdict.regressions, _TESTS_NAMED)}")
+    failed = (check for check in verdict.checks if check.result == "failed")
+    return "\n".join([*parts, *(f"`{check.command}` fails:\n{check.output.rstrip()}" for check in failed)])

@@ -13,6 +13,7 @@ from ctxagent.agent.gate.gate import Gate, Review
 from ctxagent.agent.gate.roles import Proposal
 from ctxagent.agent.gate.source import paths_named_in
 from ctxagent.agent.prompts.instructions import Instructions
+from ctxagent.agent.proof.verdict import Examiner
 from ctxagent.agent.tools import shell_replies, text_files
 from ctxagent.agent.tools.arguments import Action, Bash, Edit, ToolError, View, own_words, parse_action
 from ctxagent.agent.tools.changes import corruption_in, describe_changes, loss_in
@@ -22,12 +23,15 @@ from ctxagent.agent.tools.submit import submit
 from ctxagent.agent.tools.text_files import Replaced
 from ctxagent.common import shell_text
 from ctxagent.common.errors import DiskFullError, InputError
+from ctxagent.common.events import ignore
 from ctxagent.common.redaction.redactor import Redactor
 from ctxagent.common.text import encodable
+from ctxagent.sandbox.contract import Progress
 from ctxagent.sandbox.files import EXECUTABLE, REGULAR, Change, File, relative
 from ctxagent.sandbox.output import shorten
 from ctxagent.sandbox.shell import FileOperationError
 from ctxagent.sandbox.workspace import CommandResult, Opened, Workspace
+from ctxagent.store.config import ChecksConfig, PatchKind
 from ctxagent.store.images import is_image, load_image
 from ctxagent.store.trajectory import Reply, ToolCall
 
@@ -65,6 +69,9 @@ class Toolbox:
     max_output: int
     redactor: Redactor
     sees_images: Callable[[], bool]
+    kind: PatchKind = "fix"
+    checks: ChecksConfig | None = None
+    progress: Progress = ignore
     max_timeout: float = 0
     instructions: Instructions | None = None
     output_kept: int = 1
@@ -130,7 +137,8 @@ class Toolbox:
         if isinstance(action, Edit):
             return await self._edit(action)
         self._old_commits.check_submit()
-        fields = await submit(action, self.gate, self.workspace.environment, self.timeout, self._clean)
+        examiner = Examiner(self.workspace.environment, self.checks, self._clean, self.progress)
+        fields = await submit(action, self.gate, examiner, self.kind, self.time_limit)
         return _Result(fields.pop("text"), fields=fields)
 
     async def _bash(self, action: Bash) -> _Result:

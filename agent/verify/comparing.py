@@ -6,18 +6,21 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from ctxagent.agent.result import SUCCESSES
 from ctxagent.agent.tools.shell_replies import CUT_NOTE
 from ctxagent.agent.verify.experiment import Output
 from ctxagent.agent.verify.outputs import GO_ON, LEFT_OUT, OutputDifference, difference
 from ctxagent.agent.verify.report import Kind, Remark
 from ctxagent.agent.verify.twin_gate import same_pixels
+from ctxagent.agent.verify.verdicts import compare_verdicts
 from ctxagent.common import shell_text
 from ctxagent.common.digests import digest_of_value
 from ctxagent.common.text import REDACTED
-from ctxagent.store.trajectory import CheckedCitation, End, FileChange, Image, Proof, Reply, Usage
+from ctxagent.store.trajectory import CheckedCitation, End, FileChange, Image, PatchVerdict, Proof, Reply, Usage
 
 # Each of these is checked elsewhere, or listed in `unchecked.py`. Any other field of the end must equal the replay's.
 _END_APART = {"status", "proof", "usage", "seconds", "left_out", "images_left_out", "patch_sha256"}
+_END_APART |= PatchVerdict.model_fields.keys()
 _LISTED_SCRATCH = re.compile(
     r"(?m)^(Scratch, not in the patch|Left out of the patch, as [^:\n]*): (.*?)(?: and \d+ more)?$"
 )
@@ -54,6 +57,7 @@ def compare_replies(old: Reply, new: Reply, *, of_project_file: bool) -> Iterato
         yield from remark("contradicted", "The file does not read as recorded.", found.recorded, found.replayed)
     yield from _scratch(old, new)
     yield from _proofs(new.id, old.proof, new.proof)
+    yield from compare_verdicts(new.id, old.verdict, new.verdict)
 
 
 def output_remark(output: Output) -> Remark | None:
@@ -70,18 +74,20 @@ def output_remark(output: Output) -> Remark | None:
     return Remark(kind="differs", where=output.where, message=message, recorded=found.recorded, replayed=found.replayed)
 
 
-def compare_ends(old: End, new: End, recorded_proof: Proof | None) -> Iterator[Remark]:
-    """Compare the recorded end with the replay's. `recorded_proof` is that of the recorded submission."""
+def compare_ends(old: End, new: End, submission: Reply | None) -> Iterator[Remark]:
+    """Compare the recorded end with the replay's, and with the recorded `submission` that it sums up."""
     names = [name for name in End.model_fields if name not in _END_APART and getattr(old, name) != getattr(new, name)]
-    if old.proof != recorded_proof:
+    if old.proof != (submission and submission.proof):
         names.append("proof")
+    verdict = (submission and submission.verdict) or PatchVerdict()
+    names += [name for name, value in verdict if getattr(old, name) != value]
     if not same_usage(old.usage, new.usage):
         names.append("usage")
     if names:
         message = f"The steps do not bear out the end record's {', '.join(f'`{name}`' for name in names)}."
         yield Remark(kind="contradicted", where="end", message=message)
     if old.status != new.status:
-        kind: Kind = "unconfirmed" if new.status == "proven" else "contradicted"
+        kind: Kind = "unconfirmed" if new.status in SUCCESSES else "contradicted"
         yield Remark(kind=kind, where="end", message=f"The run is recorded as {old.status}, and is {new.status}.")
 
 
@@ -106,6 +112,9 @@ def _frame(reply: Reply) -> str:
     for run in (reply.proof.before, reply.proof.after) if reply.proof else ():
         if run and run.output.strip():
             text = text.replace(f":\n{run.output.rstrip()}", ":\n")
+    for check in reply.verdict.checks if reply.verdict else ():
+        if check.output.strip():
+            text = text.replace(f":\n{check.output.rstrip()}", ":\n")
     return text
 
 
@@ -159,6 +168,7 @@ def _outcome(proof: Proof | None) -> list[str]:
     return [
         f"{proof.source}: {proof.command}",
         f"{'proven' if proof.proven else 'not proven'}, {codes}. {proof.reason}",
+        f"failure: {proof.failure}, seed: {proof.seed}, repeated: {proof.repeated}, check files: {proof.check_files}",
     ]
 
 

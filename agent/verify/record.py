@@ -54,6 +54,8 @@ def read_run(folder: Path, own: AgentConfig) -> StoredRun:
     trajectory = read_trajectory(folder)
     if trajectory.end is None:
         raise InputError(f"The run in {folder} has not ended, so it claims nothing yet. Its owner can resume it.")
+    if not trajectory.events and trajectory.end.stop_reason == "submitted":
+        raise InputError(f"{folder} holds the result of `ctxagent check`. Run that command yourself to confirm it.")
     if not trajectory.events or not isinstance(trajectory.events[0], Briefing):
         raise InputError(f"The run in {folder} ended before the model was asked anything. There is nothing to verify.")
     if not (folder / PATCH_NAME).is_file():
@@ -91,7 +93,8 @@ def _session(briefing: Briefing, own: AgentConfig) -> Session:
         else min(stored.agent.max_command_timeout, MAX_STORED_TIMEOUT),
         "max_output_chars": min(stored.agent.max_output_chars, MAX_STORED_OUTPUT_CHARS),
     }
-    return Session(briefing, stored.agent, updated(stored.agent, **limits), stored.environment, stored.checks, [])
+    checks = updated(stored.checks, budget=min(stored.checks.budget, MAX_STORED_TIMEOUT))
+    return Session(briefing, stored.agent, updated(stored.agent, **limits), stored.environment, checks, [])
 
 
 def stored_section(briefing: Briefing, name: str) -> dict[str, Any]:

@@ -1,13 +1,15 @@
 """Making a run's calls again, through the real toolbox, and comparing each reply with its record."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ctxagent.agent.episode import Episode, Spent
 from ctxagent.agent.events import Listener
 from ctxagent.agent.gate.gate import Gate
 from ctxagent.agent.issues.issue import Issue
 from ctxagent.agent.prompts.briefing import instructions_for, offered_tools
-from ctxagent.agent.proof.prove import forks_of
+from ctxagent.agent.proof.forks import Forks
+from ctxagent.agent.proof.scratch import files_of_proof
 from ctxagent.agent.tools.toolbox import Toolbox
 from ctxagent.agent.verify import format_1
 from ctxagent.agent.verify.comparing import compare_replies
@@ -18,11 +20,12 @@ from ctxagent.agent.verify.outputs import LEFT_OUT
 from ctxagent.agent.verify.record import Session, StoredRun
 from ctxagent.agent.verify.report import Remark
 from ctxagent.agent.verify.twin_gate import TwinGate
-from ctxagent.common.events import Notice
+from ctxagent.common.events import Notice, ignore
 from ctxagent.common.records import updated
 from ctxagent.common.redaction.redactor import Redactor
 from ctxagent.common.terminal import plain_text
 from ctxagent.sandbox.contract import Environment
+from ctxagent.sandbox.environments.changed_manifest import patched_environment
 from ctxagent.sandbox.files import Files
 from ctxagent.sandbox.workspace import Workspace
 from ctxagent.store.trajectory import Fold, Proof, Reply, Step, ToolCall, Usage
@@ -90,6 +93,9 @@ class Replay:
             instructions=None if is_first else instructions_for(agent, limit, workspace.snapshot, redactor.for_model),
             redactor=redactor,
             sees_images=lambda: not self._was_blind(self.gate.expected),
+            kind=session.agent.kind,
+            checks=session.checks,
+            progress=lambda text: self._listener(Notice(text, transient=True)),
         )
 
     def _redactor(self, session: Session) -> Redactor:
@@ -107,7 +113,11 @@ class Replay:
         self._listener(Notice(f"Replaying call {len(gate.replies) + 1} of {len(self._run.replies)}", transient=True))
         is_format_1 = self._run.start.version == 1
         claimed = format_1.files_claimed(old, gate.tracker) if is_format_1 else {}
+        if not (old.verdict or (old.proof and old.proof.repeated)) and toolbox.kind == "fix":
+            toolbox = replace(toolbox, checks=None)  # It claims nothing of the existing tests, and is shown so.
         new = toolbox.abandon(call) if _was_abandoned(old) else await toolbox.call(call)
+        if is_format_1 and old.proof and new.proof and not old.proof.failure:
+            new = updated(new, proof=updated(new.proof, failure=None, check_files=old.proof.check_files))
         of_project_file = new.path is not None and new.path in gate.tracker.snapshot and not new.image
         pair = format_1.comparable_replies(old, new, claimed, gate.tracker) if is_format_1 else (old, new)
         found = [*compare_replies(*pair, of_project_file=of_project_file), *gate.doubts]
@@ -120,10 +130,10 @@ class Replay:
 
     async def _proof_outputs(self, where: str, old: Proof, new: Proof, toolbox: Toolbox) -> list[Output]:
         """A proof keeps little of a long output, and its cut moves with each timing. Such a side runs again, uncut."""
-        forks, outputs = forks_of(self.gate, new.source), []
+        (scratch, patch), outputs = files_of_proof(self.gate, new), []
         sides = (
-            ("without", old.before, new.before, forks.shared),
-            ("with", old.after, new.after, forks.shared | forks.fix),
+            ("without", old.before, new.before, patch.without(patch.fix)),
+            ("with", old.after, new.after, patch.without()),
         )
         for side, recorded, replayed, files in sides:
             if not (recorded and replayed):
@@ -134,13 +144,12 @@ class Replay:
             if text != recorded.output and (
                 LEFT_OUT.search(text) or has_escapes or (raw and LEFT_OUT.search(recorded.output))
             ):
-                async with await Workspace.start(self._environment, files) as fork:
-                    outcome = await fork.run(
-                        new.command,
-                        timeout=toolbox.time_limit(self.gate.replies[new.source].timeout),
-                        max_output=_PROOF_OUTPUT_KEPT,
-                        raw=raw,
-                    )
+                timeout = toolbox.time_limit(self.gate.replies[new.source].timeout)
+                async with (
+                    patched_environment(self._environment, files, ignore) as patched,
+                    Forks(self._environment, patched).open({**scratch, **files}, new.seed) as fork,
+                ):
+                    outcome = await fork.run(new.command, timeout=timeout, max_output=_PROOF_OUTPUT_KEPT, raw=raw)
                 text = text if outcome.limit else toolbox.redactor.for_model(outcome.output)
             outputs.append(Output(where, f"The proof's output {side} the fix", recorded.output, text))
         return outputs

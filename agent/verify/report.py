@@ -4,7 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from ctxagent.store.trajectory import HunkEvidence, Proof, Record, Status
+from ctxagent.store.config import PatchKind
+from ctxagent.store.trajectory import HunkEvidence, PatchVerdict, Proof, Record, Status
 
 Verdict = Literal["verified", "unsupported", "unconfirmed", "contradicted"]
 Kind = Literal["contradicted", "unconfirmed", "differs", "unsupported", "varies"]
@@ -36,14 +37,15 @@ class Unchecked(Record):
     fields: list[str]
 
 
-class Verification(Record):
-    """`proof` and `evidence` are the replay's own. `checked_against` and `environment` are for people to read."""
+class Verification(PatchVerdict):
+    """The verdict, `proof` and `evidence` are the replay's own. `checked_against` and `environment` are for people."""
 
     version: Literal[1] = 1
     status: Verdict
     run: str
     recorded_status: Status
     remarks: list[Remark]
+    kind: PatchKind = "fix"
     checked_against: str | None = None
     environment: str | None = None
     calls: int = 0

@@ -11,6 +11,8 @@ from typing import NamedTuple, get_args
 from ctxagent.agent.events import Listener
 from ctxagent.agent.gate.gate import Gate
 from ctxagent.agent.issues.issue import Issue, read_attachments, read_issue, with_images
+from ctxagent.agent.result import SUCCESSES
+from ctxagent.agent.tools.submit import standing_verdict
 from ctxagent.agent.verify import best_of, format_1
 from ctxagent.agent.verify.comparing import compare_ends, output_remark, same_image
 from ctxagent.agent.verify.consistency import impossibility, inconsistencies
@@ -31,7 +33,7 @@ from ctxagent.common.text import some_of
 from ctxagent.sandbox.contract import Environment
 from ctxagent.sandbox.patch import make_patch
 from ctxagent.store.config import Config
-from ctxagent.store.trajectory import Citation, End, Image
+from ctxagent.store.trajectory import Citation, End, Image, PatchVerdict, Reply
 
 # A value that varies can be the same twice by chance, as a short duration often is.
 _MOST_REPEATS = 3
@@ -97,6 +99,8 @@ async def verify(folder: Path, reviewer: Reviewer, listener: Listener = ignore) 
         citations=_count_citations(replay, end, issue),
         proof=end.proof,
         evidence=end.evidence,
+        kind=end.kind,
+        **{name: getattr(end, name) for name in PatchVerdict.model_fields},
         remarks=sorted(remarks, key=lambda remark: get_args(Kind).index(remark.kind)),
         notes=list(filter(None, notes)),
         unchecked=list(unchecked_parts(run, issue)),
@@ -130,8 +134,14 @@ async def _check(
     elif run.end.patch_sha256 not in (None, digest(run.patch)):
         remarks.append(Remark(kind="contradicted", where="end", message="The recorded checksum is not the patch's."))
     recorded_end = format_1.comparable_end(run.end, end) if is_format_1 else run.end
-    remarks += compare_ends(recorded_end, end, next((reply.proof for reply in run.replies if reply.final), None))
+    remarks += compare_ends(recorded_end, end, _standing_submission(run, replay.gate))
     return _Checked(replay, end, patch_matches, [*remarks, *inconsistencies(run)])
+
+
+def _standing_submission(run: StoredRun, gate: Gate) -> Reply | None:
+    """The recorded reply from which the end record takes its proof and its verdict."""
+    standing = standing_verdict(gate)
+    return next((r for r in reversed(run.replies) if r.final or (standing and r.id == standing.id)), None)
 
 
 async def _check_best_of(
@@ -187,9 +197,10 @@ def _lacking_support(replay: Replay, end: End) -> Iterator[Remark]:
         if reply.findings and reply.changes and not reply.undone:
             message = f"`--evidence warn` let this change stand, which the gate refuses: {reply.findings[0].code}."
             yield Remark(kind="unsupported", where=reply.id, message=message)
-    if end.status != "proven":
+    if end.status not in SUCCESSES:
+        unproven = "The patch breaks something that worked." if end.breaks_something else "The fix is not proven."
         said = {"no_patch": "There is no patch.", "error": "The run ended with an error."}.get(end.status)
-        yield Remark(kind="unsupported", where="proof", message=said or "The fix is not proven.")
+        yield Remark(kind="unsupported", where="proof", message=said or unproven)
 
 
 def _count_citations(replay: Replay, end: End, issue: Issue | None) -> Citations:

@@ -53,13 +53,17 @@ Harness = Literal["ctxagent", "mini", "gold", "predictions"]
 
 @dataclass(frozen=True)
 class Job:
-    """What all attempts of a batch share. `harness` says where patches come from."""
+    """What all attempts of a batch share. `harness` says where patches come from.
+
+    Attempts that are `for_training` skip the checks on `submit` that no reward uses.
+    """
 
     config: Config
     harness: Harness
     test_timeout: float
     grading_network: bool
     out: Path
+    for_training: bool = False
 
     @property
     def testing(self) -> str:
@@ -165,7 +169,7 @@ class Worker:
             effort = updated(effort, images_left_out=unseen)
             write_atomically(folder / PATCH_NAME, patch_bytes(patch))
         else:
-            shared = Resources(self._policy, environment, self._bench.backend.name)
+            shared = Resources(self._policy, environment, self._bench.backend.name, self._job.for_training)
             effort = await self._solve(attempt, await issue_of(task, issue), shared, folder)
         write_atomically(folder / EFFORT_NAME, effort.model_dump_json().encode())
         return effort

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ctxagent.agent.proof.machinery import is_test_machinery
+from ctxagent.agent.proof.paths import is_test_machinery
 from ctxagent.common import shell_text
 from ctxagent.common.diffs import patch_bytes, touched_paths
 from ctxagent.evals.grading.experiment import AssertionProbe, Experiment, Observations

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from ctxagent.agent.proof import machinery
+from ctxagent.agent.proof import paths
 from ctxagent.common import diffs
 from ctxagent.common.digests import digest
 from ctxagent.common.files import write_atomically
@@ -33,7 +33,7 @@ class Grade(NamedTuple):
 def grader_version() -> str:
     """A digest of the grader's own source and of swebench's version, so that no change to either goes unnoticed."""
     files = sorted(Path(__file__).parent.rglob("*.py"))
-    files += [Path(inspect.getfile(module)) for module in (trees, machinery, diffs)]
+    files += [Path(inspect.getfile(module)) for module in (trees, paths, diffs)]
     return digest(b"".join(file.read_bytes() for file in files) + version("swebench").encode(), 12)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ctxagent.agent.gate.quotes import SHORTEST_QUOTE, ShownLine
 from ctxagent.agent.gate.source import Source
 from ctxagent.agent.gate.tracker import bare
-from ctxagent.agent.proof.forks import is_test
+from ctxagent.agent.proof.paths import is_test
 from ctxagent.agent.proof.text_only import runs_no_program
 from ctxagent.common.diffs import DiffHunk, read_hunks
 

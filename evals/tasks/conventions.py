@@ -5,7 +5,7 @@ import re
 import shlex
 from typing import Any
 
-from ctxagent.agent.proof.forks import is_test
+from ctxagent.agent.proof.paths import is_test
 from ctxagent.common.diffs import read_patch
 
 Fields = dict[str, Any]

@@ -75,7 +75,7 @@ async def run_batch(
 
     rollouts = context.settings.rollouts
     async with context.host.sampling(model, config.model) as reached:
-        job = Job(updated(config, model=reached), "ctxagent", rollouts.test_timeout, False, out)
+        job = Job(updated(config, model=reached), "ctxagent", rollouts.test_timeout, False, out, for_training=True)
         source, ray = TaskSet(str(tasks)), rollouts.ray
         await Batch(job, source, attempts, rollouts.workers, None, ray, ignore, on_start, on_outcome).run()
     if failed := [each for each in outcomes if not each.is_graded]:

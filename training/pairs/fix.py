@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ctxagent.agent.proof.forks import is_test
+from ctxagent.agent.proof.paths import is_test
 from ctxagent.common.diffs import read_hunks
 from ctxagent.common.digests import digest_of_value
 from ctxagent.common.text import encodable

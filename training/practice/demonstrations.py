@@ -59,5 +59,5 @@ async def demonstrate(tasks: TaskSet, out: Path, config: Config, listener: Liste
         listener(Notice(f"Demonstrations: {len(done)} of {len(known)}", transient=True))
 
     settings = Config(sandbox=config.sandbox, agent=AgentConfig(prompt="bare", max_steps=4))
-    job = Job(settings, "ctxagent", _TEST_TIMEOUT, grading_network=False, out=out)
+    job = Job(settings, "ctxagent", _TEST_TIMEOUT, grading_network=False, out=out, for_training=True)
     await Batch(job, tasks, 1, _WORKERS, None, None, listener, lambda _: None, count, Demonstrator(known)).run()

@@ -178,7 +178,14 @@ class RolloutCollector:
 
     def _open_performer(self, current: CurrentPolicy) -> contextlib.AbstractAsyncContextManager[Performer]:
         settings = self._recipe.rollouts
-        job = Job(current.config, "ctxagent", settings.test_timeout, grading_network=False, out=self._folder.root)
+        job = Job(
+            current.config,
+            "ctxagent",
+            settings.test_timeout,
+            grading_network=False,
+            out=self._folder.root,
+            for_training=True,
+        )
         if settings.ray:
             return open_cluster(settings.ray, job, current.config.model.name or "")
         return open_worker(job, ignore, current.policy)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from ctxagent.agent.delivery.annotated_patch import annotate
 from ctxagent.agent.gate.quotes import ShownLine, find_quote, read_output
 from ctxagent.agent.gate.tracker import bare
-from ctxagent.store.trajectory import CheckedCitation, HunkEvidence
+from ctxagent.store.trajectory import CheckedCitation, HunkEvidence, HunkSupport
 from ctxagent.viewer.loading.scope import Scope
 from ctxagent.viewer.records import CallView, Evidence, HunkView, Span
 
@@ -34,12 +34,12 @@ class CitationLocator:
             self._located[key] = Evidence(number, self._clean(source), verdict, quote, region, spans, len(matches))
         return self._located[key]
 
-    def hunks(self, patch: bytes, evidence: list[HunkEvidence]) -> list[HunkView]:
+    def hunks(self, patch: bytes, evidence: list[HunkEvidence], support: Sequence[HunkSupport] = ()) -> list[HunkView]:
         hunks = []
-        for hunk in annotate(patch, evidence):
+        for hunk in annotate(patch, evidence, support):
             diff = self._clean(hunk.diff)
             found = list(map(self.locate, hunk.citations)) or list(itertools.islice(self._sightings(diff), 1))
-            hunks.append(HunkView(hunk.path, diff, found, hunk.replies))
+            hunks.append(HunkView(hunk.path, diff, found, hunk.replies, hunk.support))
         return hunks
 
     def _sightings(self, diff: str) -> Iterator[Evidence]:

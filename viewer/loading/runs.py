@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ctxagent.agent.history import image_ids
+from ctxagent.agent.proof.statements import statements
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.common.digests import digest
 from ctxagent.common.records import updated
@@ -89,7 +90,12 @@ def _add_trajectory(run: RunView, trajectory: Trajectory, patch: bytes, scope: S
     folded = {name for event in trajectory.events if isinstance(event, Fold) for name in event.folded}
     locator = CitationLocator([*run.issue, *run.calls], scope)
     is_altered = end and end.patch_sha256 not in (None, digest(patch))
-    run.hunks = locator.hunks(patch, end.evidence if end and not is_altered else [])
+    run.hunks = locator.hunks(patch, end.evidence, end.hunks) if end and not is_altered else locator.hunks(patch, [])
+    if end and patch and not is_altered:
+        found = statements(end, end.proof, end.kind)
+        run.verdict = [each._replace(details=list(map(scope.clean, each.details))) for each in found]
+        run.failures = [scope.clean(check.output) for check in end.checks if check.result == "failed" and check.output]
+        run.is_check = not trajectory.events
     if is_altered:
         run.row = replace(run.row, status="altered")
         run.notes.append(

@@ -15,7 +15,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from ctxagent.agent.events import Listener
-from ctxagent.agent.proof.forks import is_test
+from ctxagent.agent.proof.paths import is_test
 from ctxagent.common.errors import SandboxError
 from ctxagent.common.events import Notice
 from ctxagent.common.records import updated

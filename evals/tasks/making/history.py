@@ -6,7 +6,7 @@ import re
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
-from ctxagent.agent.proof.forks import is_test
+from ctxagent.agent.proof.paths import is_test
 from ctxagent.common.errors import SandboxError
 from ctxagent.evals.tasks.making.factory import Rejection, TaskFactory, TaskOrRejection, patch_text, snapshot_at
 from ctxagent.evals.tasks.making.functions import Module

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
-from ctxagent.agent.proof.forks import is_test
+from ctxagent.agent.proof.paths import is_test
 from ctxagent.common.digests import digest_of_value
 from ctxagent.evals.tasks.making.factory import Rejection, TaskFactory, TaskOrRejection, patch_text
 from ctxagent.evals.tasks.making.functions import Function, Module, parse

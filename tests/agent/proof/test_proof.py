@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from ctxagent.agent.proof.forks import is_test
+from ctxagent.agent.proof.paths import is_test
 from support.actions import BUG, CHECK, FROM_ISSUE, WHOLE_FIX, bash, edit, fix, submit, view, write
 from support.repos import make_repo, write_files
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from ctxagent.agent.proof.machinery import is_test_machinery
+from ctxagent.agent.proof.paths import is_test_machinery
 from ctxagent.common.diffs import touched_paths
 from ctxagent.evals.grading import official
 from ctxagent.evals.tasks.loading import TaskSet

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ctxagent.agent.proof.forks import is_test
+from ctxagent.agent.proof.paths import is_test
 from ctxagent.common.text import encodable, printable
 from ctxagent.evals.tasks.making.functions import Function, Module, last_line
 from ctxagent.evals.tasks.making.repository import identifier

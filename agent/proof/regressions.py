@@ -1,0 +1,270 @@
+"""Whether a patch breaks or silences the project's existing tests.
+
+The tests run with the whole patch. If it changes tests or their settings, the base's own versions of those also run
+with the fix, since a test that the patch removes, skips or rewrites cannot object in any other way.
+"""
+
+import asyncio
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ctxagent.agent.proof.paths import is_code
+from ctxagent.agent.proof.required import why_it_says_nothing
+from ctxagent.agent.proof.runners import CaseResult, SuiteRun
+from ctxagent.agent.proof.runners.ranking import is_test_module, likely_affected
+from ctxagent.agent.proof.sides import Comparison, Scope, Sides, Tests, failure_of, has_stopped_passing
+from ctxagent.agent.proof.split import SplitPatch, text_of
+from ctxagent.common.text import counted, shortened, some_of
+from ctxagent.sandbox.files import Files
+from ctxagent.store.trajectory import Check, CheckResult, CheckRun
+
+_LARGE_SUITE = 150  # Test files.
+_STAGES = (8, 40)
+_SHARE_FOR_CONFIRMING = 0.15
+_FAILURES_QUOTED = 5
+
+
+@dataclass
+class SuiteFindings:
+    check: Check
+    regressions: list[str] = field(default_factory=list)
+    changed_tests: list[str] = field(default_factory=list)
+
+
+class RegressionSearch:
+    """Runs one test command within its budget, in stages if the suite is large."""
+
+    def __init__(self, sides: Sides, patch: SplitPatch, budget: float) -> None:
+        self._reserve = sides.seconds_left * _SHARE_FOR_CONFIRMING
+        self._sides = sides
+        self._patch = patch
+        self._budget = budget
+        snapshot = patch.snapshot
+        self._modules = list(filter(is_test_module, snapshot.paths))
+        self._is_large = len(self._modules) > _LARGE_SUITE
+        touched = patch.paths("test", "settings")
+        # A file that only holds tests cannot change how the others go. A helper, some data or a setting can.
+        holders = [p for p in patch.paths("test") if is_test_module(p) or (is_code(p) and _has_inline_tests(p, patch))]
+        self._old_holders = [path for path in holders if path in snapshot]
+        self._changes_all = any(path not in holders for path in touched)
+        self._holders = holders
+        self._regressions: dict[str, str] = {}
+        self._changed: list[str] = []
+        self._dropped: list[str] = []
+        self._comparisons: list[Comparison] = []
+
+    async def run(self) -> SuiteFindings:
+        ranked = await self._ranked()
+        stopped = None
+        for number, scope in enumerate(self._scopes(ranked)):
+            if self._regressions or (number and self._sides.seconds_left < 1.5 * self._reserve):
+                stopped = "The search stopped at the first regressions." if self._regressions else self._out_of_time
+                break
+            await self._stage(scope, is_first=number == 0)
+            if self._comparisons[-1].run.runner is None:
+                return await self._by_exit_code(self._comparisons[-1].run)
+        last = self._comparisons[-1].run
+        has_no_culprit = last.complete and not last.unloadable and not _count(last.results)["failed"]
+        if last.exit_code and has_no_culprit and last.results and not self._regressions and not stopped:
+            found = await self._by_exit_code(last)  # A linter in the same script, say, or a bound on coverage.
+            if found.check.result == "failed":
+                return found
+        return SuiteFindings(self._check(stopped), list(self._regressions), self._changed)
+
+    @property
+    def _out_of_time(self) -> str:
+        return f"The budget of {self._budget:g} s ran out. The tests most likely to be affected ran first."
+
+    async def _ranked(self) -> list[str]:
+        if len(self._modules) < 2:
+            return []
+        ranked = await asyncio.to_thread(likely_affected, self._patch.snapshot, list(self._patch.changes.values()))
+        return list(dict.fromkeys([*self._holders, *ranked]))
+
+    def _scopes(self, ranked: list[str]) -> Iterator[Scope]:
+        done = 0
+        for size in _STAGES if self._is_large else ():
+            if files := ranked[done : max(size, len(self._holders))]:
+                yield Scope(files, files)
+                done += len(files)
+        # What has run already comes last.
+        others = [path for path in self._modules if path not in ranked[:done]] if done else []
+        yield Scope(first=list(dict.fromkeys([*ranked[done:], *others])))
+
+    async def _stage(self, scope: Scope, *, is_first: bool) -> None:
+        sides, patch = self._sides, self._patch
+        with_old_tests = None
+        if self._changes_all:
+            timeout = self._time_for_a_run() / 2
+            with_old_tests = await sides.compare(patch.only("fix"), scope, timeout, whole_base=not self._is_large)
+        elif self._old_holders and is_first:
+            timeout = self._time_for_a_run() / 2
+            with_old_tests = await sides.compare(patch.only("fix"), Scope(self._old_holders), timeout, whole_base=False)
+        patched = await sides.compare(patch.without(), scope, self._time_for_a_run(), whole_base=not self._is_large)
+        self._comparisons.append(patched)
+        if patched.run.runner is not None:
+            await self._sort(patched, with_old_tests)
+
+    def _time_for_a_run(self) -> float:
+        return max(self._sides.seconds_left - self._reserve, self._reserve / 2, 1)
+
+    async def _sort(self, patched: Comparison, with_old_tests: Comparison | None) -> None:
+        """Tell regressions from rewritten tests, and from those that the patch drops although they would pass."""
+        run, by_fix = patched.run, with_old_tests.broken if with_old_tests else {}
+        unreached = {t: r for t, r in by_fix.items() if t not in run.results and not has_stopped_passing(run, t, r)}
+        late = await self._sides.run(self._patch.without(), unreached) if unreached else run
+        known = (patched.base.results if patched.base else {}) | (with_old_tests.run.results if with_old_tests else {})
+        arrivals = {test: result for test, result in run.results.items() if test not in known}
+        uncompiled: Tests = {}
+        for test, result in (patched.broken | by_fix).items():
+            now = late if test in unreached else run
+            old_version = with_old_tests.run if with_old_tests else now
+            old_failure = failure_of(old_version, test, result) if test in by_fix else None
+            if failure := failure_of(now, test, result):
+                if test not in patched.flaky:
+                    self._regressions[test] = failure
+            elif test in now.results and now.results[test].status == "passed":
+                if test in old_version.results and old_failure:
+                    self._changed.append(test)
+                elif old_failure:
+                    uncompiled[test] = result
+            elif test not in now.results and _has_moved(test, arrivals):
+                self._changed += [test] if old_failure and test in old_version.results else []
+            elif test not in by_fix and test in old_version.results and old_version is not now:
+                self._dropped.append(test)
+            else:
+                verb = "skips" if test in now.results else "removes or deselects"
+                self._regressions[test] = f"The patch {verb} this test. {old_failure or ''}".strip()
+        self._changed += _rewritten(uncompiled, self._patch)
+
+    async def _by_exit_code(self, patched: SuiteRun) -> SuiteFindings:
+        """Judge a command whose tests cannot be told apart. The command itself then stands for them."""
+        sides, patch, command = self._sides, self._patch, self._sides.suite.command
+        base = await sides.on_base(Scope())
+
+        async def breaks(files: Files, first: SuiteRun | None = None) -> SuiteRun | None:
+            limit = min(sides.patience, 5 + 5 * base.seconds)
+            first = first or await sides.run(files, Scope(), limit)
+            if first.exit_code and (await sides.run(files, Scope(), limit)).exit_code:
+                return None if (await sides.run({}, Scope())).exit_code else first
+            return None
+
+        def findings(result: CheckResult, output: str = "", not_run: str | None = None) -> SuiteFindings:
+            runs = {"base": CheckRun(exit_code=base.exit_code), "patched": CheckRun(exit_code=patched.exit_code)}
+            check = Check(kind="tests", command=command, result=result, output=output, not_run=not_run, **runs)
+            return SuiteFindings(check, [command] if result == "failed" else [])
+
+        if patched.exit_code and base.exit_code:
+            why = why_it_says_nothing(patched.exit_code, patched.seconds)
+            red = "It fails on the base too, and its tests cannot be told apart, so a new failure would not show."
+            return findings("unknown", patched.output, why or red)
+        if base.exit_code:
+            return findings("passed")
+        if await breaks(patch.without(), patched):
+            return findings("failed", patched.output)
+        found = findings("unknown", not_run="It failed once and then passed.") if patched.exit_code else None
+        found = found or findings("passed")
+        edited = [path for path in patch.paths("test", "settings") if path in patch.snapshot]
+        if edited and (failed := await breaks(patch.only("fix"))):
+            if any(patch.changes[path].after is None for path in edited) or _only_removes(patch):
+                return findings("failed", f"The patch removes tests, and with those it fails:\n{failed.output}")
+            found.changed_tests = edited
+        return found
+
+    def _check(self, stopped: str | None) -> Check:
+        comparisons, last = self._comparisons, self._comparisons[-1]
+        results = {test: result for each in comparisons for test, result in each.run.results.items()}
+        counts = _count(results)
+
+        def gathered(name: str) -> list[str]:
+            return list(dict.fromkeys(test for each in comparisons for test in getattr(each, name)))
+
+        new_failures, undecided, old_failures = map(gathered, ("new_failures", "undecided", "old_failures"))
+        reasons = dict(self._regressions)
+        for test in new_failures + undecided:
+            run = next(each.run for each in comparisons if test in each.new_failures + each.undecided)
+            reasons[test] = failure_of(run, test, CaseResult("failed", test)) or ""
+        unloadable = [file for file in old_failures if any(file in each.run.unloadable for each in comparisons)]
+        gaps = [stopped or self._why_unfinished(last)]
+        gaps += [f"These files load on neither side: {some_of(unloadable)}."] if unloadable else []
+        gaps += [f"No time was left to run {some_of(undecided)} on the base."] if undecided else []
+        if not counts["passed"] and not reasons:
+            error = last.run.unloadable.get("", "").strip().rpartition("\n")[2]
+            nothing = "No test passes on either side." if results or error or unloadable else "It found no tests."
+            gaps.insert(0, f"{nothing} {shortened(error, 200)}".strip())
+        not_run = " ".join(filter(None, gaps)) or None
+        result: CheckResult = "partial" if not_run else "already_failing" if old_failures else "passed"
+        quoted = [f"{test}\n{shortened(why.strip(), 700)}" for test, why in list(reasons.items())[:_FAILURES_QUOTED]]
+        return Check(
+            kind="tests",
+            command=self._sides.suite.command,
+            result="failed" if reasons else result if counts["passed"] else "unknown",
+            base=last.base and CheckRun(exit_code=last.base.exit_code, **_count(last.base.results)),
+            patched=CheckRun(exit_code=max(each.run.exit_code for each in comparisons), **counts),
+            tests_run=counts["passed"] + counts["failed"],
+            not_run=not_run,
+            new_failures=new_failures + undecided,
+            old_failures=old_failures,
+            flaky=gathered("flaky"),
+            dropped=self._dropped,
+            output="\n\n".join(quoted),
+        )
+
+    def _why_unfinished(self, last: Comparison) -> str | None:
+        run = last.run
+        if run.complete:
+            return None
+        reached = {test for each in self._comparisons for test in each.run.results}
+        missing = max(0, (run.collected or 0) - len(reached))
+        left = f" {counted(missing, 'test')} did not run." if missing else ""
+        if hanging := [test for test in run.unfinished if test in last.old_failures]:
+            return f"{some_of(hanging)} did not finish on the base either.{left}"
+        return (self._out_of_time if run.limit == "time" else "The test process ended early.") + left
+
+
+def _count(results: Tests) -> dict[str, int]:
+    counts = Counter(result.status for result in results.values())
+    return {"passed": counts["passed"], "failed": counts["failed"], "skipped": counts["skipped"]}
+
+
+def _has_inline_tests(path: str, patch: SplitPatch) -> bool:
+    text = text_of(patch.changes[path].before) + text_of(patch.changes[path].after)
+    return re.search(r">>> |#\[\w*:*test|```|import\.meta\.vitest", text) is not None and path not in patch.check_files
+
+
+def _only_removes(patch: SplitPatch) -> bool:
+    """Whether the changes to existing tests take lines away and rewrite none."""
+    pieces = [piece for piece in patch.pieces if piece.role != "fix" and piece.path in patch.snapshot]
+    rewrites = any(piece.old and piece.new for piece in pieces)
+    return not rewrites and any(piece.old for piece in pieces)
+
+
+def _name_of(test: str) -> str:
+    """The last part of an id, without its parameters."""
+    bare = re.sub(r"\[.*\]$| \(.*\)$", "", test, flags=re.S)
+    return re.split(r"::| > | - " if re.search(r"::| > | - ", bare) else r"\.", bare)[-1].rpartition(".")[2]
+
+
+def _has_moved(test: str, arrivals: Tests) -> bool:
+    """Whether a new test of the same name passes, as after a file's move or a change in a parameter. It is used up."""
+    heir = next(
+        (t for t, result in arrivals.items() if result.status == "passed" and _name_of(t) == _name_of(test)), ""
+    )
+    return arrivals.pop(heir, None) is not None
+
+
+def _rewritten(tests: Tests, patch: SplitPatch) -> list[str]:
+    """Of tests whose old file no longer loads, name those whose own text changed. If none did, name the files."""
+    edited = [patch.changes[path] for path in patch.paths("test") if path in patch.snapshot]
+    versions = [(text_of(change.before), text_of(change.after)) for change in edited]
+    named = [t for t in tests if any(_body(old, _name_of(t)) != _body(new, _name_of(t)) for old, new in versions)]
+    files = [change.path for change in edited if any(result.file == change.path for result in tests.values())]
+    return named or files or ([change.path for change in edited] if tests else [])
+
+
+def _body(text: str, name: str) -> list[str]:
+    """The lines from where a test is named to where the indentation comes back, in any language."""
+    start = rf"""(?m)^([ \t]*)(?=\S).*(?:\b(?:def|fn|func) |['"`]){re.escape(name)}['"`(].*\n"""
+    return [found[0].strip() for found in re.finditer(start + r"(?:\1[ \t]+.*\n|[ \t]*\r?\n)*", text + "\n")]
