@@ -1,5 +1,6 @@
 """The proof: one and the same check fails without the fix and passes with it, again and again."""
 
+import asyncio
 import re
 import time
 from collections.abc import Iterable
@@ -17,6 +18,7 @@ from ctxagent.sandbox.files import FOLDER, Files
 from ctxagent.store.trajectory import Proof, ProofRun
 
 _SEEDS = 3
+_QUICK_RUNS_AT_ONCE = 4  # Most of a quick run is spent waiting for its sandbox to start and end.
 _ONLY_READS = "The command only reads the changed text. A proof runs the project's code and checks what it does."
 
 
@@ -129,11 +131,24 @@ async def _unrepeatable(experiment: Experiment, proof: Proof, seconds: float) ->
     timeout = None
     if proof.failure == "timeout":
         rounds, timeout = 1, min(experiment.claim.timeout, 5 + 10 * seconds)
-    for number in range(rounds):
-        if (await experiment.run(experiment.unfixed, proof.seed, timeout)).exit_code == 0:
-            return "The command sometimes passes without the fix. A proof must fail on the bug every time."
-        if (await experiment.run(experiment.files(), (proof.seed or 1) + number)).exit_code != 0:
-            return "The command sometimes fails with the fix. A proof must pass every time, in any order of a set."
+    room = asyncio.Semaphore(_QUICK_RUNS_AT_ONCE if seconds < 1 else 1)
+
+    async def passes(files: Files, seed: int, limit: float | None = None) -> bool:
+        async with room:
+            return (await experiment.run(files, seed, limit)).exit_code == 0
+
+    runs = [passes(experiment.unfixed, proof.seed, timeout) for _ in range(rounds)]
+    runs += [passes(experiment.files(), (proof.seed or 1) + number) for number in range(rounds)]
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = list(map(group.create_task, runs))
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    passed = [task.result() for task in tasks]
+    if any(passed[:rounds]):
+        return "The command sometimes passes without the fix. A proof must fail on the bug every time."
+    if not all(passed[rounds:]):
+        return "The command sometimes fails with the fix. A proof must pass every time, in any order of a set."
     return None
 
 
