@@ -128,7 +128,7 @@ def _check_command(proof: str | None, config: Config) -> None:
     if config.agent.kind == "change":
         raise InputError("--kind change asks for no proof. Drop either it or --proof.")
     if not proof.strip() or "\0" in proof or len(os.fsencode(proof)) > MAX_COMMAND_BYTES:
-        raise InputError("--proof takes a shell command of up to 100 kB, such as `pytest tests/test_parser.py`.")
+        raise InputError("--proof takes a shell command of up to 100 kB, such as `pytest test_parser.py`.")
 
 
 async def _examine(

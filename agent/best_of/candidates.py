@@ -21,6 +21,7 @@ from ctxagent.sandbox.environments.changed_manifest import patched_environment
 from ctxagent.sandbox.files import Change, File, Files, parents
 from ctxagent.sandbox.line_diff import merged
 from ctxagent.store.best_of import Entry
+from ctxagent.store.trajectory import ProofRun
 
 _TRIES = 2
 
@@ -148,12 +149,17 @@ class CrossCheck:
                     return
                 try:
                     with explained_os_errors():
-                        files = owner.facing(rival)
-                        async with patched_environment(self._environment, files, ignore) as patched:
-                            run = await Forks(self._environment, patched).run(owner.command or "", files, self._timeout)
+                        run = await run_in_fork(
+                            owner.command or "", owner.facing(rival), self._environment, self._timeout
+                        )
                 except CtxagentError:
                     continue
                 self._held.setdefault(trial, run.exit_code == 0)
+
+
+async def run_in_fork(command: str, files: Files, environment: Environment, timeout: float) -> ProofRun:
+    async with patched_environment(environment, files, ignore) as patched:
+        return await Forks(environment, patched).run(command, files, timeout)
 
 
 def entries_of(candidates: list[Candidate], checks: CrossCheck | None) -> list[Entry]:

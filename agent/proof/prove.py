@@ -1,6 +1,6 @@
 """The proof: one and the same check fails without the fix and passes with it, again and again."""
 
-import asyncio
+import itertools
 import re
 import time
 from collections.abc import Iterable
@@ -13,6 +13,7 @@ from ctxagent.agent.proof.paths import disarms_tests
 from ctxagent.agent.proof.scratch import Scratch, is_in_project_folder, proofs_own
 from ctxagent.agent.proof.split import Piece, SplitPatch, text_of
 from ctxagent.agent.proof.text_only import decoys, runs_no_program
+from ctxagent.common.pool import run_pool
 from ctxagent.common.records import updated
 from ctxagent.sandbox.files import FOLDER, Files
 from ctxagent.store.trajectory import Proof, ProofRun
@@ -131,23 +132,20 @@ async def _unrepeatable(experiment: Experiment, proof: Proof, seconds: float) ->
     timeout = None
     if proof.failure == "timeout":
         rounds, timeout = 1, min(experiment.claim.timeout, 5 + 10 * seconds)
-    room = asyncio.Semaphore(_QUICK_RUNS_AT_ONCE if seconds < 1 else 1)
+    exit_codes: dict[bool, list[int]] = {False: [], True: []}
 
-    async def passes(files: Files, seed: int, limit: float | None = None) -> bool:
-        async with room:
-            return (await experiment.run(files, seed, limit)).exit_code == 0
+    async def run(trial: tuple[int, bool]) -> None:
+        number, is_fixed = trial
+        if is_fixed:
+            done = await experiment.run(experiment.files(), (proof.seed or 1) + number)
+        else:
+            done = await experiment.run(experiment.unfixed, proof.seed, timeout)
+        exit_codes[is_fixed].append(done.exit_code)
 
-    runs = [passes(experiment.unfixed, proof.seed, timeout) for _ in range(rounds)]
-    runs += [passes(experiment.files(), (proof.seed or 1) + number) for number in range(rounds)]
-    try:
-        async with asyncio.TaskGroup() as group:
-            tasks = list(map(group.create_task, runs))
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
-    passed = [task.result() for task in tasks]
-    if any(passed[:rounds]):
+    await run_pool(itertools.product(range(rounds), (False, True)), run, _QUICK_RUNS_AT_ONCE if seconds < 1 else 1)
+    if not all(exit_codes[False]):
         return "The command sometimes passes without the fix. A proof must fail on the bug every time."
-    if not all(passed[rounds:]):
+    if any(exit_codes[True]):
         return "The command sometimes fails with the fix. A proof must pass every time, in any order of a set."
     return None
 

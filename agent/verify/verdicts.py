@@ -29,7 +29,7 @@ def compare_verdicts(where: str, old: PatchVerdict | None, new: PatchVerdict | N
     yield from remark("unconfirmed", "The checks are not the recorded ones.", *commands)
     for then, now in zip(old.checks, new.checks, strict=False):
         is_cut_short = any("budget" in (check.not_run or "") and check.tests_run for check in (then, now))
-        kind: Kind = "varies" if is_cut_short or then.flaky or now.flaky else "unconfirmed"
+        kind: Kind = "varies" if is_cut_short or now.flaky else "differs" if then.flaky else "unconfirmed"
         yield from remark(kind, "A check does not go as recorded.", _facts(then), _facts(now))
         yield Output(where, f"The output of `{then.command}`", then.output, now.output)
 

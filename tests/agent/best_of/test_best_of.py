@@ -15,6 +15,7 @@ from ctxagent.store.best_of import read_best_of
 from ctxagent.store.config_sources import merge_settings
 from support.actions import CALC, FROM_ISSUE, ISSUE, bash, edit, submit, view, write
 from support.best_of import STRONG, WEAK, attempt, by_attempt, judge_scoring
+from support.changes import CONFIG
 from support.repos import make_repo
 from support.servers import ModelServer, failure
 
@@ -71,7 +72,15 @@ def test_a_patch_cannot_pass_a_proof_by_weakening_it(best_of, tmp_path, path, ol
     cheat = attempt("5", WEAK, [view(path), edit(path, old, new, FROM_ISSUE)])
     result = best_of(cheat, attempt("a + b", "sh check.sh"), repo=make_repo(tmp_path / "tested", files))
     assert path.encode() in (result.out / "attempt-1/patch.diff").read_bytes()
-    assert passes(result) == [[1], [1, 2]]
+    assert passes(result) == ([[], [2]] if path == "calc.py" else [[1], [1, 2]])  # That one has no proof at all.
+
+
+def test_a_fix_that_breaks_nothing_wins_whatever_the_proofs_say(best_of, tmp_path):
+    suite = "import unittest, calc\nclass T(unittest.TestCase):\n    def test(self): assert calc.add(0, 0) == 0\n"
+    repo = make_repo(tmp_path / "tested", {"calc.py": CALC, "test_calc.py": suite, "ctxagent.toml": CONFIG})
+    breaking = attempt("a + b or 1", STRONG)
+    result = best_of([*breaking, breaking[-1]], attempt("a and 5"), repo=repo)
+    assert (result.best_of.winner, result.best_of.decided_by, passes(result)) == (2, "regressions", [[1, 2], [2]])
 
 
 def test_a_proof_brings_its_own_tests_in_place_of_the_rivals(best_of):

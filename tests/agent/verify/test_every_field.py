@@ -22,6 +22,7 @@ from ctxagent.store.images import to_record
 from ctxagent.store.trajectory import Line
 from support.actions import BUG, CALC, ISSUE, bash, edit, fix, submit, view
 from support.best_of import STRONG, WEAK, attempt, by_attempt
+from support.changes import CONFIG
 from support.pictures import encoded, scene
 from support.repos import make_repo
 from support.servers import ModelServer, failure
@@ -52,18 +53,19 @@ def cases():
         for path, owner in fields_of(model, record):
             if not any(f"{path}.".startswith(f"{name}.") for name in [*NEVER_CHECKED, NEVER_STORED]):
                 is_quick = owner not in seen and owner[1] != "type" and record != "best_of"
+                is_quick = is_quick and ".checks." not in path
                 yield pytest.param(path, owner[0].model_fields[owner[1]], id=path, marks=[pytest.mark.full][is_quick:])
                 seen.add(owner)
 
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    """A plain run, one with images, a refusal, a fold and a resumption, and a best-of run. Each with its issue."""
+    """A plain run, one with tests, one with images, a refusal, a fold and a resumption, and a best-of run."""
     folder = tmp_path_factory.mktemp("fields")
     repo = make_repo(folder / "repo", {"calc.py": CALC, "plot.png": encoded(scene("red").resize((2400, 1800)))})
     (picture := folder / "shot.png").write_bytes(encoded(scene("green")))
 
-    def solved(name, script, attach=(), **sections):
+    def solved(name, script, attach=(), repo=repo, **sections):
         with ModelServer(script) as model:
             settings = {"model": {"base_url": model.url, "seed": 0}, "judge": {"name": "none"}, **sections}
             return solve(repo, ISSUE, attach=attach, config=load_config(overrides=settings), out=folder / name).out
@@ -81,7 +83,15 @@ def runs(tmp_path_factory):
     with ModelServer([bash(WEAK), submit("o7")]) as model:
         resume(rich, config=load_config(overrides={"model": {"base_url": model.url}}))
     best = solved("best", by_attempt(attempt("2 * b - 1"), attempt("a + b", STRONG)), agent={"best_of": 2})
-    return {plain: {"issue": ISSUE}, rich: {"issue": ISSUE, "attach": [picture]}, best: {"issue": ISSUE}}
+    suite = {"test_nothing.py": "import unittest\nclass T(unittest.TestCase):\n    def test(self): pass\n"}
+    project = make_repo(folder / "project", {"calc.py": CALC, "ctxagent.toml": CONFIG} | suite)
+    tested = solved("tested", [view(), fix(), bash(WEAK), submit("o3")], repo=project)
+    return {
+        plain: {"issue": ISSUE},
+        tested: {"issue": ISSUE},
+        rich: {"issue": ISSUE, "attach": [picture]},
+        best: {"issue": ISSUE},
+    }
 
 
 def places(value, names, place=()):
