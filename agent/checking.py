@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from ctxagent.agent.change import read_change
+from ctxagent.agent.environment import prepare_environment
 from ctxagent.agent.events import Listener
 from ctxagent.agent.issues.issue import Issue
 from ctxagent.agent.proof.prove import Claim
@@ -29,7 +30,6 @@ from ctxagent.common.files import write_atomically
 from ctxagent.common.log import debug_log_in
 from ctxagent.common.text import encodable
 from ctxagent.sandbox.backends import open_backend
-from ctxagent.sandbox.environments.recipe import choose_recipe
 from ctxagent.sandbox.files import Change
 from ctxagent.sandbox.patch import make_patch
 from ctxagent.sandbox.snapshot import Snapshot
@@ -137,13 +137,10 @@ async def _examine(
     def progress(text: str) -> None:
         listener(Notice(text, transient=True))
 
-    with contextlib.ExitStack() as stack:
+    async with contextlib.AsyncExitStack() as stack:
         backend = await asyncio.to_thread(open_backend, config.sandbox, config.environment.image)
         stack.callback(backend.close)
-        environment = await backend.prepare(base, choose_recipe(base, config.environment), progress)
-        stack.callback(environment.close)
-        for warning in environment.warnings:
-            listener(Notice(f"Warning: {warning}"))
+        environment = await prepare_environment(stack, backend, base, config, listener)
         hide = redactor_for(config, secrets).for_model
         examiner = Examiner(environment, config.checks, lambda text: hide(encodable(text)), progress)
         proof, timeout = None, config.agent.command_timeout

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 
+from ctxagent.agent.proof.split import SplitPatch
 from ctxagent.sandbox.contract import Environment
 from ctxagent.sandbox.environments.changed_manifest import PatchedEnvironment
 from ctxagent.sandbox.files import Files
@@ -27,18 +28,18 @@ class Fork(Workspace):
 class Forks:
     """Starts forks of `base`. One that holds a changed manifest gets the dependencies of `patched`.
 
-    `hide` takes secrets out of what the forks print.
+    `hide` takes secrets out of what the forks print. Given the `patch`, a manifest counts as changed only by the fix,
+    and not by the settings for tests that it holds too.
     """
 
     base: Environment
     patched: PatchedEnvironment | None = None
     hide: Callable[[str], str] = str
+    patch: SplitPatch | None = None
 
     @contextlib.asynccontextmanager
     async def open(self, files: Files, seed: int = 0) -> AsyncIterator[Fork]:
-        environment = self.base
-        if self.patched and any(path in files for path in self.patched.manifests):
-            environment = self.patched.environment
+        environment = self.patched.environment if self.patched and self._is_patched(files) else self.base
         async with await Fork.start(environment, files) as fork:
             fork.seed = seed
             yield fork
@@ -50,3 +51,10 @@ class Forks:
             outcome = await fork.run(command, timeout=timeout, max_output=max_output)
         killed = f"\n[killed at the {outcome.limit} limit]" if outcome.limit else ""
         return ProofRun(exit_code=outcome.exit_code, output=self.hide(outcome.output) + killed)
+
+    def _is_patched(self, files: Files) -> bool:
+        manifests = self.patched.manifests if self.patched else []
+        if self.patch and (fixed := set(manifests).intersection(self.patch.paths("fix"))):
+            unfixed = self.patch.without(self.patch.fix)
+            return all(path in files and (path not in unfixed or files[path] != unfixed[path]) for path in fixed)
+        return any(path in files for path in manifests)

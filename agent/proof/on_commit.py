@@ -52,7 +52,7 @@ async def holds_on_commit(
         changes = [Change(path, commit.read(path), file) for path, file in patched.items()]
         patch = SplitPatch(commit, changes, proof.check_files)
         async with patched_environment(environment, patched, ignore) as with_patch:
-            forks = Forks(environment, with_patch)
+            forks = Forks(environment, with_patch, patch=patch)
             before = await forks.run(proof.command, {**scratch, **patch.without(patch.fix)}, timeout, seed=proof.seed)
             after = await forks.run(proof.command, {**scratch, **patched}, timeout)
     return before.exit_code != 0 and after.exit_code == 0

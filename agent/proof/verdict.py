@@ -46,7 +46,7 @@ class Examiner:
     async def examine(self, changes: Sequence[Change]) -> AsyncIterator["Examination"]:
         patch = await asyncio.to_thread(SplitPatch, self.environment.snapshot, changes)
         async with patched_environment(self.environment, patch.without(), self.progress) as patched:
-            yield Examination(self, patch, Forks(self.environment, patched, self.hide))
+            yield Examination(self, patch, Forks(self.environment, patched, self.hide, patch))
 
 
 class Examination:

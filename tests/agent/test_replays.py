@@ -26,6 +26,7 @@ def replayed(run, replay, evidence):
         issue=task["problem_statement"],
         environment=offline.environment(task),
         agent={"evidence": evidence},
+        checks={"budget": 0},
     )
     assert solved.result.stop_reason == "submitted", solved.result.error
     return tree, solved

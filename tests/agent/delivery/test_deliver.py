@@ -8,6 +8,7 @@ from ctxagent.agent import Delivery, resume
 from ctxagent.agent.delivery.apply import apply_command
 from ctxagent.store import InputError, load_config
 from support.actions import BUG, CALC, CHECK, FROM_ISSUE, ISSUE, WHOLE_FIX, bash, edit, fix, submit, view
+from support.changes import CONFIG
 from support.repos import git, make_repo, write_files
 from support.servers import Http, JsonServer, ModelServer
 
@@ -111,6 +112,19 @@ def test_a_pull_request_holds_the_evidence_and_the_proof(run, repo, github, tmp_
 def test_an_unproven_fix_is_a_draft_that_closes_nothing(run, github):
     run(view(), fix(), issue=7, delivery=Delivery(pull_request=True))
     assert github.requests[-1].body["draft"] and "Fixes" not in github.requests[-1].body["body"]
+
+
+def test_a_rewritten_test_makes_a_proven_fix_a_draft(run, repo, github):
+    suite = "import unittest, calc\nclass T(unittest.TestCase):\n    def test(self): assert calc.add(2, 3) == -1\n"
+    git(write_files(repo, {"test_calc.py": suite, "ctxagent.toml": CONFIG}), "add", ".")
+    git(repo, "commit", "--quiet", "--message=Tests")
+    git(repo, "push", "--quiet", "origin", "main")
+    rewrite = [view("test_calc.py"), edit("test_calc.py", "-1", "5", FROM_ISSUE), bash(CHECK), submit("o5")]
+    result = run(view(), fix(), *rewrite, delivery=Delivery(pull_request=True)).result
+    request = github.requests[-1].body
+    assert (result.status, request["draft"]) == ("proven", True)
+    assert request["body"].index("test_calc.T.test") < request["body"].index("**Proof:**")
+    assert "Changed tests: test_calc.T.test" in git(repo, "log", "-1", result.branch)
 
 
 def test_what_would_fail_at_the_end_is_refused_at_the_start(run, repo, github, tmp_path):
