@@ -62,14 +62,17 @@ MANIFESTS = {
 def test_a_python_lock_file_is_installed_as_locked_through_a_mirror(start, tmp_path, monkeypatch, tool):
     name, text = MANIFESTS[tool]
     repo = write_files(tmp_path / "repo", {name: text, "shop.py": ""})
-    uv(repo, *([] if tool == "uv" else ["tool", "run", "--from", tool.replace("pdm", "pdm[locked]"), tool]), "lock")
+    lock = ["lock"] if tool == "uv" else ["tool", "run", "--from", tool.replace("pdm", "pdm[locked]"), tool, "lock"]
+    uv(repo, *lock)
     write_files(repo, {name: text.replace("==", ">=")})
+    if tool == "poetry":  # It keeps the versions, and records the new manifest.
+        uv(repo, *lock)
     with Index(upstream="https://pypi.org") as mirror:
         monkeypatch.setenv("PIP_INDEX_URL", f"{mirror.url}/simple")
         box = start(repo)
     assert box.output(f"{tool} run {VERSIONS}").splitlines()[-1] == "1.15.0 3.4"
     assert "/simple/six/" in mirror.requests
-    assert [w for w in box.workspace.environment.warnings if "poetry.lock is older" not in w] == []
+    assert box.workspace.environment.warnings == []
 
 
 def test_a_uv_member_with_a_published_name_is_the_trees_from_the_root_and_from_a_member(start, tmp_path):
