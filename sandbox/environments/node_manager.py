@@ -68,7 +68,7 @@ class Manager:
 def find_manager(tree: Tree, folder: str) -> Manager:
     """`packageManager` decides. Without it, the lock file does."""
     named = str(tree.json(join(folder, "package.json")).get("packageManager"))
-    declared = re.match(r"(npm|pnpm|yarn)@(\d+(\.\d+){0,2})", named)
+    declared = re.match(r"(npm|pnpm|yarn)@(\d+(\.\d+){0,2}(-[\w.]+)?)", named)
     locks = [file for file, name in LOCK_FILES.items() if not declared or name == declared[1]]
     lock_file = tree.first(folder, *locks)
     name = declared[1] if declared else LOCK_FILES.get(lock_file or "", "npm")

@@ -9,7 +9,8 @@ import re
 import shlex
 from dataclasses import replace
 
-from ctxagent.sandbox.environments.ecosystem import UntestableError, Update, program_for_inside
+from ctxagent.common.digests import digest
+from ctxagent.sandbox.environments.ecosystem import ENV, UntestableError, Update, program_for_inside
 from ctxagent.sandbox.environments.node_manager import DEPENDENCY_FIELDS, LOCK_FILES, Manager
 from ctxagent.sandbox.environments.tree import Table, Tree, join, table
 from ctxagent.sandbox.files import File, absolute
@@ -76,10 +77,16 @@ def update(
     ]
     sent = {f"/tmp/files/{number}": file for number, file in enumerate(files.values())}
     rebuild = f"{'yarn' if manager.is_berry else 'pnpm' if manager.name == 'pnpm' else 'npm'} rebuild"
+    rebuild += f" {shlex.join(sorted(names))} || warn 'an install script failed offline'"
+    if manager.is_berry:  # It links anew before it builds, and would go back to the base's versions.
+        kept = f"{ENV}/.manifests-{digest(folder, 8)}.tar"
+        paths = map(absolute, sorted({join(folder, "yarn.lock"), *files}))
+        fetch[-1] += f" && tar -cPf {kept} -- {shlex.join(paths)}"
+        rebuild = f"tar -xPf {kept} && {rebuild}"
     return Update(
         manifests,
         fetch="\n".join(fetch),
-        install=f"{rebuild} {shlex.join(sorted(names))} || warn 'an install script failed offline'" if names else "",
+        install=rebuild if names else "",
         files=sent | {"/tmp/fence.js": program_for_inside("fence.js")},
     )
 
