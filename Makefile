@@ -3,7 +3,7 @@ BIN := .venv/bin
 EXTRAS := train,images,browser,ray,baseline,dev
 PACKAGES := common store sandbox models agent evals training viewer cli
 
-.PHONY: install demo test test-full lint bench sandbox starter constraints docs
+.PHONY: install demo test test-full lint bench sandbox starter constraints docs bytecode
 
 install: .venv/.installed
 
@@ -46,13 +46,17 @@ lint: install
 	$(BIN)/mypy -p ctxagent
 	$(BIN)/lint-imports
 
-test: lint sandbox
+# The tests start the command hundreds of times, and Python may be told to write no bytecode by itself.
+bytecode: install
+	$(BIN)/python -m compileall -q $(PACKAGES)
+
+test: lint sandbox bytecode
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
-test-full: install sandbox
+test-full: sandbox bytecode
 	$(BIN)/pytest -m full
 
-bench: install sandbox
+bench: sandbox bytecode
 	$(BIN)/python benchmarks/peer_speed.py $(REPO) build/bench
 	$(BIN)/python benchmarks/sandbox_speed.py $(REPO)
 	$(BIN)/python benchmarks/large_changes.py

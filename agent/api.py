@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ctxagent.agent.best_of.attempts import BestOf
 from ctxagent.agent.delivery.apply import undo_unfinished
 from ctxagent.agent.delivery.deliver import Courier, Delivery, check_delivery
 from ctxagent.agent.delivery.sharing import pass_on
@@ -89,11 +88,11 @@ async def solve_async(
         stack.enter_context(claimed(folder))
         if kept := set_aside_earlier_run(folder):
             listener(Notice(f"The earlier run in this folder was moved to {kept}."))
-        start, kind = (
-            new_start(checkout.name, checkout.commit, snapshot, found),
-            BestOf if config.agent.best_of > 1 else Run,
-        )
-        result = await kind(start, snapshot, config, folder, listener).execute()
+        start = new_start(checkout.name, checkout.commit, snapshot, found)
+        if config.agent.best_of > 1:
+            result = await _best_of(start, snapshot, config, folder, listener)
+        else:
+            result = await Run(start, snapshot, config, folder, listener).execute()
         await asyncio.to_thread(
             pass_on, folder, checkout, config.share, listener, redactor_for(config, snapshot.secrets)
         )
@@ -139,7 +138,7 @@ async def resume_async(
             raise InputError(f"{start.repo} has changed since the run began. {cure}")
         if best_of:
             listener(Notice("Resuming the attempts that have not been submitted."))
-            result = await BestOf(start, snapshot, config, folder, listener).execute()
+            result = await _best_of(start, snapshot, config, folder, listener)
         else:
             listener(Notice(f"Resuming after step {len(earlier.steps)}."))
             result = await Run(start, snapshot, config, folder, listener, earlier.events).execute()
@@ -166,6 +165,12 @@ def resumed_config(
     """The run's own settings stand between the environment's and `overrides`."""
     stored = earlier.briefing.config if earlier.briefing else {}
     return load_resumed_config(earlier.start.repo, stored, file, overrides or {})
+
+
+async def _best_of(start: Start, snapshot: Snapshot, config: Config, folder: Path, listener: Listener) -> Result:
+    from ctxagent.agent.best_of.attempts import BestOf  # With the judge, it would slow the start of every run.
+
+    return await BestOf(start, snapshot, config, folder, listener).execute()
 
 
 def _check_best_of(config: Config) -> None:

@@ -16,7 +16,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
 
-class Entry(NamedTuple):
+class Listing(NamedTuple):
     """A command's `module:function` in this package, and its line in a list. A mere group has no function."""
 
     function: str | None
@@ -25,78 +25,78 @@ class Entry(NamedTuple):
 
 JOBS = {
     "Fix an issue": {
-        "solve": Entry("solve:solve", "Fix an issue in a sandbox, and prove the fix."),
-        "check": Entry("check:check", "Check that anyone's change fixes something and breaks nothing."),
-        "apply": Entry("runs:apply", "Write a run's patch into your checkout."),
-        "verify": Entry("verify:verify", "Check a run's citations, patch and proof again."),
+        "solve": Listing("solve:solve", "Fix an issue in a sandbox, and prove the fix."),
+        "check": Listing("check:check", "Check that anyone's change fixes something and breaks nothing."),
+        "apply": Listing("runs:apply", "Write a run's patch into your checkout."),
+        "verify": Listing("verify:verify", "Check a run's citations, patch and proof again."),
     },
     "Look at runs": {
-        "report": Entry("view:report", "Write one HTML page for a run."),
-        "view": Entry("view:view", "Browse runs, batches, pairs, training and nights."),
-        "export": Entry("runs:export", "Write runs as ATIF, or as chat rows for fine-tuning."),
+        "report": Listing("view:report", "Write one HTML page for a run."),
+        "view": Listing("view:view", "Browse runs, batches, pairs, training and nights."),
+        "export": Listing("runs:export", "Write runs as ATIF, or as chat rows for fine-tuning."),
     },
     "Measure a model": {
-        "eval": Entry(None, "Score a model or a judge, and compare scores."),
-        "tasks": Entry(None, "Make tasks, and build their environments ahead of time."),
+        "eval": Listing(None, "Score a model or a judge, and compare scores."),
+        "tasks": Listing(None, "Make tasks, and build their environments ahead of time."),
     },
     "Train": {
-        "pairs": Entry(None, "Make contrastive pairs, and check them."),
-        "train": Entry("train:train", "Fine-tune the agent's policy."),
-        "judge": Entry(None, "Score whole runs with a judge, and train one."),
+        "pairs": Listing(None, "Make contrastive pairs, and check them."),
+        "train": Listing("train:train", "Fine-tune the agent's policy."),
+        "judge": Listing(None, "Score whole runs with a judge, and train one."),
     },
     "Improve every night": {
-        "nightly": Entry("nightly:nightly", "Train on your repositories, and promote a better policy."),
-        "feedback": Entry("runs:feedback", "Accept or reject a run, for the next night's training."),
-        "policy": Entry(None, "List, promote and roll back the stored policies."),
+        "nightly": Listing("nightly:nightly", "Train on your repositories, and promote a better policy."),
+        "feedback": Listing("runs:feedback", "Accept or reject a run, for the next night's training."),
+        "policy": Listing(None, "List, promote and roll back the stored policies."),
     },
     "Look after this machine": {
-        "doctor": Entry("machine:doctor", "Check the sandbox, the endpoint and the GPU."),
-        "serve": Entry("machine:serve", "Keep a vLLM server running."),
-        "clean": Entry("machine:clean", "Free the disk space of caches and crashed runs."),
+        "doctor": Listing("machine:doctor", "Check the sandbox, the endpoint and the GPU."),
+        "serve": Listing("machine:serve", "Keep a vLLM server running."),
+        "clean": Listing("machine:clean", "Free the disk space of caches and crashed runs."),
     },
 }
 GROUPS = {
     "eval": {
-        "swebench": Entry("eval:swebench", "Solve and grade a batch of tasks."),
-        "compare": Entry("eval:compare", "Test whether one batch resolved more tasks than another."),
-        "grounding": Entry("eval:grounding", "Score how well the runs' citations support the fix."),
-        "probe": Entry("eval:probe", "Score models on picking the context that supports an answer."),
-        "judge": Entry("eval:judge", "Score a judge on Long-RewardBench, or on your own items."),
+        "swebench": Listing("eval:swebench", "Solve and grade a batch of tasks."),
+        "compare": Listing("eval:compare", "Test whether one batch resolved more tasks than another."),
+        "grounding": Listing("eval:grounding", "Score how well the runs' citations support the fix."),
+        "probe": Listing("eval:probe", "Score models on picking the context that supports an answer."),
+        "judge": Listing("eval:judge", "Score a judge on Long-RewardBench, or on your own items."),
     },
     "tasks": {
-        "make": Entry("tasks:make", "Make training tasks from a repository."),
-        "prepare": Entry("tasks:prepare", "Pull or build the tasks' environments ahead of a batch."),
-        "practice": Entry("tasks:practice", "Make the one-line bugs that the small presets train on."),
+        "make": Listing("tasks:make", "Make training tasks from a repository."),
+        "prepare": Listing("tasks:prepare", "Pull or build the tasks' environments ahead of a batch."),
+        "practice": Listing("tasks:practice", "Make the one-line bugs that the small presets train on."),
     },
     "pairs": {
-        "mine": Entry("pairs:mine", "Mine pairs from runs that fixed issues in the same code."),
-        "neighbours": Entry("pairs:neighbours", "Make pairs whose contexts differ in one decisive line."),
-        "probe-set": Entry("pairs:probe_set", "Build a set of pairs for `eval probe`."),
-        "render": Entry("pairs:render", "Make image pairs by drawing a chart or a page twice."),
-        "retrieve": Entry("pairs:retrieve", "Make image pairs from images that look alike."),
-        "edit": Entry("pairs:edit", "Make image pairs with an image-editing model."),
-        "review": Entry("pairs:review", "Decide on the pairs that the verifier was unsure of."),
-        "audit": Entry("pairs:audit", "Look for shortcuts that give the label away."),
-        "sheet": Entry("pairs:sheet", "Draw image pairs side by side."),
+        "mine": Listing("pairs:mine", "Mine pairs from runs that fixed issues in the same code."),
+        "neighbours": Listing("pairs:neighbours", "Make pairs whose contexts differ in one decisive line."),
+        "probe-set": Listing("pairs:probe_set", "Build a set of pairs for `eval probe`."),
+        "render": Listing("pairs:render", "Make image pairs by drawing a chart or a page twice."),
+        "retrieve": Listing("pairs:retrieve", "Make image pairs from images that look alike."),
+        "edit": Listing("pairs:edit", "Make image pairs with an image-editing model."),
+        "review": Listing("pairs:review", "Decide on the pairs that the verifier was unsure of."),
+        "audit": Listing("pairs:audit", "Look for shortcuts that give the label away."),
+        "sheet": Listing("pairs:sheet", "Draw image pairs side by side."),
     },
     "judge": {
-        "score": Entry("judge:score", "Have the judge read whole runs and score them."),
-        "build": Entry("judge:build", "Make items on which to score or train a judge."),
-        "teach": Entry("judge:teach", "Make training examples for stage 1, from a teacher model."),
-        "vote": Entry("judge:vote", "Make training examples for stage 2, from judges' votes."),
-        "train": Entry("judge:train", "Fine-tune a judge."),
-        "distil": Entry("judge:distil", "Have the judge choose the runs that a policy should imitate."),
+        "score": Listing("judge:score", "Have the judge read whole runs and score them."),
+        "build": Listing("judge:build", "Make items on which to score or train a judge."),
+        "teach": Listing("judge:teach", "Make training examples for stage 1, from a teacher model."),
+        "vote": Listing("judge:vote", "Make training examples for stage 2, from judges' votes."),
+        "train": Listing("judge:train", "Fine-tune a judge."),
+        "distil": Listing("judge:distil", "Have the judge choose the runs that a policy should imitate."),
     },
     "nightly": {
-        "schedule": Entry("nightly:schedule", "Print a timer, a cron line or a CronJob that runs `nightly`."),
+        "schedule": Listing("nightly:schedule", "Print a timer, a cron line or a CronJob that runs `nightly`."),
     },
     "policy": {
-        "list": Entry("policy:list_versions", "List the stored versions and their scores."),
-        "show": Entry("policy:show", "Show a version's data, settings and scores."),
-        "promote": Entry("policy:promote", "Serve a version from now on."),
-        "rollback": Entry("policy:rollback", "Serve the version before the current one."),
-        "export": Entry("policy:export", "Copy a version out as a standard PEFT folder."),
-        "sync": Entry("policy:sync", "Load the promoted policy into your own vLLM server."),
+        "list": Listing("policy:list_versions", "List the stored versions and their scores."),
+        "show": Listing("policy:show", "Show a version's data, settings and scores."),
+        "promote": Listing("policy:promote", "Serve a version from now on."),
+        "rollback": Listing("policy:rollback", "Serve the version before the current one."),
+        "export": Listing("policy:export", "Copy a version out as a standard PEFT folder."),
+        "sync": Listing("policy:sync", "Load the promoted policy into your own vLLM server."),
     },
 }
 _TOP_LEVEL = {name: entry for entries in JOBS.values() for name, entry in entries.items()}
@@ -135,7 +135,7 @@ def build_app() -> typer.Typer:
     return app
 
 
-def _add_placeholders(app: typer.Typer, entries: dict[str, Entry], panel: str | None = None) -> None:
+def _add_placeholders(app: typer.Typer, entries: dict[str, Listing], panel: str | None = None) -> None:
     for name, entry in entries.items():
         app.command(name, help=entry.summary, rich_help_panel=panel)(lambda: None)
 
@@ -143,7 +143,7 @@ def _add_placeholders(app: typer.Typer, entries: dict[str, Entry], panel: str | 
 def _load(group: str | None, name: str) -> Any:
     """Import a command and build it, or build a group of placeholders."""
     entry = (GROUPS[group] if group else _TOP_LEVEL)[name]
-    function = pkgutil.resolve_name(f"ctxagent.cli.{entry.function}") if entry.function else None
+    function = _imported(f"ctxagent.cli.{entry.function}") if entry.function else None
     if function and (group or name not in GROUPS):
         return _command(name, function)
     app = typer.Typer(
@@ -157,6 +157,16 @@ def _load(group: str | None, name: str) -> Any:
     )
     _add_placeholders(app, GROUPS[name])
     return typer.main.get_group(app)
+
+
+def _imported(name: str) -> Any:
+    """Import with the garbage collector paused. Modules leave no garbage, and looking for it takes a tenth longer."""
+    gc.disable()
+    try:
+        return pkgutil.resolve_name(name)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _command(name: str, function: Callable[..., None]) -> Any:
