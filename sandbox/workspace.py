@@ -38,6 +38,8 @@ MAX_NEW_BYTES_AT_ONCE = 8 << 20
 MAX_NEW_FILES_AT_ONCE = 1000
 TIMED_OUT = 124
 
+_NOT_FOUND = 127
+
 PathTest = Callable[[str], bool]
 
 
@@ -109,19 +111,18 @@ class Workspace:
         When the command ends or reaches a limit, every process that it started is killed.
         Raises SandboxError only if the sandbox itself broke.
         """
-        output = BoundedOutput(max_output, raw=raw)
         if may_use_git(command):
             await self._add_git()
         self._has_run_git = self._has_run_git or "git" in command
-        script = command_line(command, self.environment.recipe.config.variables)
-        async with self._box.limited() as overrun:
-            code = await self._box.shell.stream(script, output.add, timeout=timeout)
-        if self._services and code != 0:
-            failures, self._services_failures = [*self._services_failures, *await self._services.failures()], []
-            output.add("".join(f"\n[{failure}]\n" for failure in failures).encode())
-        if code is None:
-            return CommandResult(TIMED_OUT, output.text(), overrun.limit or "time")
-        return CommandResult(code, output.text(), overrun.limit)
+        return await self._run(command, timeout, BoundedOutput(max_output, raw=raw))
+
+    async def probe(self, command: str, *, timeout: float, max_output: int) -> CommandResult:
+        """Run a command whose success does not rest on git. Only if it fails is a long history worth waiting for."""
+        if not self._has_git and not self.snapshot.git.start().done():
+            result = await self._run(command, timeout, BoundedOutput(max_output))
+            if result.exit_code in (0, _NOT_FOUND) or result.limit:
+                return result
+        return await self.run(command, timeout=timeout, max_output=max_output)
 
     async def changes(self, also: PathTest = _never, in_patch: PathTest = _never) -> list[Change]:
         """What commands wrote since the last call. A file written again with the same content is listed too.
@@ -205,6 +206,17 @@ class Workspace:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    async def _run(self, command: str, timeout: float, output: BoundedOutput) -> CommandResult:
+        script = command_line(command, self.environment.recipe.config.variables)
+        async with self._box.limited() as overrun:
+            code = await self._box.shell.stream(script, output.add, timeout=timeout)
+        if self._services and code != 0:
+            failures, self._services_failures = [*self._services_failures, *await self._services.failures()], []
+            output.add("".join(f"\n[{failure}]\n" for failure in failures).encode())
+        if code is None:
+            return CommandResult(TIMED_OUT, output.text(), overrun.limit or "time")
+        return CommandResult(code, output.text(), overrun.limit)
 
     async def _add_git(self) -> None:
         """Give the sandbox its `.git`. That happens at the same command in a replay, however long the building took."""

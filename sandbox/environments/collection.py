@@ -91,7 +91,7 @@ async def check_collection(
     progress("Collecting the tests")
     async with await Workspace.start(environment) as workspace:
         results = [
-            await workspace.run(probe.command, timeout=COLLECTION_SECONDS, max_output=60_000) for probe in probes
+            await workspace.probe(probe.command, timeout=COLLECTION_SECONDS, max_output=60_000) for probe in probes
         ]
     findings = [_finding(probe, result, recipe, snapshot) for probe, result in zip(probes, results, strict=True)]
     place.parent.mkdir(exist_ok=True)
