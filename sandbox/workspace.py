@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 import stat
 from collections.abc import Callable, Iterable, Iterator
@@ -38,7 +39,7 @@ MAX_NEW_BYTES_AT_ONCE = 8 << 20
 MAX_NEW_FILES_AT_ONCE = 1000
 TIMED_OUT = 124
 
-_NOT_FOUND = 127
+_MAY_LACK_GIT = re.compile(r"(?i)git|scm|version")
 
 PathTest = Callable[[str], bool]
 
@@ -117,10 +118,10 @@ class Workspace:
         return await self._run(command, timeout, BoundedOutput(max_output, raw=raw))
 
     async def probe(self, command: str, *, timeout: float, max_output: int) -> CommandResult:
-        """Run a command whose success does not rest on git. Only if it fails is a long history worth waiting for."""
+        """Run a command without waiting for a long history, and again with it if it may have failed for lack of git."""
         if not self._has_git and not self.snapshot.git.start().done():
             result = await self._run(command, timeout, BoundedOutput(max_output))
-            if result.exit_code in (0, _NOT_FOUND) or result.limit:
+            if result.exit_code == 0 or result.limit or not _MAY_LACK_GIT.search(result.output):
                 return result
         return await self.run(command, timeout=timeout, max_output=max_output)
 
