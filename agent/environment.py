@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import AsyncIterator
 
 from ctxagent.agent.events import Listener
 from ctxagent.common.errors import InputError
@@ -32,6 +33,26 @@ async def prepare_environment(
     for warning in environment.warnings:
         listener(Notice(f"Warning: {warning}"))
     return environment
+
+
+@contextlib.asynccontextmanager
+async def checking_environment(
+    environment: Environment, config: Config, issue: str, listener: Listener
+) -> AsyncIterator[None]:
+    """Check the environment before a run, or beside it if the user has nothing installed and so can only be warned."""
+    recipe = environment.recipe
+    if recipe.script or recipe.request.installs or recipe.config.image or config.checks.test or recipe.config.services:
+        await check_environment(environment, config, issue, listener)
+        yield
+        return
+    checking = asyncio.create_task(check_environment(environment, config, issue, listener))
+    try:
+        yield
+    except BaseException:
+        checking.cancel()
+        await asyncio.gather(checking, return_exceptions=True)
+        raise
+    await checking
 
 
 async def check_environment(environment: Environment, config: Config, issue: str, listener: Listener) -> None:

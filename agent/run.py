@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ctxagent.agent.environment import check_environment, prepare_environment
+from ctxagent.agent.environment import checking_environment, prepare_environment
 from ctxagent.agent.episode import Episode, Spent
 from ctxagent.agent.events import Listener
 from ctxagent.agent.gate.gate import Gate
@@ -64,7 +64,7 @@ async def open_resources(
     policy = await stack.enter_async_context(open_policy(config, listener))
     listener(Notice(f"Model: {policy.model} ({policy.kind}). Sandbox: {backend.description}."))
     environment = await prepare_environment(stack, backend, snapshot, config, listener)
-    await check_environment(environment, config, issue, listener)
+    await stack.enter_async_context(checking_environment(environment, config, issue, listener))
     return Resources(policy, environment, backend.name)
 
 

@@ -11,6 +11,7 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 
+from ctxagent.common.digests import digest_of_value
 from ctxagent.common.errors import InputError, SandboxError
 from ctxagent.common.files import remove_tree
 from ctxagent.common.home import home, state_dir
@@ -85,10 +86,16 @@ class Bubblewrap:
         """Holds nothing open."""
 
     def _try_overlay(self) -> bool:
+        """A success is remembered, because unmounting the trial waits until a new snapshot is written to the disk."""
+        machine = self.command, os.stat(self.command[0]).st_mtime_ns, tuple(os.uname()), state_dir().stat().st_dev
+        if (known := state_dir("cache", "overlays") / digest_of_value(machine, 24)).exists():
+            return not self._try([])
         trial = lease_temporary()
         try:
             (trial.folder / "lower").mkdir()
-            return not self._try(_overlay([trial.folder / "lower"], trial.folder / "upper", ROOT))
+            if not self._try(_overlay([trial.folder / "lower"], trial.folder / "upper", ROOT)):
+                known.mkdir(exist_ok=True)
+            return known.exists()
         finally:
             trial.discard()
 

@@ -139,7 +139,8 @@ def _build_member(manager: str, member: str, tree: Tree) -> str:
 
 
 def _test_imports(tree: Tree, folder: str) -> set[str]:
-    tests = [path for path in tree.under(folder) if TEST_FILE.search(path)][:MOST_FILES_READ]
+    scripts = (path for path in tree.under(folder) if path.endswith(("js", "jsx", "ts", "tsx")))
+    tests = [path for path in scripts if TEST_FILE.search(path)][:MOST_FILES_READ]
     return {name for path in tests for name in _IMPORT.findall(tree.text(path))}
 
 
