@@ -206,7 +206,7 @@ async def compare_first_steps(agents: list[Agent], folder: Path, rounds: int) ->
     caches = Path(os.environ["CTXAGENT_HOME"], "cache")
 
     async def unseen(agent: Agent, first: str = "true") -> Figures:
-        for cache in ("snapshots", "history", "collections") if isinstance(agent, Ours) else ():
+        for cache in ("snapshots", "history", "tags", "collections") if isinstance(agent, Ours) else ():
             if (caches / cache).exists():  # Moved and not removed, as the disk would still be busy with that.
                 (caches / cache).rename(caches.with_name(f"{cache}-{time.time_ns()}"))
         return await seen(agent, first)

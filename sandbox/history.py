@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ctxagent.common.digests import digest_of_value
+from ctxagent.common.files import write_atomically
 from ctxagent.common.home import state_dir
 from ctxagent.common.leases import Lease, evict, lease_existing, lease_temporary, publish
 from ctxagent.sandbox.credentials import credentials_in_text, is_named_for_credentials
@@ -78,23 +79,39 @@ def find_history(repo: Path, commit: str | None, shown: HistoryShown | None = No
     """
     if not commit or not _OBJECT_ID.fullmatch(commit):
         return None
-    fields = "%(refname:strip=2) %(objectname) %(objecttype) %(object) %(type)"
     try:
         places = offline_git(repo, "rev-parse", "--git-path", "objects", "--git-path", "shallow", "--show-prefix")
         objects, shallow_file, prefix = os.fsdecode(places).removesuffix("\n").split("\n", 2)
         offline_git(repo, "cat-file", "-e", f"{commit}^{{commit}}:{prefix}")
-        listing = offline_git(repo, "for-each-ref", f"--merged={commit}", f"--format={fields}", "refs/tags")
+        shallow = (repo / shallow_file).read_text().split() if (repo / shallow_file).is_file() else []
+        listing = _tags_on_ancestors(repo, commit, shallow)
     except GitError:
         return None
     rows = [row.rstrip(" ").split(" ") for row in listing.decode(errors="replace").split("\n")[:-1]]
     tags = [Tag(row[0], row[1], row[-2]) for row in rows if row[-1] == "commit"]
-    shallow = (repo / shallow_file).read_text().split() if (repo / shallow_file).is_file() else []
     if shown:
         names = set(shown.tags)
         tags = [tag for tag in tags if tag.name in names]
         shallow += [name for name in shown.shallow if _OBJECT_ID.fullmatch(name) and len(name) == len(commit)]
     fetched = sorted(path.stem for path in (repo / objects / "pack").glob("*.promisor"))
     return History((repo / objects).resolve(), prefix, commit, tuple(tags), tuple(sorted(set(shallow))), tuple(fetched))
+
+
+def _tags_on_ancestors(repo: Path, commit: str, shallow: list[str]) -> bytes:
+    """List them, from the cache if the tags are the same as before. Git has to walk the whole history to tell."""
+    listing = ("for-each-ref", "--format=%(refname:strip=2) %(objectname) %(objecttype) %(object) %(type)", "refs/tags")
+    if not (every := offline_git(repo, *listing)):
+        return b""
+    cache = state_dir("cache", "tags")
+    place = cache / digest_of_value((commit, shallow, every), 24)
+    with contextlib.suppress(FileNotFoundError):
+        return (place / "merged").read_bytes()
+    merged = offline_git(repo, *listing, f"--merged={commit}")
+    evict(cache, HISTORIES_KEPT)
+    with contextlib.suppress(FileNotFoundError):  # Another process may evict it at once.
+        place.mkdir(exist_ok=True)
+        write_atomically(place / "merged", merged)
+    return merged
 
 
 def add_history(history: History, git_folder: Path) -> PackedHistory:

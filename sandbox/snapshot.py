@@ -299,7 +299,7 @@ def _list_project(repo: Path, leave_out: list[Path], admitted: set[str]) -> dict
     size = 0
     let_in = ((path, _Entry(os.lstat(repo / path), None)) for path in sorted(admitted))
     for path, entry in itertools.chain(_walk(repo, "", is_project=True), let_in):
-        if path in entries or f"{path}/".startswith(skipped) or not git_mode(entry.status.st_mode):
+        if path in entries or (skipped and f"{path}/".startswith(skipped)) or not git_mode(entry.status.st_mode):
             continue
         entries[path] = entry
         size += entry.status.st_size
@@ -318,20 +318,35 @@ def _walk(folder: Path, prefix: str, *, is_project: bool) -> Iterator[tuple[str,
     with ThreadPoolExecutor(1) as pool:
         listing = pool.submit(_unignored, folder)
         committed = _committed(folder) if is_project else {}
+        # Most files are committed, and can be looked at while git still searches for the others.
+        statuses, folders = _statuses(folder, committed), _folders_of(list(committed))
+        linked = _links_among(folder, folders)
         paths = listing.result()
+    others = [path for path in paths if path not in committed]
+    statuses |= _statuses(folder, others)
     # The index may still list files of a folder that is now a link to somewhere else.
-    linked = tuple(f"{name}/" for name in _folders_of(paths) if os.path.islink(f"{folder}/{name}"))
+    linked += _links_among(folder, _folders_of(others) - folders)
     for path in paths:
-        try:
-            status = os.lstat(f"{folder}/{path}")
-        except (FileNotFoundError, NotADirectoryError):
-            continue
-        if path.startswith(linked):
+        if not (status := statuses.get(path)) or path.startswith(linked):
             continue
         if not stat.S_ISDIR(status.st_mode):
             yield prefix + path, _Entry(status, committed.get(path))
         elif (folder / path / ".git").exists():
             yield from _walk(folder / path, f"{prefix}{path}/", is_project=path in committed)
+
+
+def _statuses(root: Path, paths: Iterable[str]) -> dict[str, os.stat_result]:
+    found, prefix = {}, f"{root}/"
+    for path in paths:
+        try:
+            found[path] = os.lstat(prefix + path)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+    return found
+
+
+def _links_among(root: Path, folders: set[str]) -> tuple[str, ...]:
+    return tuple(f"{name}/" for name, status in _statuses(root, folders).items() if stat.S_ISLNK(status.st_mode))
 
 
 def _folders_of(paths: Sequence[str]) -> set[str]:
