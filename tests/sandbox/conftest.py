@@ -58,14 +58,15 @@ def kind(request):
 def start(kind):
     with asyncio.Runner() as runner, contextlib.ExitStack() as stack:
 
-        def start(repo, limits=None, progress=lambda text: None, **environment):
+        def start(repo, limits=None, progress=lambda text: None, history=False, **environment):
             config = SandboxConfig(kind="docker" if kind == "docker" else "bubblewrap", **(limits or {}))
             backend = stack.enter_context(contextlib.closing(open_backend(config)))
             if kind == "copying":
                 backend.has_overlay = False
             snapshot = stack.enter_context(contextlib.closing(take_snapshot(repo)))
-            history = find_history(repo, head_commit(repo))
-            snapshot = stack.enter_context(contextlib.closing(snapshot.with_history(history)))
+            if history:  # Without it, tests with the same files share one Docker image.
+                shown = snapshot.with_history(find_history(repo, head_commit(repo)))
+                snapshot = stack.enter_context(contextlib.closing(shown))
             recipe = choose_recipe(
                 snapshot, EnvironmentConfig(image=IMAGE if kind == "docker" else None, **environment)
             )

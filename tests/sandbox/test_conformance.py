@@ -93,7 +93,7 @@ def test_no_other_commit_is_reachable(start, repo):
     git(repo, "tag", "v2")
     git(repo, "branch", "fixed")
     git(repo, "reset", "--hard", "HEAD~")
-    box = start(repo)
+    box = start(repo, history=True)
     history = box.output(
         "git log --all -p; git reflog; git fsck --lost-found; git cat-file --batch-all-objects --batch"
     )
@@ -104,7 +104,7 @@ def test_no_other_commit_is_reachable(start, repo):
 def test_an_old_commit_can_be_looked_at_without_a_change_being_listed(start, repo):
     git(repo, "tag", "-am", "The first release", "v1")
     commit(repo, "Second", {"a.txt": "second\n", "new/n.txt": ""})
-    box = start(repo, setup="git describe > version")
+    box = start(repo, history=True, setup="git describe > version")
     assert box.output("cat version; git log") == git(repo, "describe") + git(repo, "log")
     git(repo, "update-ref", "-d", "refs/heads/main")
     git(repo, "gc", "--prune=now")
