@@ -1,14 +1,17 @@
 """Whole runs on Docker, and on a real JavaScript package."""
 
+import json
 import shutil
 import subprocess
+import zipfile
 
 import pytest
 
 from ctxagent.sandbox.docker.engine import OWNER_LABEL, connect, owner
-from support.actions import WHOLE_FIX, bash, cite, edit, fix, submit, view, write
+from support.actions import CALC, WHOLE_FIX, bash, cite, edit, fix, submit, view, write
 from support.command import CTXAGENT, ctxagent, wait_until
 from support.docker import IMAGE, needs_docker
+from support.repos import make_repo, write_files
 from support.servers import ModelServer
 
 pytestmark = pytest.mark.full
@@ -63,3 +66,17 @@ def test_a_real_javascript_package(run, tmp_path):
     )
     assert solved.replies["o2"].exit_code == 1
     assert (solved.result.status, solved.patched_files) == ("proven", ["index.js"])
+
+
+@needs_docker
+def test_a_detected_environment_is_installed_in_the_dev_containers_image(run, tmp_path):
+    files = {"calc.py": CALC, "requirements.txt": "--no-index\n./five-1-py3-none-any.whl\n"}
+    repo = write_files(tmp_path / "detected", files | {".devcontainer.json": json.dumps({"image": IMAGE})})
+    with zipfile.ZipFile(repo / "five-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("five.py", "FIVE = 5\n")
+        wheel.writestr("five-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: five\nVersion: 1\n")
+        wheel.writestr("five-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("five-1.dist-info/RECORD", "")
+    proof = bash("python -c 'import calc, five; assert calc.add(2, 3) == five.FIVE'")
+    solved = run(view(), fix(), proof, submit("o3"), repo=make_repo(repo, {}), sandbox={"kind": "docker"})
+    assert solved.result.status == "proven", solved.notices
