@@ -28,7 +28,7 @@ RESULTS_KEPT = 256
 MOST_FILES_READ = 1000
 
 _NOT_FOUND = re.compile(r"(?m)^(?:/\S*/)?(?:ba)?sh: (?:line )?(?:\d+: )?([\w./-]+): (?:command )?not found")
-_SOME_WERE_LOADED = re.compile(r"\b[1-9]\d* (tests? collected|skipped)")
+_SOME_WERE_LOADED = re.compile(r"\b[1-9]\d* (tests? collected|skipped)|^found \S+$", re.MULTILINE)
 _PLAIN_PYTEST = re.compile(r"(\w+=\S+ )*((uv|poetry|pdm|pipenv) run |python3? -m )?pytest\b[^;&|<>]*")
 _OTHER_KINDS = {
     "pom.xml": "mvn dependency:go-offline",

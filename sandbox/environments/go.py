@@ -4,7 +4,7 @@ import re
 import shlex
 
 from ctxagent.sandbox.environments.ecosystem import WORKSPACE, Project, Request, UntestableError, Update, in_folder
-from ctxagent.sandbox.environments.tree import Tree, is_inside, join
+from ctxagent.sandbox.environments.tree import Tree, join
 from ctxagent.sandbox.environments.versions import WantedVersion, from_version_files
 from ctxagent.sandbox.files import ROOT, File
 
@@ -67,7 +67,7 @@ def _project(tree: Tree, folder: str, request: Request) -> Project:
         lines.append(f"export GOWORK={WORKSPACE}/go.work; go work edit -dropuse={member} -use={ROOT} || exit")
     if join(folder, "vendor/modules.txt") not in tree:
         lines.append("go mod download || exit")
-    has_tests = any(is_inside(path, folder) for path in tree.ending("_test.go"))
+    has_tests = bool(tree.sources(folder, "_test.go"))
     least = _directives(tree.text(join(folder, MANIFEST)), "go")
     in_files = from_version_files(tree, folder, ("golang", "go"), ".go-version")
     return Project(

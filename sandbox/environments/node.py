@@ -5,7 +5,7 @@ import re
 import shlex
 from dataclasses import dataclass
 
-from ctxagent.sandbox.environments import node_update
+from ctxagent.sandbox.environments import node_tests, node_update
 from ctxagent.sandbox.environments.ecosystem import (
     WORKSPACE,
     Project,
@@ -24,7 +24,7 @@ from ctxagent.sandbox.files import ROOT, absolute, parents
 NAME = "Node"
 VERSION_COMMAND = "echo Node $(node --version)"
 MANIFEST = "package.json"
-SOURCES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx", ".vue", ".svelte")
+SOURCES = node_tests.SOURCES
 MISSING = r"""(?:Cannot find (?:module|package)|Failed to (?:load url|resolve import)) ['"]?((?:@[\w.-]+/)?\w[\w.-]*)"""
 
 _SYSTEM_FOLDERS = {"bin", "dev", "env", "etc", "home", "lib", "lib64", "opt", "proc", "root", "run", "sbin", "srv"}
@@ -41,7 +41,8 @@ class NodeProject(Project):
 def projects(tree: Tree, request: Request) -> list[Project]:
     folders = tree.project_folders(MANIFEST)
     # A root without members or a test script, such as one for git hooks, does not hide the projects below it.
-    if folders and not folders[0] and not workspace_patterns(tree, "") and not find_tests(tree, "", "npm", []).commands:
+    has_both = len(folders) > 1 and not folders[0]
+    if has_both and not workspace_patterns(tree, "") and not find_tests(tree, "", "npm", []).commands:
         folders = ["", *outermost(folders[1:])]
     else:
         folders = outermost(folders)

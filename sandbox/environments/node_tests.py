@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from ctxagent.sandbox.environments.node_manager import DEPENDENCY_FIELDS
 from ctxagent.sandbox.environments.tree import Table, Tree, join, table
 
+SOURCES = (".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx", ".vue", ".svelte")
 TEST_FILE = re.compile(r"(\.(test|spec)|(^|/)(tests?|__tests__)(/.*)?)\.[cm]?[jt]sx?$")
 
 _CALLS_SCRIPT = re.compile(r"(?:npm|pnpm|yarn)(?: (?:run(?:-script)?|-s|--silent))* ([\w:.-]+)")
@@ -23,10 +24,16 @@ _ONLY_COLLECT = {
     "jest": f"--passWithNoTests --coverage=false -t {_NO_TEST}",
     "mocha": f"--grep {_NO_TEST}",
 }
+_LOOK_UP = (
+    "for (const name of process.argv.slice(1).filter((n) => !require(`module`).builtinModules.includes(n))) "
+    "if (module.paths.some((p) => fs.existsSync(`${p}/${name}`))) console.log(`found ${name}`); "
+    'else { console.log(`Cannot find module "${name}"`); process.exitCode = 1 }'
+)
 _VARIABLES = re.compile(r"(\w+=\S* )*")
 _IMPORT = re.compile(r"""(?:from |import |require\()["']([^"'\n]+)["']""")
 _OUTPUT_FOLDERS = ("dist", "build", "lib", "out", "esm", "cjs")
-MOST_FILES_READ = 200
+MOST_FILES_READ = 50
+MOST_CHARACTERS_READ = 5000
 
 
 @dataclass
@@ -73,6 +80,10 @@ def built_folders(tree: Tree, folder: str) -> list[str]:
     return [name for name in named if "build" in table(manifest, "scripts") and not tree.under(join(folder, name))]
 
 
+def _test_files(tree: Tree, folder: str) -> list[str]:
+    return [path for path in tree.sources(folder, *SOURCES) if TEST_FILE.search(path)]
+
+
 def _dependencies(tree: Tree, folder: str) -> set[str]:
     return {name for key in DEPENDENCY_FIELDS for name in table(tree.json(join(folder, "package.json")), key)}
 
@@ -82,7 +93,7 @@ def _test_steps(
 ) -> list[str]:
     name = next((name for name in ("test", "test:unit", "test:ci") if _is_a_test(scripts.get(name))), None)
     if name is None:
-        tests = [path for path in tree.under(folder) if TEST_FILE.search(path)]
+        tests = _test_files(tree, folder)
         runner = next((command for runner, command in _RUNNERS.items() if runner in declared), None)
         if is_root_of_members or not tests:
             return []
@@ -139,9 +150,10 @@ def _build_member(manager: str, member: str, tree: Tree) -> str:
 
 
 def _test_imports(tree: Tree, folder: str) -> set[str]:
-    scripts = (path for path in tree.under(folder) if path.endswith(("js", "jsx", "ts", "tsx")))
-    tests = [path for path in scripts if TEST_FILE.search(path)][:MOST_FILES_READ]
-    return {name for path in tests for name in _IMPORT.findall(tree.text(path))}
+    """What the uppermost test files import in their first lines."""
+    tests = sorted(_test_files(tree, folder), key=lambda path: path.count("/"))
+    tests = [path for path in tests if "fixture" not in path][:MOST_FILES_READ]
+    return {name for path in tests for name in _IMPORT.findall(tree.text(path)[:MOST_CHARACTERS_READ])}
 
 
 def _imports_built_output(tree: Tree, folder: str) -> bool:
@@ -165,9 +177,4 @@ def _collection(tree: Tree, folder: str, text: str, manager: str, declared: set[
         found[0] for name in _test_imports(tree, folder) if (found := re.match(r"(@[\w.-]+/)?\w[\w.-]*(?![^/])", name))
     }
     names -= {str(tree.json(join(folder, "package.json")).get("name"))}
-    look_up = (
-        "for (const name of process.argv.slice(1)) if (!require(`module`).builtinModules.includes(name) && "
-        '!module.paths.some((p) => fs.existsSync(`${p}/${name}`))) { console.log(`Cannot find module "${name}"`); '
-        "process.exitCode = 1 }"
-    )
-    return [(folder, f"node -e '{look_up}' {' '.join(sorted(names))}")] if names else []
+    return [(folder, f"node -e '{_LOOK_UP}' {' '.join(sorted(names))}")] if names else []

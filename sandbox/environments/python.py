@@ -10,7 +10,7 @@ from ctxagent.sandbox.environments import python_update
 from ctxagent.sandbox.environments.ecosystem import Project, Request, Update, in_folder
 from ctxagent.sandbox.environments.python_install import COMPILED, Installation, install_script, plan_installation
 from ctxagent.sandbox.environments.python_manifests import LOCK_FILES, name_of, read_manifest
-from ctxagent.sandbox.environments.python_needs import TEST_FILE, imported_by_tests
+from ctxagent.sandbox.environments.python_needs import imported_by_tests, test_files
 from ctxagent.sandbox.environments.tree import Tree, is_inside, join, outermost, strings, table
 from ctxagent.sandbox.environments.versions import WantedVersion, from_version_files, specifier
 from ctxagent.sandbox.files import ROOT
@@ -50,7 +50,7 @@ def projects(tree: Tree, request: Request) -> list[Project]:
     declared = [
         folder
         for folder in tree.project_folders(*_MANIFESTS)
-        if (not folder and not tree.first("", *_OTHER_MANIFESTS)) or any(is_inside(path, folder) for path in sources)
+        if (not folder and not tree.first("", *_OTHER_MANIFESTS)) or tree.sources(folder, ".py")
     ]
     # A root that only configures linters does not hide the projects below it.
     if len(declared) > 1 and not declared[0] and not _declares_packages(tree):
@@ -146,7 +146,7 @@ def _test_runs(tree: Tree, installation: Installation, members: list[str]) -> li
     """Each test command, with the one that only collects."""
     folder = installation.folder
     python = shlex.quote(f"{installation.venv}/bin/python") if installation.is_apart else "python"
-    tests = [path for path in tree.under(folder) if "test" in path and TEST_FILE.search(path)]
+    tests = test_files(tree, folder)
     settings = "".join(tree.text(join(folder, name)) for name in (MANIFEST, "setup.cfg", "tox.ini"))
     configures_pytest = re.search(r"\[(tool[.:])?pytest", settings) or tree.first(folder, "pytest.ini", "conftest.py")
     if join(folder, _DJANGOS_RUNNER) in tree and not configures_pytest:

@@ -1,5 +1,6 @@
 """Choosing the groups, extras and requirements files that a Python project's tests and checks need."""
 
+import functools
 import posixpath
 import re
 import sys
@@ -9,17 +10,15 @@ from ctxagent.sandbox.environments.ecosystem import Request
 from ctxagent.sandbox.environments.python_manifests import Manifest, name_of, requirement_lines
 from ctxagent.sandbox.environments.tree import Tree, join
 
-TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests?|conftest)\.py$")
-MOST_FILES_READ = 600
+MOST_FILES_READ = 300
 
 _FOR_CHECKING = r"(dev(el(op(ment)?)?)?|(unit.?)?test(s|ing)?|lint(ing|ers?)?|typ(es?|ing|e.?check(ing)?)|mypy)"
 _GROUP = re.compile(rf"{_FOR_CHECKING}|checks?|qa|quality|style|format(ting)?|tests_require")
 _NOT_FOR_CHECKING = re.compile(r"(doc|bench|release|publish|deploy|example|notebook).*")
 _REQUIREMENTS = re.compile(r"(requirements[-_./]([\w-]+)|([\w-]+)[-_./]requirements)\.txt")
 _BASE_REQUIREMENTS = ("base", "main", "common", "local", "requirements")
-_IMPORT = re.compile(
-    r"""\n([ \t]*)(?:from ([\w.]+) import \(?([\w, ]*)|import ([\w., ]+))|importorskip\(["']([\w.]+)"""
-)
+_IMPORT = re.compile(r"\n([ \t]*+)(?:from ([\w.]+) import \(?([\w, ]*)|import ([\w., ]+))")
+_OPTIONAL_IMPORT = re.compile(r"""importorskip\(["']([\w.]+)""")
 _MODULES = {
     "pyyaml": "yaml",
     "pillow": "pil",
@@ -54,9 +53,9 @@ def choose_needs(tree: Tree, manifests: list[Manifest], request: Request) -> Nee
                 offers.setdefault((kind, name), []).extend(packages)
     defaults = {name for manifest in manifests for name in manifest.default_groups if not _NOT_FOR_CHECKING.match(name)}
     chosen = {key for key in offers if _GROUP.fullmatch(key[1].lower()) or (key[0] == "group" and key[1] in defaults)}
-    for path in (path.removeprefix(f"{folder}/") for path in tree.ending(".txt") if path.startswith(folder)):
+    for path in (path.removeprefix(f"{folder}/") for path in tree.sources(folder, ".txt") if "requirements" in path):
         found = _REQUIREMENTS.fullmatch(path)
-        if (found or path == "requirements.txt") and join(folder, path) in tree:
+        if found or path == "requirements.txt":
             offers["file", path] = list(requirement_lines(tree, join(folder, path), set()))
             if not found or _GROUP.fullmatch(found[2] or found[3]) or found[2] in _BASE_REQUIREMENTS:
                 chosen.add(("file", path))
@@ -78,22 +77,31 @@ def choose_needs(tree: Tree, manifests: list[Manifest], request: Request) -> Nee
     return Needs(groups, extras, sorted(files, key=lambda path: path != "requirements.txt"))
 
 
+def test_files(tree: Tree, folder: str) -> list[str]:
+    named = [path for path in tree.sources(folder, ".py") if "test" in path]
+    endings = ("_test.py", "/test.py", "/tests.py", "/conftest.py")
+    return [path for path in named if path.startswith("test_", path.rfind("/") + 1) or f"/{path}".endswith(endings)]
+
+
 def imported_by_tests(tree: Tree, folder: str) -> set[str]:
     """The outside modules that the tests import, or that the project's modules which they import cannot do without."""
-    sources = [path for path in tree.under(folder) if path.endswith(".py")]
-    tests = [path for path in sources if "test" in path and TEST_FILE.search(path)]
-    pending = sorted(tests, key=lambda path: path.count("/"))[:MOST_FILES_READ]
-    seen, modules = set(pending), set()
-    for path in pending:
-        roots = [folder, join(folder, "src"), path.partition("tests/")[0] + "src", posixpath.dirname(path)]
-        for module in _imports(tree.text(path), path, at_any_depth=bool(TEST_FILE.search(path))):
-            steps = module.split(".")
-            stems = [f"{root}/{'/'.join(steps[: end + 1])}".lstrip("/") for root in roots for end in range(len(steps))]
-            own = [file for stem in stems for file in (f"{stem}.py", f"{stem}/__init__.py") if file in tree]
+    pending = sorted(test_files(tree, folder), key=lambda path: path.count("/"))[:MOST_FILES_READ]
+    tests, seen, modules = len(pending), set(pending), set()
+
+    @functools.cache
+    def own_files(root: str, module: str) -> list[str]:
+        steps = module.split(".")
+        stems = [f"{root}/{'/'.join(steps[: end + 1])}".lstrip("/") for end in range(len(steps))]
+        return [file for stem in stems for file in (f"{stem}.py", f"{stem}/__init__.py") if file in tree]
+
+    for number, path in enumerate(pending):
+        roots = {folder, join(folder, "src"), path.partition("tests/")[0] + "src", posixpath.dirname(path)}
+        for module in sorted(_imports(tree.text(path), path, at_any_depth=number < tests)):
+            own = sorted(file for root in roots for file in own_files(root, module))
             if not own:
-                modules.add(steps[0].lower())
+                modules.add(module.partition(".")[0].lower())
             for file in own:
-                if file not in seen and len(seen) < len(tests[:MOST_FILES_READ]) + MOST_FILES_READ:
+                if file not in seen and len(seen) < tests + MOST_FILES_READ // 3:
                     seen.add(file)
                     pending.append(file)
     return modules
@@ -101,13 +109,13 @@ def imported_by_tests(tree: Tree, folder: str) -> set[str]:
 
 def _imports(text: str, path: str, *, at_any_depth: bool) -> set[str]:
     """Dotted names outside the standard library. A relative import is named from the repository's root."""
-    found = set()
-    for indent, origin, names, plain, optional in _IMPORT.findall(f"\n{text}"):
+    found = set(_OPTIONAL_IMPORT.findall(text))
+    for indent, origin, names, plain in _IMPORT.findall(f"\n{text}"):
         if indent and not at_any_depth:
             continue
         if dots := len(origin) - len(origin.lstrip(".")):
             origin = ".".join(filter(None, [*path.split("/")[:-dots], origin[dots:]]))
-        words = [name.split()[0] for name in (names or plain or optional).split(",") if name.strip()]
+        words = [name.split()[0] for name in (names or plain).split(",") if name.strip()]
         found |= {f"{origin}.{word}".strip(".") for word in words or [""]}
     return {name for name in found if name and name.partition(".")[0] not in sys.stdlib_module_names}
 

@@ -144,10 +144,9 @@ def find_projects(tree: Tree, request: Request) -> tuple[list[Project], list[Pro
     found = [project for ecosystem in ECOSYSTEMS.values() for project in ecosystem.projects(tree, request)]
     if len(found) < 2:
         return found, []
-    sources = {name: tree.ending(*ECOSYSTEMS[name].SOURCES) for name in {project.ecosystem for project in found}}
 
     def size(project: Project) -> int:
-        return sum(path.startswith(project.folder) for path in sources[project.ecosystem])
+        return len(tree.sources(project.folder, *ECOSYSTEMS[project.ecosystem].SOURCES))
 
     def is_incidental(project: Project) -> bool:
         stands_alone = project.tests and project.folder not in ("", found[0].folder)

@@ -88,9 +88,10 @@ class Tree:
         return not parsed and bool(re.sub(r"(?m)^\s*#.*", "", self.text(path)).strip("{} \t\n"))
 
     def under(self, folder: str) -> list[str]:
-        # "0" is the character after "/".
-        first, last = (bisect.bisect_left(self.paths, folder + mark) for mark in "/0")
-        return self.paths[first:last] if folder else self.paths
+        return _under(self.paths, folder)
+
+    def sources(self, folder: str, *suffixes: str) -> list[str]:
+        return _under(self.ending(*suffixes), folder)
 
     def ending(self, *suffixes: str) -> list[str]:
         if suffixes not in self._endings:
@@ -124,6 +125,11 @@ class Tree:
             except (ValueError, RecursionError):
                 self._tables[path] = {}
         return self._tables[path]
+
+
+def _under(paths: list[str], folder: str) -> list[str]:
+    first, last = (bisect.bisect_left(paths, folder + mark) for mark in "/0")  # "0" is the character after "/".
+    return paths[first:last] if folder else paths
 
 
 def is_member(folder: str, root: str, patterns: list[str]) -> bool:

@@ -1,6 +1,7 @@
 """A wrong environment is found before the model is asked."""
 
 import json
+import shutil
 
 import pytest
 
@@ -36,6 +37,12 @@ def test_a_missing_package_stops_the_run_and_says_how_to_go_on(run, tmp_path):
 def test_what_may_not_be_the_environments_fault_is_a_warning(run, tmp_path, files, said):
     solved = run(bash("true"), repo=make_repo(tmp_path / "project", files), **ONE_STEP)
     assert said in solved.notices and solved.trajectory.steps
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="needs node")
+def test_a_package_that_a_node_test_imports_is_missed(run, tmp_path):
+    files = {"package.json": '{"scripts": {"test": "node --test"}}', "a.test.js": "require('fs'); require('left-out')"}
+    assert "lacks left-out" in run(bash("true"), repo=make_repo(tmp_path / "project", files), **ONE_STEP).result.error
 
 
 def test_a_good_result_is_kept_when_the_tree_changes(run, tmp_path):
