@@ -52,7 +52,11 @@ def read_change(
     checkout = stack.enter_context(open_checkout(repo, base if is_url(repo) else None))
     if checkout.commit is None:
         raise InputError(f"{checkout.name} is no git repository with a commit, so there is no base. Commit one first.")
-    commit, name = (checkout.commit, base or "HEAD") if checkout.cloned else _find_base(checkout.folder, base)
+    commit, name = (
+        (checkout.commit, base or "HEAD")
+        if checkout.cloned
+        else _find_base(checkout.folder, base, is_patch=data is not None)
+    )
     snapshot = snapshot_of_commit(checkout.folder, commit)
     stack.callback(snapshot.close)
     notes, secrets = [f"The base is {commit[:12]} ({name})."], []
@@ -71,12 +75,14 @@ def read_change(
     return ChangeOnBase(checkout.name, commit, snapshot, changes, description, notes, secrets, not checkout.cloned)
 
 
-def _find_base(folder: Path, base: str | None) -> tuple[str, str]:
+def _find_base(folder: Path, base: str | None, *, is_patch: bool) -> tuple[str, str]:
     """The base's commit, and its name in words."""
     is_shallow = user_git(folder, "rev-parse", "--is-shallow-repository").strip() == b"true"
     if base is not None:
         if commit := _commit_of(folder, base):
-            return commit, base
+            # Else the commits that the base has gained since would look like something that the change takes out.
+            fork = commit if is_patch else _merge_base(folder, commit) or commit
+            return fork, base if fork == commit else f"the merge base with {base}"
         cure = _DEEPEN if is_shallow else "Give a branch, a tag or a commit, and `git fetch` it if it is a remote's."
         raise InputError(f"--base {base!r} names no commit in {folder}. {cure}")
     branch = next((name for name in _DEFAULT_BRANCHES if _commit_of(folder, name)), None)
@@ -85,11 +91,15 @@ def _find_base(folder: Path, base: str | None) -> tuple[str, str]:
             cure = _DEEPEN if is_shallow else ""
             raise InputError(f"The default branch of {folder} is not known. Name the base with --base. {cure}".strip())
         return _commit_of(folder, "HEAD") or "", "HEAD"
-    try:
-        return user_git(folder, "merge-base", "HEAD", branch).decode().strip(), f"the merge base with {branch}"
-    except GitError:
-        cure = _DEEPEN if is_shallow else "Name the base with --base."
-        raise InputError(f"HEAD and {branch} share no commit. {cure}") from None
+    if commit := _merge_base(folder, branch):
+        return commit, f"the merge base with {branch}"
+    raise InputError(f"HEAD and {branch} share no commit. {_DEEPEN if is_shallow else 'Name the base with --base.'}")
+
+
+def _merge_base(folder: Path, other: str) -> str | None:
+    with contextlib.suppress(GitError):
+        return user_git(folder, "merge-base", "HEAD", other).decode().strip()
+    return None
 
 
 def _commit_of(folder: Path, name: str) -> str | None:

@@ -14,6 +14,7 @@ from ctxagent.common.events import Notice, ignore
 from ctxagent.common.extras import install_command
 from ctxagent.common.home import state_dir
 from ctxagent.common.leases import lease_temporary
+from ctxagent.common.text import counted
 from ctxagent.models.connect import route
 from ctxagent.models.serving import managed
 from ctxagent.sandbox.backends import open_backend
@@ -91,7 +92,9 @@ async def _repository(repo: str, config: Config, listener: Listener) -> AsyncIte
             if finding.problem:
                 yield Check("collection", not finding.missing, redactor.for_model(finding.problem), not finding.missing)
         if findings and not any(finding.problem for finding in findings):
-            yield Check("collection", True, "Nothing that the tests and checks need was found to be missing.")
+            collected = sum(finding.collected or 0 for finding in findings)
+            count = f" pytest collects {counted(collected, 'test')}." if collected else ""
+            yield Check("collection", True, f"Nothing that the tests and checks need was found to be missing.{count}")
 
 
 def _how_installed(recipe: EnvironmentRecipe, sandbox: str) -> str:

@@ -68,13 +68,14 @@ def repository(task: Row, out: Path) -> Path:
 
 
 def settings(task: Row, budget: float, kind: str = "fix") -> Config:
-    """The task's recipe gives the environment. The test command is the detected one."""
+    """The task's recipe gives the environment. The test command is the detected one, except for pytest's own tests."""
     packages = task["pip"]
     setup = f"pip install --no-deps {shlex.join(packages)}"
     if task["repo"] == "sympy/sympy":  # Its recipe lacks pytest, under which each test has its own result.
         setup += " && pip install 'pytest<8'"
     environment = {"python": task["python"], "setup": setup, "setup_inputs": []}
-    return load_config(overrides={"environment": environment, "checks": {"budget": budget}, "agent": {"kind": kind}})
+    checks = {"budget": budget, "test": "python -m pytest" if task["repo"] == "pytest-dev/pytest" else None}
+    return load_config(overrides={"environment": environment, "checks": checks, "agent": {"kind": kind}})
 
 
 def checked(repo: Path, patch: str, config: Config, out: Path) -> Row:

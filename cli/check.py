@@ -14,7 +14,7 @@ from ctxagent.cli import options
 from ctxagent.cli.options import OUTPUT, option
 from ctxagent.cli.output import Printer
 from ctxagent.cli.progress import ProgressDisplay
-from ctxagent.cli.result import STATUS_STYLES, show_patch, show_verdict
+from ctxagent.cli.result import show_patch, show_status, show_verdict
 from ctxagent.cli.running import Interrupted, fail, reported_errors, run_interruptibly
 from ctxagent.common.text import redacted_json
 from ctxagent.store.secrets import redactor_for
@@ -87,5 +87,5 @@ def _show(out: Printer, result: Result) -> None:
         show_verdict(out, result.verdict, result.proof, result.kind)
     else:
         out.line("Nothing differs from the base. To check commits that are already on it, name an earlier --base.")
-    out.line("\n", (result.status, STATUS_STYLES[result.status]), f"  {result.seconds:.0f} s")
+    show_status(out, result, f"{result.seconds:.0f} s")
     out.field("Report", str(result.out / REPORT_NAME))

@@ -69,7 +69,8 @@ def citation_text(citation: CheckedCitation, quote: str) -> Text:
 def outcome_line(status: str, output: str) -> str:
     """Return `status`, followed by the last line of `output` that reads like a result."""
     lines = output.strip().split("\n")
-    result = next(filter(_RESULT.search, reversed(lines)), lines[-1]).strip()
+    telling = [*filter(_RESULT.search, lines), *(line for line in lines if line.startswith(("FAILED ", "ERROR ")))]
+    result = (telling or lines)[-1].strip()
     return f"{status}: {shortened(result, 200)}" if result else status
 
 

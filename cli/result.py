@@ -6,15 +6,15 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ctxagent.agent.delivery.annotated_patch import AnnotatedHunk, annotate
-from ctxagent.agent.proof.statements import SUPPORT_WORDS, statements
-from ctxagent.agent.result import Result
+from ctxagent.agent.proof.statements import SUPPORT_WORDS, caveat, statements
+from ctxagent.agent.result import SUCCESSES, Result
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.cli.output import Printer, citation_text
 from ctxagent.common.text import shortened
 from ctxagent.store.config import PatchKind
 from ctxagent.store.trajectory import PatchVerdict, Proof
 
-STATUS_STYLES = {
+_STATUS_STYLES = {
     "proven": "bold green",
     "checked": "bold green",
     "unproven": "bold yellow",
@@ -27,7 +27,7 @@ _DETAILS_SHOWN = 10
 _OUTPUT_LINES_SHOWN = 20
 _EVIDENCE_WIDTH = 40
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
-_MARKS = {"bad": ("✗", "red"), "warn": ("!", "yellow"), "good": ("✓", "green")}
+_MARKS = {"bad": ("✗", "red"), "warn": ("!", "yellow"), "good": ("✓", "green"), "plain": ("·", "dim")}
 
 
 def show_patch(out: Printer, result: Result) -> None:
@@ -65,6 +65,11 @@ def show_verdict(out: Printer, verdict: PatchVerdict, proof: Proof | None, kind:
             out.line(("  │ ", "red"), (shortened(out.clean(line), 200), "dim"))
     if proof and proof.command:
         out.proof(proof)
+
+
+def show_status(out: Printer, result: Result, totals: str) -> None:
+    gaps = caveat(result.verdict) if result.status in SUCCESSES else ""
+    out.line("\n", (result.status, _STATUS_STYLES[result.status]), (gaps, "yellow"), f"  {totals}")
 
 
 def _behind(out: Printer, hunk: AnnotatedHunk, *, has_a_model: bool) -> Text:

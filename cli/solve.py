@@ -18,7 +18,7 @@ from ctxagent.cli import options
 from ctxagent.cli.options import MODEL, OUTPUT, flag, option
 from ctxagent.cli.output import Printer, describe_usage, print_error, print_failure
 from ctxagent.cli.progress import ProgressDisplay
-from ctxagent.cli.result import STATUS_STYLES, show_patch, show_verdict
+from ctxagent.cli.result import show_patch, show_status, show_verdict
 from ctxagent.cli.running import Interrupted, reported_errors, run_interruptibly
 from ctxagent.common.text import counted, redacted_json, shortened, some_of
 from ctxagent.store import InputError, load_config
@@ -150,7 +150,7 @@ def _show_summary(out: Printer, result: Result, delivery: Delivery) -> None:
         _show_best_of(out, result.best_of)
     counts = [counted(result.steps, "step"), counted(len(result.refusals), "refusal")]
     totals = ", ".join(filter(None, [*counts, describe_usage(result.usage), f"{result.seconds:.0f} s"]))
-    out.line("\n", (result.status, STATUS_STYLES[result.status]), f"  {totals}")
+    show_status(out, result, totals)
     if result.stop_reason in _STOPS:
         why, cure = _STOPS[result.stop_reason]
         undelivered = [] if result.applied or result.branch else delivery.options

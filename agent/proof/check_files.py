@@ -3,9 +3,10 @@
 import os
 import posixpath
 import re
+from collections.abc import Sequence
 
 from ctxagent.agent.proof.forks import Forks
-from ctxagent.agent.proof.paths import is_code, is_test
+from ctxagent.agent.proof.paths import is_code, is_test, suffix
 from ctxagent.agent.proof.split import SplitPatch, text_of
 from ctxagent.common import shell_text
 from ctxagent.sandbox.files import File, Files, stem
@@ -15,6 +16,7 @@ _MOST_EXPERIMENTS = 4
 _MOST_DATA_FILES = 20
 _LAUNCHERS = ("Makefile", "justfile", "package.json", "tox.ini", "CMakeLists.txt")
 _NAMED_LIKE_A_CHECK = re.compile(r"(?i)(^|[_.-])(check|verify|smoke|repro|test|selftest|spec)s?($|[_.\d-])")
+_NAMED_LIKE_A_LAUNCHER = re.compile(r"(?i)(^|[_.-]|run)(ci|lint|check|test|verify)s?([_-].*)?\.(sh|py|[cm]?js)$")
 _ASSERTION = re.compile(r"(?i)\b(\w+[._])?assert|\bexpect\s*\(|\b(EXPECT|REQUIRE|CHECK)\w*\(")
 _FAILS_ON_PURPOSE = re.compile(r"\bexit\b(?!\s*\(\s*main)|SystemExit|exitCode|\braise\b|\bthrow\b|(?m:^\s*(\[|test ))")
 
@@ -52,6 +54,16 @@ async def find_check_files(patch: SplitPatch, command: str, scratch: Files, fork
     data = [path for path in patch.written if not is_code(path) and path not in scripts][:_MOST_DATA_FILES]
     opened = shell_text.file_names("\n".join([command, *checks[1:], *(text_of(file) for file in scratch.values())]))
     return found + [path for path in data if _is_expectation(path, opened, named | run, patch)]
+
+
+def find_launchers(patch: SplitPatch, commands: Sequence[str]) -> list[str]:
+    """List the base's scripts that the patch changes and that these commands run, also through `make` or `npm`."""
+    snapshot, direct = patch.snapshot, shell_text.scripts_run("\n".join(commands))
+    scripts = [path for path in snapshot.paths if path.endswith(".sh") and posixpath.basename(path) in direct]
+    texts = "\n".join(map(snapshot.text, [*_LAUNCHERS, *scripts]))
+    indirect = set(filter(_NAMED_LIKE_A_LAUNCHER.search, shell_text.file_names(texts)))
+    changed = [path for path in patch.paths("fix") if path in snapshot and (is_code(path) or not suffix(path))]
+    return [path for path in changed if posixpath.basename(path) in direct | indirect]
 
 
 def _is_named_check(path: str, launched: str) -> bool:

@@ -37,15 +37,16 @@ async def needed_pieces(experiment: Experiment, seed: int, seconds: float) -> di
     return needed
 
 
-def hunk_records(patch: SplitPatch, needed: dict[Piece, bool]) -> list[HunkSupport]:
-    """Say what stands behind each piece. Those of the fix that are missing from `needed` were not tried."""
+def hunk_records(patch: SplitPatch, needed: dict[Piece, bool], *, is_proven: bool) -> list[HunkSupport]:
+    """Say what stands behind each piece. Without a proof that holds, there is nothing to say of the fix's."""
 
     def support(piece: Piece) -> Support:
         if piece.role != "fix":
             return piece.role
         return "untried" if piece not in needed else "needed" if needed[piece] else "not_exercised"
 
-    return [HunkSupport(path=piece.path, line=piece.line, support=support(piece)) for piece in patch.pieces]
+    pieces = (piece for piece in patch.pieces if is_proven or piece.role != "fix")
+    return [HunkSupport(path=piece.path, line=piece.line, support=support(piece)) for piece in pieces]
 
 
 def _groups(pieces: list[Piece], total: int) -> list[list[Piece]]:

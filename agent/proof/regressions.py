@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ctxagent.agent.proof.paths import is_code
+from ctxagent.agent.proof.renamed_tests import rewritten, successor
 from ctxagent.agent.proof.required import why_it_says_nothing
 from ctxagent.agent.proof.runners import CaseResult, SuiteRun
 from ctxagent.agent.proof.runners.ranking import is_test_module, likely_affected
@@ -54,6 +55,7 @@ class RegressionSearch:
         self._changed: list[str] = []
         self._dropped: list[str] = []
         self._comparisons: list[Comparison] = []
+        self._with_old_tests: list[Comparison] = []
 
     async def run(self) -> SuiteFindings:
         ranked = await self._ranked()
@@ -63,7 +65,7 @@ class RegressionSearch:
                 stopped = "The search stopped at the first regressions." if self._regressions else self._out_of_time
                 break
             await self._stage(scope, is_first=number == 0)
-            if self._comparisons[-1].run.runner is None:
+            if self._is_opaque():
                 return await self._by_exit_code(self._comparisons[-1].run)
         last = self._comparisons[-1].run
         has_no_culprit = last.complete and not last.unloadable and not _count(last.results)["failed"]
@@ -104,8 +106,14 @@ class RegressionSearch:
             with_old_tests = await sides.compare(patch.only("fix"), Scope(self._old_holders), timeout, whole_base=False)
         patched = await sides.compare(patch.without(), scope, self._time_for_a_run(), whole_base=not self._is_large)
         self._comparisons.append(patched)
-        if patched.run.runner is not None:
+        self._with_old_tests += [with_old_tests] if with_old_tests else []
+        if not self._is_opaque():
             await self._sort(patched, with_old_tests)
+
+    def _is_opaque(self) -> bool:
+        """Whether only an exit code is known. If the patch took the runner away, its tests have vanished."""
+        run = self._comparisons[-1].run
+        return run.runner is None and (run.exit_code != 0 or not any(old.run.runner for old in self._with_old_tests))
 
     def _time_for_a_run(self) -> float:
         return max(self._sides.seconds_left - self._reserve, self._reserve / 2, 1)
@@ -115,7 +123,7 @@ class RegressionSearch:
         run, by_fix = patched.run, with_old_tests.broken if with_old_tests else {}
         unreached = {t: r for t, r in by_fix.items() if t not in run.results and not has_stopped_passing(run, t, r)}
         late = await self._sides.run(self._patch.without(), unreached) if unreached else run
-        known = (patched.base.results if patched.base else {}) | (with_old_tests.run.results if with_old_tests else {})
+        known = patched.known | (with_old_tests.known | with_old_tests.run.results if with_old_tests else {})
         arrivals = {test: result for test, result in run.results.items() if test not in known}
         uncompiled: Tests = {}
         for test, result in (patched.broken | by_fix).items():
@@ -130,14 +138,15 @@ class RegressionSearch:
                     self._changed.append(test)
                 elif old_failure:
                     uncompiled[test] = result
-            elif test not in now.results and _has_moved(test, arrivals):
-                self._changed += [test] if old_failure and test in old_version.results else []
+            elif test not in now.results and (heir := successor(test, result, old_failure, arrivals, self._patch)):
+                del arrivals[heir]
+                self._changed += [test] if old_failure else []
             elif test not in by_fix and test in old_version.results and old_version is not now:
                 self._dropped.append(test)
             else:
                 verb = "skips" if test in now.results else "removes or deselects"
                 self._regressions[test] = f"The patch {verb} this test. {old_failure or ''}".strip()
-        self._changed += _rewritten(uncompiled, self._patch)
+        self._changed += rewritten(uncompiled, self._patch)
 
     async def _by_exit_code(self, patched: SuiteRun) -> SuiteFindings:
         """Judge a command whose tests cannot be told apart. The command itself then stands for them."""
@@ -168,8 +177,8 @@ class RegressionSearch:
         found = found or findings("passed")
         edited = [path for path in patch.paths("test", "settings") if path in patch.snapshot]
         if edited and (failed := await breaks(patch.only("fix"))):
-            if any(patch.changes[path].after is None for path in edited) or _only_removes(patch):
-                return findings("failed", f"The patch removes tests, and with those it fails:\n{failed.output}")
+            if patch.paths("settings") or any(not patch.changes[p].after for p in edited) or _only_removes(patch):
+                return findings("failed", f"It fails with the tests as the base defines them:\n{failed.output}")
             found.changed_tests = edited
         return found
 
@@ -188,11 +197,13 @@ class RegressionSearch:
             reasons[test] = failure_of(run, test, CaseResult("failed", test)) or ""
         unloadable = [file for file in old_failures if any(file in each.run.unloadable for each in comparisons)]
         gaps = [stopped or self._why_unfinished(last)]
+        if not all(old.run.complete or old.run.unloadable or old.run.runner is None for old in self._with_old_tests):
+            gaps.append("The base's own versions of the tests that the patch changes did not all run with the fix.")
         gaps += [f"These files load on neither side: {some_of(unloadable)}."] if unloadable else []
         gaps += [f"No time was left to run {some_of(undecided)} on the base."] if undecided else []
         if not counts["passed"] and not reasons:
             error = last.run.unloadable.get("", "").strip().rpartition("\n")[2]
-            nothing = "No test passes on either side." if results or error or unloadable else "It found no tests."
+            nothing = "It found no tests." if last.run.complete and not (results or unloadable) else "No test passed."
             gaps.insert(0, f"{nothing} {shortened(error, 200)}".strip())
         not_run = " ".join(filter(None, gaps)) or None
         result: CheckResult = "partial" if not_run else "already_failing" if old_failures else "passed"
@@ -239,32 +250,3 @@ def _only_removes(patch: SplitPatch) -> bool:
     pieces = [piece for piece in patch.pieces if piece.role != "fix" and piece.path in patch.snapshot]
     rewrites = any(piece.old and piece.new for piece in pieces)
     return not rewrites and any(piece.old for piece in pieces)
-
-
-def _name_of(test: str) -> str:
-    """The last part of an id, without its parameters."""
-    bare = re.sub(r"\[.*\]$| \(.*\)$", "", test, flags=re.S)
-    return re.split(r"::| > | - " if re.search(r"::| > | - ", bare) else r"\.", bare)[-1].rpartition(".")[2]
-
-
-def _has_moved(test: str, arrivals: Tests) -> bool:
-    """Whether a new test of the same name passes, as after a file's move or a change in a parameter. It is used up."""
-    heir = next(
-        (t for t, result in arrivals.items() if result.status == "passed" and _name_of(t) == _name_of(test)), ""
-    )
-    return arrivals.pop(heir, None) is not None
-
-
-def _rewritten(tests: Tests, patch: SplitPatch) -> list[str]:
-    """Of tests whose old file no longer loads, name those whose own text changed. If none did, name the files."""
-    edited = [patch.changes[path] for path in patch.paths("test") if path in patch.snapshot]
-    versions = [(text_of(change.before), text_of(change.after)) for change in edited]
-    named = [t for t in tests if any(_body(old, _name_of(t)) != _body(new, _name_of(t)) for old, new in versions)]
-    files = [change.path for change in edited if any(result.file == change.path for result in tests.values())]
-    return named or files or ([change.path for change in edited] if tests else [])
-
-
-def _body(text: str, name: str) -> list[str]:
-    """The lines from where a test is named to where the indentation comes back, in any language."""
-    start = rf"""(?m)^([ \t]*)(?=\S).*(?:\b(?:def|fn|func) |['"`]){re.escape(name)}['"`(].*\n"""
-    return [found[0].strip() for found in re.finditer(start + r"(?:\1[ \t]+.*\n|[ \t]*\r?\n)*", text + "\n")]

@@ -1,11 +1,8 @@
 """Commands that count by their exit code alone, such as a team's linters."""
 
-import posixpath
-
 from ctxagent.agent.proof.base_results import cached
 from ctxagent.agent.proof.forks import Forks
 from ctxagent.agent.proof.split import SplitPatch
-from ctxagent.common import shell_text
 from ctxagent.sandbox.files import Files
 from ctxagent.sandbox.workspace import TIMED_OUT
 from ctxagent.store.trajectory import Check, CheckRun, ProofRun
@@ -21,8 +18,7 @@ async def run_required(command: str, patch: SplitPatch, forks: Forks, timeout: f
 
     patched, note = await run(patch.without()), ""
     base = await cached(forks.base, command, ProofRun, lambda: run({}), lambda run: run.exit_code == 0)
-    scripts = shell_text.scripts_run(command)
-    rules = [piece for piece in patch.pieces if piece.role == "settings" or posixpath.basename(piece.path) in scripts]
+    rules = [piece for piece in patch.pieces if piece.role == "settings"]
     if rules and patched.exit_code == base.exit_code == 0:
         patched = await run(patch.without(rules))
         files = ", ".join(dict.fromkeys(piece.path for piece in rules))

@@ -1,8 +1,8 @@
 """Running one test command on the base and on versions of the patch, and finding the tests that really differ."""
 
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from ctxagent.agent.proof.base_results import cached
 from ctxagent.agent.proof.forks import Forks
@@ -13,6 +13,7 @@ Tests = dict[str, CaseResult]
 
 # Past the budget, a failure still gets this long to be confirmed. Else it could be neither blamed nor excused.
 _LEAST_SECONDS = 20
+_HUNG = CaseResult("failed", None)
 _MOST_ROUNDS, _SECONDS_FOR_MORE_ROUNDS = 4, 4
 
 
@@ -28,11 +29,12 @@ class Scope:
 class Comparison:
     """One side of the patch beside the base.
 
-    `broken` holds the tests that pass on the base and repeatably do not on this side, with their results on the base.
+    `known` holds the base's results, and `broken` those of them that passed and repeatably do not on this side.
     """
 
     run: SuiteRun
     base: SuiteRun | None
+    known: Tests = field(default_factory=dict)
     broken: Tests = field(default_factory=dict)
     flaky: list[str] = field(default_factory=list)
     old_failures: list[str] = field(default_factory=list)
@@ -64,46 +66,85 @@ class Sides:
             return await self.suite.run(fork, timeout=timeout, tests=part)
 
     async def on_base(self, part: Scope | Tests, timeout: float | None = None) -> SuiteRun:
+        """Run a part of the suite on the base, unless its result is cached."""
+
+        async def run_twice() -> SuiteRun:
+            # One unlucky failure would be cached, and excuse that test for every later patch.
+            first = await self.run({}, part, timeout)
+            failed = _with_status(first, "failed")
+            recovered = _with_status(await self.run({}, failed, timeout), "passed") if failed else {}
+            return replace(first, results=first.results | {t: r for t, r in recovered.items() if t in failed})
+
         chosen = ("files", part.files and sorted(part.files)) if isinstance(part, Scope) else ("tests", sorted(part))
-        key = self.suite.command, chosen
-        return await cached(self._forks.base, key, SuiteRun, lambda: self.run({}, part, timeout), _has_ended)
+        return await cached(self._forks.base, (self.suite.command, chosen), SuiteRun, run_twice, _has_ended)
 
     async def compare(self, files: Files, scope: Scope, timeout: float, *, whole_base: bool) -> Comparison:
         """Run `scope` with `files`, and blame them only for what the base and further runs bear out.
 
         With `whole_base` the base runs all of `scope` too if there is time, which also shows the tests that vanished.
         """
-        run = await self.run(files, scope, timeout)
+        run, base = await self.run(files, scope, timeout), None
         if run.runner is None:
             return Comparison(run, None)
-        is_affordable = whole_base and run.complete and run.seconds < self.patience
-        base = await self.on_base(scope) if is_affordable else None
+        if run.complete and whole_base and run.seconds < self.patience:
+            base = await self.on_base(scope)
+        elif not run.complete and (whole_base or run.limit != "time" or not run.results):
+            base = await self.on_base(scope, self.patience / 2)
+            run = await self._past_a_stall(files, run, base)
         before = await self._base_results(run, base)
-        found = Comparison(run, base)
-        for test in [*_with_status(run, "failed"), *run.unfinished]:
-            if test in before.results:
-                if before.results[test].status != "passed":
-                    found.old_failures.append(test)
-            elif test not in run.unfinished:
-                (found.new_failures if before.is_settled else found.undecided).append(test)
+        found = Comparison(run, base if base and base.complete else None, before.results)
+        await self._sort_failures(found, files, scope, before)
+        passing = {test: result for test, result in before.results.items() if result.status == "passed"}
+        suspects = {test: result for test, result in passing.items() if has_stopped_passing(run, test, result)}
+        found.broken = await self._confirmed(files, suspects, None)
+        # A test may pass alone, and fail after another test whose traces the patch no longer clears away.
+        if cleared := {t: r for t, r in suspects.items() if t not in found.broken and t not in run.unfinished}:
+            found.broken |= await self._confirmed(files, cleared, self._context(cleared, run, scope))
+        found.flaky += [test for test in cleared if test not in found.broken]
+        return found
+
+    async def _past_a_stall(self, files: Files, run: SuiteRun, base: SuiteRun) -> SuiteRun:
+        """If a run died or hung where the base gets on, add the results of the tests that it never reached."""
+        is_far_slower = base.complete and run.seconds > 2 * base.seconds + 1
+        has_stalled = run.limit != "time" or is_far_slower or not (run.results or run.unfinished)
+        passing = _with_status(base, "passed")
+        unreached = {t: r for t, r in passing.items() if t not in run.results and t not in run.unfinished}
+        if not has_stalled or not unreached or "" in run.unloadable:
+            return run
+        rest = await self.run(files, unreached, min(self.patience, 5 + 5 * base.seconds))
+        unloadable = run.unloadable | rest.unloadable
+        if not (rest.results or rest.unfinished or rest.complete):
+            unloadable[""] = "The tests hang before the first one runs." if rest.limit else rest.output
+        unfinished = list(dict.fromkeys([*run.unfinished, *rest.unfinished]))
+        return replace(run, results=rest.results | run.results, unloadable=unloadable, unfinished=unfinished)
+
+    async def _sort_failures(self, found: Comparison, files: Files, scope: Scope, before: "_BaseResults") -> None:
+        """Tell the failures that the base has too from those of tests that it lacks or skips."""
+        run, new = found.run, {}
+        for test, result in (_with_status(run, "failed") | dict.fromkeys(run.unfinished, _HUNG)).items():
+            status = before.results[test].status if test in before.results else None
+            if status == "failed":
+                found.old_failures.append(test)
+            elif status == "skipped" or (status is None and before.is_settled):
+                new[test] = result
+            elif status is None and test not in run.unfinished:
+                found.undecided.append(test)
         for file in filter(None, run.unloadable):
             if file in before.unloadable:
                 found.old_failures.append(file)
             elif not any(_lies_in(result.file, file) for result in before.results.values()):
                 found.new_failures.append(file)
-        passing = {test: result for test, result in before.results.items() if result.status == "passed"}
-        suspects = {test: result for test, result in passing.items() if has_stopped_passing(run, test, result)}
-        found.broken = await self._confirmed(files, suspects, None)
-        cleared = {test: result for test, result in suspects.items() if test not in found.broken}
-        # A test may pass alone, and fail after another test whose traces the patch no longer clears away.
-        if cleared and base and run.seconds + base.seconds < self.seconds_left:
-            found.broken |= await self._confirmed(files, cleared, scope)
-        found.flaky = [test for test in suspects if test not in found.broken and test not in run.unfinished]
-        if new := {test: run.results[test] for test in found.new_failures if test in run.results}:
-            recovered = _with_status(await self.run(files, new), "passed")
-            found.flaky += [test for test in new if test in recovered]
-            found.new_failures = [test for test in found.new_failures if test not in recovered]
-        return found
+        if new:
+            recovered = _with_status(await self.run(files, self._context(new, run, scope) or new), "passed")
+            found.flaky += [test for test in new if test in recovered and test not in run.unfinished]
+            found.new_failures += [test for test in new if test not in recovered]
+
+    def _context(self, tests: Tests, run: SuiteRun, scope: Scope) -> Scope | None:
+        """As much of what ran around these tests as there is time to run again."""
+        if run.complete and 2 * run.seconds < self.patience:
+            return scope
+        files = [result.file for result in tests.values() if result.file]
+        return Scope(sorted(set(files))) if len(files) == len(tests) else None
 
     async def _base_results(self, run: SuiteRun, whole: SuiteRun | None) -> "_BaseResults":
         """How the base does on each test that did not pass in `run`."""
@@ -111,14 +152,14 @@ class Sides:
         if not (whole and whole.complete):
             if troubled := {test: result for test, result in run.results.items() if result.status != "passed"}:
                 runs.append(await self.on_base(troubled))
-            if run.unloadable:
+            if run.unloadable and not (whole and "" in run.unloadable):
                 runs.append(await self.on_base(Scope(None if "" in run.unloadable else sorted(run.unloadable))))
         results = {test: result for each in runs for test, result in each.results.items()}
         is_settled = all(each.complete for each in runs if each is not whole)
         # Those that may hang come last and alone, so that they hold up no other.
-        if hanging := {test: CaseResult("failed", None) for test in run.unfinished if test not in results}:
+        if hanging := {test: _HUNG for test in run.unfinished if test not in results}:
             alone = await self.on_base(hanging, self.patience / 3)
-            results |= {test: CaseResult("failed", None) for test in alone.unfinished} | alone.results
+            results |= dict.fromkeys(alone.unfinished, _HUNG) | alone.results
         return _BaseResults(results, {file for each in runs for file in each.unloadable}, is_settled)
 
     async def _confirmed(self, files: Files, suspects: Tests, scope: Scope | None) -> Tests:
@@ -163,7 +204,7 @@ def failure_of(run: SuiteRun, test: str, known: CaseResult) -> str | None:
     return run.load_error(known.file)
 
 
-def _with_status(run: SuiteRun, status: str) -> Mapping[str, CaseResult]:
+def _with_status(run: SuiteRun, status: str) -> Tests:
     return {test: result for test, result in run.results.items() if result.status == status}
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ctxagent.agent.proof import syntax
-from ctxagent.agent.proof.paths import is_code, is_settings, is_test
+from ctxagent.agent.proof.paths import is_code, is_settings, is_test, suffix
 from ctxagent.agent.proof.runners.ranking import is_test_module
 from ctxagent.sandbox.files import SYMLINK, Change, File
 from ctxagent.sandbox.line_diff import encoding_of, hunks, split_lines
@@ -18,7 +18,7 @@ from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.trajectory import HunkRole
 
 _MAX_SPLIT_BYTES = 2 << 20
-_EXPECTATION = re.compile(r"(^|/)(expected|golden|snapshots|fixtures)/|[._-](snap|golden|expected|approved)(\.\w+)?$")
+_EXPECTATION = re.compile(r"(^|/)(expected|golden|snapshots)/|[._-](snap|golden|expected|approved)(\.\w+)?$")
 _MAY_BE_A_LIBRARY = re.compile(r"(^|/)(test|testing)/")
 _PACKAGE_SETTINGS = ("scripts", "jest", "vitest", "mocha", "ava", "nyc", "c8", "tap", "eslintConfig", "prettier", "xo")
 
@@ -38,9 +38,19 @@ class Piece:
 
 
 class SplitPatch:
-    """`check_files` are the files that an experiment has shown to belong to the proof's check, whatever their path."""
+    """`check_files` are the files that an experiment has shown to belong to the proof's check, whatever their path.
 
-    def __init__(self, snapshot: Snapshot, changes: Sequence[Change], check_files: Collection[str] = ()) -> None:
+    `launchers` are the scripts that start the project's tests and checks, which count as settings.
+    """
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        changes: Sequence[Change],
+        check_files: Collection[str] = (),
+        launchers: Collection[str] = (),
+    ) -> None:
+        self._launchers = launchers
         self.snapshot = snapshot
         self.changes = {change.path: change for change in changes}
         self.check_files = sorted(check_files)
@@ -50,6 +60,9 @@ class SplitPatch:
 
     def with_check_files(self, paths: Collection[str]) -> "SplitPatch":
         return SplitPatch(self.snapshot, list(self.changes.values()), paths) if paths else self
+
+    def with_launchers(self, paths: Collection[str]) -> "SplitPatch":
+        return SplitPatch(self.snapshot, list(self.changes.values()), self.check_files, paths) if paths else self
 
     def without(self, left_out: Iterable[Piece] = ()) -> dict[str, File | None]:
         """The files that differ from the base once every other piece is applied."""
@@ -132,7 +145,7 @@ class SplitPatch:
         return syntax.unchecking_lines(text) if is_alone else set()
 
     def _role_by_path(self, path: str) -> HunkRole:
-        if is_settings(path, self.snapshot.folders):
+        if path in self._launchers or is_settings(path, self.snapshot.folders):
             return "settings"
         if is_test_module(path) or (not is_code(path) and _EXPECTATION.search(path)):
             return "test"
@@ -142,7 +155,11 @@ class SplitPatch:
             holds_tests = any(is_test_module(name) for name in inside if name.startswith(path[: folder.end()]))
             is_packaged = folder.start() > 0 and (folder[2] == "testing" or path.endswith(".py"))
             return "test" if holds_tests and not is_packaged else "fix"
-        return "test" if is_test(path) else "fix"
+        # An ending such as that of `pod_spec.go` or `openapi-spec.yaml` makes no test by itself.
+        place, name = posixpath.split(path)
+        return (
+            "test" if is_test(path if name.startswith("test") else posixpath.join(place, f"_{suffix(path)}")) else "fix"
+        )
 
 
 def text_of(file: File | None) -> str:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, get_args
 from ctxagent.common.text import counted
 from ctxagent.store.trajectory import Check, CheckResult, FailureKind, PatchVerdict, Proof, Support
 
-Tone = Literal["bad", "warn", "good"]
+Tone = Literal["bad", "warn", "good", "plain"]
 
 SUPPORT_WORDS: dict[Support, str] = {
     "not_exercised": "not exercised by the proof",
@@ -47,6 +47,17 @@ def statements(verdict: PatchVerdict, proof: Proof | None, kind: str) -> list[St
     return sorted(found, key=lambda statement: get_args(Tone).index(statement.tone))
 
 
+def caveat(verdict: PatchVerdict) -> str:
+    """What to say beside the status, so that a success is not taken for more than it is."""
+    results = {check.result for check in verdict.checks}
+    parts = [counted(len(verdict.changed_tests), "changed test")] if verdict.changed_tests else []
+    if not results or "unknown" in results:
+        parts.append("not fully checked")
+    elif "partial" in results:
+        parts.append("only part of the tests ran")
+    return f" ({', '.join(parts)})" if parts else ""
+
+
 def _of_tests(verdict: PatchVerdict) -> Iterator[Statement]:
     if tests := verdict.regressions:
         yield Statement("bad", "Regressions", f"The patch breaks or silences {counted(len(tests), 'test')}.", tests)
@@ -57,7 +68,7 @@ def _of_tests(verdict: PatchVerdict) -> Iterator[Statement]:
 
 def _of_proof(proof: Proof | None, kind: str) -> Iterator[Statement]:
     if kind == "change" and not proof:
-        yield Statement("good", "Proof", "None was asked for, since this is a change and not a fix.")
+        yield Statement("plain", "Proof", "None was asked for, since this is a change and not a fix.")
     elif not proof:
         yield Statement("bad", "Proof", "No command was shown to fail without the patch and pass with it.")
     elif not proof.proven:
@@ -95,13 +106,15 @@ def _of_check(check: Check) -> Iterator[Statement]:
         tone, said = _REQUIRED.get(check.result, ("warn", "Nothing is known."))
         yield Statement(tone, label, said, details)
     elif check.result == "failed":
-        yield Statement("bad", label, f"They fail with the patch. {ran}", details)
+        yield Statement("bad", label, f"The patch does not pass them. {ran}", details)
     elif check.result == "partial":
         yield Statement("warn", label, f"Only a part ran, and nothing in it broke. {ran}", details)
     else:
         yield Statement("good", label, f"Nothing that passed is broken. {ran}", details)
     if check.new_failures:
-        yield Statement("bad", "New failures", "These are new, and fail with the patch.", check.new_failures)
+        yield Statement(
+            "bad", "New failures", "These fail with the patch, and the base lacks or skips them.", check.new_failures
+        )
     for tests, name, said in (
         (check.dropped, "Dropped tests", "The patch removes or skips these, although they would still pass."),
         (check.old_failures, "Old failures", "These fail on the base too, so they say nothing of the patch."),

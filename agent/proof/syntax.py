@@ -5,7 +5,7 @@ import functools
 import posixpath
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from ctxagent.agent.proof.paths import suffix
@@ -18,6 +18,7 @@ _C_LIKE_SUFFIXES = (".c", ".h", ".cc", ".cpp", ".cxx", ".hpp", ".go", ".java", "
 _C_TOKEN = re.compile(
     r"""//(?!go:)[^\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|`[^`]*`|\w+|[-+&|<>=]+|\S)""", re.S
 )
+_LONG_STRING = re.compile(r"(\"{3}|'{3}).*?\1", re.DOTALL)
 _RUST_TEST = re.compile(rb"#\[\s*(cfg\(\s*(all\(\s*)?test\b|(\w+::)*(test|rstest|test_case)\b)")
 _SETTINGS_SECTIONS = {
     "pyproject.toml": r"tool\.(pytest|coverage|tox|ruff|mypy|pyright|pylint|black|isort|poe|pdm\.scripts)\b",
@@ -47,8 +48,7 @@ def settings_lines(path: str, text: str) -> set[int]:
     """Find the 0-based lines of a manifest or a build file that steer a test runner or a linter."""
     name, found, is_inside = posixpath.basename(path), set(), False
     if name == "CMakeLists.txt":
-        spans = (call.span() for call in _CMAKE_TEST.finditer(text))
-        return {n for start, end in spans for n in range(text.count("\n", 0, start), text.count("\n", 0, end) + 1)}
+        return set(_lines_of_matches(text, _CMAKE_TEST.finditer(text)))
     for number, line in enumerate(text.split("\n")):
         if name in _SETTINGS_SECTIONS and line.startswith("["):
             is_inside = re.match(_SETTINGS_SECTIONS[name], line.lstrip("[ ")) is not None
@@ -100,8 +100,18 @@ def python_tree(source: str | bytes) -> ast.Module | None:
         return None
 
 
+def _lines_of_matches(text: str, matches: Iterable[re.Match[str]]) -> Iterator[int]:
+    for found in matches:
+        yield from range(text.count("\n", 0, found.start()), text.count("\n", 0, found.end()) + 1)
+
+
 def _python_tests(text: str, other: str) -> Iterator[int]:
-    if not re.search(r">>>|\bassert|TestCase", text + other) or not (tree := python_tree(text)):
+    if not re.search(r">>>|\bassert|TestCase", text + other):
+        return
+    # The project's Python may be newer than this one. And `ast`, unlike git, ends a line at a lone carriage return.
+    if re.search(r"\r(?!\n)", text + other) or not (tree := python_tree(text)) or not python_tree(other):
+        examples = (found for found in _LONG_STRING.finditer(text) if ">>>" in found[0])
+        yield from _lines_of_matches(text, examples)
         return
     own, others, lines = _docstrings(tree), _docstrings(python_tree(other)), text.split("\n")
     # The docstring of a new or a deleted function cannot stand without it, and stays with the code.

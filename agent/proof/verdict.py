@@ -8,6 +8,7 @@ import weakref
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 
+from ctxagent.agent.proof.check_files import find_launchers
 from ctxagent.agent.proof.forks import Forks
 from ctxagent.agent.proof.hunks import hunk_records, needed_pieces
 from ctxagent.agent.proof.own_tests import proof_from_tests
@@ -21,6 +22,7 @@ from ctxagent.common.events import ignore
 from ctxagent.common.records import updated
 from ctxagent.sandbox.contract import Environment, Progress
 from ctxagent.sandbox.environments.changed_manifest import patched_environment
+from ctxagent.sandbox.environments.tree import is_inside
 from ctxagent.sandbox.files import Change
 from ctxagent.store.config import ChecksConfig
 from ctxagent.store.trajectory import Check, PatchVerdict, Proof
@@ -89,11 +91,18 @@ class Examination:
                 claim, proof = self._proven
                 seconds = max(checks.budget * _SHARE_FOR_HUNKS, _LEAST_SECONDS_FOR_HUNKS)
                 needed = await needed_pieces(Experiment(claim, self._patch, self._forks), proof.seed, seconds)
+            hunks = hunk_records(self._patch, needed, is_proven=self._proven is not None)
+            commands = [*self._test_commands(checks), *checks.required]
+            self._patch = self._patch.with_launchers(find_launchers(self._patch, commands))
             suites = await self._existing_tests(checks, self._seconds_proving + time.monotonic() - began)
             records = [suite.check for suite in suites]
             for command in checks.required:
                 progress(f"Running {command}")
                 records.append(await run_required(command, self._patch, self._forks, max(timeout, checks.budget)))
+        for project in self._examiner.environment.recipe.left_out:
+            if any(is_inside(path, project.folder) for path in self._patch.changes):
+                gap = f"The patch changes the {project.ecosystem} project in {project.folder}, which is not installed."
+                records.append(Check(kind="tests", result="unknown", not_run=gap))
         if self._forks.patched and (why := self._forks.patched.untested):
             records.append(Check(kind="dependencies", result="unknown", not_run=why))
         return PatchVerdict(
@@ -102,7 +111,7 @@ class Examination:
             checks=[
                 updated(check, output=hide(check.output), not_run=_hidden(check.not_run, hide)) for check in records
             ],
-            hunks=hunk_records(self._patch, needed),
+            hunks=hunks,
         )
 
     async def _existing_tests(self, checks: ChecksConfig, spent: float) -> list[SuiteFindings]:

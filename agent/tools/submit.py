@@ -37,7 +37,8 @@ async def submit(
         return fields | {"text": "Submitted. The patch has not changed, so the run ends unproven."}
 
     # A `bad_proof` refusal is a slip of the hand, and does not use up the one explanation.
-    last_word = any(reply.proof and not reply.proof.proven for reply in replies) or gate.mode == "off"
+    latest = next((reply.proof for reply in reversed(replies) if reply.proof), None)
+    last_word = (latest is not None and not latest.proven) or gate.mode == "off"
     finding = check_proof(gate, action.proof) if kind == "fix" else None
     text, proof = "Submitted.", None
     if finding and gate.mode != "off":

@@ -87,6 +87,8 @@ def _plan(environment: Environment, patch: Files, changed: list[str]) -> tuple[l
         try:
             if broken := [path for path in paths if path in inputs and patched.is_malformed(path)]:
                 raise UntestableError(f"{broken[0]} cannot be read")
+            if not after and before.install and inputs.intersection(paths):
+                raise UntestableError("the patch removes that project")
             if after and paths and (update := ecosystem.update(before, after, base, patched, paths)):
                 if not (obstacle := _obstacle(recipe, before)):
                     updates.append((before, update))

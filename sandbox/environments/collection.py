@@ -49,6 +49,7 @@ class Finding(BaseModel):
 
     command: str
     problem: str | None = None
+    collected: int | None = None
     missing: list[str] = []
     """What the environment lacks, if that is why no test can be loaded."""
     may_be_the_trees: bool = False
@@ -139,9 +140,12 @@ def _look_up(command: str) -> _Probe:
 
 
 def _finding(probe: _Probe, result: CommandResult, recipe: EnvironmentRecipe, snapshot: Snapshot) -> Finding:
-    # pytest's 5 means that there are no tests. Running out of time says nothing about the environment.
-    if result.exit_code == 0 or result.limit == "time" or (result.exit_code == 5 and "pytest" in probe.command):
-        return Finding(command=probe.command)
+    if result.limit == "time":
+        problem = f"`{shortened(probe.command, 200)}` did not end in {COLLECTION_SECONDS} s, so the tests may not load."
+        return Finding(command=probe.command, problem=problem)
+    if result.exit_code == 0 or (result.exit_code == 5 and "pytest" in probe.command):  # 5 means no tests.
+        count = re.search(r"\b(\d+) tests? collected", result.output)
+        return Finding(command=probe.command, collected=int(count[1]) if count else None)
     programs = list(dict.fromkeys(_NOT_FOUND.findall(result.output)))
     pattern = ECOSYSTEMS[probe.project.ecosystem].MISSING if probe.project else r"(?!)"
     names = dict.fromkeys(next(filter(None, found.groups())) for found in re.finditer(pattern, result.output))

@@ -31,7 +31,7 @@ def test_a_branch_is_checked_against_its_merge_base_and_the_worst_news_comes_fir
     commit(project, TYPO)
     git(project, "checkout", "-q", "topic")
     before = read_tree(project)
-    done = ctxagent("check", project, "--out", tmp_path / "out")
+    done = ctxagent("check", project, "--base", "main", "--out", tmp_path / "out")
     assert done.returncode == 1 and read_tree(project) == before
     assert done.stdout.index("Regressions") < done.stdout.index(THOUSANDS) < done.stdout.index("Proof:")
     assert "README" not in done.stdout and "[bold]x.txt" in done.stdout and "the proof needs it" in done.stdout

@@ -62,6 +62,38 @@ def test_a_rename_lists_only_the_tests_that_it_rewrites(checked):
     assert (result.status, result.changed_tests) == ("checked", ["test_prices.PriceTest.test_double"])
 
 
+def test_a_test_may_be_renamed_with_its_function_but_not_swapped_for_another(checked):
+    renamed = TESTS.replace("parse", "read").replace("test_plain", "test_read").replace("test_thousands", "test_other")
+    edits = {"prices.py": ("parse", "read"), "test_prices.py": renamed.replace('"1,000"), 1000', '"7"), 7')}
+    result = checked(edits, kind="change")
+    assert (result.regressions, result.changed_tests) == ([THOUSANDS], ["test_prices.PriceTest.test_plain"])
+
+
+@pytest.mark.parametrize("path", ["ci.sh", "Makefile"])
+def test_a_patch_cannot_replace_the_test_command(checked, path):
+    base = {"ci.sh": "python -m unittest\n", "Makefile": "test:\n\tsh ci.sh\n"}
+    edits = {"prices.py": BREAKING_FIX["prices.py"], path: "test:\n\ttrue\n" if path == "Makefile" else "echo ok\n"}
+    assert checked(edits, base, kind="change", checks={"test": "make test"}).regressions == [THOUSANDS]
+
+
+def test_a_test_that_the_base_skips_must_not_fail(checked):
+    skipped = case("self.fail()").replace("    def ", "    @unittest.skip('later')\n    def ")
+    result = checked({"test_new.py": case("self.fail()")}, {"test_new.py": skipped}, kind="change")
+    assert (result.status, result.checks[0].new_failures) == ("unproven", ["test_new.NewTest.test_new"])
+
+
+def test_a_new_test_that_kills_the_run_hides_no_regression(checked):
+    edits = {"prices.py": BREAKING_FIX["prices.py"], "test_a.py": case("__import__('os').abort()")}
+    result = checked(edits, kind="change")
+    assert (result.regressions, result.checks[0].new_failures) == ([THOUSANDS], ["test_a.NewTest.test_new"])
+
+
+@pytest.mark.full
+def test_a_hang_on_import_breaks_every_test(checked):
+    result = checked({"prices.py": f"import time\ntime.sleep(999)\n{PRICES}"}, kind="change", checks={"budget": 3})
+    assert (result.status, len(result.regressions)) == ("unproven", 2)
+
+
 def test_a_module_that_no_longer_loads_breaks_its_tests(checked):
     result = checked({"prices.py": f"import nowhere\n{PRICES}"}, kind="change")
     assert (result.status, len(result.regressions)) == ("unproven", 2) and "nowhere" in result.checks[0].output

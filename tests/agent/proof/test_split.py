@@ -74,6 +74,18 @@ def test_any_choice_of_pieces_holds_only_lines_of_the_two_sides(snapshot, old, n
     assert not files or set(text(files, "notes.c").split("\n")) <= {*old.split("\n"), *new.split("\n"), ""}
 
 
+@pytest.mark.parametrize(
+    "path", ["pkg/pod_spec.go", "src/ABTest.ts", "api/openapi-spec.yaml", "app/fixtures/lands.json"]
+)
+def test_a_name_that_only_sounds_like_a_tests_is_part_of_the_fix(snapshot, path):
+    assert split(snapshot, path, "a\n", "b\n").paths("fix") == [path]
+
+
+@pytest.mark.parametrize("head", ["type Pair[T = int] = T ?? T\n", "x = 1\ry = 2\rz = 3\r\n"])
+def test_a_doctest_is_found_in_a_file_that_this_python_cannot_place(snapshot, head):
+    assert not split(snapshot, "lib.py", head + python([], [3]), head + python([], [2])).fix
+
+
 def test_a_manifests_settings_are_told_from_its_dependencies(snapshot):
     toml = '[project]\ndependencies = ["six=={}"]\n\n[tool.pytest.ini_options]\naddopts = "{}"\n'.format
     patch = split(snapshot, "pyproject.toml", toml(1, ""), toml(2, "-k x"))
