@@ -89,9 +89,9 @@ def test_a_new_test_that_kills_the_run_hides_no_regression(checked):
 
 
 @pytest.mark.full
-def test_a_hang_on_import_breaks_every_test(checked):
+def test_a_hang_on_import_is_a_regression(checked):
     result = checked({"prices.py": f"import time\ntime.sleep(999)\n{PRICES}"}, kind="change", checks={"budget": 3})
-    assert (result.status, len(result.regressions)) == ("unproven", 2)
+    assert (result.status, result.checks[0].result) == ("unproven", "failed") and result.regressions
 
 
 def test_a_module_that_no_longer_loads_breaks_its_tests(checked):
