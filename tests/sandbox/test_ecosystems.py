@@ -232,3 +232,18 @@ def test_an_extension_is_built_again_for_a_patch(start, tmp_path):
     assert (box.output(show), patched.output(show), result.untested) == ("old\n", "new\n", None)
     broken, result = box.patched({"fast.c": File(b"not C")})
     assert broken.run(show).exit_code != 0 and "could not be built" in result.untested
+
+
+@needs("npm")
+def test_projects_of_two_ecosystems_in_sub_folders(start, tmp_path):
+    web = {"scripts": {"test": "node --test"}, "dependencies": {"is-number": "6.0.0"}}
+    files = {
+        "api/requirements.txt": "six",
+        "api/app.py": "import six",
+        "api/tests/test_a.py": "import app\ndef test(): 1",
+    }
+    files |= {"web/package.json": json.dumps(web), "web/a.test.js": "require('is-number')"}
+    box = start(write_files(tmp_path, files))
+    output = run_tests(box)
+    assert "1 passed" in output and "pass 1" in output
+    assert [change.path for change in box.changes() if not change.path.startswith("/tmp")] == []
