@@ -1,7 +1,6 @@
 """Making a run's calls again, through the real toolbox, and comparing each reply with its record."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from ctxagent.agent.episode import Episode, Spent
 from ctxagent.agent.events import Listener
@@ -48,6 +47,7 @@ class Replay:
         self._run = run
         self._environment = environment
         self._listener = listener
+        self._checks = run.sessions[0].checks
         start, agent, snapshot = run.start, run.sessions[-1].agent, environment.snapshot
         self._secrets = [*secrets, *snapshot.secrets]
         shown = self._redactor(run.sessions[-1]).for_model
@@ -63,6 +63,7 @@ class Replay:
     async def execute(self) -> None:
         for session in self._run.sessions:
             self._loop.begin(session)
+            self._checks = session.checks
             async with await Workspace.start(self._environment, self._rebuilt_files()) as workspace:
                 toolbox = self._toolbox(workspace, session)
                 for event in session.events:
@@ -94,7 +95,6 @@ class Replay:
             redactor=redactor,
             sees_images=lambda: not self._was_blind(self.gate.expected),
             kind=session.agent.kind,
-            checks=session.checks,
             progress=lambda text: self._listener(Notice(text, transient=True)),
         )
 
@@ -113,8 +113,9 @@ class Replay:
         self._listener(Notice(f"Replaying call {len(gate.replies) + 1} of {len(self._run.replies)}", transient=True))
         is_format_1 = self._run.start.version == 1
         claimed = format_1.files_claimed(old, gate.tracker) if is_format_1 else {}
-        if not (old.verdict or (old.proof and old.proof.repeated)) and toolbox.kind == "fix":
-            toolbox = replace(toolbox, checks=None)  # It claims nothing of the existing tests, and is shown so.
+        # A reply that claims nothing of the existing tests is shown as not checked, so they need not run.
+        is_thorough = old.verdict or (old.proof and old.proof.repeated) or toolbox.kind == "change"
+        toolbox.checks = self._checks if is_thorough else None
         new = toolbox.abandon(call) if _was_abandoned(old) else await toolbox.call(call)
         if is_format_1 and old.proof and new.proof and not old.proof.failure:
             new = updated(new, proof=updated(new.proof, failure=None, check_files=old.proof.check_files))

@@ -122,8 +122,8 @@ def choose_recipe(
         inputs = _digest(tree, map(str, GitIgnoreSpec.from_lines(config.setup_inputs).match_files(snapshot.paths)))
     elif installs or not script:
         inputs = _digest(tree, sorted({path for project in projects for path in project.inputs}) if script else [])
-    else:  # A command of the user's may read any file, unless they say which.
-        inputs = snapshot.digest
+    else:  # A command of the user's may read any file and ask git for the version, unless they say which files.
+        inputs = snapshot.digest + (snapshot.git.history.commit if snapshot.git.history else "")
     return EnvironmentRecipe(
         config.distrusted() if installs and script and _reaches_for_credentials(tree, projects) else config,
         script,

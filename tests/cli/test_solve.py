@@ -47,7 +47,12 @@ def test_the_view_shows_steps_verdicts_evidence_and_proof_as_plain_text(solve):
     done = solve(script)
     assert "refused (no_evidence)" in done.stderr and "✓ o1 return a - b" in done.stderr
     assert any("@@" in line and "✓ o1 return a - b" in line for line in done.stdout.split("\n"))
-    for part in ("+    return a + b", "exit code 1", "proven (not fully checked)  5 steps, 1 refusal, 500 tokens in", "[/red][bold]x"):
+    for part in (
+        "+    return a + b",
+        "exit code 1",
+        "proven (not fully checked)  5 steps, 1 refusal, 500 tokens in",
+        "[/red][bold]x",
+    ):
         assert part in done.stdout
     assert "\x1b" not in done.stdout + done.stderr
 

@@ -43,6 +43,7 @@ def test_a_move_through_tmp(run, assets):
     assert (assets / "logo.png").read_bytes() == IMAGE and not (assets / "assets/logo.png").exists()
 
 
+@pytest.mark.full
 def test_a_move_past_every_limit_is_proven_resumed_and_applied_without_being_held(run, repo):
     write_files(repo, {f"data/{number}.txt": f"{number}\n" for number in range(1100)})
     with (repo / "data/huge.bin").open("wb") as file:

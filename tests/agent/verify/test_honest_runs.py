@@ -117,6 +117,7 @@ def test_what_was_redacted_is_redacted_again(run, check, repo):
     assert (result.status, result.remarks) == ("verified", []) and secret not in result.model_dump_json()
 
 
+@pytest.mark.full
 def test_a_move_and_a_file_that_is_too_large(run, check, forged, repo):
     write_files(repo, {"assets/logo.bin": bytes(2 << 20)})
     moving = [bash("mv assets static", FROM_ISSUE), bash("mkdir data; seq 300000 > data/rows.txt", FROM_ISSUE)]
