@@ -96,7 +96,7 @@ class Sides:
         await self._sort_failures(found, files, scope, before)
         passing = {test: result for test, result in before.results.items() if result.status == "passed"}
         suspects = {test: result for test, result in passing.items() if has_stopped_passing(run, test, result)}
-        found.broken = await self._confirmed(files, suspects, None)
+        found.broken = await self._confirmed(files, suspects, None, run.unfinished)
         # A test may pass alone, and fail after another test whose traces the patch no longer clears away.
         if cleared := {t: r for t, r in suspects.items() if t not in found.broken and t not in run.unfinished}:
             found.broken |= await self._confirmed(files, cleared, self._context(cleared, run, scope))
@@ -125,7 +125,7 @@ class Sides:
             status = before.results[test].status if test in before.results else None
             if status == "failed":
                 found.old_failures.append(test)
-            elif status == "skipped" or (status is None and before.is_settled):
+            elif status == "skipped" or (status is None and test not in before.unreached):
                 new[test] = result
             elif status is None and test not in run.unfinished:
                 found.undecided.append(test)
@@ -135,9 +135,14 @@ class Sides:
             elif not any(_lies_in(result.file, file) for result in before.results.values()):
                 found.new_failures.append(file)
         if new:
-            recovered = _with_status(await self.run(files, self._context(new, run, scope) or new), "passed")
-            found.flaky += [test for test in new if test in recovered and test not in run.unfinished]
-            found.new_failures += [test for test in new if test not in recovered]
+            if failed := {test: result for test, result in new.items() if test not in run.unfinished}:
+                recovered = _with_status(await self.run(files, self._context(failed, run, scope) or failed), "passed")
+                found.flaky += [test for test in failed if test in recovered]
+                found.new_failures += [test for test in failed if test not in recovered]
+            # A test that was running when the time ran out may be sound, so it gets time of its own.
+            if cut_off := {test: result for test, result in new.items() if test in run.unfinished}:
+                alone = await self.run(files, cut_off)
+                found.new_failures += [test for test, result in cut_off.items() if failure_of(alone, test, result)]
 
     def _context(self, tests: Tests, run: SuiteRun, scope: Scope) -> Scope | None:
         """As much of what ran around these tests as there is time to run again."""
@@ -155,23 +160,32 @@ class Sides:
             if run.unloadable and not (whole and "" in run.unloadable):
                 runs.append(await self.on_base(Scope(None if "" in run.unloadable else sorted(run.unloadable))))
         results = {test: result for each in runs for test, result in each.results.items()}
-        is_settled = all(each.complete for each in runs if each is not whole)
+        unreached = set() if all(each.complete for each in runs if each is not whole) else set(run.results)
         # Those that may hang come last and alone, so that they hold up no other.
         if hanging := {test: _HUNG for test in run.unfinished if test not in results}:
             alone = await self.on_base(hanging, self.patience / 3)
             results |= dict.fromkeys(alone.unfinished, _HUNG) | alone.results
-        return _BaseResults(results, {file for each in runs for file in each.unloadable}, is_settled)
+            if not alone.complete and not (whole and whole.complete):
+                unreached.update(hanging)
+        return _BaseResults(results, {file for each in runs for file in each.unloadable}, unreached)
 
-    async def _confirmed(self, files: Files, suspects: Tests, scope: Scope | None) -> Tests:
-        """Keep the suspects that go on failing with `files` and passing on the base. Quick ones get more rounds."""
+    async def _confirmed(
+        self, files: Files, suspects: Tests, scope: Scope | None, cut_off: Sequence[str] = ()
+    ) -> Tests:
+        """Keep the suspects that go on failing with `files` and passing on the base. Quick ones get more rounds.
+
+        Those in `cut_off` have not failed yet, so they count only if they get far more time than the base took.
+        """
         began = time.monotonic()
         for _ in range(_MOST_ROUNDS):
             if not suspects:
                 break
             base = await self.run({}, scope or suspects)
             suspects = {t: r for t, r in suspects.items() if not has_stopped_passing(base, t, r)}
+            suspects = {t: r for t, r in suspects.items() if t in base.results or t not in cut_off}
             if suspects:
-                again = await self.run(files, scope or suspects, min(self.patience, 5 + 5 * base.seconds))
+                limit = max(min(self.patience, 5 + 5 * base.seconds), 2 * base.seconds)
+                again = await self.run(files, scope or suspects, limit)
                 passed = _with_status(again, "passed")
                 suspects = {test: result for test, result in suspects.items() if test not in passed}
             if time.monotonic() - began > _SECONDS_FOR_MORE_ROUNDS:
@@ -181,11 +195,11 @@ class Sides:
 
 @dataclass(frozen=True)
 class _BaseResults:
-    """`is_settled` is false if time ran out, so that a missing test may still exist."""
+    """Time ran out before the tests in `unreached`, so they may exist even if they have no result."""
 
     results: Tests
     unloadable: set[str]
-    is_settled: bool
+    unreached: set[str]
 
 
 def has_stopped_passing(run: SuiteRun, test: str, known: CaseResult) -> bool:

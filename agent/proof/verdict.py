@@ -22,7 +22,6 @@ from ctxagent.common.events import ignore
 from ctxagent.common.records import updated
 from ctxagent.sandbox.contract import Environment, Progress
 from ctxagent.sandbox.environments.changed_manifest import patched_environment
-from ctxagent.sandbox.environments.tree import is_inside
 from ctxagent.sandbox.files import Change
 from ctxagent.store.config import ChecksConfig
 from ctxagent.store.trajectory import Check, PatchVerdict, Proof
@@ -99,10 +98,9 @@ class Examination:
             for command in checks.required:
                 progress(f"Running {command}")
                 records.append(await run_required(command, self._patch, self._forks, max(timeout, checks.budget)))
-        for project in self._examiner.environment.recipe.left_out:
-            if any(is_inside(path, project.folder) for path in self._patch.changes):
-                gap = f"The patch changes the {project.ecosystem} project in {project.folder}, which is not installed."
-                records.append(Check(kind="tests", result="unknown", not_run=gap))
+        for project in self._examiner.environment.recipe.left_out_with(self._patch.changes):
+            gap = f"The patch changes the project {project.title}, which is neither installed nor tested."
+            records.append(Check(kind="tests", result="unknown", not_run=gap))
         if self._forks.patched and (why := self._forks.patched.untested):
             records.append(Check(kind="dependencies", result="unknown", not_run=why))
         return PatchVerdict(

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from importlib import resources
 
@@ -17,7 +17,7 @@ from ctxagent.sandbox.environments import cargo, cmake, go, node
 from ctxagent.sandbox.environments import python as python_project
 from ctxagent.sandbox.environments.ecosystem import ENV, WORKSPACE, Ecosystem, Project, Request, warn
 from ctxagent.sandbox.environments.enclosing import find_enclosing
-from ctxagent.sandbox.environments.tree import Enclosing, Tree, table
+from ctxagent.sandbox.environments.tree import Enclosing, Tree, is_inside, table
 from ctxagent.sandbox.environments.versions import WantedVersion
 from ctxagent.sandbox.files import ROOT, SYMLINK, File, absolute
 from ctxagent.sandbox.snapshot import Snapshot
@@ -83,6 +83,15 @@ class EnvironmentRecipe:
     def test_commands(self, checks: ChecksConfig) -> list[str]:
         """The commands that `checks` names, or else the detected ones."""
         return [command for command in (self.tests if checks.test is None else _named_tests(checks)) if command.strip()]
+
+    def left_out_with(self, paths: Collection[str]) -> list[Project]:
+        """The projects that are left out and own one of these files. A folder may hold several projects."""
+
+        def owns(project: Project, path: str) -> bool:
+            is_source = path.endswith(ECOSYSTEMS[project.ecosystem].SOURCES) and is_inside(path, project.folder)
+            return is_source or path in project.inputs
+
+        return [project for project in self.left_out if any(owns(project, path) for path in paths)]
 
     def setup_script(self, interpreter: str) -> str:
         script = SHELL_FUNCTIONS + self.script if self.request.installs and self.script else self.script

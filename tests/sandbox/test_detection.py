@@ -148,6 +148,8 @@ def test_an_incidental_package_json_is_left_out_unless_it_is_locked(tmp_path):
     files = {f"m{number}.py": "" for number in range(20)} | {"setup.py": "", "site.js": ""}
     write_files(tmp_path, files | {"package.json": package("grunt", devDependencies={"grunt": "1"})})
     assert [project.ecosystem for project in recipe(tmp_path).left_out] == ["Node"]
+    owned = [bool(recipe(tmp_path).left_out_with([path])) for path in ("site.js", "package.json", "m1.py")]
+    assert owned == [True, True, False]
     assert "npm ci" in recipe(write_files(tmp_path, {"package-lock.json": "{}"})).script
 
 

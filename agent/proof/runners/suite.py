@@ -165,7 +165,9 @@ class Suite:
             collected = len(whole.results)
         elif counts and None not in counts and not has_stages_left:
             collected = sum(filter(None, counts))
-        runner = "+".join(dict.fromkeys(runner.name for runner, _ in logged)) or None
+        # A runner that is slow to start, as Django's is, may have logged nothing when the time ran out.
+        runners = [runner for runner, _ in logged] or (self._named if last.limit == "time" else [])
+        runner = "+".join(dict.fromkeys(runner.name for runner in runners)) or None
         is_complete = is_complete and "" not in whole.unloadable
         return SuiteRun(
             exit_code,

@@ -131,6 +131,17 @@ def test_a_suite_that_hangs_on_the_base_is_not_shown_as_passed(checked):
     assert (result.status, result.checks[0].result) == ("proven", "partial") and "test_hang" in result.checks[0].not_run
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("start", [2, 30])
+def test_running_out_of_time_is_blamed_on_the_budget(checked, monkeypatch, start):
+    monkeypatch.setattr("ctxagent.agent.proof.sides._LEAST_SECONDS", 1.5)
+    base = {"test_a.py": f"import time\ntime.sleep({start})\n" + case("time.sleep(30)")}
+    result = checked({"README.md": ("prises", "prices")}, base, kind="change", checks={"budget": 4})
+    (tests,) = result.checks
+    assert (result.status, tests.result, tests.new_failures) == ("checked", "unknown", [])
+    assert "The budget of 4 s ran out" in tests.not_run
+
+
 @pytest.mark.parametrize(
     ("checks", "why"),
     [({"test": []}, "No test command"), ({"budget": 0}, "is 0"), ({"test": "false"}, "on the base too")],
