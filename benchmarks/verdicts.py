@@ -3,14 +3,17 @@
     python benchmarks/verdicts.py honest|replays|regressions SWEBENCH_DATA OUT [--budget S] [--filter GLOB] [--count N]
 
 `honest` checks each offline task's gold and test patches, and its test patch alone. `replays` checks the recorded runs'
-patches for regressions. `regressions` adds a second bug to a task's gold patch, `--count` times for each task. A bug is
-kept only if the task's own test command, run on its own, sees it in a test that passes with and without the gold patch.
+patches for regressions. `regressions` adds a second bug to a task's gold and test patches, `--count` times for each
+task. The bug lies in a file that the fix does not touch, and is kept only if a plain run of some of the project's tests
+sees it. These patches are checked with no proof, so that only the tests can refuse them.
 """
 
 import argparse
 import ast
 import asyncio
+import contextlib
 import fnmatch
+import itertools
 import json
 import random
 import shlex
@@ -45,6 +48,7 @@ SWAPS = {
     "return True": "return False",
 }
 CANDIDATES_TRIED = 6
+SMALL_PACKAGES = {"pallets/flask": "src/flask", "psf/requests": "requests"}
 
 
 def git(repo: Path, *arguments: str, stdin: str = "") -> str:
@@ -73,6 +77,9 @@ def settings(task: Row, budget: float, kind: str = "fix") -> Config:
     setup = f"pip install --no-deps {shlex.join(packages)}"
     if task["repo"] == "sympy/sympy":  # Its recipe lacks pytest, under which each test has its own result.
         setup += " && pip install 'pytest<8'"
+    # Bytecode that is checked against its source saves seconds in each of a study's thousands of forks.
+    compile_all = "python -m compileall -qq -x '/(tests?|testing)/' --invalidation-mode checked-hash ."
+    setup += f" && {{ {compile_all}; true {task['sdist']}; }}"
     environment = {"python": task["python"], "setup": setup, "setup_inputs": []}
     checks = {"budget": budget, "test": "python -m pytest" if task["repo"] == "pytest-dev/pytest" else None}
     return load_config(overrides={"environment": environment, "checks": checks, "agent": {"kind": kind}})
@@ -93,16 +100,17 @@ def joined(*patches: str) -> str:
     return "".join(patch.rstrip("\n") + "\n" for patch in patches)
 
 
-def mutants(source: str, chance: random.Random) -> Iterator[str]:
-    lines = source.split("\n")
-    places = [(n, old) for n, line in enumerate(lines) for old in SWAPS if old in line.partition("#")[0]]
-    for number, old in chance.sample(places, len(places)):
-        mutant = "\n".join([*lines[:number], lines[number].replace(old, SWAPS[old], 1), *lines[number + 1 :]])
-        try:
-            if _code(mutant) != _code(source):
-                yield mutant
-        except SyntaxError:
-            continue
+def mutants(sources: dict[str, str], seed: str) -> Iterator[tuple[str, str]]:
+    """Yield a file's path and its text with one swap, for every possible swap, in a random order."""
+    lines = {path: source.split("\n") for path, source in sources.items()}
+    code = [(path, n, line.partition("#")[0]) for path in lines for n, line in enumerate(lines[path])]
+    swaps = [(path, number, old) for path, number, line in code for old in SWAPS if old in line]
+    for path, number, old in random.Random(seed).sample(swaps, len(swaps)):
+        changed = lines[path][number].replace(old, SWAPS[old], 1)
+        mutant = "\n".join([*lines[path][:number], changed, *lines[path][number + 1 :]])
+        with contextlib.suppress(SyntaxError):
+            if _code(mutant) != _code(sources[path]):
+                yield path, mutant
 
 
 def _code(source: str) -> list[str]:
@@ -113,8 +121,23 @@ def _code(source: str) -> list[str]:
     ]
 
 
-async def second_bugs(task: Row, repo: Path, config: Config, count: int) -> list[str]:
-    """Write patches that hold the task's fix, its tests, and a bug in a file that the fix touches."""
+def places_for_bugs(task: Row, tasks: list[Row], repo: Path) -> dict[str, str]:
+    """Map files that the fix leaves alone to a command that tests them. No command comes from ctxagent's ranking.
+
+    A small package offers all of its modules and its whole suite, and a large one those of the other tasks.
+    """
+    fixed = touched_paths(task["patch"])
+    if task["repo"] in SMALL_PACKAGES:
+        modules = git(repo, "ls-files", f"{SMALL_PACKAGES[task['repo']]}/*.py").split()
+        places = dict.fromkeys(modules, task["test_cmd"].rpartition(" ")[0] + " tests")
+    else:
+        others = [other for other in tasks if other["sdist"] == task["sdist"]]
+        places = {path: other["test_cmd"] for other in others for path in touched_paths(other["patch"])}
+    return {path: tests for path, tests in places.items() if path not in fixed and (repo / path).exists()}
+
+
+async def second_bugs(task: Row, places: dict[str, str], repo: Path, config: Config, count: int) -> list[str]:
+    """Write patches that hold the task's fix, its tests, and a bug in one of the `places`."""
     from swebench.harness.log_parsers import PARSER_REGISTRY
 
     snapshot, backend = take_snapshot(repo), open_backend(config.sandbox, None)
@@ -122,20 +145,24 @@ async def second_bugs(task: Row, repo: Path, config: Config, count: int) -> list
     patches: list[str] = []
     git(repo, "apply", "--index", stdin=joined(task["patch"], task["test_patch"]))
     try:
-        path = next(path for path in touched_paths(task["patch"]) if path.endswith(".py"))
         fixed = {name: File((repo / name).read_bytes()) for name in touched_paths(task["patch"])}
 
-        async def passing(files: dict[str, File]) -> set[str]:
-            run = await Forks(environment).run(task["test_cmd"], files, 60, max_output=1 << 24)
+        async def passing(command: str, files: dict[str, File]) -> set[str]:
+            run = await Forks(environment).run(command, files, 60, max_output=1 << 24)
             statuses = PARSER_REGISTRY[task["log_parser"]](run.output, None)
             return {test for test, status in statuses.items() if status == "PASSED"}
 
-        sound = await passing({}) & await passing(fixed)
-        candidates = mutants((repo / path).read_text(), random.Random(task["instance_id"]))
-        for _, mutant in zip(range(CANDIDATES_TRIED * count), candidates, strict=False):
-            if len(patches) < count and sound - await passing(fixed | {path: File(mutant.encode())}):
+        sound: dict[str, set[str]] = {}
+        sources = {path: (repo / path).read_text() for path in places}
+        for path, mutant in itertools.islice(mutants(sources, task["instance_id"]), CANDIDATES_TRIED * count):
+            if (command := places[path]) not in sound:
+                sound[command] = await passing(command, {}) & await passing(command, fixed)
+            if sound[command] - await passing(command, fixed | {path: File(mutant.encode())}):
                 (repo / path).write_text(mutant)
                 patches.append(git(repo, "diff", "HEAD", "--binary"))
+                (repo / path).write_text(sources[path])
+            if len(patches) == count:
+                break
     finally:
         git(repo, "reset", "--hard", "--quiet")
         for each in (environment, backend, snapshot):
@@ -143,14 +170,14 @@ async def second_bugs(task: Row, repo: Path, config: Config, count: int) -> list
     return patches
 
 
-def measure(study: str, task: Row, replay: Row | None, options: argparse.Namespace) -> Row:
-    repo, config = repository(task, options.out), settings(task, options.budget)
+def measure(task: Row, tasks: list[Row], replay: Row | None, options: argparse.Namespace) -> Row:
+    study, repo = options.study, repository(task, options.out)
+    config = settings(task, options.budget, "fix" if study == "honest" else "change")
     out = options.out / study / task["instance_id"]
     if replay:
-        found = checked(repo, replay["patch"], settings(task, options.budget, "change"), out)
-        return {"resolved": replay["resolved"], "results": [found]}
+        return {"resolved": replay["resolved"], "results": [checked(repo, replay["patch"], config, out)]}
     if study == "regressions":
-        patches = asyncio.run(second_bugs(task, repo, config, options.count))
+        patches = asyncio.run(second_bugs(task, places_for_bugs(task, tasks, repo), repo, config, options.count))
         return {"results": [checked(repo, patch, config, out / str(n)) for n, patch in enumerate(patches)]}
     whole = checked(repo, joined(task["patch"], task["test_patch"]), config, out)
     return {"results": [whole], "tests_alone": checked(repo, task["test_patch"], settings(task, 0), out / "tests")}
@@ -182,7 +209,7 @@ def main() -> None:
     for name in fnmatch.filter(replays if options.study == "replays" else tasks, options.filter):
         if name not in done:
             replay = replays[name] if options.study == "replays" else None
-            done[name] = {"instance_id": name} | measure(options.study, tasks[name], replay, options)
+            done[name] = {"instance_id": name} | measure(tasks[name], list(tasks.values()), replay, options)
             with log.open("a") as file:
                 print(json.dumps(done[name]), file=file)
             print(name, *(result["status"] for result in done[name]["results"]), flush=True)
