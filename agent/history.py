@@ -21,7 +21,8 @@ class History:
     `brief` marks a model that needs very short prompts, and one that was trained on the actions needs no `examples`.
     `draw` tells apart episodes that share a seed.
     `images` are the issue's. They stand with the task, and are never folded.
-    A `temperature` takes the place of the configured one.
+    A `temperature` takes the place of the configured one. The steps up to the number `stale_until` were made before
+    the last fold.
     """
 
     system: str
@@ -34,6 +35,7 @@ class History:
     temperature: float | None = None
     steps: list[Step] = field(default_factory=list)
     images: list[Image] = field(default_factory=list)
+    stale_until: int = 0
     _tokens: int = 0
 
     @property
@@ -58,7 +60,7 @@ class History:
         if counted := step.turn.usage.total_tokens:
             self._tokens = counted + sum(map(_reply_size, step.replies)) // CHARS_PER_TOKEN
         else:
-            self._tokens = self._size() // CHARS_PER_TOKEN
+            self._tokens = self.size() // CHARS_PER_TOKEN
 
     def is_near(self, window: int | None) -> bool:
         return window is not None and self._tokens > FOLD_AT * window
@@ -86,6 +88,7 @@ class History:
         def shrunk(reply: Reply) -> Reply:
             return updated(reply, text=f"[{reply.id}] {_FOLDED}", image=None) if reply.id in fold.folded else reply
 
+        self.stale_until = self.steps[-1].number if self.steps else 0
         kept = [step for step in self.steps if step.number not in fold.dropped]
         self.steps = [updated(step, replies=list(map(shrunk, step.replies))) for step in kept]
         self._tokens = 0
@@ -104,7 +107,8 @@ class History:
             turn = updated(step.turn, tokens=None, native=None)
             self.steps[index] = updated(step, turn=turn)
 
-    def _size(self) -> int:
+    def size(self) -> int:
+        """Count the conversation's characters."""
         return len(self.system) + len(self.task) + _IMAGE_CHARS * len(self.images) + sum(map(_step_size, self.steps))
 
 

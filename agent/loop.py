@@ -10,7 +10,7 @@ from ctxagent.agent.policies.base import Policy, PolicyQuit
 from ctxagent.agent.tools.toolbox import Toolbox
 from ctxagent.common.errors import InputError
 from ctxagent.common.records import updated
-from ctxagent.models.errors import WindowExceeded
+from ctxagent.models.errors import SuspectedOverflow, WindowExceeded
 from ctxagent.store.trajectory import Reply, Step, StopReason, Turn
 
 REPEATS_BEFORE_WARNING = 3
@@ -47,10 +47,12 @@ async def _next_turn(episode: Episode, history: History, policy: Policy) -> Turn
         began = time.monotonic()
         try:
             turn = await policy.act(history)
-        except WindowExceeded:
+        except WindowExceeded as error:
             _log.debug("The prompt of step %d does not fit the window", episode.steps + 1)
             if _fold(episode, history):
                 continue
+            if isinstance(error, SuspectedOverflow):
+                raise
             if episode.steps:
                 return None
             raise InputError("The issue does not fit the model's window. Shorten it, or use a larger model.") from None
@@ -90,7 +92,9 @@ def with_advice(step: Step, episode: Episode) -> Step:
     advice = []
     if step.turn.cut_short:
         advice.append("Your message was cut off at the length limit. Say less, or work in smaller pieces.")
-    if not step.replies:
+    if step.turn.garbled:
+        advice.append("The server could not read your tool call, so nothing happened. Send a well-formed one.")
+    elif not step.replies:
         missing = "tool call" if step.turn.form == "tools" else "<action>"
         advice.append(f"Your message held no {missing}, so nothing happened. Act, or `submit` if you are done.")
     if episode.repeats_with(step) >= REPEATS_BEFORE_WARNING:

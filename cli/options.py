@@ -41,7 +41,7 @@ Model = Annotated[
     option("NAME", "The model's name on the endpoint. With no endpoint, a Hugging Face name or a folder.", MODEL),
 ]
 Api = Annotated[
-    Literal["auto", "chat", "vllm", "anthropic"] | None,
+    Literal["auto", "chat", "responses", "vllm", "anthropic"] | None,
     option(None, "How to talk to the endpoint. By default it is detected.", MODEL),
 ]
 Judge = Annotated[

@@ -1,6 +1,7 @@
 """Sending one HTTP request with a limit on the time and the size of the whole reply."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 import httpx
@@ -13,7 +14,14 @@ class ReplyTooLarge(httpx.RequestError):
 
 
 async def send_bounded(
-    client: httpx.AsyncClient, method: str, url: httpx.URL | str, *, seconds: float, max_bytes: int, **request: Any
+    client: httpx.AsyncClient,
+    method: str,
+    url: httpx.URL | str,
+    *,
+    seconds: float,
+    max_bytes: int,
+    on_chunk: Callable[[], None] = lambda: None,
+    **request: Any,
 ) -> httpx.Response:
     """Return the response with its body read. httpx's own time-outs start again at each byte, and this one does not."""
     body = bytearray()
@@ -21,6 +29,7 @@ async def send_bounded(
         async with asyncio.timeout(seconds), client.stream(method, url, **request) as response:
             async for chunk in response.aiter_bytes():
                 body += chunk
+                on_chunk()
                 if len(body) > max_bytes:
                     raise ReplyTooLarge(f"a reply of over {max_bytes >> 20} MB")
     except TimeoutError:

@@ -10,10 +10,13 @@ from ctxagent.models.chat import (
     ToolImage,
     ToolResult,
     UserMessage,
+    arguments_of,
     given,
+    storable,
 )
-from ctxagent.models.endpoint import Json
+from ctxagent.models.concessions import Concession, without
 from ctxagent.models.errors import WindowExceeded
+from ctxagent.models.streams import Json, add_delta
 from ctxagent.models.usage import count, estimated_where_missing, table
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.trajectory import Image, ToolCall, Usage
@@ -21,9 +24,23 @@ from ctxagent.store.trajectory import Image, ToolCall, Usage
 _DEFAULT_REPLY_TOKENS = 16_000  # The API demands a limit.
 
 
+def _without_thinking(message: Json) -> Json:
+    if isinstance(message["content"], str):
+        return message
+    kept = [block for block in message["content"] if block["type"] not in ("thinking", "redacted_thinking")]
+    return message | {"content": kept or [_block("(nothing)")]}
+
+
 class AnthropicChat(ChatModel):
     kind = "anthropic"
     route = "messages"
+    concessions = (
+        *map(without, ("stream", "top_p", "temperature")),
+        Concession(
+            "earlier thinking is not sent back",
+            lambda body: body | {"messages": list(map(_without_thinking, body["messages"]))},
+        ),
+    )
 
     @staticmethod
     def headers(config: ModelConfig) -> dict[str, str]:
@@ -47,10 +64,29 @@ class AnthropicChat(ChatModel):
         )
         return body | self.config.extra
 
+    @staticmethod
+    def assemble(events: list[Json]) -> Json | None:
+        answer: Json = {}
+        blocks: dict[int, Json] = {}
+        for event in events:
+            match event.get("type"):
+                case "message_start":
+                    answer = event["message"]
+                case "content_block_start":
+                    blocks[event["index"]] = event["content_block"]
+                case "content_block_delta":
+                    add_delta(blocks[event["index"]], event["delta"] | {"type": None})
+                case "message_delta":
+                    add_delta(answer, event["delta"] | {"usage": event.get("usage")})
+        for block in blocks.values():
+            if written := block.pop("partial_json", None):
+                block["input"] = arguments_of(ToolCall(id="", name="", arguments=written))
+        return answer | {"content": list(blocks.values())} if answer.get("stop_reason") else None
+
     def read(self, answer: Json, body: Json) -> Completion:
         if (reason := answer.get("stop_reason")) == "model_context_window_exceeded":
             raise WindowExceeded
-        blocks = answer["content"]
+        blocks = storable(answer["content"])
         uses = [block for block in blocks if block["type"] == "tool_use"]
         return Completion(
             text="".join(block["text"] for block in blocks if block["type"] == "text"),
@@ -69,8 +105,10 @@ def _from_user(message: UserMessage) -> Json:
 
 
 def _from_assistant(message: AssistantMessage) -> Json:
+    """A thinking block's signature covers the conversation before it, so a stale one would be refused."""
     own = (message.native or {}).get("content_blocks")
-    return {"role": "assistant", "content": own or [_block(message.text or "(nothing)")]}
+    written = {"role": "assistant", "content": own or [_block(message.text or "(nothing)")]}
+    return _without_thinking(written) if message.stale else written
 
 
 def _result(result: ToolResult) -> Json:

@@ -5,22 +5,27 @@ A back end is a subclass of `ChatModel` in a file of its own, and an entry in `c
 
 import abc
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from ctxagent.common.errors import ModelError
-from ctxagent.common.events import Notify
+from ctxagent.common.events import Notice, Notify
 from ctxagent.common.text import encodable, printable, redact
-from ctxagent.models.endpoint import MALFORMED, Endpoint, Json, bearer_headers
-from ctxagent.models.errors import Rejected
+from ctxagent.models.concessions import Concession, next_concession
+from ctxagent.models.endpoint import MALFORMED, Endpoint, bearer_headers
+from ctxagent.models.errors import ImagesRejected, Rejected
 from ctxagent.models.listing import ServedModel
+from ctxagent.models.streams import Json
 from ctxagent.models.usage import priced
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.trajectory import Image, Tokens, ToolCall, Usage
 
 Content = str | Sequence[str | Image]
 """What a user says: text, or text and images in the order in which they are read."""
+
+NO_IMAGES = re.compile(r"image|vision|multi-?modal|content must be a string", re.IGNORECASE)
 
 
 class ToolImage(NamedTuple):
@@ -46,13 +51,16 @@ class UserMessage(NamedTuple):
 class AssistantMessage(NamedTuple):
     """An earlier answer. `calls` is None if it is to be read as text alone.
 
-    If this model gave it, `native` or `tokens` hold it exactly as it was given.
+    If this model gave it, `native` or `tokens` hold it exactly as it was given. It is `stale` if the conversation
+    before it has changed since. `thinking` is for a prompt of ids, where there are no `tokens`.
     """
 
     text: str
     calls: Sequence[ToolCall] | None = None
     native: Json | None = None
     tokens: Tokens | None = None
+    stale: bool = False
+    thinking: str = ""
 
 
 ChatMessage = UserMessage | AssistantMessage
@@ -64,6 +72,12 @@ class ChatTool(NamedTuple):
     name: str
     description: str
     schema: Json
+
+    @property
+    def as_function(self) -> Json:
+        """The form that `/chat/completions` and chat templates take."""
+        function = {"name": self.name, "description": self.description, "parameters": self.schema}
+        return {"type": "function", "function": function}
 
 
 class ChatOptions(NamedTuple):
@@ -82,13 +96,17 @@ class ChatOptions(NamedTuple):
 
 
 class ChatRequest(NamedTuple):
-    """A conversation that will go on has a `cache_key`, which asks the server to keep its prefix."""
+    """A conversation that will go on has a `cache_key`, which asks the server to keep its prefix.
+
+    With `may_be_garbled`, a server that keeps failing is taken to be unable to read the model's tool call.
+    """
 
     messages: Sequence[ChatMessage]
     options: ChatOptions
     system: str | None = None
     tools: Sequence[ChatTool] = ()
     cache_key: str | None = None
+    may_be_garbled: bool = False
 
     @property
     def has_images(self) -> bool:
@@ -119,7 +137,7 @@ class Completion:
 class ChatModel(abc.ABC):
     """A model behind a chat API. Retries, time-outs, keys and prices are handled here for every back end."""
 
-    kind: ClassVar[str]
+    kind: str
     """The value of `model.api` that chooses this back end. Trajectories record it."""
     route: ClassVar[str]
     """The path under the base URL that takes a request."""
@@ -128,6 +146,10 @@ class ChatModel(abc.ABC):
     """Whether some servers of this API take no tool calls, so that `model.actions` applies."""
     takes_foreign_calls: ClassVar[bool] = False
     """Whether an earlier message may hold tool calls that another model made."""
+    streaming: ClassVar[Json] = {"stream": True}
+    """The fields that ask for a stream."""
+    concessions: ClassVar[Sequence[Concession]] = ()
+    """What may be given up if the server refuses a request."""
 
     def __init__(self, endpoint: Endpoint, served: ServedModel) -> None:
         self.endpoint = endpoint
@@ -136,14 +158,16 @@ class ChatModel(abc.ABC):
         self.name = served.name
         self.window = served.window
         self.prices = self.config.prices or served.prices
+        self.has_answered = False
+        self._conceded: list[Concession] = []
 
     async def complete(self, request: ChatRequest) -> Completion:
         """Send a conversation. Raises one of the errors in `errors.py`, or ModelError."""
         body = self.body(request)
-        try:
-            answer = await self.endpoint.request(self.route, body)
-        except Rejected as error:
-            raise self.explain(error, request) from None
+        if body.get("stream", not request.options.top_logprobs):
+            body = self.streaming | body
+        answer = await self._send(body, request)
+        self.has_answered = True
         try:
             completion = self.read(answer, body)
         except MALFORMED:
@@ -174,13 +198,49 @@ class ChatModel(abc.ABC):
     def body(self, request: ChatRequest) -> Json:
         """Write a request in this API's form."""
 
+    @staticmethod
+    @abc.abstractmethod
+    def assemble(events: list[Json]) -> Json | None:
+        """Join the events of a stream into the answer that `read` takes. None if the stream broke off."""
+
     @abc.abstractmethod
     def read(self, answer: Json, body: Json) -> Completion:
         """Read the server's answer to `body`. A malformed one may raise any of MALFORMED."""
 
     def explain(self, error: Rejected, request: ChatRequest) -> ModelError:
         """Turn a refusal into the most specific error that fits it."""
+        if request.has_images and NO_IMAGES.search(error.said):
+            return ImagesRejected(str(error), error.status, error.said)
         return self.served.unknown_model(self.endpoint.name) if error.status == 404 else error
+
+    async def _send(self, body: Json, request: ChatRequest) -> Json:
+        """Give up one thing after another until the server takes the request. A blind try hides no refusal."""
+        for concession in self._conceded:
+            body = concession.apply(body)
+        made: list[Concession] = []
+        refusals: list[Rejected] = []
+        while True:
+            try:
+                answer = await self.endpoint.request(
+                    self.route, body, assemble=self.assemble, may_be_garbled=request.may_be_garbled
+                )
+                break
+            except Rejected as error:
+                if (explained := self.explain(error, request)) is not error or error.status not in (400, 422):
+                    raise explained from None
+                refusals.append(error)
+                chosen = next_concession(self.concessions, body, error.said)
+                # What the user put in `model.extra` is theirs to take out.
+                if not chosen or (self.config.extra.keys() & body.keys()) - chosen.apply(body).keys():
+                    blind = [refusal for refusal, each in zip(refusals, made, strict=False) if not each.hint]
+                    raise (*blind, error)[0] from None
+                body = chosen.apply(body)
+                made.append(chosen)
+        for refusal, concession in zip(refusals, made, strict=True):
+            if concession not in self._conceded:
+                self._conceded.append(concession)
+                self.endpoint.notify(Notice(f"The server refused a request, so {concession.change} ({refusal.said})"))
+        return answer
 
 
 def has_images(messages: Sequence[ChatMessage]) -> bool:
@@ -204,6 +264,17 @@ def arguments_of(call: ToolCall) -> Json:
     except (ValueError, RecursionError):
         return {}
     return arguments if isinstance(arguments, dict) else {}
+
+
+def call_of(id: object, name: object, arguments: object) -> ToolCall:
+    """Read a call's parts, whatever types the server gave them."""
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments or {})
+    return ToolCall(id="" if id is None else str(id), name=str(name or ""), arguments=text or "{}")
+
+
+def storable(value: Any) -> Any:
+    """Replace what is neither JSON nor UTF-8, such as NaN, so that a server's message can be stored and sent back."""
+    return json.loads(encodable(json.dumps(value, ensure_ascii=False)), parse_constant=lambda _: None)
 
 
 def given(**fields: Any) -> Json:

@@ -18,7 +18,9 @@ from ctxagent.models.chat import ChatModel
 from ctxagent.models.endpoint import Endpoint
 from ctxagent.models.errors import Rejected
 from ctxagent.models.listing import find_model
+from ctxagent.models.openai_auto import OpenAIAuto
 from ctxagent.models.openai_chat import OpenAIChat
+from ctxagent.models.openai_responses import OpenAIResponses
 from ctxagent.models.serving import managed
 from ctxagent.models.tokens import ScalarModel, TokenModel
 from ctxagent.models.vllm import VllmModel
@@ -28,7 +30,7 @@ from ctxagent.store.keys import ANTHROPIC_HOST, origin
 
 Model = ChatModel | TokenModel
 
-CHAT_BACKENDS: dict[str, type[ChatModel]] = {backend.kind: backend for backend in (OpenAIChat, AnthropicChat)}
+CHAT_BACKENDS: dict[str, type[ChatModel]] = {each.kind: each for each in (OpenAIChat, OpenAIResponses, AnthropicChat)}
 # As in the LongRM paper. A trained judge must meet the template that it was trained on.
 NO_THINKING = {"enable_thinking": False}
 
@@ -72,9 +74,12 @@ async def open_model(config: Config, listener: Notify) -> AsyncIterator[Model]:
         try:
             # The run's clock has not started, and a Retry-After here could outlast it.
             async with asyncio.timeout(config.agent.max_time):
-                chat = backend(endpoint, await find_model(endpoint, promoted=not config.model.name))
-                wants_tool_calls = settings.api == "auto" and settings.actions == "tools"
-                by_tokens = None if wants_tool_calls else await token_route(chat)
+                served = await find_model(endpoint, promoted=not config.model.name)
+                chat = backend(endpoint.with_settings(served.with_its_form(settings), listener), served)
+                by_tokens = await token_route(chat)
+                wants_tool_calls = settings.api == "auto" and chat.config.actions == "tools"
+                if by_tokens and wants_tool_calls and not await by_tokens.has_tool_calls():
+                    by_tokens = None  # The server may have a parser for this model's form.
                 if by_tokens:
                     await by_tokens.takes_images()  # It asks the server once, which also must not outlast the limit.
         except TimeoutError:
@@ -149,7 +154,7 @@ def without_thinking(config: ModelConfig) -> ModelConfig:
 def _chat_backend(config: ModelConfig) -> type[ChatModel]:
     if config.api == "auto" and urlsplit(origin(config.base_url)).hostname == ANTHROPIC_HOST:
         return AnthropicChat
-    return CHAT_BACKENDS.get(config.api, OpenAIChat)
+    return CHAT_BACKENDS.get(config.api, OpenAIAuto)
 
 
 def _load_on_cpu(config: ModelConfig, listener: Notify) -> TokenModel:

@@ -10,6 +10,18 @@ class WindowExceeded(ModelError):
         super().__init__(message)
 
 
+class SuspectedOverflow(WindowExceeded):
+    """The server refused the longest prompt yet, for no known reason. The message holds its own words."""
+
+
+class ServerFailure(ModelError):
+    """The server answered 500 until the retries were spent."""
+
+
+class GarbledCall(ModelError):
+    """The server could not read the tool call that the model wrote. Asked the same, the model may write it again."""
+
+
 class Unreachable(ModelError):
     """The server could not be reached or sent no whole reply, and the retries are spent."""
 

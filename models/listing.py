@@ -1,13 +1,16 @@
 """Asking a server what it serves."""
 
+import contextlib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ctxagent.common.errors import InputError
 from ctxagent.common.records import updated
 from ctxagent.models.endpoint import Endpoint
 from ctxagent.models.errors import Rejected, UnknownModel
-from ctxagent.store.config import Prices
+from ctxagent.store.config import ModelConfig, Prices
+from ctxagent.store.config_sources import with_trained_form
 from ctxagent.store.policy import SERVED_NAME
 
 _WINDOW_FIELDS = ("max_model_len", "context_length", "context_window", "max_input_tokens")
@@ -24,6 +27,14 @@ class ServedModel:
     listed: tuple[str, ...] = ()
     root: str = ""
     """Where vLLM loaded it from."""
+
+    def with_its_form(self, config: ModelConfig) -> ModelConfig:
+        """Take a trained policy's form of actions from its promoted name, or from its folder if that is here."""
+        if config.actions == "auto" and (promoted := SERVED_NAME.fullmatch(self.name)):
+            return updated(config, actions=promoted["actions"] or "text")
+        with contextlib.suppress(InputError):  # The server may name any folder.
+            return with_trained_form(config, Path(self.root)) if self.is_vllm and self.root else config
+        return config
 
     def unknown_model(self, server: str) -> UnknownModel:
         offer = f"It lists: {', '.join(self.listed[:12])}." if self.listed else "Check --base-url too."

@@ -19,7 +19,9 @@ def with_trained_settings(config: Config) -> Config:
         return with_policy_config(config, Path(model.name).expanduser())
     if not model.name and (promoted := with_promoted_policy(config)):
         return promoted
-    return with_policy_config(config, STARTER) if route(model) == "cpu" else config
+    if (chosen := route(model)) == "serve" and (server := managed.running_server()):
+        return with_policy_config(config, Path(server.model).expanduser())
+    return with_policy_config(config, STARTER) if chosen == "cpu" else config
 
 
 def with_promoted_policy(config: Config) -> Config | None:

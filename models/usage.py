@@ -2,7 +2,7 @@
 
 from ctxagent.common.records import updated
 from ctxagent.common.tokens import estimate_tokens
-from ctxagent.models.endpoint import Json
+from ctxagent.models.streams import Json
 from ctxagent.store.config import Prices
 from ctxagent.store.trajectory import Usage
 
@@ -39,7 +39,8 @@ def token_usage(answer: Json, prompt: list[int], sampled: list[int]) -> Usage:
 
 def estimated_where_missing(usage: Usage, body: Json, reply: object) -> Usage:
     """Fill in each count that is 0 from the text of the request's `body` or of the `reply`."""
-    prompt = usage.prompt_tokens or _estimate([body.get(part) for part in ("system", "messages", "tools")])
+    parts = ("system", "instructions", "messages", "input", "tools")
+    prompt = usage.prompt_tokens or _estimate([body.get(part) for part in parts])
     return updated(usage, prompt_tokens=prompt, completion_tokens=usage.completion_tokens or max(1, _estimate(reply)))
 
 
@@ -86,7 +87,7 @@ def _estimate(value: object) -> int:
             texts.append(each)
         elif isinstance(each, list):
             values += each
-        elif isinstance(each, dict) and each.get("type") in ("image", "image_url"):
+        elif isinstance(each, dict) and each.get("type") in ("image", "image_url", "input_image"):
             images += 1
         elif isinstance(each, dict):
             values += each.values()

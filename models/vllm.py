@@ -5,18 +5,31 @@ both to `/inference/v1/generate`. Everyone else sends messages by the chat route
 """
 
 import contextlib
+import json
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from ctxagent.common.errors import ModelError
 from ctxagent.common.events import Notify
-from ctxagent.models.chat import ChatMessage, Content, UserMessage, given, has_images, without_blanks
-from ctxagent.models.endpoint import MALFORMED, Endpoint, Json
+from ctxagent.models.chat import (
+    NO_IMAGES,
+    AssistantMessage,
+    ChatMessage,
+    ChatTool,
+    Content,
+    UserMessage,
+    given,
+    has_images,
+    without_blanks,
+)
+from ctxagent.models.endpoint import MALFORMED, Endpoint
 from ctxagent.models.errors import ImagesRejected, Rejected
 from ctxagent.models.listing import ServedModel
-from ctxagent.models.openai_chat import NO_IMAGES, content_parts
+from ctxagent.models.openai_chat import OpenAIChat, content_parts
 from ctxagent.models.prompts import Prompt, TemplateMessages, parts_of, shared_length
+from ctxagent.models.streams import Json, assemble_choices
 from ctxagent.models.tokens import NextToken, Sampling, TokenCompletion, TokenModel
+from ctxagent.models.tool_calls import CALL_END, CALL_START, THINKING_END, THINKING_START, call_body
 from ctxagent.models.usage import priced, reported_usage, token_usage
 from ctxagent.store.config import ModelConfig
 from ctxagent.store.images import data_url
@@ -27,7 +40,8 @@ if TYPE_CHECKING:
 
 _CHAT_ONLY = ("chat_template_kwargs", "mm_processor_kwargs")
 _TOO_MANY_IMAGES = "image(s) may be provided"  # Past the server's --limit-mm-per-prompt.
-_THINKING = ("<think>", "</think>")
+# Some tokenizers count the tags of calls and thinking as special tokens.
+_WITH_ALL_TAGS = {"skip_special_tokens": False, "spaces_between_special_tokens": False}
 _WHITE_SQUARE = (
     "data:image/png;base64,"
     "iVBORw0KGgoAAAANSUhEUgAAACAAAAAgAQAAAABbAUdZAAAAEUlEQVR42mP8z8DAwMQwaAkAswEBP25AfJYAAAAASUVORK5CYII="
@@ -43,6 +57,7 @@ class VllmModel(TokenModel):
         config, tokenizer = endpoint.config, ServerTokenizer(endpoint, served.name)
         super().__init__(config, served.name, served.window, tokenizer, config.prices or served.prices)
         self._endpoint = endpoint
+        self._tokenizer = tokenizer
         self._served = served
         self._image_tokens = image_tokens
         self._takes_images = None if config.api == "auto" else False
@@ -54,8 +69,9 @@ class VllmModel(TokenModel):
         if prompt.images and self._image_tokens:
             return await self._complete_with_images(prompt, sampling, self._image_tokens)
         extra = {name: value for name, value in self.config.extra.items() if name not in _CHAT_ONLY}
-        body = {"model": self.name, "prompt": prompt.ids, "logprobs": 0, "return_token_ids": True}
-        answer = await self._endpoint.request("completions", body | _fields(sampling) | extra)
+        body = {"model": self.name, "prompt": prompt.ids, "logprobs": 0, "return_token_ids": True, **_WITH_ALL_TAGS}
+        body |= (OpenAIChat.streaming if extra.get("stream", True) else {}) | _fields(sampling) | extra
+        answer = await self._endpoint.request("completions", body, assemble=assemble_choices)
         with _expecting("returned no token ids"):
             choice = answer["choices"][0]
             return self._completion(answer, prompt, choice["text"], choice["logprobs"]["token_logprobs"])
@@ -92,21 +108,24 @@ class VllmModel(TokenModel):
                 self._takes_images = False
         return self._takes_images
 
-    async def reply(self, system: str, messages: Sequence[ChatMessage], sampling: Sampling) -> TokenCompletion:
+    async def reply(
+        self, system: str, messages: Sequence[ChatMessage], sampling: Sampling, tools: Sequence[ChatTool] = ()
+    ) -> TokenCompletion:
         """Answer a conversation. If it holds an image, the server renders the prompt and says which ids it read."""
         if not has_images(messages):
-            return await super().reply(system, messages, sampling)
+            return await super().reply(system, messages, sampling, tools)
         written: list[Json] = [{"role": "system", "content": system}]
         last: list[int] = []  # The previous turn's prompt and sample.
         for message in messages:
             if isinstance(message, UserMessage):
-                written.append(await self._user_message(parts_of(message)))
+                written += await self._heard(message)
             else:
-                said = await (await self.prompts()).defused(message.text, kept=_THINKING)
-                written.append({"role": "assistant", "content": said or "(nothing)"})
+                written.append({"role": "assistant", "content": await self._said(message, tools) or "(nothing)"})
                 tokens = message.tokens
                 last = last[: tokens.offset] + tokens.context + tokens.sampled if tokens else []
-        body = {"model": self.name, "messages": written, "logprobs": True, "return_token_ids": True}
+        body: Json = {"model": self.name, "messages": written, "logprobs": True, "return_token_ids": True}
+        if tools:  # They are only to be shown. The server may have no parser for calls.
+            body |= {"tools": [tool.as_function for tool in tools], "tool_choice": "none"}
         drawing = given(temperature=sampling.temperature, top_p=sampling.top_p, seed=sampling.seed)
         try:
             answer = await self._endpoint.request(
@@ -117,10 +136,31 @@ class VllmModel(TokenModel):
                 raise ImagesRejected(str(error), error.status, error.said) from None
             raise
         with _expecting("returned no token ids"):
-            read, reply = list(answer["prompt_token_ids"]), answer["choices"][0]["message"]
-            # A reasoning parser takes the tag out, and actions are only looked for after it.
-            text = _THINKING[1].join(filter(None, map(reply.get, ("reasoning", "content"))))
+            read, choice = list(answer["prompt_token_ids"]), answer["choices"][0]
+            # The server's parsers take tags and calls out of its text, so the ids are decoded instead.
+            ids = choice["token_ids"][: None if choice.get("finish_reason") == "length" else -1]
+            thinking = (await self.prompts()).thinking
+            text = (THINKING_START if thinking and thinking.is_open else "") + await self._tokenizer.decode(ids)
             return self._completion(answer, Prompt(read, shared_length(last, read)), text, _chat_logprobs(answer))
+
+    async def _said(self, message: AssistantMessage, tools: Sequence[ChatTool]) -> str:
+        """Write an earlier answer as the text that it was sampled as."""
+        prompts, native = await self.prompts(), await self.tool_prompts(tools) if tools else None
+        thinking = await prompts.defused(message.thinking)
+        text = f"{THINKING_START}\n{thinking}\n{THINKING_END}\n\n" if thinking else ""
+        bodies = [await prompts.defused(call_body(call, native.form)) for call in message.calls or () if native]
+        parts = [await prompts.defused(message.text), *(f"{CALL_START}{body}{CALL_END}" for body in bodies)]
+        return text + "\n".join(filter(None, parts))
+
+    async def _heard(self, message: UserMessage) -> list[Json]:
+        """A tool's message takes no image, so the images follow in a user's."""
+        prompts = await self.prompts()
+        results = [
+            {"role": "tool", "tool_call_id": result.call_id, "content": await prompts.defused(result.text)}
+            for result in message.results
+        ]
+        parts = [*parts_of(message), *(result.image.image for result in message.results if result.image)]
+        return [*results, await self._user_message(parts)] if parts else results
 
     async def next_token(self, content: Content, candidates: list[int]) -> NextToken:
         body = {
@@ -190,18 +230,31 @@ class ServerTokenizer:
         answer = await self._ask("tokenize", prompt=text, add_special_tokens=False, return_token_strs=True)
         return list(zip(answer["tokens"], answer["token_strs"], strict=True))
 
-    async def render(self, messages: TemplateMessages) -> str | None:
-        options = self._endpoint.config.extra.get("chat_template_kwargs")
+    async def render(self, messages: TemplateMessages, tools: Sequence[ChatTool] = (), **options: Any) -> str | None:
+        options = self._endpoint.config.extra.get("chat_template_kwargs", {}) | options
+        fields = given(tools=[tool.as_function for tool in tools] or None, chat_template_kwargs=options or None)
         try:
-            answer = await self._ask("tokenize", messages=messages, chat_template_kwargs=options)
+            answer = await self._ask("tokenize", messages=list(map(_for_the_api, messages)), **fields)
         except Rejected as error:
             if error.status != 400:
                 raise
             return None
-        return str((await self._ask("detokenize", tokens=answer["tokens"]))["prompt"])
+        return await self.decode(answer["tokens"])
+
+    async def decode(self, ids: list[int]) -> str:
+        return str((await self._ask("detokenize", tokens=ids))["prompt"])
 
     async def _ask(self, route: str, **body: Any) -> Json:
         return await self._endpoint.request(f"../{route}", {"model": self._model, **body})
+
+
+def _for_the_api(message: Json) -> Json:
+    """A template takes a call's arguments as a table, and the API takes them as text."""
+    calls = [
+        call | {"function": call["function"] | {"arguments": json.dumps(call["function"]["arguments"])}}
+        for call in message.get("tool_calls", ())
+    ]
+    return message | given(tool_calls=calls or None)
 
 
 def _fields(sampling: Sampling) -> Json:
@@ -211,6 +264,7 @@ def _fields(sampling: Sampling) -> Json:
         temperature=sampling.temperature,
         top_p=sampling.top_p,
         seed=sampling.seed,
+        stop_token_ids=None if sampling.stop is None else [sampling.stop],
     )
 
 

@@ -22,6 +22,8 @@ from ctxagent.store.keys import GivenKey, Role, choose_key, origin
 
 EvidenceMode = Literal["enforce", "warn", "off"]
 PatchKind = Literal["fix", "change"]
+Api = Literal["auto", "chat", "responses", "vllm", "anthropic"]
+ActionForm = Literal["auto", "tools", "text"]
 JudgeMode = Literal["auto", "pointwise", "pairwise", "ranking", "scalar"]
 Amount = Annotated[float, Field(gt=0, lt=1e9)]
 Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -63,14 +65,15 @@ class ModelConfig(Section):
     """The model's name on the endpoint, or else a Hugging Face name or a folder (`--model`)."""
     api_key: SecretStr | None = None
     """The key for `base_url`. It is left out of trajectories and all output, if it has 8 characters or more."""
-    api: Literal["auto", "chat", "vllm", "anthropic"] = "auto"
+    api: Api = "auto"
     """How to talk to the endpoint (`--api`). `auto` detects it."""
-    actions: Literal["auto", "tools", "text"] = "auto"
-    """Whether a model behind the `chat` API acts through native tool calls or writes its actions as text."""
+    actions: ActionForm = "auto"
+    """Whether the model acts through its own tool calls or writes its actions as text. `auto` takes the form that a
+    policy was trained on, and else tool calls wherever the server or the chat template has them."""
     window: Annotated[int, Field(ge=1024)] | None = None
     """The model's context length, in tokens. By default the server is asked."""
     max_reply_tokens: PositiveInt | None = None
-    """The most tokens in one reply. By default it is the server's own limit with the `chat` API, 16,000 with
+    """The most tokens in one reply. By default it is the server's own limit with OpenAI's APIs, 16,000 with
     Anthropic's, and 8,192 otherwise."""
     temperature: NonNegativeFloat | None = None
     """The sampling temperature. By default it is the server's, or 0.3 for a model in this process."""
@@ -186,7 +189,7 @@ class JudgeConfig(Section):
     """The judge's model: a name on the endpoint, a Hugging Face name or a folder (`--judge`)."""
     api_key: SecretStr | None = Field(default=None, exclude=True)
     """The key for the judge's own `base_url`. It is never stored."""
-    api: Literal["auto", "chat", "vllm", "anthropic"] = "auto"
+    api: Api = "auto"
     """How to talk to the judge's endpoint. `auto` detects it."""
     mode: JudgeMode = "auto"
     """How the judge is asked: to score one run (`pointwise`), to compare two (`pairwise`), to rank up to four

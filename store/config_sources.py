@@ -16,13 +16,16 @@ from ctxagent.common.errors import InputError
 from ctxagent.common.home import home
 from ctxagent.common.records import updated
 from ctxagent.common.text import REDACTED, decode_saved_text, without_credentials
-from ctxagent.store.config import Config, Section
+from ctxagent.store.config import Config, ModelConfig, Section
 from ctxagent.store.keys import OPENAI_VARIABLE, GivenKey, Role, choose_key, origin
 from ctxagent.store.repo_config import REPO_CONFIG, granted, reaches_for_credentials
 
 POLICY_CONFIG = "policy.toml"
 # A model's folder may come from anyone, so it has no say in where requests go, in the sandbox or in the gate.
-POLICY_SETTINGS = {"agent": {"prompt", "tools", "tries", "max_steps"}, "model": {"temperature", "max_reply_tokens"}}
+POLICY_SETTINGS = {
+    "agent": {"prompt", "tools", "tries", "max_steps"},
+    "model": {"actions", "temperature", "max_reply_tokens"},
+}
 MAX_CONFIG_BYTES = 1_000_000
 
 Layer = dict[str, Any]
@@ -58,6 +61,7 @@ def user_sources(file: str | os.PathLike[str] | None = None) -> list[Source]:
     """The user's configuration file, and then their CTXAGENT_ variables."""
     path = Path(file).expanduser() if file else home() / "config.toml"
     saved = read_toml(path, str(path)) if file or path.exists() else {}
+    saved = policy_settings(path.parent) if path.name == POLICY_CONFIG else saved
     validated(Config, saved, str(path))
     variables: Layer = {}
     for variable, layer in _environment_layers():
@@ -159,16 +163,27 @@ def _repo_settings(repo: Path) -> Config:
 
 def with_policy_config(config: Config, folder: Path) -> Config:
     """Fill in what the user left unset from a trained policy's own file, so that it meets the prompt it knows."""
-    path = folder / POLICY_CONFIG
-    if not os.path.isfile(path):
-        return config
-    wanted = validated(Config, read_toml(path, str(path)), str(path))
+    settings = policy_settings(folder)
+    wanted = validated(Config, settings, str(folder / POLICY_CONFIG))
     sections = {}
     for name, keys in POLICY_SETTINGS.items():
         ours: Section = getattr(config, name)
         theirs = getattr(wanted, name).model_dump(include=keys - ours.model_fields_set, exclude_unset=True)
         sections[name] = updated(ours, **theirs)
-    return updated(config, **sections)
+    return updated(config, **sections) if settings else config
+
+
+def policy_settings(folder: Path) -> Layer:
+    """Read a policy's own file, if it has one. A file that names no form dates from when text was the only one."""
+    path = folder / POLICY_CONFIG
+    return merge_settings({"model": {"actions": "text"}}, read_toml(path, str(path))) if os.path.isfile(path) else {}
+
+
+def with_trained_form(model: ModelConfig, folder: Path) -> ModelConfig:
+    """Take only the form of actions from a policy's own file, unless one has been chosen."""
+    if model.actions != "auto":
+        return model
+    return updated(model, actions=with_policy_config(Config(), folder).model.actions)
 
 
 def read_toml(path: Path, source: str) -> Layer:
@@ -233,7 +248,7 @@ def _explain(problem: ErrorDetails, kind: type[Config]) -> str:
 
 def policy_toml(settings: Mapping[str, Any]) -> str:
     """The text of a `policy.toml`, from those of the settings that a policy may bring."""
-    lines = ["version = 1"]
+    lines, settings = ["version = 1"], merge_settings({"model": {"actions": "auto"}}, settings)
     for section, keys in POLICY_SETTINGS.items():
         values = [f"{key} = {json.dumps(value)}" for key, value in settings.get(section, {}).items() if key in keys]
         lines += ["", f"[{section}]", *values] if values else []

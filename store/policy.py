@@ -4,9 +4,10 @@ import re
 from datetime import datetime
 from typing import Any, Literal
 
+from ctxagent.store.config import ActionForm
 from ctxagent.store.trajectory import Record
 
-SERVED_NAME = re.compile(r"ctxagent-v\d+-(?P<time>\d{8}T\d{6}Z)")
+SERVED_NAME = re.compile(r"ctxagent-v\d+-(?P<time>\d{8}T\d{6}Z)(-(?P<actions>tools|auto))?")
 
 Measure = Literal["held_out", "general", "since_start", "grounding", "probe"]
 PromotionCause = Literal["night", "promote", "rollback", "damage"]
@@ -44,11 +45,15 @@ class Lineage(Record):
 
 
 class Promotion(Record):
-    """One change of the served policy. The last of `line` is served, and a rollback goes to the one before it."""
+    """One change of the served policy. The last of `line` is served, and a rollback goes to the one before it.
+
+    `actions` is the policy's form of actions.
+    """
 
     line: list[str]
     at: datetime
     cause: PromotionCause
+    actions: ActionForm = "text"
 
     @property
     def policy(self) -> str:
@@ -56,8 +61,11 @@ class Promotion(Record):
 
     @property
     def served_name(self) -> str:
-        """The adapter's name on a server. It is new each time, since vLLM's prefix cache is keyed by it."""
-        return f"ctxagent-{self.policy}-{self.at:%Y%m%dT%H%M%SZ}"
+        """The adapter's name on a server. It is new each time, since vLLM's prefix cache is keyed by it.
+
+        It also tells the form of actions, since a client on another machine sees nothing but the name.
+        """
+        return f"ctxagent-{self.policy}-{self.at:%Y%m%dT%H%M%SZ}-{self.actions}".removesuffix("-text")
 
 
 class Promotions(Record):

@@ -12,6 +12,8 @@ from ctxagent.common.errors import CtxagentError, InputError
 from ctxagent.common.files import flush, locked, remove_tree
 from ctxagent.common.home import home, state_dir
 from ctxagent.common.records import updated
+from ctxagent.store.config import ModelConfig
+from ctxagent.store.config_sources import with_trained_form
 from ctxagent.store.policy import Lineage, Promotion, PromotionCause, Promotions
 from ctxagent.store.records import read_record, write_record
 
@@ -150,7 +152,9 @@ class Registry:
             if promotions.current != over:
                 raise OvertakenError("The served policy was changed meanwhile. See `ctxagent policy list`.")
             later = [each.at + timedelta(seconds=1) for each in promotions.history[-1:]]
-            new = Promotion(line=line, at=max([datetime.now(UTC).replace(microsecond=0), *later]), cause=cause)
+            at = max([datetime.now(UTC).replace(microsecond=0), *later])
+            actions = with_trained_form(ModelConfig(), self.folder(line[-1])).actions
+            new = Promotion(line=line, at=at, cause=cause, actions=actions)
             self._update(history=[*promotions.history, new], is_off=False)
         return new
 

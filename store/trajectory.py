@@ -70,7 +70,7 @@ class Tokens(Record):
 
 
 class Turn(Record):
-    """One answer of the model."""
+    """One answer of the model. It is `garbled` if the server could not read its call, and so passed nothing on."""
 
     text: str = ""
     calls: list[ToolCall] = []
@@ -78,6 +78,7 @@ class Turn(Record):
     native: dict[str, Any] | None = None
     tokens: Tokens | None = None
     cut_short: bool = False
+    garbled: bool = False
     usage: Usage = Usage()
     seconds: float = 0
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from ctxagent.common.errors import InputError
 from ctxagent.common.files import write_atomically
@@ -42,6 +42,18 @@ class TrainingFolder:
         whole = [mark.parent for mark in self.checkpoints(stage).glob(f"checkpoint-*/{COMPLETE_NAME}")]
         return max(whole, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
 
+    @property
+    def is_finished(self) -> bool:
+        info = read_info(self.root)
+        return info is not None and info.finished
+
+    @property
+    def form(self) -> Literal["tools", "text"] | None:
+        """The form of actions of the run that is here. The first release had only text, and did not record it."""
+        if not (info := read_info(self.root)):
+            return None
+        return "tools" if info.recipe.get("model", {}).get("actions") == "tools" else "text"
+
     def check(self, info: TrainingInfo, kind: type[Any] = Recipe) -> TrainingInfo | None:
         """Return the run that is already here, and raise if `info` is another run. `kind` is its recipe's class."""
         earlier = read_info(self.root)
@@ -54,6 +66,8 @@ class TrainingFolder:
         cure = "Pass the same options to resume it, or choose another --out."
         # Read as a recipe, so that a setting which came later has its default.
         stored = validated(kind, earlier.recipe, str(self.root / INFO_NAME)).decisive_settings()
+        if kind is Recipe:
+            stored["model"]["actions"] = self.form
         if difference := first_difference(stored, info.recipe):
             raise InputError(f"{self.root} holds a run with another `{difference[0]}` ({difference[1]}). {cure}")
         if earlier.data != info.data:

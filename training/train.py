@@ -11,14 +11,17 @@ from typing import TYPE_CHECKING, Literal
 from jinja2 import StrictUndefined, Template
 
 from ctxagent.agent.events import Listener
+from ctxagent.agent.policies.tokens import NO_TOOL_FORM
 from ctxagent.agent.prompts.briefing import prompt_style
-from ctxagent.common.errors import explained_os_errors
+from ctxagent.common.errors import InputError, explained_os_errors
 from ctxagent.common.events import Notice
 from ctxagent.common.extras import require
 from ctxagent.common.files import remove_tree, write_atomically
 from ctxagent.common.records import updated
 from ctxagent.models.adapters import servable_rank
-from ctxagent.store.config_sources import POLICY_CONFIG, policy_toml
+from ctxagent.models.prompts import LocalTokenizer, PromptBuilder
+from ctxagent.models.tool_prompts import ANY_TOOL, ToolPrompts
+from ctxagent.store.config_sources import POLICY_CONFIG, policy_toml, with_trained_form
 from ctxagent.store.secrets import redactor_for
 from ctxagent.store.training import StepMetrics, TrainingInfo
 from ctxagent.training.checks import check_hardware, check_sandbox, check_server
@@ -62,6 +65,7 @@ async def train(
         check_hardware(recipe)
         listener(Notice("Reading the model's configuration", transient=True))
         start = starting_model(recipe)
+        recipe = await _with_form(recipe, start, folder)
         checks = {}
         if recipe.uses_tasks and recipe.rollouts.sampler == "server":
             checks["server"] = await check_server(recipe, start.base, listener, start.images)
@@ -94,6 +98,18 @@ async def train(
                 if not recipe.rollouts.keep:
                     remove_tree(folder.rollouts)
     return TrainResult("trained", folder.root, data.counts, left_out, checks)
+
+
+async def _with_form(recipe: Recipe, start: StartingModel, folder: TrainingFolder) -> Recipe:
+    """Settle the form of actions, so that the samplers, the examples and `policy.toml` all have the same."""
+    actions = with_trained_form(recipe.model, Path(start.name)).actions
+    if recipe.model.actions == "auto" and folder.form and (folder.latest_checkpoint() or folder.is_finished):
+        actions = folder.form
+    tokenizer = LocalTokenizer(start.tokenizer, recipe.model.extra.get("chat_template_kwargs", {}))
+    has_calls = not recipe.is_visual and await ToolPrompts.create(await PromptBuilder.create(tokenizer), [ANY_TOOL])
+    if actions == "tools" and not has_calls and not recipe.is_visual:
+        raise InputError(f"{start.base} {NO_TOOL_FORM}")
+    return updated(recipe, model=updated(recipe.model, actions="tools" if has_calls and actions != "text" else "text"))
 
 
 def write_model_files(folder: Path, recipe: Recipe, start: StartingModel, info: TrainingInfo) -> None:

@@ -7,8 +7,7 @@ from ctxagent.agent.judge.question import MAX_TOKENS, JudgeQuestion, TooLong, ch
 from ctxagent.agent.judge.verdicts import without_control_tokens
 from ctxagent.agent.prompts import SMALL_WINDOW
 from ctxagent.common.errors import ModelError
-from ctxagent.models.chat import ChatModel, ChatOptions, Completion
-from ctxagent.models.errors import Rejected
+from ctxagent.models.chat import ChatModel, ChatOptions
 from ctxagent.models.prompts import Prompt, PromptBuilder
 from ctxagent.models.tokens import Sampling, ScalarModel, TokenModel
 from ctxagent.store.config import JudgeConfig
@@ -40,17 +39,8 @@ class ChatReader:
         message = without_control_tokens(question.message(*texts))
         if len(message) > self.room * _CHARACTERS_PER_TOKEN:
             raise TooLong(self.room * _CHARACTERS_PER_TOKEN / len(message))
-        completion = await self._ask(message, self._options)
+        completion = await self._model.ask(message, self._options)
         return Reading(text=completion.text, cut_short=completion.finish != "stop", usage=completion.usage)
-
-    async def _ask(self, message: str, options: ChatOptions) -> Completion:
-        try:
-            return await self._model.ask(message, options)
-        except Rejected as error:
-            if options.temperature is None or "temperature" not in error.said.lower():
-                raise
-        self._options = options._replace(temperature=None)  # Reasoning models refuse any but their own.
-        return await self._model.ask(message, self._options)
 
 
 class TokenReader:

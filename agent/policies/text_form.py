@@ -1,16 +1,18 @@
-"""Actions as text, for models that are not given tools: `<action>{"tool": "bash", "command": "ls"}</action>`.
+"""Actions as text, for models that have no tool calls: `<action>{"tool": "bash", "command": "ls"}</action>`.
 
 The arguments are JSON, so a file that holds the delimiters is only ever the inside of a string.
 """
 
 import json
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from ctxagent.agent import prompts
 from ctxagent.agent.history import History, image_left_out
 from ctxagent.agent.tools.specs import ToolSpec, tool_specs
+from ctxagent.common.records import updated
 from ctxagent.models.chat import AssistantMessage, ChatMessage, UserMessage, arguments_of
+from ctxagent.models.tool_calls import THINKING_END, THINKING_START, split_thinking
 from ctxagent.store.trajectory import Image, Step, ToolCall, Turn
 
 _OPENING = re.compile(r"<action>\s*(?:```\w*\s*)?(?=\{)|</think>")
@@ -24,9 +26,30 @@ def conversation(history: History, sees_images: bool = False) -> tuple[str, list
     """Write a history as a system prompt and messages, for a model that is asked in token ids."""
     messages: list[ChatMessage] = [UserMessage(history.task_parts(sees_images))]
     for step in history.steps:
-        messages.append(AssistantMessage(turn_text(step.turn), tokens=step.turn.tokens))
-        messages.append(UserMessage(_replies_parts(step, sees_images)))
+        messages += [said(step.turn), UserMessage(_replies_parts(step, sees_images))]
     return system_prompt(history), messages
+
+
+def said(turn: Turn) -> AssistantMessage:
+    """Write a turn of either form as text, with its thinking apart."""
+    thinking, prose = thinking_and_prose(turn)
+    if turn.form == "text":
+        return AssistantMessage(turn.text[_read(turn.text).start :], tokens=turn.tokens, thinking=thinking)
+    return AssistantMessage(turn_text(updated(turn, text=prose)), thinking=thinking)
+
+
+def thinking_and_prose(turn: Turn) -> tuple[str, str]:
+    """Return what a turn of either form thought, wherever its server put that, and what it said before it acted."""
+    if turn.form == "text":
+        start, end, _ = _read(turn.text)
+        thinking = turn.text[:start].strip().removeprefix(THINKING_START).removesuffix(THINKING_END).strip()
+        prose = turn.text[start:end]
+    else:
+        thinking, prose = split_thinking(turn.text)
+    native = turn.native or {}
+    blocks = [block.get("thinking") for block in native.get("content_blocks", ())]
+    apart = [text for text in (native.get("reasoning_content") or native.get("reasoning"), *blocks) if text]
+    return thinking or "\n\n".join(map(str, apart)).strip(), prose
 
 
 def system_prompt(history: History) -> str:
@@ -40,22 +63,41 @@ def system_prompt(history: History) -> str:
     return f"{history.system}\n\n{actions}"
 
 
+class _Answer(NamedTuple):
+    """The prose is the text from `start`, where the thinking is over, to `end`, where the action begins."""
+
+    start: int
+    end: int
+    calls: list[ToolCall]
+
+
 def parse_calls(text: str) -> list[ToolCall]:
     """Find the first action outside the model's thinking. Later ones would rest on replies that it only imagined."""
-    calls: list[ToolCall] = []
-    position, thinking_ended = 0, False
+    return _read(text).calls
+
+
+def _read(text: str) -> _Answer:
+    calls: list[tuple[int, ToolCall]] = []
+    position = start = 0
     while found := _OPENING.search(text, position):
         position = found.end()
-        if found[0] == "</think>":
-            calls, thinking_ended = calls if thinking_ended else [], True
+        if found[0] == THINKING_END:
+            if not start:
+                calls, start = [], len(text) - len(text[position:].lstrip())
             continue
         try:
             fields, position = _DECODER.raw_decode(text, position)
         except (ValueError, RecursionError):
-            calls.append(ToolCall(id="", name="", arguments=text[position:].partition("</action>")[0]))
+            call = ToolCall(id="", name="", arguments=text[position:].partition("</action>")[0])
         else:
-            calls.append(ToolCall(id="", name=str(fields.pop("tool", "")), arguments=json.dumps(fields)))
-    return calls[:1]
+            call = ToolCall(id="", name=str(fields.pop("tool", "")), arguments=json.dumps(fields))
+        calls.append((found.start(), call))
+    return _Answer(start, calls[0][0], [calls[0][1]]) if calls else _Answer(start, len(text), [])
+
+
+def is_still_thinking(text: str) -> bool:
+    """Whether a text ends inside its thinking, so that an action in it was only considered."""
+    return text.lstrip().startswith(THINKING_START) and THINKING_END not in text
 
 
 def format_action(tool: str, arguments: dict[str, Any]) -> str:

@@ -1,5 +1,7 @@
 """Turning a call as the model wrote it into a typed action. Slips whose meaning is plain are accepted."""
 
+import ast
+import contextlib
 import json
 import re
 from collections.abc import Collection
@@ -32,6 +34,14 @@ def _citation_list(value: Any) -> Any:
         except RecursionError:
             raise ValueError("it is nested too deeply") from None
     return [value] if isinstance(value, dict) else value or []
+
+
+def _with_literals_read(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Read `evidence` that was written as Python writes a list."""
+    with contextlib.suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        if isinstance(text := arguments.get("evidence"), str) and re.match(r"\s*\[?\s*\{\s*'", text):
+            return arguments | {"evidence": ast.literal_eval(text.strip())}
+    return arguments
 
 
 def _passable(text: str) -> str:
@@ -93,7 +103,7 @@ _ACTIONS: dict[str, type[Action]] = {"bash": Bash, "view": View, "edit": Edit, "
 
 
 def parse_action(call: ToolCall, offered: Collection[str] = tuple(_ACTIONS), *, basic: bool = False) -> Action:
-    """Read a call, or raise ToolError with what is wrong. With `basic`, the `EXTRA_ARGUMENTS` are unknown ones."""
+    """Read a call, or raise ToolError with what is wrong. `basic` reads it as the release that wrote format 1 did."""
     unknown = EXTRA_ARGUMENTS if basic else ()
     tools = f"The tools are {', '.join(offered)}."
     if call.name and call.name not in offered:
@@ -106,6 +116,7 @@ def parse_action(call: ToolCall, offered: Collection[str] = tuple(_ACTIONS), *, 
         raise ToolError(f'The action has no "tool". {tools}')
     if isinstance(arguments, dict):
         arguments = {name: value for name, value in arguments.items() if name not in unknown}
+        arguments = arguments if basic else _with_literals_read(arguments)
     try:
         return _ACTIONS[call.name].model_validate(arguments)
     except ValidationError as error:
@@ -118,8 +129,8 @@ def parse_action(call: ToolCall, offered: Collection[str] = tuple(_ACTIONS), *, 
 
 def own_words(call: ToolCall) -> str:
     """The text that a call could put into a later reply."""
-    try:
-        action = parse_action(call, basic=True)
-    except ToolError:
-        return ""
-    return action.command if isinstance(action, Bash) else action.new if isinstance(action, Edit) else ""
+    for basic in (True, False):
+        with contextlib.suppress(ToolError):
+            action = parse_action(call, basic=basic)
+            return action.command if isinstance(action, Bash) else action.new if isinstance(action, Edit) else ""
+    return ""

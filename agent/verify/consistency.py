@@ -1,15 +1,17 @@
 """Checks of a record against itself, which need neither the repository nor a sandbox."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
 from ctxagent.agent.episode import budget_spent
 from ctxagent.agent.gate.change_records import files_left_out
-from ctxagent.agent.policies.text_form import parse_calls
+from ctxagent.agent.policies.text_form import is_still_thinking, parse_calls
+from ctxagent.agent.policies.tool_form import read_calls
 from ctxagent.agent.verify.comparing import same_usage
 from ctxagent.agent.verify.record import StoredRun
 from ctxagent.agent.verify.report import Remark
+from ctxagent.common.records import updated
+from ctxagent.models.chat import call_of
 from ctxagent.store.trajectory import Fold, Step, Turn, Usage
 
 
@@ -53,25 +55,29 @@ def inconsistencies(run: StoredRun) -> Iterator[Remark]:
 def _of_turns(run: StoredRun) -> Iterator[tuple[str, str]]:
     for step in run.steps:
         turn, where = step.turn, f"step {step.number}"
-        if turn.form == "text" and turn.calls != parse_calls(turn.text):
+        only_thought = not turn.calls and is_still_thinking(turn.text)
+        if turn.form == "text" and turn.calls != parse_calls(turn.text) and not only_thought:
             yield where, "The model's text does not hold the recorded call."
         if turn.native is not None and not _agrees_with_native(turn, turn.native):
             yield where, "The model's text or calls are not those of the server's message, which is stored with them."
 
 
 def _agrees_with_native(turn: Turn, native: dict[str, Any]) -> bool:
-    """Whether the turn's text and calls are in the message as the server gave it, in either API's form."""
+    """Whether the turn's text and calls are in the message as the server gave it, in any API's form."""
     try:
-        content = native.get("content_blocks", native.get("content")) or ""
+        items = native.get("output", [])
+        content = native.get("content_blocks", native.get("content")) or native.get("refusal") or ""
+        content = content or [part for item in items if item["type"] == "message" for part in item["content"]]
         text = content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)
         calls = [call.get("function") or {} for call in native.get("tool_calls") or []]
-        calls += [block for block in native.get("content_blocks", []) if block["type"] == "tool_use"]
-        given = [(call.get("name") or "", call.get("input", call.get("arguments") or "{}")) for call in calls]
+        calls += [each for each in native.get("content_blocks", items) if each["type"] in ("tool_use", "function_call")]
+        given = [call_of(None, call.get("name"), call.get("input", call.get("arguments"))) for call in calls]
     except (AttributeError, KeyError, TypeError):
         return False
-    as_text = [(name, arguments if isinstance(arguments, str) else json.dumps(arguments)) for name, arguments in given]
-    same_calls = turn.form == "text" or as_text == [(call.name, call.arguments) for call in turn.calls]
-    return text == turn.text and same_calls
+    if turn.form == "text":
+        return text == turn.text
+    recorded = (turn.text, [updated(call, id="") for call in turn.calls])
+    return recorded == (text, given) or (not given and recorded == read_calls(text))
 
 
 def _of_settings(run: StoredRun) -> Iterator[tuple[str, str]]:

@@ -19,6 +19,7 @@ MODEL = Unchecked(
         "step.turn.tokens",
         "step.turn.form",
         "step.turn.cut_short",
+        "step.turn.garbled",
     ],
 )
 COSTS = Unchecked(

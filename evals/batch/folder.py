@@ -28,7 +28,11 @@ class BatchFolder:
         path = self.root / "batch.json"
         if not path.exists():
             write_atomically(path, info.model_dump_json(indent=2).encode())
-        elif difference := first_difference(self.info().model_dump(), info.model_dump()):
+            return
+        earlier, now = self.info().model_dump(), info.model_dump()
+        if now["settings"].get("model", {}).get("actions") == "text":  # The first release did not record a policy's.
+            earlier["settings"].setdefault("model", {}).setdefault("actions", "text")
+        if difference := first_difference(earlier, now):
             key, value = difference
             raise InputError(
                 f"{self.root} holds a batch with another `{key.removeprefix('settings.')}` "

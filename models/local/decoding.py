@@ -15,6 +15,7 @@ _ATTENTION = "ctxagent_packed"
 _GROWTH = 256  # Tokens. A cache grows in blocks, so that a step seldom copies it.
 # Every layer of these is plain causal attention, unless the configuration gives it a sliding window.
 _PACKABLE = ("llama", "mistral", "qwen2", "qwen3", "smollm3", "qwen2_vl_text", "qwen2_5_vl_text", "qwen3_vl_text")
+_PLAIN_LAYERS = {"attention", "full_attention"}
 
 
 @dataclass(eq=False)
@@ -43,7 +44,9 @@ class Decoder(Protocol):
 
 def decoder_for(model: Any) -> Decoder:
     config = model.config.get_text_config()
-    is_packable = config.model_type in _PACKABLE and not getattr(config, "sliding_window", None)
+    # Granite's type stands for its models with Mamba layers too.
+    is_plain_granite = config.model_type == "granitemoehybrid" and set(config.layer_types) <= _PLAIN_LAYERS
+    is_packable = (config.model_type in _PACKABLE or is_plain_granite) and not getattr(config, "sliding_window", None)
     return PackedDecoder(model) if is_packable else OneByOneDecoder(model)
 
 

@@ -62,7 +62,8 @@ class LocalModel(TokenModel):
         temperature = DEFAULT_TEMPERATURE if sampling.temperature is None else sampling.temperature
         sampling = sampling._replace(temperature=temperature, top_p=sampling.top_p or 1)
         ids, logprobs, reused = await self._engine.sample(prompt.ids, sampling, prompt.images)
-        text = str(self._tokenizer.decode(ids, skip_special_tokens=True))
+        # Some tokenizers count the tags of calls and thinking as special tokens, so those are kept.
+        text = str(self._tokenizer.decode(ids[:-1] if ids[-1:] == [self._tokenizer.eos_token_id] else ids))
         usage = Usage(prompt_tokens=len(prompt.ids), cached_tokens=reused, completion_tokens=len(ids))
         return TokenCompletion(prompt, ids, logprobs, text, len(ids) >= sampling.limit, usage)
 

@@ -120,7 +120,7 @@ class Sampler:
         sampled.append(self._draw(logits[-1], request))
         unscored = sampled[len(request.logprobs) :]
         request.logprobs += logits.log_softmax(-1)[range(len(unscored)), unscored].tolist()
-        request.has_ended = sampled[-1] == self._vocabulary.eos_token or len(sampled) >= limit
+        request.has_ended = sampled[-1] in (self._vocabulary.eos_token, request.sampling.stop) or len(sampled) >= limit
         if matcher and not request.has_ended:
             matcher.consume_token(sampled[-1])
             forced = matcher.compute_ff_tokens()[: limit - len(sampled) - 1]

@@ -6,13 +6,14 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from ctxagent.agent.policies import text_form
+from ctxagent.agent.policies import text_form, tool_form
 from ctxagent.agent.prompts.briefing import TaskPrompt, new_history
 from ctxagent.common.errors import InputError
 from ctxagent.common.records import updated
 from ctxagent.evals.batch.folder import BatchFolder
 from ctxagent.models.prompts import PromptBuilder
-from ctxagent.store.config import AgentConfig
+from ctxagent.models.tool_prompts import ToolPrompts
+from ctxagent.store.config import ActionForm, AgentConfig
 from ctxagent.store.training import CHOSEN_NAME, Chosen, read_chosen
 from ctxagent.store.trajectory import Step, Turn
 from ctxagent.store.trajectory_file import Trajectory, read_trajectory
@@ -60,8 +61,10 @@ def _resolved(folder: Path, left_out: Counter[str]) -> Iterator[Chosen]:
             left_out["runs that did not resolve their task"] += 1
 
 
-async def to_example(trajectory: Trajectory, prompts: PromptBuilder, agent: AgentConfig, window: int) -> SftExample:
-    """Encode a run, with labels on only those turns of the model that the gate and the tools accepted.
+async def to_example(
+    trajectory: Trajectory, prompts: PromptBuilder, agent: AgentConfig, window: int, actions: ActionForm = "text"
+) -> SftExample:
+    """Encode a run in the student's form, with labels on only those turns that the gate and the tools accepted.
 
     Steps past the student's own limit are left out.
     """
@@ -69,26 +72,39 @@ async def to_example(trajectory: Trajectory, prompts: PromptBuilder, agent: Agen
     paths = (reply.path for step in trajectory.steps for reply in step.replies if reply.path)
     agent = updated(agent, kind=trajectory.briefing.config.get("agent", {}).get("kind", "fix"))
     history = new_history(agent, window, TaskPrompt(trajectory.briefing.task_prompt, next(paths, "README.md")))
+    native = await ToolPrompts.create(prompts, tool_form.chat_tools(history.tools)) if actions == "tools" else None
     ids: list[int] = []
     labels: list[int] = []
-    for step in islice(_single_actions(trajectory.steps, prose=not history.brief), agent.max_steps):
-        prompt, answer = (
-            (await prompts.conversation(*text_form.conversation(history))).ids,
-            await prompts.answer(step.turn.text),
-        )
-        (reply,) = step.replies
-        was_accepted = not reply.findings and not reply.text.startswith(f"[{reply.id}] Error:")
+    steps = (_whole_turns if native else _single_actions)(trajectory.steps, prose=not history.brief)
+    for step in islice(steps, agent.max_steps):
+        if native:
+            prompt = (await native.conversation(history.system, tool_form.conversation(history))).ids
+            answer = await native.answer(tool_form.said(step.turn))
+        else:
+            prompt = (await prompts.conversation(*text_form.conversation(history))).ids
+            answer = await prompts.answer(text_form.said(step.turn))
+        was_accepted = not any(each.findings or each.text.startswith(f"[{each.id}] Error:") for each in step.replies)
         labels += [IGNORED] * (len(prompt) - len(ids)) + (answer if was_accepted else [IGNORED] * len(answer))
         ids = prompt + answer
         history.steps.append(step)
     return SftExample(ids, labels)
 
 
+def _whole_turns(steps: list[Step], *, prose: bool) -> Iterator[Step]:
+    """Keep of each turn that acted its words and the calls that were carried out, and none of the teacher's ids."""
+    for step in filter(lambda step: step.replies, steps):
+        thinking, said = text_form.thinking_and_prose(step.turn) if prose else ("", "")
+        turn = Turn(text=said.strip(), calls=step.turn.calls[: len(step.replies)], native={"reasoning": thinking})
+        yield Step(number=step.number, turn=turn, replies=step.replies)
+
+
 def _single_actions(steps: list[Step], *, prose: bool) -> Iterator[Step]:
     """Split a teacher's turns with several tool calls, since the text form has one action to a turn."""
     for step in steps:
-        said = step.turn.text.partition("<action>")[0] if step.turn.form == "text" else f"{step.turn.text}\n".lstrip()
-        for index, (call, reply) in enumerate(zip(step.turn.calls, step.replies, strict=False)):
-            action = text_form.canonical_action(call)
-            turn = Turn(text=said + action if prose and index == 0 else action, calls=[call], form="text")
+        thinking, said = text_form.thinking_and_prose(step.turn) if prose else ("", "")
+        said = said if step.turn.form == "text" else f"{said}\n".lstrip()
+        for call, reply in zip(step.turn.calls, step.replies, strict=False):
+            text = said + text_form.canonical_action(call)
+            turn = Turn(text=text, calls=[call], form="text", native={"reasoning": thinking})
             yield Step(number=step.number, turn=turn, replies=[reply])
+            thinking = said = ""

@@ -18,6 +18,7 @@ from ctxagent.evals.rewardbench.lengths import SHORT
 from ctxagent.evals.rewardbench.rows import checked as checked_row
 from ctxagent.evals.rewardbench.rows import find_files, read_items, texts_of
 from ctxagent.evals.rows import read_rows
+from ctxagent.models.chat import AssistantMessage
 from ctxagent.models.connect import NO_THINKING
 from ctxagent.models.prompts import LocalTokenizer, PromptBuilder
 from ctxagent.store.judge_data import JudgeExample, Row
@@ -137,7 +138,7 @@ class _ExampleEncoder:
         return await self._written(question, ["[[A]]" if is_first else "[[B]]"])
 
     async def _written(self, question: JudgeQuestion, judgements: list[str]) -> EncodedExample:
-        targets = [compact(await self._encoder.answer(text)) for text in judgements]
+        targets = [compact(await self._encoder.answer(AssistantMessage(text))) for text in judgements]
         room = max(1, self._train.max_tokens - max(map(len, targets)))
 
         async def encoded(texts: list[str]) -> list[int]:

@@ -9,8 +9,8 @@ from pathlib import Path
 from ctxagent.common.errors import InputError
 from ctxagent.common.files import remove_tree, write_atomically
 from ctxagent.models.adapters import read_adapter
-from ctxagent.store.config import AgentConfig, Config
-from ctxagent.store.config_sources import POLICY_CONFIG, merge_settings, policy_toml, read_toml, validated
+from ctxagent.store.config import Config
+from ctxagent.store.config_sources import POLICY_CONFIG, merge_settings, policy_settings, policy_toml, validated
 
 WEIGHTS_NAME = "adapter_model.safetensors"
 
@@ -26,20 +26,20 @@ def is_whole(folder: Path) -> bool:
         return False
 
 
-def copy_adapter(source: Path, target: Path, settings_from: Path, agent: AgentConfig | None = None) -> None:
-    """Copy an adapter, and give it the settings of the policy in `settings_from` and the prompt of `agent`.
+def copy_adapter(source: Path, target: Path, settings_from: Path, trained: Config | None = None) -> None:
+    """Copy an adapter with the settings of the policy in `settings_from`, and the prompt and form it was `trained` on.
 
-    It does not take the limits of `agent`, since those were set for the cost of training.
+    It does not take the limits that it was trained with, since those were set for the cost of training.
     """
     remove_tree(target)
     target.mkdir(parents=True)
     for name in ("adapter_config.json", WEIGHTS_NAME):
         shutil.copyfile(source / name, target / name)
-    path = settings_from / POLICY_CONFIG
-    settings = read_toml(path, str(path)) if path.is_file() else {}
-    validated(Config, settings, str(path))
-    if agent:
-        settings = merge_settings(settings, {"agent": agent.model_dump(include={"prompt", "tools"})})
+    settings = policy_settings(settings_from)
+    validated(Config, settings, str(settings_from / POLICY_CONFIG))
+    if trained:
+        learnt = trained.model_dump(include={"agent": {"prompt", "tools"}, "model": {"actions"}})
+        settings = merge_settings(settings, learnt)
     (target / POLICY_CONFIG).write_text(policy_toml(settings), encoding="utf-8")
 
 

@@ -18,6 +18,7 @@ from ctxagent.models.endpoint import Endpoint
 from ctxagent.models.listing import find_model
 from ctxagent.models.serving import managed
 from ctxagent.store.config import ModelConfig
+from ctxagent.store.config_sources import with_trained_form
 from ctxagent.store.night import Night, nightly_root
 from ctxagent.store.registry import Registry, file_digests
 from ctxagent.training.checks import check_server
@@ -43,6 +44,7 @@ class Host:
     @contextlib.asynccontextmanager
     async def sampling(self, model: str, config: ModelConfig) -> AsyncIterator[ModelConfig]:
         """Make `model` available on this host for the block, and yield the settings that reach it."""
+        config = with_trained_form(config, Path(model))
         async with contextlib.AsyncExitStack() as stack:
             if self.endpoint and read_adapter(model):
                 model = await stack.enter_async_context(on_trial(self.endpoint, Path(model)))

@@ -13,8 +13,8 @@ from ctxagent.common.errors import InputError
 from ctxagent.common.events import Notice
 from ctxagent.common.files import remove_tree
 from ctxagent.common.records import updated
-from ctxagent.store.config import Config
-from ctxagent.store.config_sources import POLICY_CONFIG
+from ctxagent.store.config import Config, ModelConfig
+from ctxagent.store.config_sources import POLICY_CONFIG, with_trained_form
 from ctxagent.store.pair import Pair
 from ctxagent.store.records import write_lines
 from ctxagent.store.registry import Registry, file_digests
@@ -63,7 +63,9 @@ async def train_candidate(context: NightContext) -> TrainStageResult:
         counts |= await _reinforce(context, str(_weights_in(folder.imitation) or parent))
     if not (weights := _weights_in(folder.training) or _weights_in(folder.imitation)):
         raise SkipNight("The time budget ran out before training had a checkpoint. Raise --hours.")
-    copy_adapter(weights, folder.candidate, Path(parent), context.settings.agent)
+    form = TrainingFolder(folder.training if weights.is_relative_to(folder.training) else folder.imitation).form
+    trained = Config(agent=context.settings.agent, model=ModelConfig(actions=form or "auto"))
+    copy_adapter(weights, folder.candidate, Path(parent), trained)
     return TrainStageResult(candidate_files=file_digests(folder.candidate), **counts)
 
 
@@ -168,8 +170,10 @@ async def _train(
     context: NightContext, model: str, method: Method, data: dict[str, list[str]], out: Path
 ) -> dict[str, int]:
     """Run or resume `ctxagent train` from `model`, and return how much data of each kind it used."""
+    # `model` may be a checkpoint, which does not say which form it knows.
+    settings = with_trained_form(context.settings.model, Path(context.model_of(context.night.parent)))
     recipe = context.settings.recipe(
-        model={**dict(context.host.connected(context.settings.model)), "name": model},
+        model={**dict(context.host.connected(settings)), "name": model},
         train={"method": method, "seed": context.seed},
         rollouts={"sampler": "server" if context.host.endpoint else "local"},
         data=data,

@@ -33,6 +33,7 @@ class ColocatedEngine:
             temperature=sampling.temperature,
             top_p=sampling.top_p,
             seed=sampling.seed,
+            stop_token_ids=None if sampling.stop is None else [sampling.stop],
             logprobs=0,
             logit_bias=self._tokens.never_sampled if self._tokens else None,
             structured_outputs=StructuredOutputsParams(regex=sampling.pattern) if sampling.pattern else None,
