@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import shutil
 from collections.abc import AsyncIterator, Awaitable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ctxagent.agent.environment import describe
 from ctxagent.agent.events import Listener
@@ -16,6 +16,7 @@ from ctxagent.common.home import state_dir
 from ctxagent.common.leases import lease_temporary
 from ctxagent.common.text import counted
 from ctxagent.models.connect import route
+from ctxagent.models.gpus import gpu_problem, gpus
 from ctxagent.models.serving import managed
 from ctxagent.sandbox.backends import open_backend
 from ctxagent.sandbox.checkout import open_checkout
@@ -45,6 +46,8 @@ async def run_checks(config: Config, repo: str | None = None, listener: Listener
     """Check the machine. With a repository, also build its environment and collect its tests, as `solve` would."""
     checks = {"git": _git(), "disk": _disk(), "sandbox": _sandbox(config), "model": _model(config), "gpu": _gpu()}
     found = [await _attempt(name, check) for name, check in checks.items()]
+    if config.model.base_url and not found[-1].ok:  # With an endpoint, `solve` needs no GPU.
+        found[-1] = replace(found[-1], ok=True, is_warning=True)
     if repo is None or not all(check.ok for check in found if check.name == "sandbox"):
         return found
     try:
@@ -168,7 +171,9 @@ async def _model(config: Config) -> str:
 
 
 async def _gpu() -> str:
-    cards = ", ".join(f"{name} ({memory // 1024} GB)" for name, memory in managed.gpus())
+    if problem := await asyncio.to_thread(gpu_problem):
+        raise CtxagentError(problem)
+    cards = ", ".join(f"{name} ({memory // 1024} GB)" for name, memory in gpus())
     if not cards:
         return "No NVIDIA GPU. None is needed with an endpoint."
     return f"{cards}. " + ("vLLM is installed." if managed.vllm_program() else f"To use it: {install_command('gpu')}")

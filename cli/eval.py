@@ -26,7 +26,7 @@ from ctxagent.cli.running import (
 from ctxagent.common.extras import optional
 from ctxagent.common.files import write_atomically
 from ctxagent.common.home import state_dir
-from ctxagent.common.text import printable, shortened
+from ctxagent.common.text import counted, printable, shortened
 from ctxagent.evals.probe.probed_models import Wanted, read_probed_models
 from ctxagent.evals.rewardbench.rows import OFFICIAL
 from ctxagent.store import InputError, load_config
@@ -181,13 +181,15 @@ def _show_batch(out: Printer, summary: Json) -> None:
         _show_best_of(out, best_of)
     if summary["attempts"] > 1:
         out.field("pass@k", ", ".join(f"{k}: {p:.1%}" for k, p in summary["pass_at_k"].items() if p is not None))
-    out.field("Resolved", f"{_resolve_rate(summary)} of {summary['graded']} graded tasks")
+    # Tasks that could not be graded are seldom a fair sample, so the headline counts them as unresolved.
+    of_all = {"resolve_rate": summary["resolve_rate_of_all"], "interval": summary["interval_of_all"]}
+    out.field("Resolved", f"{_resolve_rate(of_all)} of {counted(summary['tasks'], 'task')}")
     if stale := summary.get("stale_ids"):
         advice = "Run the batch on them to grade them again."
         out.field("Stale", f"{len(stale)} tasks, first {stale[0]}, keep a grade from other settings. {advice}")
     if missing := summary["tasks"] - summary["graded"]:
-        share = summary["resolve_rate_of_all"]
-        out.field("Not graded", f"{missing} of {summary['tasks']}. Counting them as unresolved gives {share:.1%}.")
+        graded = f" Of the {summary['graded']} others, {_resolve_rate(summary)} are resolved."
+        out.field("Not graded", f"{missing}, which count as unresolved.{graded if summary['graded'] else ''}")
 
 
 def _show_best_of(out: Printer, best_of: Json) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NoReturn
 
 import typer
 from typer import Argument, Option
@@ -14,6 +14,7 @@ from ctxagent.cli.options import flag, option
 from ctxagent.cli.output import print_problems
 from ctxagent.cli.progress import ProgressDisplay
 from ctxagent.cli.running import reported_errors, stopped_by_signals, stray_output_to_stderr
+from ctxagent.common.errors import InputError, explained_os_errors
 from ctxagent.common.text import counted, printable
 from ctxagent.store.secrets import redactor_for
 from ctxagent.store.shared import FeedbackVerdict
@@ -69,18 +70,20 @@ def export(
     paths: Annotated[
         list[str], Argument(metavar="PATH...", help="Trajectory files, folders, or OWNER/NAME:SPLIT on the Hub.")
     ],
-    out: Annotated[Path, option("DIR|FILE", "Where to write: a folder for ATIF, or a JSON Lines file for SFT.")],
+    out: Annotated[Path, option("DIR|FILE", "Where to write: a JSON Lines file for SFT, and else a folder.")],
     form: Annotated[
-        Literal["atif", "sft"] | None,
+        Literal["atif", "sft", "leaderboard"] | None,
         Option("--format", help="The format. By default `sft` if --out ends in .jsonl, else `atif`."),
     ] = None,
     resolved: Annotated[bool, flag("--resolved", "Take only runs that resolved their task.")] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Write runs as ATIF, or as chat rows for supervised fine-tuning. Secrets are redacted.
+    """Write runs as ATIF, as chat rows for fine-tuning, or for the SWE-bench leaderboard. Secrets are redacted.
 
     Exits 0 if a run was written, 1 if there was none, and 2 on bad input.
     """
+    if form == "leaderboard":
+        _export_submission(paths, out, resolved=resolved, as_json=as_json)
     from ctxagent.evals.importing.export import Export  # Late, so that `apply` and `feedback` do not load it.
 
     stopping = stopped_by_signals("No file is half written.", as_json=as_json)
@@ -100,3 +103,24 @@ def export(
         lines += [f"{note}: {job.counts[name]:,}." for name, note in _EXPORT_NOTES.items() if job.counts[name]]
         print(printable("\n".join(lines)))
     raise typer.Exit(0 if written else 1)
+
+
+def _export_submission(paths: list[str], out: Path, *, resolved: bool, as_json: bool) -> NoReturn:
+    from ctxagent.evals.batch.folder import BatchFolder
+    from ctxagent.evals.batch.leaderboard import write_submission
+
+    stopping = stopped_by_signals(f"Remove {out}, and export again.", as_json=as_json)
+    with reported_errors(as_json=as_json), stopping, explained_os_errors(), ProgressDisplay() as progress:
+        if len(paths) > 1 or resolved:
+            raise InputError("A submission is one whole batch. Give only its folder, without --resolved.")
+        batch = BatchFolder(Path(paths[0]).expanduser())
+        written = write_submission(batch, out, lambda done: progress.count("Exporting", done))
+    print_problems([], written.warnings)
+    if as_json:
+        print(json.dumps({"out": str(out), **written._asdict(), "warnings": [w._asdict() for w in written.warnings]}))
+    elif written.runs:
+        score = f"{written.resolved} of {counted(written.tasks, 'task')} resolved"
+        print(printable(f"Wrote {out}, with {score}. Fill in metadata.yaml and README.md before you submit it."))
+    else:
+        print("There is no run to write.")
+    raise typer.Exit(0 if written.runs else 1)

@@ -27,6 +27,10 @@ class ImageMissingError(SandboxError):
     """The engine neither has the image nor can pull it."""
 
 
+class PullLimitError(SandboxError):
+    """The registry allows no more pulls for now."""
+
+
 class ModelError(CtxagentError):
     """The model could not be reached, or refused to answer."""
 

@@ -230,6 +230,8 @@ class SandboxConfig(Section):
     """The kind of sandbox (`--sandbox`). `auto` is Docker if an engine answers, and bubblewrap otherwise."""
     platform: str | None = None
     """The platform of Docker's images, such as `linux/amd64` (`--platform`)."""
+    image_budget_gb: Amount = 60
+    """The most gigabytes that the images which were pulled for tasks may take together."""
     memory_mb: Annotated[int, Field(ge=32)] = 4096
     """The memory limit for the model's commands, in megabytes. Set-up has no such limit."""
     max_processes: Annotated[int, Field(ge=16)] = 1024

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ctxagent.agent.events import Listener
 from ctxagent.common.errors import InputError, ModelError, SandboxError
 from ctxagent.common.events import Notice
-from ctxagent.common.extras import install_command, require
+from ctxagent.common.extras import install_command, optional, require
 from ctxagent.common.leases import temporary_folder
 from ctxagent.common.records import updated
 from ctxagent.evals.batch.attempt import Attempt, Job, open_worker
@@ -15,9 +15,9 @@ from ctxagent.evals.batch.cluster import open_cluster
 from ctxagent.models.adapters import unload_adapter
 from ctxagent.models.endpoint import Endpoint
 from ctxagent.models.errors import Rejected
+from ctxagent.models.gpus import gpus
 from ctxagent.models.listing import find_model
 from ctxagent.models.prompts import Prompt
-from ctxagent.models.serving import managed
 from ctxagent.models.tokens import Sampling
 from ctxagent.models.vllm import VllmModel
 from ctxagent.store.images import to_record
@@ -31,12 +31,14 @@ _TASKS_TRIED = 3
 
 
 def check_hardware(recipe: Recipe) -> None:
-    if recipe.syncs_through_trl and not importlib.util.find_spec("vllm"):
+    if recipe.needs_vllm and not importlib.util.find_spec("vllm"):
         raise InputError(
             "This recipe needs vLLM beside the trainer. Without a GPU use --preset cpu. "
             f"With one, install the `train-gpu` extra: {install_command('train-gpu')}"
         )
-    cards = len(managed.gpus())
+    cards = len(gpus())
+    if cards:
+        optional("ctxagent.models.local.loading", "train").has_gpu()
     if cards < recipe.launch.processes and (cards or recipe.launch.fsdp):
         raise InputError(
             f"This recipe needs a GPU for each of its processes ({recipe.launch.processes}), and this machine has "
@@ -54,7 +56,7 @@ async def check_sandbox(recipe: Recipe, tasks: list[Task], listener: Listener) -
     """Grade a reference fix, since if that earns no reward, no rollout will."""
     settings = recipe.rollouts
     with temporary_folder() as work:
-        job = Job(recipe.for_rollouts(None), "gold", settings.test_timeout, grading_network=False, out=work)
+        job = Job(recipe.for_rollouts(None), "gold", settings.test_timeout, False, work, for_training=True)
         async with open_cluster(settings.ray, job, "gold") if settings.ray else open_worker(job, listener) as worker:
             for number, task in enumerate(tasks[:_TASKS_TRIED]):
                 outcome = await worker.perform(Attempt(task, 1), work / str(number))

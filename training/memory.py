@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 import torch
 
+from ctxagent.common.errors import InputError
+from ctxagent.models.gpus import gpus
+from ctxagent.models.local.loading import frozen_dtype
 from ctxagent.models.local.vision import language_parameters
 from ctxagent.training.model import adapted_modules, architecture
 from ctxagent.training.recipe import Recipe
@@ -31,11 +34,24 @@ class Memory:
         return self.weights + self.optimiser + max(self.gradients + self.activations, self.sampler)
 
 
-def estimate_memory(recipe: Recipe, start: StartingModel) -> Memory:
+def check_memory(recipe: Recipe, start: StartingModel, share: float | None = None) -> None:
+    """Refuse a run that would run out of memory, which may otherwise take hours to show."""
+    memory = estimate_memory(recipe, start, share)
+    if memory.needed > memory.available and recipe.train.check_memory:
+        cure = "Lower `serve.gpu_share`, give training its own card with `nightly.gpus`, or lower" if share else "Lower"
+        raise InputError(
+            f"Training needs about {memory.needed:.1f} GB for each process, and has {memory.available:.1f} GB "
+            f"({memory.device}). {cure} `train.max_tokens`, or choose a smaller model or preset. "
+            "To try it anyway, pass --set train.check_memory=false."
+        )
+
+
+def estimate_memory(recipe: Recipe, start: StartingModel, share: float | None = None) -> Memory:
+    """`share` is how much of a card training may take. The driver is asked, since torch would take some to ask."""
     with torch.device("meta"):
         model = architecture(start.config)._from_config(start.config)
-    has_gpu, text = torch.cuda.is_available(), start.config.get_text_config()
-    width = 2 if has_gpu else _FP32
+    card = min(gpus()[: recipe.launch.processes], key=lambda card: card.memory_mb, default=None)
+    text, width = start.config.get_text_config(), (torch.bfloat16 if card else frozen_dtype()).itemsize
     parameters = sum(parameter.numel() for parameter in model.parameters())
     shards = recipe.launch.world_size if recipe.launch.fsdp else 1
     if rank := start.adapter.rank if start.adapter else recipe.lora.rank:
@@ -53,11 +69,11 @@ def estimate_memory(recipe: Recipe, start: StartingModel) -> Memory:
     kept = text.num_hidden_layers * text.hidden_size + 2 * one_layer if recipe.train.recompute else layers * one_layer
     activations = kept * width * recipe.train.max_tokens * recipe.train.micro_batch
 
-    total = torch.cuda.mem_get_info()[1] if has_gpu else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    colocated = has_gpu and recipe.uses_tasks and recipe.rollouts.sampler == "colocate"
+    total = card.memory_mb << 20 if card else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    colocated = card and recipe.uses_tasks and recipe.rollouts.sampler == "colocate"
     return Memory(
-        device=torch.cuda.get_device_name() if has_gpu else "CPU",
-        available=total / _GB / (1 if has_gpu else recipe.launch.processes),
+        device=card.name if card else "CPU",
+        available=total / _GB * ((share or 1) if card else 1 / recipe.launch.processes),
         weights=weights / shards / _GB,
         optimiser=optimiser / shards / _GB,
         gradients=gradients / shards / _GB,

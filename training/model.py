@@ -32,9 +32,11 @@ def load_trainable(start: StartingModel, recipe: Recipe) -> Any:
         return peft.PeftModel.from_pretrained(model, start.name, is_trainable=True)
     if recipe.launch.fsdp:
         gather_head_early(model)
-    if not recipe.lora.rank:
-        return model
-    rank, targets = recipe.lora.rank, list(adapted_modules(model, recipe.lora))
+    return with_new_adapter(model, recipe.lora) if recipe.lora.rank else model
+
+
+def with_new_adapter(model: Any, lora: LoraConfig) -> Any:
+    rank, targets = lora.rank, list(adapted_modules(model, lora))
     return peft.get_peft_model(
         model, peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets, task_type="CAUSAL_LM")
     )

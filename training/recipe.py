@@ -19,7 +19,7 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 
 # These can change between a run and its resumption without changing what is learnt.
 _INCIDENTAL: dict[str, Any] = {
-    "train": {"save_steps", "keep_checkpoints", "report_to", "recompute", "micro_batch"},
+    "train": {"save_steps", "keep_checkpoints", "report_to", "recompute", "micro_batch", "check_memory"},
     "rollouts": {"workers", "ray", "gpu_share", "keep"},
     "selection": {"micro_batch"},
     "launch": {"machine_rank", "address"},
@@ -51,6 +51,8 @@ class TrainConfig(Section):
     """How many sequences go through the model in one pass."""
     recompute: bool = True
     """Whether to use gradient checkpointing, which saves memory by computing activations twice."""
+    check_memory: bool = True
+    """Whether a run is refused if the estimate of its memory is more than there is."""
     save_steps: PositiveInt = 10
     """A checkpoint is saved after this many steps, rounded up to whole batches."""
     keep_checkpoints: Annotated[int, Field(ge=2)] = 2
@@ -222,9 +224,16 @@ class Recipe(Config):
 
     @property
     def syncs_through_trl(self) -> bool:
-        """Whether whole weights go to vLLM through TRL's own channel. An adapter goes to a server as a file."""
-        sampler = self.rollouts.sampler
-        return self.uses_tasks and (sampler == "colocate" or (sampler == "server" and not self.lora.rank))
+        """Whether whole weights go to vLLM through TRL's own channel.
+
+        An adapter goes as a file. TRL would merge it into bf16 weights, which rounds most of an update away.
+        """
+        return self.uses_tasks and self.rollouts.sampler != "local" and not self.lora.rank
+
+    @property
+    def needs_vllm(self) -> bool:
+        """Whether the training processes import vLLM."""
+        return self.syncs_through_trl or (self.uses_tasks and self.rollouts.sampler == "colocate")
 
     @property
     def rollouts_per_step(self) -> int:

@@ -19,6 +19,7 @@ from ctxagent.common.extras import require
 from ctxagent.common.files import remove_tree, write_atomically
 from ctxagent.common.records import updated
 from ctxagent.models.adapters import servable_rank
+from ctxagent.models.gpus import gpus
 from ctxagent.models.prompts import LocalTokenizer, PromptBuilder
 from ctxagent.models.tool_prompts import ANY_TOOL, ToolPrompts
 from ctxagent.store.config_sources import POLICY_CONFIG, policy_toml, with_trained_form
@@ -60,6 +61,8 @@ async def train(
 ) -> TrainResult:
     """Train the policy into `out`, or resume the run that is there. A dry run stops after the checks."""
     require("trl", "train")
+    from ctxagent.training.memory import check_memory, estimate_memory  # Late, since it needs that extra.
+
     folder = TrainingFolder(out.expanduser().resolve())
     with explained_os_errors():
         check_hardware(recipe)
@@ -85,9 +88,10 @@ async def train(
             listener(Notice("Trying a reference fix in the sandbox", transient=True))
             checks["sandbox"] = await check_sandbox(recipe, data.tasks, listener)
         if dry_run:
-            from ctxagent.training.memory import estimate_memory
-
             return TrainResult("checked", folder.root, data.counts, left_out, checks, estimate_memory(recipe, start))
+        check_memory(recipe, start)
+        if not gpus():
+            listener(Notice("There is no GPU, so training runs on the CPU."))
         for reason, count in left_out.items():
             listener(Notice(f"Left out: {count} {reason}."))
         with training_run(folder, info, recipe.launch, resume_hint) as is_first:

@@ -23,7 +23,14 @@ from ctxagent.agent.run import Resources, Run, new_start
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.common.diffs import patch_bytes
 from ctxagent.common.digests import digest, digest_of_value
-from ctxagent.common.errors import CtxagentError, DiskFullError, ImageMissingError, InputError, explained_os_errors
+from ctxagent.common.errors import (
+    CtxagentError,
+    DiskFullError,
+    ImageMissingError,
+    InputError,
+    PullLimitError,
+    explained_os_errors,
+)
 from ctxagent.common.events import Notice, ignore
 from ctxagent.common.files import make_private_folder, write_atomically
 from ctxagent.common.records import updated
@@ -68,7 +75,7 @@ class Job:
     @property
     def testing(self) -> str:
         """The settings that decide a grade."""
-        sandbox = self.config.sandbox.model_dump(exclude={"kind", "setup_timeout"})
+        sandbox = self.config.sandbox.model_dump(exclude={"kind", "setup_timeout", "image_budget_gb"})
         settings = {"grader": grader_version(), "timeout": self.test_timeout, "network": self.grading_network}
         return " ".join(f"{name}={value}" for name, value in (settings | sandbox).items())
 
@@ -132,7 +139,7 @@ class Worker:
                     else:
                         outcome = await grade_in(folder)
             return updated(outcome, effort=effort)
-        except DiskFullError:
+        except (DiskFullError, PullLimitError):  # Every later attempt would fail too.
             raise
         except CtxagentError as error:
             detail = redact(str(error), self._job.config.model.secrets)
@@ -246,6 +253,9 @@ async def open_worker(job: Job, listener: Listener, policy: Policy | None = None
             judge = await stack.enter_async_context(best_of_judge(job.config, listener, policy))
         bench = Workbench(backend, job.config.environment, lambda text: listener(Notice(text, True)), [job.out])
         yield Worker(job, bench, policy, judge)
+        # Training, and a batch that was cut short, will need their images again.
+        if not job.for_training:
+            await bench.remove_images()
 
 
 def _graded_on(fingerprint: str, folder: Path) -> str:

@@ -54,7 +54,7 @@ def image_snapshot(image_id: str, export: Callable[[Path], None]) -> Snapshot:
             opened.extractall(tree, filter="tar")
         archive.unlink()
 
-    return built_snapshot(image_id, fill, source=None, lasting=True)
+    return built_snapshot(image_id, fill, source=None, lasting=False)
 
 
 def agent_snapshot(task: Task, source: Snapshot) -> Snapshot:

@@ -39,7 +39,7 @@ class Stage:
     note: str = ""
     users: int = 0
     preparing: asyncio.Lock = field(default_factory=asyncio.Lock)
-    resources: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+    resources: contextlib.AsyncExitStack = field(default_factory=contextlib.AsyncExitStack)
 
 
 class Workbench:
@@ -66,7 +66,7 @@ class Workbench:
         finally:
             stage.users -= 1
             if not stage.users:
-                self._stages.pop(key).resources.close()
+                await self._stages.pop(key).resources.aclose()
 
     async def for_agent(self, task: Task, stage: Stage) -> Environment:
         """Prepare the agent's environment, which holds neither the fix, the hidden tests nor any history."""
@@ -118,20 +118,28 @@ class Workbench:
             images = await asyncio.to_thread(self._docker(task).api.images, reference, quiet=True)
         return str(images[0]) if images else ""
 
+    async def remove_images(self) -> None:
+        """Remove the images that were pulled for these tasks."""
+        if self.backend.name == "docker":
+            await asyncio.to_thread(cast("Docker", self.backend).task_images.remove_used)
+
     async def _new_stage(self, task: Task) -> Stage:
-        docker = self._docker(task) if task.image else None
-        if docker is None or task.sdist or task.path:
-            stage = Stage(await asyncio.to_thread(trees.source_snapshot, task, self._leave_out), None)
-            if trees.lacks_base_commit(task):
-                stage.note = f"The repository has no commit {task.base_commit}, so its working tree was used."
-        else:
-            image = await asyncio.to_thread(docker.pull, task.image or "", self._progress)
+        async with contextlib.AsyncExitStack() as stack:
+            if task.image:
+                docker = self._docker(task)
+                image = await stack.enter_async_context(docker.task_images.using(task.image, self._progress))
+            if not task.image or task.sdist or task.path:
+                stage = Stage(await asyncio.to_thread(trees.source_snapshot, task, self._leave_out), None)
+                if trees.lacks_base_commit(task):
+                    stage.note = f"The repository has no commit {task.base_commit}, so its working tree was used."
+            else:
 
-            def export(archive: Path) -> None:
-                asyncio.run(docker.export_tree(image[0], archive))
+                def export(archive: Path) -> None:
+                    asyncio.run(docker.export_tree(image[0], archive))
 
-            stage = Stage(await asyncio.to_thread(trees.image_snapshot, image[0], export), image)
-        stage.resources.callback(stage.source.close)
+                stage = Stage(await asyncio.to_thread(trees.image_snapshot, image[0], export), image)
+            stack.callback(stage.source.close)
+            stage.resources = stack.pop_all()
         return stage
 
     def _docker(self, task: Task) -> "Docker":

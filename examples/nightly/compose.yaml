@@ -26,7 +26,7 @@ services:
       VLLM_API_KEY: ${VLLM_API_KEY:?Set VLLM_API_KEY to a long random key}
       CTXAGENT_SERVE_HOST: ${SERVE_HOST:-127.0.0.1}
       # With a card for each, drop this, and set serve.gpus and nightly.gpus.
-      CTXAGENT_SERVE_GPU_SHARE: "0.45"
+      CTXAGENT_SERVE_GPU_SHARE: "0.33"
     healthcheck:
       test: [CMD, python3, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/health')"]
       start_period: 30m

@@ -11,9 +11,17 @@ from transformers.utils.peft_utils import find_adapter_config_file
 from ctxagent.common.errors import ModelError
 from ctxagent.common.text import shortened
 from ctxagent.models.adapters import read_adapter
+from ctxagent.models.gpus import gpus, why_torch_has_no_gpu
 from ctxagent.models.local.image_tokens import ImageTokens, has_processor, vision_class
 from ctxagent.models.local.vision import Vision
 from ctxagent.store.config import ModelConfig
+
+
+def has_gpu() -> bool:
+    """Whether work goes to a GPU. A card that torch cannot use is an error, since a CPU would take weeks."""
+    if not (is_available := torch.cuda.is_available()) and gpus():
+        raise ModelError(why_torch_has_no_gpu(torch.version.cuda))
+    return is_available
 
 
 def cpu_dtype() -> torch.dtype:
@@ -26,7 +34,7 @@ def cpu_dtype() -> torch.dtype:
 
 def frozen_dtype() -> torch.dtype:
     """Return the number format of frozen weights that go to the GPU if there is one."""
-    return torch.bfloat16 if torch.cuda.is_available() else cpu_dtype()
+    return torch.bfloat16 if has_gpu() else cpu_dtype()
 
 
 def load_model(name: str, dtype: torch.dtype | None = None) -> tuple[Any, Any]:

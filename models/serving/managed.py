@@ -7,7 +7,6 @@ import os
 import secrets
 import shutil
 import socket
-import subprocess
 import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -36,8 +35,9 @@ DEFAULT_MODEL_ARGUMENTS = [
     "--enable-auto-tool-choice",
     "--tool-call-parser",
     "qwen3_xml",
+    "--override-generation-config",
+    json.dumps({"temperature": 0.6, "top_p": 0.95, "top_k": 20}),  # What its maker advises for coding.
 ]
-DEFAULT_MODEL_WINDOW = 65_536
 DEFAULT_MODEL_MEMORY_MB = 23_000
 # A model with linear attention needs a cache block for each, and vLLM refuses to start if they do not fit.
 MOST_SEQUENCES = 64
@@ -58,16 +58,6 @@ class ManagedServer(BaseModel):
     def applied_to(self, config: ModelConfig) -> ModelConfig:
         """Point the user's settings at this server."""
         return updated(config, base_url=self.base_url, name=config.name or self.model, api_key=SecretStr(self.api_key))
-
-
-def gpus() -> list[tuple[str, int]]:
-    """List each NVIDIA GPU's name and memory in MB."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
-        return []
-    query = ["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader,nounits"]
-    done = subprocess.run(query, capture_output=True, text=True)
-    rows = [] if done.returncode else [line.rpartition(", ") for line in done.stdout.splitlines()]
-    return [(name, int(memory) if memory.isdigit() else DEFAULT_MODEL_MEMORY_MB) for name, _, memory in rows]
 
 
 def vllm_program() -> str | None:
@@ -162,8 +152,8 @@ def _arguments(config: Config, server: ManagedServer, port: int) -> list[str]:
     arguments += ["--max-num-seqs", str(MOST_SEQUENCES)]
     if server.base == DEFAULT_GPU_MODEL:
         arguments += DEFAULT_MODEL_ARGUMENTS
-        window = window or DEFAULT_MODEL_WINDOW
-    return arguments + (["--max-model-len", str(window)] if window else []) + serve.vllm_args
+    # `auto` is the model's whole window, or as much of it as the card holds.
+    return [*arguments, "--max-model-len", str(window or "auto"), *serve.vllm_args]
 
 
 def _adapter_arguments(serve: ServeConfig, server: ManagedServer) -> list[str]:
@@ -197,8 +187,8 @@ async def _wait_until_ready(
     errors = [line for line in lines if "Error:" in line or "error:" in line] or lines
     problem = f"did not start within {timeout:g} s" if process.returncode is None else "failed to start"
     raise ModelError(
-        f"vLLM {problem}: {''.join(errors[:1])[-400:]}\nThe whole log is {log}. If memory ran out, lower "
-        "`model.window` or choose a smaller --model; `serve.vllm_args` passes other options."
+        f"vLLM {problem}: {''.join(errors[:1])[-400:]}\nThe whole log is {log}. If memory ran out, choose "
+        "a smaller --model. `ctxagent doctor` checks the driver, and `serve.vllm_args` passes other options."
     )
 
 

@@ -13,7 +13,8 @@ from ctxagent.common.errors import SandboxError
 from ctxagent.sandbox.contract import Box, Environment, Overrun, Progress, Stat
 from ctxagent.sandbox.docker.container import Container
 from ctxagent.sandbox.docker.engine import connect, explained, sweep_containers
-from ctxagent.sandbox.docker.images import build_image, extend_image, key_of, pull_if_missing, warnings_of
+from ctxagent.sandbox.docker.images import build_image, extend_image, key_of, warnings_of
+from ctxagent.sandbox.docker.task_images import TaskImages
 from ctxagent.sandbox.environments.ecosystem import SetupStep
 from ctxagent.sandbox.environments.grants import PRIVATE
 from ctxagent.sandbox.environments.recipe import EnvironmentRecipe, choose_recipe
@@ -31,6 +32,7 @@ class Docker:
     def __init__(self, config: SandboxConfig) -> None:
         self.config = config
         self.api = connect(patience=config.setup_timeout)
+        self.task_images = TaskImages(self.api, config)
         self.description = f"Docker (API {self.api.api_version})"
         with explained("list containers"):
             self.swept = sweep_containers(self.api)
@@ -42,11 +44,6 @@ class Docker:
     def environment_in(self, image: dict[str, Any], snapshot: Snapshot, recipe: EnvironmentRecipe) -> Environment:
         start = partial(Container.start, self.api, image["Id"], self.config, recipe.variables)
         return _Environment(self, image["Id"], start, snapshot, recipe, key_of(image), warnings_of(image))
-
-    def pull(self, name: str, progress: Progress) -> tuple[str, int]:
-        """The image's id and size."""
-        image = pull_if_missing(self.api, name, self.config.platform, progress)
-        return image["Id"], image["Size"]
 
     async def export_tree(self, image: str, archive: Path) -> None:
         """Write the unignored files of the image's /testbed into a tar file."""

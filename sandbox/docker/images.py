@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import shlex
 import tarfile
 import tempfile
@@ -14,7 +15,7 @@ from typing import Any
 from docker import APIClient
 from docker.errors import ImageNotFound, NotFound
 
-from ctxagent.common.errors import ImageMissingError, InputError
+from ctxagent.common.errors import ImageMissingError, InputError, PullLimitError
 from ctxagent.common.home import state_dir
 from ctxagent.sandbox.contract import Environment, Progress
 from ctxagent.sandbox.docker.container import Container
@@ -36,6 +37,7 @@ from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.config import SandboxConfig
 
 STORE = "/.ctxagent"
+BASE_LABEL = "ctxagent.base"
 KEY_LABEL = "ctxagent.key"
 WARNINGS_LABEL = "ctxagent.warnings"
 
@@ -57,10 +59,10 @@ async def build_image(
     toolchains = [f"{name} {official_image(name, recipe)}" for name in sorted(ecosystems)]
     key = recipe.cache_key(base["Id"], *filter(None, [config.platform]), *toolchains)  # Platforms may share an id.
     tag = _tag(key, snapshot)
-    if ready := await asyncio.to_thread(_find, api, f"{IMAGE_REPOSITORY}:{tag}"):
+    if ready := await asyncio.to_thread(find_image, api, f"{IMAGE_REPOSITORY}:{tag}"):
         return ready
     builder = _Builder(api, config, snapshot, recipe, progress)
-    if environment := await asyncio.to_thread(_find, api, f"{IMAGE_REPOSITORY}:{key}"):
+    if environment := await asyncio.to_thread(find_image, api, f"{IMAGE_REPOSITORY}:{key}"):
         return await builder.commit(environment["Id"], None, key, [tag], warnings_of(environment))
     if recipe.refusal:
         raise InputError(recipe.refusal)
@@ -84,7 +86,7 @@ async def extend_image(
     for done, step in enumerate(steps):
         key = extended_key(environment.key, steps[: done + 1], snapshot)
         tag, warnings = _tag(key, snapshot), warnings_of(extended) if done else []
-        ready = await asyncio.to_thread(_find, api, f"{IMAGE_REPOSITORY}:{tag}")
+        ready = await asyncio.to_thread(find_image, api, f"{IMAGE_REPOSITORY}:{tag}")
         extended = ready or await builder.commit(extended["Id"], step, key, [tag], warnings)
     return extended
 
@@ -134,6 +136,7 @@ class _Builder:
             )
             self.progress("Saving the environment")
             labels = {WARNINGS_LABEL: json.dumps(warnings), KEY_LABEL: key}
+            labels |= {BASE_LABEL: image} if is_base else {}  # Every image on top of this one inherits it.
             return await asyncio.to_thread(_commit, self.api, container.id, tags, labels)
         finally:
             await container.close()
@@ -163,7 +166,7 @@ def _pull_base(
     if recipe.dev_image:
         try:
             return pull_if_missing(api, recipe.dev_image, platform, progress), []
-        except ImageMissingError:
+        except (ImageMissingError, PullLimitError):
             warnings.append(f"The dev container's image {recipe.dev_image} could not be pulled, so it is not used.")
     return pull_if_missing(api, base_image(recipe), platform, progress), warnings
 
@@ -188,7 +191,7 @@ def _check_volumes(image: dict[str, Any]) -> None:
             raise InputError(f"The image makes {volume} a volume, which cannot be cached. Use one without that VOLUME.")
 
 
-def _find(api: APIClient, name: str) -> dict[str, Any] | None:
+def find_image(api: APIClient, name: str) -> dict[str, Any] | None:
     with explained(f"look up the image {name}"):
         try:
             return dict(api.inspect_image(name))
@@ -197,7 +200,7 @@ def _find(api: APIClient, name: str) -> dict[str, Any] | None:
 
 
 def pull_if_missing(api: APIClient, name: str, platform: str | None, progress: Progress) -> dict[str, Any]:
-    image = _find(api, name)
+    image = find_image(api, name)
     wanted = [_ARCHITECTURES.get(part, part) for part in (platform or "").split("/")]
     if image and (not platform or image["Architecture"] in wanted):
         return image
@@ -213,9 +216,13 @@ def pull_if_missing(api: APIClient, name: str, platform: str | None, progress: P
     except ENGINE_ERRORS as error:
         problem = str(getattr(error, "explanation", None) or error)
     # The containerd store keeps several platforms under one name, and describes the host's whichever was pulled.
-    if problem is None and (image := _find(api, name)):
+    if problem is None and (image := find_image(api, name)):
         return image
     problem = problem or "the engine reported no image"
+    if re.search(r"too ?many ?requests|rate limit", problem, re.IGNORECASE):
+        raise PullLimitError(
+            f"The registry's limit on pulls is reached ({problem}). Try again later. `docker login` raises the limit."
+        )
     raise ImageMissingError(
         f"Could not pull the image {name}{f' for {platform}' if platform else ''}: {problem}. "
         "Check its name and `docker login`, or name an image that the engine has with --image."

@@ -15,6 +15,7 @@ from ctxagent.common.events import ignore
 from ctxagent.common.records import updated
 from ctxagent.models.adapters import base_of, load_adapter, loaded_adapters, read_adapter, unload_adapter
 from ctxagent.models.endpoint import Endpoint
+from ctxagent.models.gpus import gpus
 from ctxagent.models.listing import find_model
 from ctxagent.models.serving import managed
 from ctxagent.store.config import ModelConfig
@@ -26,7 +27,7 @@ from ctxagent.training.nightly.settings import NightSettings
 
 _TRIAL = "ctxagent-trial-"
 # Of a card's memory. The rest of it goes to the processes' CUDA contexts.
-_WHOLE_CARD, _OWN_SERVERS_SHARE, _LEAST_SHARE = 0.95, 0.45, 0.1
+_WHOLE_CARD, _OWN_SERVERS_SHARE, _LEAST_SHARE = 0.95, 0.33, 0.1
 
 
 @dataclass(frozen=True)
@@ -140,12 +141,12 @@ def _check_start(start: str, ours: managed.ManagedServer | None, loaded: dict[st
 def _training_share(settings: NightSettings, ours: managed.ManagedServer | None) -> float | None:
     """Work out training's share of a card. It leaves vLLM's share free, so that vLLM can restart during the night."""
     wanted = settings.nightly.gpu_share
-    if not ours or not managed.gpus() or not set(ours.gpus or [0]) & set(settings.nightly.gpus or [0]):
+    if not ours or not gpus() or not set(ours.gpus or [0]) & set(settings.nightly.gpus or [0]):
         return wanted
     left = _WHOLE_CARD - (ours.gpu_share or _WHOLE_CARD)
     if left + 1e-9 < (wanted or _LEAST_SHARE):
         raise InputError(
-            "vLLM leaves too little of its card for training. Start `ctxagent serve` with --set serve.gpu_share=0.45, "
+            "vLLM leaves too little of its card for training. Start `ctxagent serve` with --set serve.gpu_share=0.33, "
             "or give each its own cards with `serve.gpus` and `nightly.gpus`."
         )
     return wanted or left

@@ -32,7 +32,7 @@ from ctxagent.training.nightly.rollouts import RolloutsResult, roll_out
 from ctxagent.training.nightly.serving import update_server
 from ctxagent.training.nightly.settings import NightSettings, check_repos, same_settings
 from ctxagent.training.nightly.tasks import TasksResult, make_night_tasks
-from ctxagent.training.nightly.train import TrainStageResult, train_candidate
+from ctxagent.training.nightly.train import TrainStageResult, check_training_fits, train_candidate
 
 # A fault in a night's own data must not hold up every later night.
 MAX_STAGE_FAILURES = 3
@@ -68,6 +68,8 @@ async def _run(settings: NightSettings, listener: Listener, given: Path | None) 
     await asyncio.to_thread(prune, settings, night)
     if not night.decision:
         async with open_host(settings, night, listener) as host:
+            if not given and "train" not in night.stages:
+                await asyncio.to_thread(check_training_fits, settings, night.start, host)
             night = updated(night, on_vllm=host.endpoint is not None)
             runner = StageRunner(night, listener, host.connected(settings.model).secrets)
             with contextlib.suppress(SkipNight):  # The runner has recorded the reason.

@@ -16,7 +16,7 @@ from ctxagent.common.text import without_credentials
 from ctxagent.evals.tasks.making.repository import identifier
 from ctxagent.models.adapters import STARTER
 from ctxagent.models.connect import route
-from ctxagent.models.serving import managed
+from ctxagent.models.gpus import gpus
 from ctxagent.models.trained import for_remembered_server
 from ctxagent.sandbox.checkout import is_url
 from ctxagent.store.config import ModelConfig, Section
@@ -125,7 +125,7 @@ class NightSettings(Recipe):
 
 def load_settings(preset: str | None, file: Path | None, overrides: Mapping[str, Any]) -> NightSettings:
     """The preset, then `file`, then `overrides`. The preset is `gpu` by default if there is one."""
-    preset = preset or ("gpu" if managed.gpus() else "cpu")
+    preset = preset or ("gpu" if gpus() else "cpu")
     webhook = {"nightly": {"webhook": os.environ.get(WEBHOOK_VARIABLE) or None}}
     settings = load_preset(NightSettings, NIGHTLY_PRESETS, preset, file, merge_settings(webhook, overrides))
     _check(settings)

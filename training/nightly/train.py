@@ -11,6 +11,7 @@ from pathlib import Path
 from ctxagent.agent.events import Event
 from ctxagent.common.errors import InputError
 from ctxagent.common.events import Notice
+from ctxagent.common.extras import require
 from ctxagent.common.files import remove_tree
 from ctxagent.common.records import updated
 from ctxagent.store.config import Config, ModelConfig
@@ -21,6 +22,7 @@ from ctxagent.store.registry import Registry, file_digests
 from ctxagent.store.task import Task
 from ctxagent.store.training import CHOSEN_NAME, Chosen, StepMetrics, read_info, write_chosen
 from ctxagent.store.trajectory_file import read_trajectory
+from ctxagent.training.checks import check_hardware
 from ctxagent.training.data.load import NothingToTrainOn
 from ctxagent.training.folder import TrainingFolder
 from ctxagent.training.judge.distil import choose_runs
@@ -29,9 +31,12 @@ from ctxagent.training.nightly.collect import kept_runs, read_verdicts, rejected
 from ctxagent.training.nightly.context import NightContext, SkipNight, StageResult
 from ctxagent.training.nightly.curriculum import choose_tasks, latest_results, with_replay
 from ctxagent.training.nightly.folder import NightFolder
+from ctxagent.training.nightly.host import Host
 from ctxagent.training.nightly.mine import read_mined_pairs, task_pairs
+from ctxagent.training.nightly.settings import NightSettings
 from ctxagent.training.nightly.tasks import training_tasks
 from ctxagent.training.recipe import Method
+from ctxagent.training.starting_model import starting_model
 from ctxagent.training.train import train
 
 MIN_TASKS, MIN_PAIRS = 4, 32
@@ -46,6 +51,17 @@ class TrainStageResult(StageResult):
     imitated_runs: int | None = None
     training_tasks: int | None = None
     training_pairs: int | None = None
+
+
+def check_training_fits(settings: NightSettings, model: str, host: Host) -> None:
+    """Try the GPU and weigh the memory before the night begins, since training comes hours later."""
+    require("trl", "train")
+    from ctxagent.training.memory import check_memory  # Late, since it needs that extra.
+
+    recipe = settings.recipe(model={"name": model}, rollouts={"sampler": "server" if host.endpoint else "local"})
+    with _training_gpus(settings, host):
+        check_hardware(recipe)
+        check_memory(recipe, starting_model(recipe), host.training_share)
 
 
 async def train_candidate(context: NightContext) -> TrainStageResult:
@@ -189,7 +205,7 @@ async def _train(
         done = f", {step.step} of {step.steps} steps done"
 
     _drop_damaged_weights(context, out)
-    with _training_gpus(context):
+    with _training_gpus(context.settings, context.host):
         trained = await train(recipe, out, show, on_step, resume_hint="Run the same command to finish the night.")
     return trained.counts
 
@@ -218,12 +234,12 @@ def _weights_in(out: Path) -> Path | None:
 
 
 @contextlib.contextmanager
-def _training_gpus(context: NightContext) -> Iterator[None]:
+def _training_gpus(settings: NightSettings, host: Host) -> Iterator[None]:
     """Keep the training processes to their cards and their share of memory, through variables that they inherit."""
-    gpus, before = context.settings.nightly.gpus, dict(os.environ)
+    gpus, before = settings.nightly.gpus, dict(os.environ)
     if gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, gpus))
-    if share := context.host.training_share:
+    if share := host.training_share:
         options = [before.get("PYTORCH_CUDA_ALLOC_CONF"), f"per_process_memory_fraction:{share:.2f}"]
         os.environ["PYTORCH_CUDA_ALLOC_CONF"] = ",".join(filter(None, options))
     try:

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, NamedTuple
 
+import torch
 from accelerate.utils import broadcast_object_list
 
 from ctxagent.agent.policies.tokens import TokenPolicy
@@ -39,7 +40,11 @@ async def current_weights(trainer: Any, recipe: Recipe, folder: TrainingFolder) 
             yield current
         return
     config = recipe.for_rollouts(f"step {trainer.state.global_step}")
-    with _colocated(trainer) if recipe.rollouts.sampler == "colocate" else _local(trainer) as engine:
+    if recipe.rollouts.sampler == "local":
+        sampling = _local(trainer)
+    else:
+        sampling = _colocated_adapter(trainer, recipe, folder) if recipe.lora.rank else _colocated(trainer)
+    with sampling as engine:
         model = LocalModel(config.model, config.model.window, trainer.model, trainer.sampling_tokenizer, engine=engine)
         yield CurrentPolicy(config, model, await TokenPolicy.create(model))
 
@@ -70,16 +75,44 @@ def _colocated(trainer: Any) -> Iterator[Engine]:
         generation.llm.sleep(level=2)
 
 
+@contextlib.contextmanager
+def _colocated_adapter(trainer: Any, recipe: Recipe, folder: TrainingFolder) -> Iterator[Engine]:
+    """Give the vLLM in this process the adapter as it is. While training runs, its base weights wait in main memory."""
+    from vllm.lora.request import LoRARequest
+
+    from ctxagent.training.rl.colocated import ColocatedEngine, with_adapters
+
+    name, has_gpu = _saved_adapter(trainer, folder), torch.cuda.is_available()
+    trainer.accelerator.wait_for_everyone()
+    torch.cuda.empty_cache()
+    if trainer.adapter_vllm is None:
+        trainer.adapter_vllm = with_adapters(trainer.model, recipe, trainer.accelerator)
+    elif has_gpu:
+        trainer.adapter_vllm.wake_up()
+    adapter = LoRARequest(name, trainer.state.global_step + 1, str(folder.adapters / name))
+    yield ColocatedEngine(trainer.adapter_vllm, trainer.image_tokens, adapter)
+    trainer.adapter_vllm.llm_engine.remove_lora(adapter.lora_int_id)
+    if has_gpu:
+        trainer.adapter_vllm.sleep(level=1)
+
+
+def _saved_adapter(trainer: Any, folder: TrainingFolder) -> str:
+    """Have the first process save the adapter under a new name, since vLLM's prefix cache is keyed by the name."""
+    (name,) = broadcast_object_list([f"ctxagent-step-{trainer.state.global_step}-{secrets.token_hex(4)}"])
+    if trainer.is_world_process_zero():
+        remove_tree(folder.adapters)
+        save_adapter(trainer.model, folder.adapters / name)
+    return str(name)
+
+
 @contextlib.asynccontextmanager
 async def _served(trainer: Any, recipe: Recipe, folder: TrainingFolder) -> AsyncIterator[CurrentPolicy]:
     endpoint = Endpoint(recipe.for_rollouts(None).model, ignore)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(endpoint.close)
         if recipe.lora.rank:
-            (name,) = broadcast_object_list([f"ctxagent-step-{trainer.state.global_step}-{secrets.token_hex(4)}"])
+            name = _saved_adapter(trainer, folder)
             if trainer.is_world_process_zero():
-                remove_tree(folder.adapters)
-                save_adapter(trainer.model, folder.adapters / name)
                 await load_adapter(endpoint, name, folder.adapters / name)
                 stack.push_async_callback(_unload_if_possible, endpoint, name)
             trainer.accelerator.wait_for_everyone()

@@ -137,6 +137,7 @@ class ContextRLTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         self.vision = vision
         self.image_tokens = vision.tokens if vision else None
         self.sampling_tokenizer = tokenizer
+        self.adapter_vllm: Any = None  # The colocated sampler starts it, and it lives as long as the trainer.
         # Each row's images, for the batch or the micro-batch that is being scored.
         self._images: list[tuple[Image, ...]] = []
         self._recipe = recipe

@@ -242,8 +242,9 @@ class Catalogue:
                 outcomes += filter(None, [outcome_beside(file, self._scope)])
         if not any(outcome.is_graded for outcome in outcomes):
             return None
-        summary = summarise(sorted({outcome.instance_id for outcome in outcomes}), outcomes, [], attempts=1)
-        return Score(value=summary["resolve_rate"], interval=summary["interval"], items=summary["graded"])
+        ids = {*BatchFolder(batch).unattempted()[0], *(outcome.instance_id for outcome in outcomes)}
+        summary = summarise(sorted(ids), outcomes, [], attempts=1)
+        return Score(value=summary["resolve_rate_of_all"], interval=summary["interval_of_all"], items=len(ids))
 
 
 def _paths_belonging_to(path: Path) -> list[Path]:

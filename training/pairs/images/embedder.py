@@ -8,6 +8,7 @@ from PIL.Image import Image
 
 from ctxagent.common.errors import InputError
 from ctxagent.common.text import shortened
+from ctxagent.models.local.loading import has_gpu
 from ctxagent.training.pairs.images.embeddings import Vectors
 
 
@@ -17,7 +18,7 @@ class Embedder:
         transformers.logging.disable_progress_bar()
         self._name, place = name, os.path.expanduser(name)
         # On a CPU, fp32 is far faster than half precision.
-        device, dtype = ("cuda", torch.float16) if torch.cuda.is_available() else ("cpu", torch.float32)
+        device, dtype = ("cuda", torch.float16) if has_gpu() else ("cpu", torch.float32)
         try:
             self._processor = transformers.AutoImageProcessor.from_pretrained(place)
             self._model = transformers.AutoModel.from_pretrained(place, dtype=dtype).to(device).eval()
