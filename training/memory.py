@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 
 import torch
+import transformers
 
 from ctxagent.common.errors import InputError
 from ctxagent.models.gpus import gpus
@@ -49,7 +50,8 @@ def check_memory(recipe: Recipe, start: StartingModel, share: float | None = Non
 def estimate_memory(recipe: Recipe, start: StartingModel, share: float | None = None) -> Memory:
     """`share` is how much of a card training may take. The driver is asked, since torch would take some to ask."""
     with torch.device("meta"):
-        model = architecture(start.config)._from_config(start.config)
+        kind = architecture(start.config)
+        model = (kind.from_config if kind is transformers.AutoModelForCausalLM else kind._from_config)(start.config)
     card = min(gpus()[: recipe.launch.processes], key=lambda card: card.memory_mb, default=None)
     text, width = start.config.get_text_config(), (torch.bfloat16 if card else frozen_dtype()).itemsize
     parameters = sum(parameter.numel() for parameter in model.parameters())

@@ -68,7 +68,7 @@ async def train(
         check_hardware(recipe)
         listener(Notice("Reading the model's configuration", transient=True))
         start = starting_model(recipe)
-        recipe = await _with_form(recipe, start, folder)
+        recipe = await with_settled_form(recipe, start, folder)
         checks = {}
         if recipe.uses_tasks and recipe.rollouts.sampler == "server":
             checks["server"] = await check_server(recipe, start.base, listener, start.images)
@@ -104,7 +104,7 @@ async def train(
     return TrainResult("trained", folder.root, data.counts, left_out, checks)
 
 
-async def _with_form(recipe: Recipe, start: StartingModel, folder: TrainingFolder) -> Recipe:
+async def with_settled_form(recipe: Recipe, start: StartingModel, folder: TrainingFolder) -> Recipe:
     """Settle the form of actions, so that the samplers, the examples and `policy.toml` all have the same."""
     actions = with_trained_form(recipe.model, Path(start.name)).actions
     if recipe.model.actions == "auto" and folder.form and (folder.latest_checkpoint() or folder.is_finished):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from ctxagent.common.errors import CtxagentError, DiskFullError, explained_os_errors
+from ctxagent.common.errors import CtxagentError, DiskFullError, PullLimitError, explained_os_errors
 from ctxagent.common.files import size_on_disk
 from ctxagent.common.home import state_dir
 from ctxagent.common.pool import run_pool
@@ -33,11 +33,11 @@ async def prepare_tasks(
             return done()
         try:
             with explained_os_errors():
-                async with bench.stage(task) as stage:
+                async with bench.stage(task, keep_image=True) as stage:
                     await bench.for_agent(task, stage)
                     cached.update([stage.image] if stage.image else [])
             prepared.ready.append(task.instance_id)
-        except DiskFullError:
+        except (DiskFullError, PullLimitError):
             raise
         except CtxagentError as error:
             prepared.failed[task.instance_id] = str(error)

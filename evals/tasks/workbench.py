@@ -54,11 +54,11 @@ class Workbench:
         self._building: defaultdict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     @contextlib.asynccontextmanager
-    async def stage(self, task: Task) -> AsyncIterator[Stage]:
+    async def stage(self, task: Task, *, keep_image: bool = False) -> AsyncIterator[Stage]:
         key = (*_source_key(task), self._config(task).model_dump_json(), task.bug_patch, *task.hidden_files)
         async with self._building[_source_key(task)]:
             if key not in self._stages:
-                self._stages[key] = await self._new_stage(task)
+                self._stages[key] = await self._new_stage(task, keep_image)
             stage = self._stages[key]
             stage.users += 1
         try:
@@ -123,11 +123,12 @@ class Workbench:
         if self.backend.name == "docker":
             await asyncio.to_thread(cast("Docker", self.backend).task_images.remove_used)
 
-    async def _new_stage(self, task: Task) -> Stage:
+    async def _new_stage(self, task: Task, keep_image: bool) -> Stage:
         async with contextlib.AsyncExitStack() as stack:
             if task.image:
                 docker = self._docker(task)
-                image = await stack.enter_async_context(docker.task_images.using(task.image, self._progress))
+                using = docker.task_images.using(task.image, self._progress, keep=keep_image)
+                image = await stack.enter_async_context(using)
             if not task.image or task.sdist or task.path:
                 stage = Stage(await asyncio.to_thread(trees.source_snapshot, task, self._leave_out), None)
                 if trees.lacks_base_commit(task):

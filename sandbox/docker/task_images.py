@@ -47,13 +47,15 @@ class TaskImages:
         self._used: set[Path] = set()
 
     @contextlib.asynccontextmanager
-    async def using(self, name: str, progress: Progress) -> AsyncIterator[tuple[str, int]]:
-        """Yield an image's id and size, and keep it from being removed meanwhile."""
+    async def using(self, name: str, progress: Progress, *, keep: bool = False) -> AsyncIterator[tuple[str, int]]:
+        """Yield an image's id and size. It is not removed meanwhile, and with `keep` it is the user's for good."""
         folder = self._ledger / digest_of_value(name, 24)
         with contextlib.ExitStack() as stack:
-            if lease := await asyncio.to_thread(lease_existing, folder):
+            if keep:
+                remove_tree(folder)
+            elif lease := await asyncio.to_thread(lease_existing, folder):
                 stack.callback(lease.release)
-            if await asyncio.to_thread(find_image, self._api, name):
+            if keep or await asyncio.to_thread(find_image, self._api, name):
                 image = await self._pull(name, progress)  # It may be there only for another platform.
             else:
                 async with self._pulling:  # One at a time, since an image's size is known only once it is here.

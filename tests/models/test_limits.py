@@ -104,6 +104,7 @@ def test_unusable_counts_and_costs_are_estimated_on_every_route(value):
         answer = {
             "choices": [{"message": {"content": text}}],
             "content": [{"type": "text", "text": "word " * 99}],  # Its type is one more word.
+            "output": [{"type": "message", "content": [{"type": "refusal", "text": "word " * 96}]}],
             "usage": usage,
         }
         request = {"messages": [{"content": text * 2}]}

@@ -1,8 +1,7 @@
 """Checks on runs of real models."""
 
-from ctxagent.agent.policies.text_form import parse_calls
-
 TINY_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GRANITE = "ibm-granite/granite-4.0-350m"
 
 
 def prompts_of(trajectory):
@@ -20,7 +19,7 @@ def assert_token_exact(trajectory):
     for turn, prompt in zip(turns, prompts, strict=True):
         assert len(prompt) == turn.usage.prompt_tokens
         assert len(turn.tokens.sampled) == len(turn.tokens.logprobs) == turn.usage.completion_tokens
-        assert turn.cut_short or parse_calls(turn.text)[0].name in ("bash", "view", "edit", "submit")
+        assert turn.cut_short or turn.form == "tools" or turn.calls[0].name in ("bash", "view", "edit", "submit")
     for earlier, turn, later in zip(prompts, turns, prompts[1:], strict=False):
         assert later[: len(earlier) + len(turn.tokens.sampled)] == earlier + turn.tokens.sampled
 

@@ -1,5 +1,6 @@
 """HTTP servers on loopback that answer from a script."""
 
+import copy
 import itertools
 import json
 import threading
@@ -26,6 +27,7 @@ class Request:
     path: str
     headers: dict
     body: dict | None
+    method: str
 
 
 class JsonServer:
@@ -39,7 +41,8 @@ class JsonServer:
             def do_POST(self):
                 data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 headers = {name.lower(): value for name, value in self.headers.items()}
-                outer.requests.append(request := Request(self.path, headers, json.loads(data) if data else None))
+                request = Request(self.path, headers, json.loads(data) if data else None, self.command)
+                outer.requests.append(request)
                 reply = answer(request)
                 reply = reply if isinstance(reply, Http) else Http(200, reply)
                 body = reply.body.encode() if isinstance(reply.body, str) else json.dumps(reply.body).encode()
@@ -49,7 +52,7 @@ class JsonServer:
                 self.end_headers()
                 self.wfile.write(body)
 
-            do_GET = do_POST
+            do_GET = do_DELETE = do_POST
 
             def log_message(self, *_):
                 pass
@@ -123,9 +126,13 @@ def by_turn(script, delay=0):
 
 
 def prompt_text(body, tokenizer):
-    return body.get("prompt") or tokenizer.apply_chat_template(
-        body["messages"], tokenize=False, add_generation_prompt=True
-    )
+    if "prompt" in body:
+        return body["prompt"]
+    messages = copy.deepcopy(body["messages"])
+    for call in (call for message in messages for call in message.get("tool_calls", ())):
+        call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+    options = {"tools": body.get("tools"), **(body.get("chat_template_kwargs") or {})}
+    return tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True, **options)
 
 
 def vllm_routes(request, tokenizer, window=None):

@@ -1,8 +1,11 @@
 """Stored runs, written as records, for pages that need many or odd ones. Nothing here is checked by a gate."""
 
+import asyncio
 import json
 
+from ctxagent.agent.verify.verify import Reviewer, verify
 from ctxagent.evals.batch.folder import BatchFolder
+from ctxagent.store import load_config
 from ctxagent.store.evaluation import BatchInfo, Outcome
 from ctxagent.store.trajectory import (
     Briefing,
@@ -55,3 +58,8 @@ def store_batch(folder, tasks):
         )
         batch.save(Outcome(instance_id=name, status="unresolved" if number % 3 else "resolved"))
     return folder
+
+
+def verified(folder):
+    """Whether `verify` accepts the run."""
+    return asyncio.run(verify(folder, Reviewer(config=load_config()))).status == "verified"

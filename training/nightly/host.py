@@ -27,7 +27,7 @@ from ctxagent.training.nightly.settings import NightSettings
 
 _TRIAL = "ctxagent-trial-"
 # Of a card's memory. The rest of it goes to the processes' CUDA contexts.
-_WHOLE_CARD, _OWN_SERVERS_SHARE, _LEAST_SHARE = 0.95, 0.33, 0.1
+WHOLE_CARD, OWN_SERVERS_SHARE, _LEAST_SHARE = 0.95, 0.33, 0.1
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ def _training_share(settings: NightSettings, ours: managed.ManagedServer | None)
     wanted = settings.nightly.gpu_share
     if not ours or not gpus() or not set(ours.gpus or [0]) & set(settings.nightly.gpus or [0]):
         return wanted
-    left = _WHOLE_CARD - (ours.gpu_share or _WHOLE_CARD)
+    left = WHOLE_CARD - (ours.gpu_share or WHOLE_CARD)
     if left + 1e-9 < (wanted or _LEAST_SHARE):
         raise InputError(
             "vLLM leaves too little of its card for training. Start `ctxagent serve` with --set serve.gpu_share=0.33, "
@@ -158,7 +158,7 @@ async def _own_server(
     """Start a private vLLM, which stops when `stack` closes."""
     serve = settings.serve
     has_own_cards = not set(serve.gpus or [0]) & set(settings.nightly.gpus or [0])
-    share = serve.gpu_share or (None if has_own_cards else _OWN_SERVERS_SHARE)
+    share = serve.gpu_share or (None if has_own_cards else OWN_SERVERS_SHARE)
     private = {"host": "127.0.0.1", "port": 0, "gpu_share": share, "lora_rank": settings.lora.rank}
     config = settings.recipe(model={"name": model}, serve=private)
     return (await stack.enter_async_context(managed.managed_server(config, listener, takes_adapters=True)))[0]

@@ -91,7 +91,7 @@ def test_a_judge_that_is_down_is_reported_in_its_own_settings():
 
 
 def test_the_starter_policy_is_not_loaded_for_want_of_a_judge(monkeypatch):
-    monkeypatch.setattr("ctxagent.models.serving.managed.gpus", list)
+    monkeypatch.setattr("ctxagent.models.connect.gpus", list)
     assert "The starter policy cannot judge" in judged(["x"]).problem
 
 

@@ -67,9 +67,9 @@ def test_a_language_model_is_not_given_a_random_head(scalar):
 def test_a_managed_vllm_agrees_with_this_process(kind, tmp_path, monkeypatch):
     folder = random_scalar_model(tmp_path, hidden_size=256)  # vLLM has no kernel for the smallest heads.
     judge = {"name": str(folder if kind == "scalar" else folder / "base"), "max_reply_tokens": 32, "constrain": True}
-    monkeypatch.setattr(managed, "gpus", list)
+    monkeypatch.setattr("ctxagent.models.connect.gpus", list)
     here = judged(ANSWERS, judge=judge)
-    monkeypatch.setattr(managed, "gpus", lambda: [("any", 80_000)])
+    monkeypatch.setattr("ctxagent.models.connect.gpus", lambda: [("any", 80_000)])
     served = judged(ANSWERS, judge=judge, serve={"vllm_args": json.loads(os.environ.get("TEST_VLLM_ARGS", "[]"))})
     assert (here.problem, served.problem, served.usage.prompt_tokens) == ("", "", here.usage.prompt_tokens)
     assert None not in [*here.scores, *served.scores]

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from ctxagent.agent.policies.text_form import format_action
-from ctxagent.models.endpoint import _retry_after
+from ctxagent.models.failures import read_failure
 from support.actions import WHOLE_FIX, bash, fix, view
 from support.repos import write_files
 from support.servers import Http, JsonServer, failure
@@ -29,7 +29,7 @@ def test_models_and_chat_completions_are_all_that_is_needed(run):
     solved = run(*WHOLE_FIX, model={"api_key": KEY})
     assert [request.path for request in solved.server.requests] == ["/v1/models"] + ["/v1/chat/completions"] * 4
     assert {request.headers["authorization"] for request in solved.server.requests} == {f"Bearer {KEY}"}
-    assert set(solved.server.completions[0]) == {"model", "messages", "tools"}
+    assert set(solved.server.completions[0]) == {"model", "messages", "tools", "stream", "stream_options"}
 
 
 def test_a_providers_own_fields_go_back_unchanged_and_extra_parameters_go_along(run):
@@ -75,7 +75,7 @@ def test_passing_failures_are_retried_no_sooner_than_asked(run):
     assert solved.result.status == "proven"
     assert times[1] - times[0] >= 2
     date = httpx.Response(429, headers={"Retry-After": formatdate(time.time() + 1000, usegmt=True)})
-    assert 900 < _retry_after(date) <= 1000
+    assert 900 < read_failure(date, {}).delay <= 1000
 
 
 def test_a_server_without_tool_calls_gets_the_text_form(run):
@@ -104,7 +104,7 @@ def test_an_image_is_shown_as_an_image_until_the_server_refuses(run, picture):
         ),
         (Http(429, {"error": {"message": "Pay up", "code": "insufficient_quota"}}), "Pay up"),
         (Http(400, [{"error": {"message": "Unknown name seed"}}]), "Unknown name seed"),
-        (Http(200, {"choices": []}), "did not answer with a chat completion"),
+        (Http(200, {"object": "list"}), "did not answer with a chat completion"),
     ],
 )
 def test_a_lasting_failure_is_one_message_and_keeps_the_work(run, answer, message):
