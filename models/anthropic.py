@@ -1,6 +1,7 @@
 """The chat back end for Anthropic's Messages API, whose OpenAI-compatible layer lacks caching and thinking blocks."""
 
 import json
+from typing import ClassVar
 
 from ctxagent.models.chat import (
     AssistantMessage,
@@ -34,6 +35,7 @@ def _without_thinking(message: Json) -> Json:
 class AnthropicChat(ChatModel):
     kind = "anthropic"
     route = "messages"
+    streaming: ClassVar[Json] = {"stream": True}
     concessions = (
         *map(without, ("stream", "top_p", "temperature")),
         Concession(

@@ -146,8 +146,8 @@ class ChatModel(abc.ABC):
     """Whether some servers of this API take no tool calls, so that `model.actions` applies."""
     takes_foreign_calls: ClassVar[bool] = False
     """Whether an earlier message may hold tool calls that another model made."""
-    streaming: ClassVar[Json] = {"stream": True}
-    """The fields that ask for a stream."""
+    streaming: ClassVar[Json] = {}
+    """The fields that ask for a stream. A back end that has any also needs `assemble`."""
     concessions: ClassVar[Sequence[Concession]] = ()
     """What may be given up if the server refuses a request."""
 
@@ -199,9 +199,9 @@ class ChatModel(abc.ABC):
         """Write a request in this API's form."""
 
     @staticmethod
-    @abc.abstractmethod
     def assemble(events: list[Json]) -> Json | None:
         """Join the events of a stream into the answer that `read` takes. None if the stream broke off."""
+        return None
 
     @abc.abstractmethod
     def read(self, answer: Json, body: Json) -> Completion:

@@ -1,6 +1,7 @@
 """The chat back end for OpenAI's Responses API. Nothing is stored there, so reasoning comes back encrypted."""
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 from ctxagent.models.chat import (
     AssistantMessage,
@@ -37,6 +38,7 @@ class OpenAIResponses(ChatModel):
     kind = "responses"
     route = "responses"
     takes_foreign_calls = True
+    streaming: ClassVar[Json] = {"stream": True}
     concessions = (
         without("include", hint=r"\binclude\b|encrypted content is not supported"),
         *map(without, ("stream", "prompt_cache_key", "temperature", "top_p")),
