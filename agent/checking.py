@@ -146,8 +146,10 @@ async def _examine(
         proof, timeout = None, config.agent.command_timeout
         async with examiner.examine(changes) as examination:
             if config.agent.kind == "fix":
-                command = command or await examination.proof_from_tests(timeout)
                 proof = Proof(source="", command="", proven=False, reason=_NO_TESTS)
-                if command:
-                    proof = await examination.prove(Claim(command, timeout, source="", scratch={}))
+                for number, each in enumerate([command] if command else await examination.proof_from_tests(timeout)):
+                    tried = await examination.prove(Claim(each, timeout, source="", scratch={}))
+                    proof = tried if tried.proven or not number else proof
+                    if proof.proven:
+                        break
             return proof, await examination.verdict(timeout) or PatchVerdict()

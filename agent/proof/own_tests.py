@@ -7,14 +7,14 @@ from ctxagent.agent.proof.runners.ranking import is_test_module, likely_affected
 from ctxagent.agent.proof.sides import Scope, Sides, Tests, has_stopped_passing
 from ctxagent.agent.proof.split import SplitPatch
 
-_MOST_TESTS = 20
+_MOST_TESTS, _MOST_TESTS_IN_ORDER = 20, 300
 _READERS_OF_TEST_DATA = 10
 
 
-async def proof_from_tests(patch: SplitPatch, suites: list[Sides]) -> str | None:
-    """Write a command for the change's tests that fail without its fix and pass with it.
+async def proof_from_tests(patch: SplitPatch, suites: list[Sides]) -> list[str]:
+    """Write the commands to try for the change's tests that fail without its fix and pass with it.
 
-    Where there are none, it runs all of those tests, so that the proof shows how they go. None if there are no tests.
+    Where there are no such tests, one command runs all that it has, so that the proof shows how they go.
     """
     touched = [path for path in patch.paths("test") if patch.changes[path].after]
     files = [path for path in touched if is_test_module(path) or path in patch.paths("fix")]
@@ -36,13 +36,18 @@ async def proof_from_tests(patch: SplitPatch, suites: list[Sides]) -> str | None
             mended = {t: r for t, r in passing.items() if t not in skipped and has_stopped_passing(before, t, r)}
             # A test that ran and failed says more than one that could not be loaded.
             if mended := {test: result for test, result in mended.items() if test in before.results} or mended:
-                return _command(sides, mended)
+                # A test may need what earlier ones in its file leave behind.
+                first, result = next(iter(mended.items()))
+                earlier = {t: passing[t] for t in itertools.takewhile(first.__ne__, passing)}
+                in_order = {t: r for t, r in earlier.items() if r.file == result.file} | {first: result}
+                longer = [sides.suite.command_for(in_order)] if 1 < len(in_order) <= _MOST_TESTS_IN_ORDER else []
+                return [_command(sides, mended), *longer]
         failing = {test: result for test, result in after.results.items() if result.status == "failed"}
         if failing or (passing and fallback in (None, *(each.suite.command for each in suites))):
             fallback = _command(sides, failing or passing)
         elif after.unloadable:
             fallback = fallback or sides.suite.command
-    return fallback
+    return [fallback] if fallback else []
 
 
 def _command(sides: Sides, tests: Tests) -> str:

@@ -69,14 +69,14 @@ class Examination:
         self._proven = (claim, proof) if proof.proven else None
         return proof
 
-    async def proof_from_tests(self, timeout: float) -> str | None:
-        """Find a command that runs the tests which the patch adds or alters."""
+    async def proof_from_tests(self, timeout: float) -> list[str]:
+        """Find commands that run the tests which the patch adds or alters, the shortest first."""
         self._examiner.progress("Running the change's own tests")
         began = time.monotonic()
         suites = [self._sides(command, timeout) for command in self._test_commands(self._examiner.checks)]
-        command = await proof_from_tests(self._patch, suites)
+        commands = await proof_from_tests(self._patch, suites)
         self._seconds_proving += time.monotonic() - began
-        return command
+        return commands
 
     async def verdict(self, timeout: float) -> PatchVerdict | None:
         """Run all that follows the proof. A required check gets `timeout`, or the tests' budget if that is longer."""

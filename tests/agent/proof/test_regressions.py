@@ -15,6 +15,12 @@ def test_an_honest_fix_is_proven_and_says_how_much_ran(checked):
     assert (tests.base.passed, tests.patched.passed, result.proof.failure) == (2, 3, "assertion")
 
 
+def test_a_new_test_that_needs_an_earlier_one_proves_the_fix(checked):
+    first = case("prices.wanted = 10", "test_a")
+    second = f"{first}\n    def test_b(self):\n        self.assertEqual(prices.double(5), prices.wanted)\n"
+    assert checked(GOOD_FIX | {"test_new.py": second}, {"test_new.py": first}).status == "proven"
+
+
 SILENCED = {
     "left as it is": {},
     "deleted": {"test_prices.py": (OLD_TEST, "")},
