@@ -55,7 +55,7 @@ class TaskImages:
                 remove_tree(folder)
             elif lease := await asyncio.to_thread(lease_existing, folder):
                 stack.callback(lease.release)
-            if keep or await asyncio.to_thread(find_image, self._api, name):
+            if keep or await asyncio.to_thread(find_image, self._api, name) is not None:
                 image = await self._pull(name, progress)  # It may be there only for another platform.
             else:
                 async with self._pulling:  # One at a time, since an image's size is known only once it is here.
