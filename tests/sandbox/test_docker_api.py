@@ -15,7 +15,7 @@ import pytest
 from docker import APIClient
 from docker.tls import TLSConfig
 
-from ctxagent.common.errors import ImageMissingError, InputError
+from ctxagent.common.errors import ImageMissingError, InputError, PullLimitError
 from ctxagent.sandbox.docker.container import Container
 from ctxagent.sandbox.docker.images import build_image, pull_if_missing
 from ctxagent.sandbox.environments.recipe import choose_recipe
@@ -120,11 +120,16 @@ def test_a_stream_over_ssh_closes_while_a_command_runs(engine, tmp_path, monkeyp
 
 
 @pytest.mark.parametrize(
-    ("event", "message"), [({"errorDetail": {"message": "rate limit"}}, "rate limit"), (None, "Could not pull")]
+    ("event", "error", "message"),
+    [
+        ({"errorDetail": {"message": "rate limit"}}, PullLimitError, "rate limit"),
+        ({"errorDetail": {"message": "no space left"}}, ImageMissingError, "no space left"),
+        (None, ImageMissingError, "Could not pull"),
+    ],
 )
-def test_a_pull_that_fails_after_its_200(engine, event, message):
+def test_a_pull_that_fails_after_its_200(engine, event, error, message):
     engine.pull, said = [{"status": "Downloading", "progressDetail": {"current": 1, "total": 4}}, event], []
-    with pytest.raises(ImageMissingError, match=message):
+    with pytest.raises(error, match=message):
         pull_if_missing(engine.api, "python:3.12", None, said.append)
     assert "Pulling python:3.12: Downloading 25%" in said
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from ctxagent.store import InputError
+from ctxagent.store.policy import SERVED_NAME
 from ctxagent.store.registry import DamagedPolicyError, OvertakenError, Registry
 from support.nights import damage, store, write_adapter
 
@@ -38,7 +39,7 @@ def test_rollbacks_walk_back_to_the_start_under_ever_later_names(registry):
     assert registry.roll_back() is None and registry.served() is None
     with pytest.raises(InputError, match="no promotion to roll back"):
         registry.roll_back()
-    times = [each.served_name.rpartition("-")[2] for each in registry.promotions().history]
+    times = [SERVED_NAME.fullmatch(each.served_name)["time"] for each in registry.promotions().history]
     assert times == sorted(set(times))
 
 

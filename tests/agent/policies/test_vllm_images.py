@@ -62,7 +62,8 @@ def test_a_vision_model_gets_images_by_the_chat_route_and_spelt_ones_stay_text()
         sees_images, routes, prompts, history = episode(server, [None, shown(1), shown(2)])
     assert sees_images and routes == ["completions", "completions", "chat", "chat"]
     assert [prompt.count(TOKENIZER.convert_tokens_to_ids("<image>")) for prompt in prompts] == [0, 0, 1, 2]
-    assert "region" in server.requests[-1].body["structured_outputs"]["regex"]
+    chats = [request.body for request in server.requests if request.path == "/v1/chat/completions"]
+    assert "region" in chats[-1]["structured_outputs"]["regex"]
     assert history.steps[3].turn.tokens.offset > len(prompts[2])
 
 

@@ -12,6 +12,7 @@ from ctxagent.store.registry import Registry
 from ctxagent.training.nightly.folder import NightFolder
 from ctxagent.training.nightly.night import run_night
 from ctxagent.training.nightly.settings import load_settings
+from support.models import TINY_MODEL
 from support.nights import store, write_adapter
 from support.repos import make_repo, read_tree, write_files
 
@@ -22,7 +23,8 @@ def night(tmp_path):
     repo = make_repo(tmp_path / "prose", {"README.md": "Words.\n"})
 
     def night(**keep):
-        sections = {"nightly": {"repos": [str(repo)], **keep}, "model": {"name": "base"}, "serve": {"retire_after": 0}}
+        nightly = {"repos": [str(repo)], **keep}
+        sections = {"nightly": nightly, "model": {"name": TINY_MODEL}, "serve": {"retire_after": 0}}
         return asyncio.run(run_night(load_settings("smoke", None, sections), ignore))
 
     return night
@@ -43,7 +45,7 @@ def nights_with(part):
 
 def versions(tmp_path, count):
     for number in range(count):
-        store(write_adapter(tmp_path / str(number), number), "trained" if number else "start")
+        store(write_adapter(tmp_path / str(number), number, TINY_MODEL), "trained" if number else "start", TINY_MODEL)
 
 
 def versions_with_weights():

@@ -18,7 +18,7 @@ from support.nights import AdapterServer, damage, store, value_of, write_adapter
 def versions(home, tmp_path):
     for number in range(3):
         folder = write_adapter(tmp_path / str(number), number)
-        (folder / "policy.toml").write_text(f"[agent]\nmax_steps = {20 + number}\n")
+        (folder / "policy.toml").write_text(f"model.actions = 'tools'\nagent.max_steps = {20 + number}\n")
         store(folder, "trained" if number else "start")
 
 
