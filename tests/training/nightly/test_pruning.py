@@ -33,7 +33,9 @@ def night(tmp_path):
 def past_nights(count, **fields):
     now = datetime.now(UTC)
     for number in range(1, count + 1):
-        save_night(Night(number=number, started_at=now, ended_at=now, settings={}, repos=[], start="base", **fields))
+        save_night(
+            Night(number=number, started_at=now, ended_at=now, settings={}, repos=[], start=TINY_MODEL, **fields)
+        )
         folder = NightFolder(number)
         write_files(folder.root, {"work/training/train.log": "Step 1.", "data/pairs.jsonl": ""})
         folder.update_memo(seen=[f"run-{number}"])
