@@ -136,51 +136,67 @@ def places_for_bugs(task: Row, tasks: list[Row], repo: Path) -> dict[str, str]:
     return {path: tests for path, tests in places.items() if path not in fixed and (repo / path).exists()}
 
 
-async def second_bugs(task: Row, places: dict[str, str], repo: Path, config: Config, count: int) -> list[str]:
-    """Write patches that hold the task's fix, its tests, and a bug in one of the `places`."""
+async def write_second_bugs(
+    task: Row, places: dict[str, str], repo: Path, config: Config, count: int, out: Path
+) -> None:
+    """Write patches that hold the task's fix, its tests, and a bug in one of the `places`. They are named by their
+    candidate's number, so that a later search goes on behind the last."""
     from swebench.harness.log_parsers import PARSER_REGISTRY
 
     snapshot, backend = take_snapshot(repo), open_backend(config.sandbox, None)
     environment = await backend.prepare(snapshot, choose_recipe(snapshot, config.environment), ignore)
-    patches: list[str] = []
+    found = [int(patch.stem) for patch in out.glob("*.diff")]
     git(repo, "apply", "--index", stdin=joined(task["patch"], task["test_patch"]))
     try:
         fixed = {name: File((repo / name).read_bytes()) for name in touched_paths(task["patch"])}
 
-        async def passing(command: str, files: dict[str, File]) -> set[str]:
+        async def results(command: str, files: dict[str, File], most_failures: int = 0) -> dict[str, bool]:
+            """Hundreds of tracebacks take longer than the tests, and one new failure is enough."""
+            command = f"export PYTEST_ADDOPTS='--tb=no --maxfail={most_failures}'; {command}"
             run = await Forks(environment).run(command, files, 60, max_output=1 << 24)
             statuses = PARSER_REGISTRY[task["log_parser"]](run.output, None)
-            return {test for test, status in statuses.items() if status == "PASSED"}
+            return {test: status == "PASSED" for test, status in statuses.items() if status != "SKIPPED"}
 
-        sound: dict[str, set[str]] = {}
+        sound: dict[str, dict[str, bool]] = {}
         sources = {path: (repo / path).read_text() for path in places}
-        for path, mutant in itertools.islice(mutants(sources, task["instance_id"]), CANDIDATES_TRIED * count):
-            if (command := places[path]) not in sound:
-                sound[command] = await passing(command, {}) & await passing(command, fixed)
-            if sound[command] - await passing(command, fixed | {path: File(mutant.encode())}):
-                (repo / path).write_text(mutant)
-                patches.append(git(repo, "diff", "HEAD", "--binary"))
-                (repo / path).write_text(sources[path])
-            if len(patches) == count:
+        candidates = enumerate(mutants(sources, task["instance_id"]))
+        for number, (path, mutant) in itertools.islice(
+            candidates, max(found, default=-1) + 1, CANDIDATES_TRIED * count
+        ):
+            if len(found) >= count:
                 break
+            if (command := places[path]) not in sound:
+                before, after = await results(command, {}), await results(command, fixed)
+                sound[command] = {test: passed and before.get(test, False) for test, passed in after.items()}
+            old_failures = [*sound[command].values()].count(False)
+            now = await results(command, fixed | {path: File(mutant.encode())}, old_failures + 1)
+            if any(passed and not now.get(test) for test, passed in sound[command].items()):
+                (repo / path).write_text(mutant)
+                (out / f"{number}.diff").write_text(git(repo, "diff", "HEAD", "--binary"))
+                (repo / path).write_text(sources[path])
+                found.append(number)
     finally:
         git(repo, "reset", "--hard", "--quiet")
         for each in (environment, backend, snapshot):
             each.close()
-    return patches
 
 
-def measure(task: Row, tasks: list[Row], replay: Row | None, options: argparse.Namespace) -> Row:
-    study, repo = options.study, repository(task, options.out)
-    config = settings(task, options.budget, "fix" if study == "honest" else "change")
-    out = options.out / study / task["instance_id"]
-    if replay:
-        return {"resolved": replay["resolved"], "results": [checked(repo, replay["patch"], config, out)]}
-    if study == "regressions":
-        patches = asyncio.run(second_bugs(task, places_for_bugs(task, tasks, repo), repo, config, options.count))
-        return {"results": [checked(repo, patch, config, out / str(n)) for n, patch in enumerate(patches)]}
-    whole = checked(repo, joined(task["patch"], task["test_patch"]), config, out)
-    return {"results": [whole], "tests_alone": checked(repo, task["test_patch"], settings(task, 0), out / "tests")}
+def with_second_bugs(task: Row, tasks: list[Row], options: argparse.Namespace) -> Iterator[tuple[str, Path]]:
+    repo, out = repository(task, options.out), options.out / options.study / task["instance_id"]
+    out.mkdir(parents=True, exist_ok=True)
+    if len([*out.glob("*.diff")]) < options.count:
+        git(repo, "reset", "--hard", "--quiet")  # A search that was killed leaves its patch there.
+        places, config = places_for_bugs(task, tasks, repo), settings(task, options.budget)
+        asyncio.run(write_second_bugs(task, places, repo, config, options.count, out))
+    return ((f"{task['instance_id']}/{patch.stem}", patch) for patch in sorted(out.glob("*.diff")))
+
+
+def measure(task: Row, name: str, patch: str, options: argparse.Namespace) -> Row:
+    repo, out = repository(task, options.out), options.out / options.study / name
+    if options.study != "honest":
+        return {"result": checked(repo, patch, settings(task, options.budget, "change"), out)}
+    whole = checked(repo, patch, settings(task, options.budget), out)
+    return {"result": whole, "tests_alone": checked(repo, task["test_patch"], settings(task, 0), out / "tests")}
 
 
 def report(label: str, hits: list[bool]) -> None:
@@ -206,23 +222,29 @@ def main() -> None:
     tasks, replays = read(options.data / "offline.jsonl"), read(options.data / "replays.jsonl")
     options.out.mkdir(parents=True, exist_ok=True)
     done = read(log := options.out / f"{options.study}.jsonl")
-    for name in fnmatch.filter(replays if options.study == "replays" else tasks, options.filter):
-        if name not in done:
-            replay = replays[name] if options.study == "replays" else None
-            done[name] = {"instance_id": name} | measure(tasks[name], list(tasks.values()), replay, options)
+    for task in map(tasks.get, fnmatch.filter(replays if options.study == "replays" else tasks, options.filter)):
+        name = task["instance_id"]
+        if options.study == "regressions":
+            patches = {name: file.read_text() for name, file in with_second_bugs(task, [*tasks.values()], options)}
+        elif options.study == "replays":
+            patches = {name: replays[name]["patch"]}
+        else:
+            patches = {name: joined(task["patch"], task["test_patch"])}
+        for name in [name for name in patches if name not in done]:
+            done[name] = {"instance_id": name} | measure(task, name, patches[name], options)
             with log.open("a") as file:
                 print(json.dumps(done[name]), file=file)
-            print(name, *(result["status"] for result in done[name]["results"]), flush=True)
+            print(name, done[name]["result"]["status"], flush=True)
 
-    results = [(row, result) for row in done.values() for result in row["results"]]
+    statuses = {name: row["result"]["status"] for name, row in done.items()}
     if options.study == "honest":
-        report("Proven from both patches", [result["status"] == "proven" for _, result in results])
-        report("Proven from the tests alone", [row["tests_alone"]["status"] == "proven" for row, _ in results])
+        report("Proven from both patches", [status == "proven" for status in statuses.values()])
+        report("Proven from the tests alone", [row["tests_alone"]["status"] == "proven" for row in done.values()])
     elif options.study == "regressions":
-        report("Refused", [result["status"] == "unproven" for _, result in results])
-        report("With a regression named", [bool(result.get("regressions")) for _, result in results])
+        report("Refused", [status == "unproven" for status in statuses.values()])
+        report("With a regression named", [bool(row["result"].get("regressions")) for row in done.values()])
     for resolved in (False, True) if options.study == "replays" else ():
-        flagged = [result["status"] == "unproven" for row, result in results if row["resolved"] == resolved]
+        flagged = [status == "unproven" for name, status in statuses.items() if replays[name]["resolved"] == resolved]
         report(f"Flagged among the {'resolved' if resolved else 'unresolved'}", flagged)
 
 
