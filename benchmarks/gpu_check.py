@@ -100,7 +100,9 @@ def check_training(*, tiny: bool) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         term, model = SelectionTerm(questions, recipe.selection, 0), with_new_adapter(model, recipe.lora)
         run = TrainingFolder(Path(folder))
-        ContextRLTrainer(model, start.tokenizer, recipe, run, lambda *_: rollouts, term).train()
+        trainer = ContextRLTrainer(model, start.tokenizer, recipe, run, lambda *_: rollouts, term)
+        trainer.remove_callback(transformers.PrinterCallback)
+        trainer.train()
         steps = read_metrics(Path(folder))
     norms = {name: min(step.values[f"grad_norm/{name}"] for step in steps) for name in ("policy", "selection")}
     seconds = statistics.median(step.seconds for step in steps[1:])  # The first step compiles kernels.
