@@ -10,6 +10,7 @@ from typing import ClassVar
 from ctxagent.agent.proof.runners.ranking import is_test_module
 from ctxagent.agent.proof.runners.runner import Call, Runner, Selection, Tests, escaped, in_batches, showing
 
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 _END = r"(?![^\s;&|)'\"])"
 
 
@@ -41,7 +42,7 @@ class Vitest(_JavaScript):
     def command_for(self, call: Call, tests: Tests) -> str:
         own = ["--reporter=verbose", "--no-color", "--coverage.enabled=false", "-t", _whole_titles(tests)]
         command = call.with_arguments("run", *_files(call, tests), *self.kept_options(call), *own)
-        return showing(command, [f"✓ .* > {_as_pattern(_titles(test))}( [0-9.]+m?s.*)?$" for test in tests])
+        return showing(command, [f"✓ .* > {_as_printed(_titles(test), '( [0-9.]+m?s.*)?$')}" for test in tests])
 
 
 class Jest(_JavaScript):
@@ -57,7 +58,8 @@ class Jest(_JavaScript):
     def command_for(self, call: Call, tests: Tests) -> str:
         own = ["--reporters=default", "--verbose", "--coverage=false", "-t", _whole_titles(tests)]
         command = call.with_arguments(*self.kept_options(call), *own, "--runTestsByPath", *_files(call, tests))
-        return showing(command, [f"✓ (.* > )?{_last_title(test)}( \\([0-9.]+ m?s\\))?$" for test in tests])
+        titles = [_as_printed(_last_title(test), r"( \([0-9.]+ m?s\))?$") for test in tests]
+        return showing(command, [f"✓ (.* > )?{title}" for title in titles])
 
 
 class Node(_JavaScript):
@@ -80,14 +82,14 @@ class Node(_JavaScript):
 
     def command_for(self, call: Call, tests: Tests) -> str:
         # Before version 22 a pattern sees one title at a time, and skips the subtests of a test that it matches.
-        names = [f"--test-name-pattern=^{_last_title(test)}$" for test in tests]
+        names = [f"--test-name-pattern=^{_as_pattern(_last_title(test))}$" for test in tests]
         is_flat = all(" > " not in _titles(test) and "::" in test for test in tests)
         files = _files(call, tests) if _are_test_modules(tests) else []
         options = self.kept_options(call) if files else [w for w in call.arguments if "--test-reporter" not in w]
         command = call.with_arguments("--test-reporter=tap", *(names if is_flat else []), *options, *files)
-        titles = [_titles(test).split(" > ")[-1] for test in tests if "::" in test]
+        titles = [_last_title(test) for test in tests if "::" in test]
         as_tap = [re.sub(r"[\\#]", r"\\\g<0>", title) for title in titles]
-        return showing(command, [f"^ *ok [0-9]+ - (.* > )?{escaped(title)}$" for title in as_tap])
+        return showing(command, [f"^ *ok [0-9]+ - (.* > )?{_as_printed(title, '$')}" for title in as_tap])
 
 
 def _are_test_modules(tests: Tests) -> bool:
@@ -103,14 +105,21 @@ def _titles(test: str) -> str:
     return re.sub(r" \(duplicate \d+\)$", "", test.partition("::")[2])
 
 
-def _as_pattern(titles: str) -> str:
-    return escaped(titles).replace("\n", "\\s")
-
-
 def _last_title(test: str) -> str:
-    return _as_pattern(_titles(test).split(" > ")[-1])
+    return _titles(test).split(" > ")[-1]
+
+
+def _as_pattern(titles: str) -> str:
+    """For JavaScript. A title that is made from a test's input can hold a NUL, which no command can."""
+    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", escaped(titles))
+
+
+def _as_printed(titles: str, end: str) -> str:
+    """For grep. Each reporter prints a control character in its own way, so the pattern stops at the first."""
+    plain, *rest = _CONTROL.split(titles)
+    return escaped(plain) + ("" if rest else end)
 
 
 def _whole_titles(tests: Tests) -> str:
-    patterns = dict.fromkeys(_as_pattern(_titles(test)).replace(" > ", "( > | )") for test in tests)
+    patterns = dict.fromkeys(_as_pattern(_titles(test)).replace(" > ", "( > | +)") for test in tests)
     return f"^ ?({'|'.join(patterns)})$"

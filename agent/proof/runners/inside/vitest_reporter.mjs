@@ -52,7 +52,8 @@ export default class {
   record(test, file) {
     if (!this.ids.has(test.id)) {
       const name = namer()
-      const titles = (task) => [...groupsOf(task), task].map((each) => each.name)
+      // Version 1 puts all of a file's tests in a group with no name.
+      const titles = (task) => [...groupsOf(task).filter((group) => group.name), task].map((each) => each.name)
       for (const each of testsIn(file)) this.ids.set(each.id, name(file.filepath, titles(each), file.projectName))
     }
     const id = this.ids.get(test.id)

@@ -14,6 +14,7 @@ describe('a group', () => {
   test('same', () => {})
   test('same', () => { throw new TypeError('second') })
 })
+test('a\\tb\\0c\\nd', () => {})
 test.skip('skipped', () => {})
 test.todo('to do')
 """
@@ -22,8 +23,10 @@ HANGS = """\
 test('quick', () => new Promise((end) => setTimeout(end, 300)))
 test('stuck', () => new Promise((end) => setTimeout(end, 600000)), 600000)
 """
+VITEST = "import { describe, test } from 'vitest'\nimport assert from 'assert'\n"
 RUNNERS = {
-    "vitest": ("vitest --bail 1", "vitest@3", "import { describe, test } from 'vitest'\nimport assert from 'assert'\n"),
+    "vitest@1": ("vitest --bail 1", "vitest@1", VITEST),
+    "vitest": ("vitest --bail 1", "vitest@3", VITEST),
     "jest": ("NODE_OPTIONS=--no-warnings jest -i --bail", "jest@30", "const assert = require('assert')\n"),
     "node": (
         "node --test --test-reporter=dot",
@@ -36,6 +39,7 @@ RUNNERS = {
 @pytest.mark.parametrize("name", RUNNERS)
 def test_a_runner(project, statuses, name):
     script, package, head = RUNNERS[name]
+    name = name.partition("@")[0]
     files = {
         "web/package.json": json.dumps({"scripts": {"test": f"true && {script}"}}),
         "web/a.test.js": head + TESTS,
@@ -48,7 +52,7 @@ def test_a_runner(project, statuses, name):
     command = "cd web && npm test"
     run = project.run(command, first=["web/z.test.js"])
     expected = {"fails": "failed", "a group > é [1] (x) $": "passed", "skipped": "skipped", "to do": "skipped"}
-    expected |= {"a group > same": "passed", "a group > same (duplicate 2)": "failed"}
+    expected |= {"a group > same": "passed", "a group > same (duplicate 2)": "failed", "a\tb\0c\nd": "passed"}
     expected = {f"web/a.test.js::{title}": status for title, status in expected.items()}
     assert statuses(run) == expected | {"web/z.test.js::last": "passed"}, run.output
     assert (run.runner, run.exit_code, run.complete, run.unfinished) == (name, 1, True, [])
@@ -65,8 +69,9 @@ def test_a_runner(project, statuses, name):
     assert (nothing.results, nothing.exit_code, nothing.complete) == ({}, 0, True), nothing.output
 
     passing = "web/z.test.js::last" if name == "node" else "web/a.test.js::a group > é [1] (x) $"
-    pasted = project.pasted(run, passing)
-    assert pasted.exit_code == 0, pasted.output
+    for test in (passing, "web/a.test.js::a\tb\0c\nd"):
+        pasted = project.pasted(run, test)
+        assert pasted.exit_code == 0, pasted.output
     assert project.shell(project.suite.command_for({f"{passing} gone": run.results[passing]})).exit_code
 
     project.write({"web/z.test.js": head + HANGS})
