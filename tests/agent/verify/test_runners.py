@@ -99,7 +99,7 @@ RUNNERS = {
         {"calc.js": "export const add = (a, b) => a - b\n", "a.test.js": VITEST, "b.test.js": VITEST}
         | {"package.json": '{"type": "module"}'},
         "npx vitest run --sequence.shuffle",
-        r"adds \d+ms",
+        r"× adds \d+ms",  # noqa: RUF001
         ("4 passed", "5 passed"),
         "npm",
         npm("vitest@3"),
