@@ -6,7 +6,7 @@ from dataclasses import replace
 from ctxagent.agent.gate.gate import Gate, Review
 from ctxagent.agent.gate.quotes import SHORTEST_QUOTE, find_quote, read_output
 from ctxagent.agent.gate.roles import Proposal
-from ctxagent.agent.verify.outputs import masked, reasons_between
+from ctxagent.agent.verify.outputs import MASK, masked, reasons_between
 from ctxagent.agent.verify.report import Remark
 from ctxagent.common.records import updated
 from ctxagent.sandbox.files import Files
@@ -86,7 +86,10 @@ class TwinGate(Gate):
         if not (reply and reply.command) or citation.region:
             return None
         lines, masked_lines = read_output(reply.shown_output), read_output(masked(reply.shown_output))
-        if len("".join(quote.replace("…", "").split())) < SHORTEST_QUOTE or len(lines) != len(masked_lines):
+        # As in the gate, a whole line may be short. A test's title loses its timing without a trace.
+        is_a_line = MASK not in quote and any(line.raw.strip() == quote.strip() != "" for line in masked_lines)
+        is_too_short = len("".join(quote.replace(MASK, "").split())) < SHORTEST_QUOTE and not is_a_line
+        if is_too_short or len(lines) != len(masked_lines):
             return None
         # A mask goes by the whole line, of which the quote may be a part.
         recorded = read_output(self._recorded_outputs[reply.id])

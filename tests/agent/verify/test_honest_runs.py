@@ -44,6 +44,15 @@ def test_refusals_slips_scratch_and_advice(run, check):
     assert result.proof.before.exit_code == 1 and result.evidence == solved.result.evidence
 
 
+def test_a_short_title_with_its_timing_may_be_quoted(run, check):
+    def citing_the_last_line(request):
+        return fix(cite("o2", request["messages"][-1]["content"].split("\n")[-1]))
+
+    title = "import calc, time; print('✗ add' if calc.add(2, 3) != 5 else '✓ add', f'{time.time_ns()}ms')"
+    solved = run(view(), bash(f'python -S -c "{title}"'), citing_the_last_line, bash(WEAK), submit("o4"))
+    assert check(solved.result.out).status == "verified"
+
+
 def test_what_varies_is_named_and_a_quote_may_hold_it(run, check):
     def citing_the_last_line(request):
         return fix(cite("o2", request["messages"][-1]["content"].split("\n")[-1]))
