@@ -98,7 +98,7 @@ def test_with_pip_the_trees_package_wins_and_the_version_comes_from_a_tag(start,
     files = {"pyproject.toml": pyproject, "src/shop/__init__.py": "", "libs/idna/idna.py": "__version__ = 'ours'"}
     files["libs/idna/pyproject.toml"] = PROJECT.format("idna", "") + 'description = ""\n' + FLIT
     git(repo := make_repo(tmp_path / "repo", files), "tag", "v2.5")
-    box = start(repo)
+    box = start(repo, history=True)
     assert box.output(VERSIONS) == "1.15.0 ours\n"
     assert box.output("python -c 'from importlib.metadata import version; print(version(\"shop\"))'") == "2.5\n"
 
