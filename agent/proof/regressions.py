@@ -25,6 +25,7 @@ _LARGE_SUITE = 150  # Test files.
 _STAGES = (8, 40)
 _SHARE_FOR_CONFIRMING = 0.15
 _FAILURES_QUOTED = 5
+_SECONDS_TO_START = 10
 
 
 @dataclass
@@ -66,7 +67,8 @@ class RegressionSearch:
                 break
             await self._stage(scope, is_first=number == 0)
             if self._is_opaque():
-                return await self._by_exit_code(self._comparisons[-1].run)
+                opaque = self._comparisons[-1].run
+                return await self._if_no_test_starts(opaque, scope) or await self._by_exit_code(opaque)
         last = self._comparisons[-1].run
         has_no_culprit = last.complete and not last.unloadable and not _count(last.results)["failed"]
         if last.exit_code and has_no_culprit and last.results and not self._regressions and not stopped:
@@ -147,6 +149,22 @@ class RegressionSearch:
                 verb = "skips" if test in now.results else "removes or deselects"
                 self._regressions[test] = f"The patch {verb} this test. {old_failure or ''}".strip()
         self._changed += rewritten(uncompiled, self._patch)
+
+    async def _if_no_test_starts(self, patched: SuiteRun, scope: Scope) -> SuiteFindings | None:
+        """Blame a patch with which the runner never gets to a test, even if the base is red or too slow to finish."""
+        if not patched.exit_code:
+            return None
+        sides, command = self._sides, self._sides.suite.command
+        base = await sides.on_base(scope, min(sides.patience, _SECONDS_TO_START + 2 * patched.seconds))
+        if not _count(base.results)["passed"]:
+            return None
+        again = await sides.run(self._patch.without(), scope, 5 + 2 * base.seconds)
+        if again.runner or not again.exit_code:
+            return None
+        runs = {"base": CheckRun(exit_code=base.exit_code), "patched": CheckRun(exit_code=again.exit_code)}
+        return SuiteFindings(
+            Check(kind="tests", command=command, result="failed", output=again.output, **runs), [command]
+        )
 
     async def _by_exit_code(self, patched: SuiteRun) -> SuiteFindings:
         """Judge a command whose tests cannot be told apart. The command itself then stands for them."""
