@@ -177,6 +177,15 @@ def test_any_other_command_counts_by_its_exit_code(checked, edits, regressions, 
     assert (result.regressions, result.changed_tests, result.checks[0].tests_run) == (regressions, changed, None)
 
 
+@pytest.mark.parametrize("old", ["self.fail()", "__import__('time').sleep(600)"], ids=["red", "slow"])
+def test_a_patch_with_which_no_test_starts_is_refused_on_any_base(checked, old):
+    command = "python -c 'import prices; prices.double(1)' && python -m unittest"
+    base = {"ctxagent.toml": CONFIG.replace("python -m unittest", command) + "budget = 5\n", "test_z.py": case(old)}
+    result = checked({"prices.py": ("+ 2", "+ two")}, base, kind="change")
+    assert (result.status, result.regressions) == ("unproven", [command])
+    assert "NameError" in result.checks[0].output
+
+
 LINTED = {"ctxagent.toml": f'{CONFIG}required = ["sh lint.sh", "false"]\n', "lint.sh": "! grep -n TODO prices.py\n"}
 UNTIDY = {"prices.py": ("+ 2", "+ 2  # TODO")}
 
