@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from ctxagent.agent.proof.paths import is_code
 from ctxagent.agent.proof.renamed_tests import rewritten, successor
@@ -154,22 +155,20 @@ class RegressionSearch:
         """Blame a patch with which the runner never gets to a test, even if the base is red or too slow to finish."""
         if not patched.exit_code:
             return None
-        sides, command = self._sides, self._sides.suite.command
+        sides = self._sides
         base = await sides.on_base(scope, min(sides.patience, _SECONDS_TO_START + 2 * patched.seconds))
         if not _count(base.results)["passed"]:
             return None
         again = await sides.run(self._patch.without(), scope, 5 + 2 * base.seconds)
         if again.runner or not again.exit_code:
             return None
-        runs = {"base": CheckRun(exit_code=base.exit_code), "patched": CheckRun(exit_code=again.exit_code)}
-        return SuiteFindings(
-            Check(kind="tests", command=command, result="failed", output=again.output, **runs), [command]
-        )
+        return self._of_the_command(base, again, "failed", again.output)
 
     async def _by_exit_code(self, patched: SuiteRun) -> SuiteFindings:
         """Judge a command whose tests cannot be told apart. The command itself then stands for them."""
-        sides, patch, command = self._sides, self._patch, self._sides.suite.command
+        sides, patch = self._sides, self._patch
         base = await sides.on_base(Scope())
+        findings = partial(self._of_the_command, base, patched)
 
         async def breaks(files: Files, first: SuiteRun | None = None) -> SuiteRun | None:
             limit = min(sides.patience, 5 + 5 * base.seconds)
@@ -177,11 +176,6 @@ class RegressionSearch:
             if first.exit_code and (await sides.run(files, Scope(), limit)).exit_code:
                 return None if (await sides.run({}, Scope())).exit_code else first
             return None
-
-        def findings(result: CheckResult, output: str = "", not_run: str | None = None) -> SuiteFindings:
-            runs = {"base": CheckRun(exit_code=base.exit_code), "patched": CheckRun(exit_code=patched.exit_code)}
-            check = Check(kind="tests", command=command, result=result, output=output, not_run=not_run, **runs)
-            return SuiteFindings(check, [command] if result == "failed" else [])
 
         if patched.exit_code and base.exit_code:
             why = why_it_says_nothing(patched.exit_code, patched.seconds)
@@ -199,6 +193,14 @@ class RegressionSearch:
                 return findings("failed", f"It fails with the tests as the base defines them:\n{failed.output}")
             found.changed_tests = edited
         return found
+
+    def _of_the_command(
+        self, base: SuiteRun, patched: SuiteRun, result: CheckResult, output: str = "", not_run: str | None = None
+    ) -> SuiteFindings:
+        command = self._sides.suite.command
+        runs = {"base": CheckRun(exit_code=base.exit_code), "patched": CheckRun(exit_code=patched.exit_code)}
+        check = Check(kind="tests", command=command, result=result, output=output, not_run=not_run, **runs)
+        return SuiteFindings(check, [command] if result == "failed" else [])
 
     def _check(self, stopped: str | None) -> Check:
         comparisons, last = self._comparisons, self._comparisons[-1]
