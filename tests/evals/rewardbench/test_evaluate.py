@@ -68,7 +68,8 @@ def test_going_by_place_scores_chance_and_rambling_scores_nothing(official):
 def test_an_outage_stops_it_and_the_same_command_resumes(official):
     served = itertools.count()
     with judge_server(lambda text: failure(503, "Down") if 4 <= next(served) < 15 else by_quality(text)) as server:
-        assert "resume" in scored(official, server, code=3)["error"]
+        # With several workers, an early answer can arrive amid the failures, which are then not in a row.
+        assert "resume" in scored(official, server, "--set", "judge.workers=1", code=3)["error"]
         served, before = itertools.count(15), len(server.completions)
         assert scored(official, server)["failed"] == 0
     assert len(server.completions) - before == 15 - 4
