@@ -22,6 +22,7 @@ _STATES_A_RESULT = re.compile(
 _TEST_TITLE = re.compile(r"\s*[✓✔√✕×✗✖❯↓○] ")  # noqa: RUF001
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _DURATION = r"(?:\d+m ?)?\d+(?:\.\d+)? ?(?:[mµun]?s|sec|seconds)\b"
+_ESTIMATE = rf"(?:, estimated {_DURATION})?"  # jest adds it only if the run was quicker than it expected.
 _RELEASE = r"[\w.-]+-\d[\w.+]*"
 
 # A mask is a line on which it may apply, and the part of that line which it hides.
@@ -33,7 +34,7 @@ _MEASURES = {
     ],
     "timings": [
         (r"", rf"\b(?:in|took) {_DURATION}(?: \(\d+:\d\d:\d\d\))?"),
-        (r"^\W*(?:Duration|Time:|Total Test time|(?:real|user|sys)\s)", rf"(?:, estimated)? *\b{_DURATION}"),
+        (r"^\W*(?:Duration|Time:|Total Test time|(?:real|user|sys)\s)", rf" *\b{_DURATION}{_ESTIMATE}"),
         (r"\bTest +#\d+: |^(?:ok|FAIL)\s|^Test time =|sec\*proc", rf" *\b{_DURATION}"),
         (r"^\S+ (?:setup|call|teardown) ", rf"^{_DURATION}"),
         (r"^\W*duration_ms", r"[\d.]+$"),
