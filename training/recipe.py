@@ -48,7 +48,7 @@ class TrainConfig(Section):
     max_tokens: Annotated[int, Field(ge=1024)] = 32_768
     """The most tokens in one training sequence, such as a rollout, a run or a question."""
     micro_batch: PositiveInt = 1
-    """How many sequences go through the model in one pass."""
+    """How many sequences go through the model in one pass. Rollouts that begin alike may share a pass beyond that."""
     recompute: bool = True
     """Whether to use gradient checkpointing, which saves memory by computing activations twice."""
     check_memory: bool = True
@@ -108,6 +108,8 @@ class RolloutConfig(Section):
     """The time limit for one run of a task's tests, in seconds."""
     grounding_weight: Weight = 0
     """The weight with which a rollout's grounding score is added to its reward."""
+    reward: Annotated[str, Field(pattern=r"^[\w.]+:\w+$")] | None = None
+    """Your own reward function, as `MODULE:FUNCTION`. It is given each rollout with the built-in reward."""
     gpu_share: Share = 0.45
     """The share of a card's memory that a colocated vLLM takes."""
     keep: NonNegativeInt = 20
@@ -145,8 +147,10 @@ class LossConfig(Section):
 class SelectionConfig(Section):
     """The selection loss, which teaches the model to pick the context that supports an answer."""
 
-    weight: Weight = 0.005
-    """The weight of the selection loss beside GRPO's. The default is the paper's λ, which suits long runs."""
+    weight: Weight | Literal["auto"] = "auto"
+    """The weight of the selection loss beside GRPO's. `auto` sets it at each step from the two gradient norms."""
+    balance: Amount = 0.5
+    """With the weight `auto`, the norm of the selection loss's gradient as a share of the policy loss's."""
     clip: Amount = 5
     """The margin between the logits of the right and the wrong letter is clipped to this size."""
     pairs: Annotated[int, Field(ge=1, le=4096)] = 8

@@ -42,12 +42,15 @@ class Decoder(Protocol):
     def extend(self, feeds: list[Feed]) -> list[torch.Tensor]: ...
 
 
-def decoder_for(model: Any) -> Decoder:
-    config = model.config.get_text_config()
+def has_plain_attention(config: Any) -> bool:
+    """Whether tokens meet only in causal attention over all earlier ones, so that sequences can share one row."""
     # Granite's type stands for its models with Mamba layers too.
     is_plain_granite = config.model_type == "granitemoehybrid" and set(config.layer_types) <= _PLAIN_LAYERS
-    is_packable = (config.model_type in _PACKABLE or is_plain_granite) and not getattr(config, "sliding_window", None)
-    return PackedDecoder(model) if is_packable else OneByOneDecoder(model)
+    return (config.model_type in _PACKABLE or is_plain_granite) and not getattr(config, "sliding_window", None)
+
+
+def decoder_for(model: Any) -> Decoder:
+    return PackedDecoder(model) if has_plain_attention(model.config.get_text_config()) else OneByOneDecoder(model)
 
 
 def _arguments(feeds: list[Feed], model: Any) -> dict[str, Any]:

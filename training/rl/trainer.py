@@ -8,21 +8,20 @@ TRL computes the policy loss, as `_grpo_config` sets it up. For each rollout, an
     clipped   = clamp(ratio, 1 - clip_low, 1 + clip_high)
     loss      = -weight * min(min(ratio, dual_clip) * advantage, clipped * advantage) + kl * KL from the start
 
-The policy loss is the mean over all those tokens. `SelectionTerm` adds `selection.weight` times the mean of
+The policy loss is the mean over all those tokens. `SelectionTerm` adds `selection_weight` times the mean of
 `selection_loss` over the step's pairs.
 """
 
 import math
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 import datasets
+import peft
 import torch
 import trl
 from accelerate.utils import gather_object
-from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from ctxagent.common.text import without_credentials
@@ -34,8 +33,14 @@ from ctxagent.training.data.visual import with_images
 from ctxagent.training.folder import TrainingFolder
 from ctxagent.training.losses import selection_loss
 from ctxagent.training.recipe import Recipe, SelectionConfig
+from ctxagent.training.rl.passes import Passes, Row, Scores, rows_of, score
 from ctxagent.training.rl.rollouts import Rollout
 from ctxagent.training.steps import StepCallback, common_arguments, gradient_norm
+
+_STEPS_AVERAGED = 10
+_FIRST_WEIGHT = 0.1
+# Once the pairs are learnt their gradient vanishes, and what is left of it must not be blown up.
+_MAX_WEIGHT = 10
 
 Collect = Callable[[Any, range], list[Rollout]]
 """Takes the trainer and this process's rollout numbers in the whole run, and returns those rollouts."""
@@ -52,11 +57,13 @@ class SelectionTerm:
         self._config = config
         self._seed = seed
 
-    def add_gradient(self, model: Any, accelerator: Any, step: int) -> dict[str, float]:
+    def add_gradient(
+        self, model: Any, accelerator: Any, step: int, history: Sequence[Mapping[str, float]]
+    ) -> dict[str, float]:
         """Add the gradient of this step's weighted selection loss to the policy's, and return what to log.
 
-        It runs once a step, when the policy's gradient is complete, so accumulation does not scale it. That gradient is
-        held aside meanwhile, which gives this term's own norm.
+        The policy's gradient is held aside meanwhile, which gives this term's own norm. `history` holds what each step
+        has logged, and ends with this one's.
         """
         parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         policy_gradients = [parameter.grad for parameter in parameters]
@@ -65,14 +72,19 @@ class SelectionTerm:
         margins = accelerator.gather(self._backward(model, accelerator, step))
         margins = margins[margins[:, 1] > 0, 0]
         norm = gradient_norm(parameters)
+        weight = selection_weight(self._config, [*history, {"grad_norm/selection_unweighted": norm}])
         for parameter, policy in zip(parameters, policy_gradients, strict=True):
+            if parameter.grad is not None:
+                parameter.grad.mul_(weight)
             if policy is not None:
                 parameter.grad = policy if parameter.grad is None else policy.add_(parameter.grad)
         return {
             "selection/loss": float(selection_loss(margins, self._config.clip)),
             "selection/margin": float(margins.mean()),
             "selection/accuracy": float((margins > 0).float().mean()),
-            "grad_norm/selection": norm,
+            "selection/weight": weight,
+            "grad_norm/selection": weight * norm,
+            "grad_norm/selection_unweighted": norm,
         }
 
     def _backward(self, model: Any, accelerator: Any, step: int) -> torch.Tensor:
@@ -90,9 +102,25 @@ class SelectionTerm:
             counts = margins.new_tensor([index < config.pairs for index in indexes])
             losses = torch.stack([selection_loss(margin, config.clip) for margin in margins.unsqueeze(1)])
             # Gradients are averaged over the processes, and this term is a mean over pairs.
-            (config.weight * processes / config.pairs * (counts * losses).sum()).backward()
+            (processes / config.pairs * (counts * losses).sum()).backward()
             rows.append(torch.stack([margins.detach(), counts], 1))
         return torch.cat(rows)
+
+
+def selection_weight(config: SelectionConfig, history: Sequence[Mapping[str, float]]) -> float:
+    """Give the weight that was set, or else the one that makes this term's gradient `balance` times the policy's.
+
+    Both norms are means over the last steps that had one, so the term still trains on a step of equal rewards.
+    """
+    if config.weight != "auto":
+        return config.weight
+    policy, selection = (
+        [step[name] for step in history if step.get(name)][-_STEPS_AVERAGED:]
+        for name in ("grad_norm/policy", "grad_norm/selection_unweighted")
+    )
+    if not policy or not selection:
+        return _FIRST_WEIGHT
+    return min(_MAX_WEIGHT, config.balance * fmean(policy) / fmean(selection))
 
 
 def selection_margins(
@@ -138,8 +166,11 @@ class ContextRLTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         self.image_tokens = vision.tokens if vision else None
         self.sampling_tokenizer = tokenizer
         self.adapter_vllm: Any = None  # The colocated sampler starts it, and it lives as long as the trainer.
-        # Each row's images, for the batch or the micro-batch that is being scored.
+        # Each row's images, for the batch or the step that is being scored.
         self._images: list[tuple[Image, ...]] = []
+        self._loss_mask = torch.empty(0)  # Of the batch that was last collected.
+        self._rows: list[Row] | None = None  # Of the pass whose loss is being computed.
+        self._passes = Passes.of(model, recipe.train.micro_batch, recipe.train.max_tokens, has_images=bool(vision))
         self._recipe = recipe
         self._collect = collect
         self._selection = selection
@@ -164,16 +195,18 @@ class ContextRLTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         reports = gather_object([(each.reward, each.fault, each.scores) for each in rollouts])
         self._record(_rollout_metrics(reports))
         rewards = [reward for reward, _, _ in reports]
+        is_equal = [len(set(rewards[n : n + config.group]) - {None}) < 2 for n in range(0, len(rewards), config.group)]
+        self._record({"rollouts/equal_groups": fmean(is_equal)})
 
         def is_trained(place: int) -> bool:
-            group = rewards[place - place % config.group :][: config.group]
-            is_dropped = self._recipe.loss.drop_equal_groups and len(set(group) - {None}) < 2
+            is_dropped = self._recipe.loss.drop_equal_groups and is_equal[place // config.group]
             return rewards[place] is not None and not is_dropped
 
         masked_out = Rollout([self.eos_token_ids[0]] * 2, [False] * 2, [0.0] * 2)
         rows = [rollout if is_trained(place) else masked_out for place, rollout in enumerate(rollouts, offset)]
         self._images = [row.images for row in rows]
-        # All but the first token count as completion. A micro-batch is then trimmed to its own length, unpadded.
+        self._loss_mask = pad_sequence([torch.tensor(row.loss_mask[1:]) for row in rows], batch_first=True)
+        # All but the first token count as completion, so that rows are padded on the right alone.
         return {
             "prompt_ids": [row.ids[:1] for row in rows],
             "completion_ids": [row.ids[1:] for row in rows],
@@ -188,47 +221,62 @@ class ContextRLTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         return batch | {"rollout_images": self._images}
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any) -> torch.Tensor:
-        """Backpropagate one micro-batch's policy loss. After the step's last, add the selection term."""
+        """Backpropagate the policy loss of one optimiser step, and then add the selection term."""
         loss: torch.Tensor = super().training_step(model, inputs, num_items_in_batch)
-        if self.accelerator.sync_gradients:
-            values = {"grad_norm/policy": gradient_norm(model.parameters())}
-            if self._selection:
-                values |= self._selection.add_gradient(model, self.accelerator, self.state.global_step)
-            self._record(values)
+        values = {"grad_norm/policy": gradient_norm(model.parameters())}
+        if self._selection:
+            history = [*self.state.log_history, values]
+            values |= self._selection.add_gradient(model, self.accelerator, self.state.global_step, history)
+        self._record(values)
         return loss
 
-    def _compute_loss(self, model: Any, inputs: Any) -> Any:
-        """Compute the policy loss with importance weights, which TRL applies only if it believes that vLLM sampled."""
-        self.use_vllm, self._images = True, inputs["rollout_images"]
-        try:
-            return super()._compute_loss(model, inputs)
-        finally:
-            self.use_vllm = self.args.use_vllm
+    def compute_loss(self, model: Any, inputs: Any, **_: Any) -> Any:
+        """Compute the policy loss pass by pass. All but the last are backpropagated here, to free their activations."""
+        self._images, loss_mask = inputs["rollout_images"], inputs["completion_mask"] * inputs["tool_mask"]
+        *earlier, last = self._plan(torch.cat([inputs["prompt_ids"], inputs["completion_ids"]], 1), loss_mask)
+        total = 0.0
+        for rows in earlier:
+            loss = self._loss_of(model, inputs, rows)
+            self.accelerator.backward(loss)
+            total += loss.item()
+        return self._loss_of(model, inputs, last) + total
 
-    def _get_per_token_logps_and_entropies(
-        self,
-        model: Any,
-        ids: torch.Tensor,
-        attention_mask: torch.Tensor,
-        logits_to_keep: int,
-        batch_size: int | None = None,
-        **options: Any,
-    ) -> Any:
-        """Score each part of the batch with its images' features, and without the padding of longer parts."""
-        score, size, parts = super()._get_per_token_logps_and_entropies, batch_size or len(ids), []
-        for rows in (slice(start, start + size) for start in range(0, len(ids), size)):
-            length = int(attention_mask[rows].sum(1).max())
-            padding, trimmed = ids.size(1) - length, ids[rows, :length]
-            forward = partial(model, **self.vision.arguments(trimmed, self._images[rows])) if self.vision else model
-            parts.append(score(forward, trimmed, attention_mask[rows, :length], logits_to_keep - padding, **options))
-        if len(parts) == 1 and not padding:
-            return parts[0]
-        # Only the passes without a gradient come here, and they need log-probabilities alone.
-        return (
-            torch.cat([pad(logprobs, (0, logits_to_keep - logprobs.size(1))) for logprobs, _, _ in parts]),
-            None,
-            None,
-        )
+    def _loss_of(self, model: Any, inputs: Any, rows: list[Row]) -> Any:
+        """Have TRL compute these rows' share of the loss. The others are masked, since it gathers a value per row."""
+        numbers, mask = [row.number for row in rows], torch.zeros_like(inputs["tool_mask"])
+        mask[numbers] = inputs["tool_mask"][numbers]
+        # TRL applies importance weights only if it believes that vLLM sampled.
+        self.use_vllm, self._rows = True, rows
+        try:
+            return self._compute_loss(model, inputs | {"tool_mask": mask})
+        finally:
+            self.use_vllm, self._rows = self.args.use_vllm, None
+
+    def _get_per_token_logps_and_entropies(self, model: Any, ids: torch.Tensor, *_: Any, **options: Any) -> Any:
+        """Score the rows of the current pass. Outside one, TRL wants a whole batch under an earlier policy."""
+        if self._rows is not None:
+            return self._score(model, ids, self._rows, options["compute_aux_loss"])
+        passes = self._plan(ids, self._loss_mask.to(ids.device))
+        return sum(self._score(model, ids, rows, False).logprobs for rows in passes), None, None
+
+    def _plan(self, ids: torch.Tensor, loss_mask: torch.Tensor) -> list[list[Row]]:
+        """Deal this process's rollouts into as many passes as any process needs."""
+        passes = self._passes.plan(rows_of(ids, loss_mask))
+        return passes + [[]] * (max(1, *gather_object([len(passes)])) - len(passes))
+
+    def _score(self, model: Any, ids: torch.Tensor, rows: list[Row], with_router_loss: bool) -> Scores:
+        layout = self._passes.lay_out(rows, ids.device)
+        arguments: dict[str, Any] = {"output_router_logits": True} if with_router_loss else {}
+        if self.vision:
+            images = [self._images[row.number] for row in rows] or [()]
+            arguments |= self.vision.arguments(layout.inputs["input_ids"], images)
+        unwrapped = self.accelerator.unwrap_model(model)
+        backbone = (unwrapped.get_base_model() if isinstance(unwrapped, peft.PeftModel) else unwrapped).base_model
+        with self.accelerator.autocast():
+            scores = score(model, backbone, layout, ids[:, 1:].shape, **arguments)
+        if scores.router_loss is None:
+            return scores
+        return scores._replace(router_loss=scores.router_loss * len(rows) / len(ids))  # TRL expects one pass a step.
 
     def _record(self, values: dict[str, float]) -> None:
         for name, value in values.items():
@@ -241,15 +289,19 @@ def _reward(rewards: list[float | None], **_: Any) -> list[float | None]:
 
 
 def _rollout_metrics(reports: list[tuple[float | None, str | None, dict[str, float]]]) -> dict[str, float]:
-    summary = {fault: fmean(each == fault for _, each, _ in reports) for fault in ("crashed", "too_long")}
-    for name in {name for _, _, scores in reports for name in scores}:
-        summary[name] = fmean(scores[name] for _, _, scores in reports if name in scores)
+    names = {name for _, _, scores in reports for name in scores}
+    summary = {name: fmean(scores[name] for _, _, scores in reports if name in scores) for name in names}
+    summary["crashed"] = fmean(fault == "crashed" for _, fault, _ in reports)
+    summary["too_long"] = fmean(fault == "too_long" or scores.get("too_long", 0) for _, fault, scores in reports)
     return {f"rollouts/{name}": value for name, value in summary.items()}
 
 
 def _grpo_config(recipe: Recipe, folder: TrainingFolder) -> Any:
     rollouts, loss = recipe.rollouts, recipe.loss
     arguments = common_arguments(recipe, folder, "rl", recipe.rollouts_per_step)
+    # TRL hands over a step's rollouts at once, and `Passes` deals them out.
+    arguments["per_device_train_batch_size"] = recipe.rollouts_per_step // recipe.launch.world_size
+    arguments["gradient_accumulation_steps"] = 1
     # Rollouts are not stored with a checkpoint, so one is only taken where a new batch begins.
     arguments["save_steps"] = math.ceil(recipe.train.save_steps / rollouts.steps) * rollouts.steps
     # TRL saves its arguments in each checkpoint.

@@ -14,8 +14,10 @@ from transformers import AutoModelForCausalLM
 from ctxagent.common.errors import CtxagentError
 from ctxagent.store.training import read_metrics
 from ctxagent.training.model import save_adapter
+from ctxagent.training.recipe import SelectionConfig
+from ctxagent.training.rl import trainer as trainer_module
 from ctxagent.training.rl.rollouts import Rollout
-from ctxagent.training.rl.trainer import ContextRLTrainer
+from ctxagent.training.rl.trainer import ContextRLTrainer, selection_weight
 from support import learning
 from support.learning import LETTERS, QUESTIONS, Fit, flat, sampled_rollouts
 
@@ -101,6 +103,41 @@ def test_the_gradient_is_the_papers_however_it_is_accumulated(model, plain, both
     assert step.values["sampling/sampling_logp_difference/max"] < 1e-4
 
 
+@pytest.mark.parametrize("recompute", [False, True])
+def test_a_shared_beginning_is_computed_once_for_the_same_gradient(model, tmp_path, monkeypatch, recompute):
+    """Two of the rollouts also share their first turn, and two are the same throughout."""
+
+    def with_one_prompt(trainer, numbers):
+        first, second, third, _ = sampled_rollouts(trainer, numbers)
+        prompt = {"ids": list(range(200, 240)), "loss_mask": [False] * 40}
+        rollouts = []
+        for reward, parts in enumerate([(first, second), (first, third), (second,), (second,)]):
+            fields = {
+                name: own + [each for part in parts for each in getattr(part, name)] for name, own in prompt.items()
+            }
+            ids = torch.tensor(fields["ids"])
+            logprobs = trainer.model(ids[None]).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None]).flatten()
+            rollouts.append(Rollout(**fields, logprobs=[0, *logprobs.tolist()], reward=reward**2))
+        return rollouts
+
+    layouts, score = [], trainer_module.score
+    monkeypatch.setattr(trainer_module, "score", lambda *a, **k: layouts.append(a[2]) or score(*a, **k))
+    fit = Fit(
+        model, tmp_path, with_one_prompt, train=GRPO | {"recompute": recompute}, rollouts={"tasks": 1, "group": 4}
+    )
+    assert_close(fit.gradients[0], policy_gradient(model, fit.rollouts, group=4))
+    (tree,) = layouts
+    assert tree.labels.numel() < sum(len(rollout.ids) for rollout in fit.rollouts) - 3 * 40
+
+
+def test_the_automatic_weight_balances_the_two_gradients(model, plain, tmp_path):
+    fit = Fit(model, tmp_path, selection={"weight": "auto"})
+    policy, selection = plain.gradients[0], selection_gradient(model)
+    assert_close(fit.gradients[0], policy + 0.5 * policy.norm() / selection.norm() * selection)
+    history = [{"grad_norm/policy": norm, "grad_norm/selection_unweighted": 4} for norm in (1, 3, 0)]
+    assert selection_weight(SelectionConfig(), history) == 0.25  # The step of equal rewards does not count.
+
+
 @pytest.mark.full
 def test_two_processes_give_the_gradient_of_one(model, both_terms, tmp_path):
     """Three pairs do not divide between them."""
@@ -171,6 +208,7 @@ def test_a_resumed_run_equals_an_unbroken_one(model, tmp_path, rank):
         "train": {"steps": 4, "save_steps": 1, "schedule": "cosine"},
         "rollouts": {"steps": 2},
         "loss": {"kl": 0.1},
+        "selection": {"weight": "auto"},
         "lora": {"rank": rank},
     }
     whole = Fit(model, tmp_path / "whole", **settings)
