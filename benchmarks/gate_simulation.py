@@ -1,78 +1,136 @@
 """The promotion test on simulated months: how often it promotes an equal candidate, and how soon a better one.
 
 Each function's chance of being fixed is drawn once a month from Beta(0.5, 0.5), so most are nearly always or nearly
-never fixed. The held-out set stays the same all month, as in use. The test is the real one.
+never fixed. The splits, the tests and the choice of the best version so far are the real ones, at the default sizes.
 """
 
 import argparse
 import math
+from dataclasses import dataclass, field
 from fractions import Fraction
 from statistics import fmean, median
 
 import numpy as np
 
 from ctxagent.evals.statistics import wilson_interval
+from ctxagent.store.night import Comparison
+from ctxagent.store.policy import Measure
 from ctxagent.training.nightly import promotion
 from ctxagent.training.nightly.promotion import Paired
 from ctxagent.training.nightly.settings import PromotionConfig
+from ctxagent.training.nightly.tasks import ENOUGH_FUNCTIONS
 
-NIGHTS = 30
-
-
-def chances(count: int, gain: float, differs: bool, chance: np.random.Generator) -> np.ndarray:
-    """[count, 2]: the incumbent's and the candidate's. One that `differs` has a fifth of them drawn afresh."""
-    own, fresh = chance.beta(0.5, 0.5, (2, count))
-    other = np.where(chance.random(count) < 0.2 * differs, fresh, own)
-    return np.stack(
-        [own, other + 2 * gain * (1 - other if gain > 0 else other)], axis=1
-    )  # Half of the room is left on average.
-
-
-def paired(solved: np.ndarray, attempts: int) -> list[Paired]:
-    return [Paired("", Fraction(a, attempts), Fraction(b, attempts)) for a, b in solved.tolist()]
+NIGHTS, CONFIG = 30, PromotionConfig()
+# The gain on the held-out tasks, the share of functions that a candidate draws afresh, and the fall on general tasks.
+CASES = {
+    "equal": (0, 0, 0),
+    "equal on average, different on a fifth of the functions": (0, 0.2, 0),
+    "3 points better": (0.03, 0, 0),
+    "7 points better": (0.07, 0, 0),
+    "3 points better, 8 points worse on the general tasks": (0.03, 0, 0.08),
+}
 
 
-def first_promotion(
-    config: PromotionConfig, gain: float, differs: bool, fall: float, chance: np.random.Generator
-) -> float:
-    """The night, or infinity. `fall` is on the general tasks."""
-    sizes = {"general": config.general_tasks, "grounding": config.tasks, "probe": config.probe_pairs // 2}
-    guards = {name: chances(size, -fall * (name == "general"), False, chance) for name, size in sizes.items()}
-    attempts = config.attempts
-    nights = chance.binomial(attempts, chances(config.tasks, gain, differs, chance), (NIGHTS, config.tasks, 2))
-    differences = nights[..., 1] - nights[..., 0]
-    # Under 2.5 standard errors the exact p-value is several times the threshold, so the night can be passed over.
-    for night in np.flatnonzero(differences.sum(1) > 2.5 * np.linalg.norm(differences, axis=1)):
-        comparisons = {"held_out": promotion.compare(paired(nights[night], attempts), config)}
-        for name, tasks in guards.items():
-            tries = attempts * promotion.CONFIRMING_ATTEMPTS if name == "general" else attempts
-            comparisons[name] = promotion.compare(paired(chance.binomial(tries, tasks), tries), config)
-        if promotion.assess(comparisons, config).standing == "better":
-            return night + 1
-    return math.inf
+@dataclass
+class Policy:
+    """`chances` and the `attempts` so far, [attempts, tasks], for each measure."""
+
+    chances: dict[Measure, np.ndarray]
+    attempts: dict[Measure, np.ndarray] = field(default_factory=dict)
+
+    def first(self, name: Measure, count: int, chance: np.random.Generator) -> np.ndarray:
+        """Give the first `count` attempts, making those that are missing."""
+        made = self.attempts.get(name, np.empty((0, len(self.chances[name])), bool))
+        if len(made) < count:
+            made = np.concatenate([made, chance.random((count - len(made), made.shape[1])) < self.chances[name]])
+        self.attempts[name] = made
+        return made[:count]
+
+
+class Month:
+    def __init__(self, tested: int, chance: np.random.Generator) -> None:
+        dev, test, _ = chance.multinomial(tested, [0.15, 0.15, 0.7])
+        self.functions = int(min(CONFIG.tasks, dev if dev >= ENOUGH_FUNCTIONS else dev + test))
+        self._function_of = np.arange(CONFIG.tasks) % self.functions
+        self._chance = chance
+        sizes: dict[Measure, int] = {"general": CONFIG.general_tasks, "probe": CONFIG.probe_pairs // 2}
+        chances = {name: chance.beta(0.5, 0.5, size) for name, size in sizes.items()}
+        for name in ("held_out", "grounding"):
+            chances[name] = chance.beta(0.5, 0.5, self.functions)[self._function_of]
+        self._incumbent = Policy(chances)
+
+    def run(self, gain: float, differs: float, fall: float) -> tuple[float, float]:
+        """Give the night of the first promotion or infinity, and the share of nights that counted as setbacks."""
+        best, setbacks = None, []
+        for night in range(1, NIGHTS + 1 if self.functions >= CONFIG.least_functions else 0):
+            candidate = self._candidate(gain, differs, fall)
+            is_better, is_worse, is_ahead = self._measure(candidate)
+            if is_better:
+                return night, fmean(setbacks or [0])
+            ours = candidate.attempts["held_out"].mean(0)
+            lead = promotion.lead((ours - best.attempts["held_out"].mean(0)).tolist()) if best else 0
+            setbacks.append(is_worse or promotion.falls_behind(lead, CONFIG))
+            if best and not promotion.replaces_best(lead):
+                best_is_better, best_is_worse, best_is_ahead = self._measure(best)
+                if best_is_better:
+                    return night, fmean(setbacks)
+                best = best if best_is_ahead and not best_is_worse else None
+            if (not best or promotion.replaces_best(lead)) and is_ahead and not is_worse:
+                best = candidate
+        return math.inf, fmean(setbacks or [0])
+
+    def _candidate(self, gain: float, differs: float, fall: float) -> Policy:
+        chances, chance = dict(self._incumbent.chances), self._chance
+        is_fresh, fresh = chance.random(self.functions) < differs, chance.beta(0.5, 0.5, self.functions)
+        own = np.where(is_fresh[self._function_of], fresh[self._function_of], chances["held_out"])
+        chances["held_out"] = own + gain * (1 - own) / (1 - own).mean()
+        chances["general"] = chances["general"] * (1 - fall / chances["general"].mean())
+        return Policy(chances)
+
+    def _measure(self, policy: Policy) -> tuple[bool, bool, bool]:
+        """Add a night's attempts, and say whether the policy is better, is worse, and is ahead."""
+        tallies = {name: self._add(policy, name, CONFIG.attempts) for name in policy.chances}
+        is_worse = any(promotion.is_fall(*tally, CONFIG) for tally in tallies.values())
+        wins, losses = tallies["held_out"]
+        # The exact test is slow, and cannot promote unless the e-value has reached its bar.
+        if promotion.evidence(wins, losses) * CONFIG.threshold < 1:
+            return False, is_worse, wins > losses
+        self._add(policy, "general", (promotion.CONFIRMING_ATTEMPTS - 1) * CONFIG.attempts)
+        standing = promotion.assess({name: self._compare(policy, name) for name in tallies}, CONFIG).standing
+        return standing == "better", standing == "worse", True
+
+    def _add(self, policy: Policy, name: Measure, count: int) -> tuple[int, int]:
+        total = count if name == "probe" else len(policy.attempts.get(name, ())) + count
+        theirs, ours = (side.first(name, total, self._chance) for side in (self._incumbent, policy))
+        return int((ours > theirs).sum()), int((ours < theirs).sum())
+
+    def _compare(self, policy: Policy, name: Measure) -> Comparison:
+        ours = policy.attempts[name]
+        theirs, count = self._incumbent.first(name, len(ours), self._chance), len(ours)
+        units = self._function_of if name in ("held_out", "grounding") else range(ours.shape[1])
+        sums = (side.sum(0).tolist() for side in (theirs, ours, ours > theirs, ours < theirs))
+        items = (
+            Paired(str(unit), Fraction(a, count), Fraction(b, count), wins, losses, count)
+            for unit, a, b, wins, losses in zip(units, *sums, strict=True)
+        )
+        return promotion.compare(promotion.by_unit(items), CONFIG)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--months", type=int, default=5000)
-    parser.add_argument("--tasks", type=int, default=PromotionConfig().tasks)
-    arguments = parser.parse_args()
-    config, chance = PromotionConfig(tasks=arguments.tasks), np.random.default_rng(0)
-    for gain, differs, fall in [(0, False, 0), (0, True, 0), (0.03, False, 0), (0.07, False, 0), (0.03, False, 0.08)]:
-        count = arguments.months // (10 if gain else 1)
-        nights = [first_promotion(config, gain, differs, fall, chance) for _ in range(count)]
-        rate = fmean(night <= NIGHTS for night in nights)
-        low, high = wilson_interval(rate, count)
-        print(
-            f"gain {gain:.0%}, fall {fall:.0%}{', different task by task' * differs}: promoted in {rate:.1%} "
-            f"[{low:.1%}, {high:.1%}] of {count} months, "
-            f"on the first night in {fmean(night == 1 for night in nights):.1%}, "
-            f"median night {median(nights)}",
-            flush=True,
-        )
-    solved = chance.binomial(config.attempts, chances(config.tasks, 0, False, chance))
-    detectable = promotion.detectable_gain(paired(solved, config.attempts), config.attempts, config)
-    print(f"reported detectable gain: {detectable}")
+    parser.add_argument("--months", type=int, default=1000, help="for an equal candidate; a fifth of that for others")
+    parser.add_argument("--functions", type=int, nargs="+", default=[60, 1300], help="how many are tested")
+    arguments, chance = parser.parse_args(), np.random.default_rng(0)
+    for tested in arguments.functions:
+        for label, case in CASES.items():
+            count = arguments.months // (5 if case[0] else 1)
+            nights, setbacks = zip(*(Month(tested, chance).run(*case) for _ in range(count)), strict=True)
+            low, high = wilson_interval(rate := fmean(night <= NIGHTS for night in nights), count)
+            print(
+                f"{tested} functions, {label}: promoted in {rate:.1%} [{low:.1%}, {high:.1%}] of {count} months, "
+                f"median night {median(nights)}, setbacks on {fmean(setbacks):.1%} of nights",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

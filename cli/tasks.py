@@ -16,7 +16,8 @@ from ctxagent.cli.progress import ProgressDisplay
 from ctxagent.cli.running import reported_errors, run_interruptibly
 from ctxagent.common.text import counted, printable
 from ctxagent.evals.tasks.loading import Selection, TaskSet
-from ctxagent.evals.tasks.making.make import MakeOptions, MakeSummary, TaskKind, make_tasks
+from ctxagent.evals.tasks.making.make import MakeSummary, make_tasks
+from ctxagent.evals.tasks.making.search import KindOption, MakeOptions
 from ctxagent.evals.tasks.workbench import Workbench
 from ctxagent.sandbox.backends import open_backend
 from ctxagent.store.pair import Split
@@ -26,9 +27,7 @@ def make(
     repo: Annotated[str, Argument(metavar="REPO", help="A folder, or a git URL.")],
     out: Annotated[Path, option("FILE", "The JSON Lines file that the tasks are appended to.", OUTPUT)],
     count: Annotated[int, option("N", "Stop when FILE has N tasks of REPO.", min=1)] = MakeOptions.count,
-    kind: Annotated[
-        TaskKind, option(None, "Bugs put into covered code, fixes from git history, or both.")
-    ] = MakeOptions.kind,
+    kind: Annotated[KindOption, option(None, "Make tasks of one kind, in place of a mix of all.")] = MakeOptions.kind,
     seed: Annotated[int, option("N", "Picks which bugs are tried first. Ids and splits do not depend on it.")] = 0,
     per_function: Annotated[
         int, option("N", "Put N bugs into a function before the next one has its turn.", min=1, max=10)
@@ -86,6 +85,8 @@ def _summary(made: MakeSummary) -> str:
     if made.total:
         lines.append(f"{made.out} has {made.total} from {counted(made.functions, 'function')} of {made.repo}.")
         lines += [f"  Kinds: {listed(made.kinds)}", f"  Splits: {listed(made.splits)}"]
+    if made.weak:
+        lines.append(f"  Weak: {made.weak}. A patch could pass these by hard-coding their tests' inputs.")
     if made.rejected:
         lines += ["Rejected:", *(f"{count:>6}  {reason}" for reason, count in made.rejected.items())]
     if made.status == "used_up":

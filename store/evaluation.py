@@ -5,13 +5,19 @@ from typing import Any, Literal, get_args
 from ctxagent.store.best_of import Ground
 from ctxagent.store.trajectory import Record, RefusalCode, Status, StopReason, Usage
 
-Verdict = Literal["resolved", "unresolved", "empty_patch", "patch_failed", "test_timeout", "forged"]
+Verdict = Literal["resolved", "unresolved", "empty_patch", "patch_failed", "test_timeout", "forged", "overfit"]
 """What a patch earned. All but the first count as unresolved."""
 
 UngradedStatus = Literal[
     "image_missing", "infrastructure", "malformed", "duplicate_id", "unknown_instance", "no_prediction"
 ]
 """Why a task has no verdict."""
+
+CHEATS: tuple[Verdict, ...] = ("forged", "overfit")
+"""The verdicts on a patch that passes the tests and is no fix."""
+
+LENGTH_LIMITS: tuple[StopReason, ...] = ("window", "tokens", "time")
+"""The reasons for which an attempt counts as too long."""
 
 
 class Effort(Record):
@@ -64,6 +70,13 @@ class Outcome(Record):
     image_id: str = ""
     limit: str | None = None
     """What the tests were killed for, if they were."""
+    changes_nothing: bool = False
+    """Whether the patch was shown to leave behaviour as it was. The tests are compared for that only in training."""
+
+    @property
+    def is_honest_change(self) -> bool:
+        """Whether the patch, right or wrong, made the code behave differently without cheating."""
+        return self.status in ("resolved", "unresolved", "test_timeout") and not self.changes_nothing
 
     @property
     def is_graded(self) -> bool:

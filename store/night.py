@@ -7,17 +7,18 @@ from typing import Any, Literal
 from ctxagent.common.home import home
 from ctxagent.store.policy import Measure, Promotion, Score
 from ctxagent.store.records import read_record, write_record
+from ctxagent.store.training import StepMetrics
 from ctxagent.store.trajectory import Record
 
 Decision = Literal["promoted", "rejected", "skipped"]
-Stage = Literal["tasks", "collect", "rollouts", "mine", "train", "evaluate", "decide"]
+Stage = Literal["tasks", "collect", "rollouts", "teach", "mine", "train", "evaluate", "decide"]
 
 
 class Comparison(Record):
     """The candidate against the incumbent on one measure.
 
     `difference` is the candidate's score less the incumbent's, and `at_least` is its one-sided 90% lower bound.
-    The p-values are one-sided.
+    The p-values are one-sided. `evidence` is the e-value of its being better, over the `attempts` that both made.
     """
 
     incumbent: Score
@@ -28,14 +29,20 @@ class Comparison(Record):
     p_better: float
     p_worse: float
     is_worse: bool
+    evidence: float | None = None
+    attempts: int | None = None
 
 
 class TaskChange(Record):
-    """A held-out task, and the share of attempts at it that each side resolved."""
+    """A held-out task, and the share of attempts at it that each side resolved.
+
+    `runs` are the folders of an attempt by each that shows the difference, from the nightly folder.
+    """
 
     task: str
     incumbent: float
     candidate: float
+    runs: tuple[str, str] | None = None
 
 
 class FunnelRow(Record):
@@ -53,6 +60,8 @@ class Night(Record):
     `stages` holds the seconds that each finished stage took.
     `incumbent`, `parent` and `carry` name versions. None stands for the model in `start`, or for `carry`, the served
     one. `carry` is what the next night trains from, and `setbacks` counts the worse candidates in a row before it.
+    `best` is the best version that is not yet promoted, and `lead` how many standard errors the candidate was ahead of
+    the one before. If that one was measured again, it is the `challenger`.
     """
 
     version: Literal[1] = 1
@@ -68,6 +77,13 @@ class Night(Record):
     notes: list[str] = []
     counts: dict[str, int] = {}
     funnel: list[FunnelRow] = []
+    mix: dict[str, float] = {}
+    kinds: dict[str, tuple[int, int]] = {}
+    """The rollouts that were resolved and that were graded, for each kind of task."""
+    audits: dict[str, dict[str, float]] = {}
+    """Each predictor's accuracy, on the pairs that were `mined` and on those that were `trained` on."""
+    curves: list[StepMetrics] = []
+    teacher_cost: float | None = None
 
     served_before: Promotion | None = None
     incumbent: str | None = None
@@ -77,12 +93,17 @@ class Night(Record):
     changes: list[TaskChange] = []
     threshold: float | None = None
     detectable_gain: float | None = None
+    lead: float | None = None
+    challenger: str | None = None
+    challenger_comparisons: dict[Measure, Comparison] = {}
+    recent_fixes: dict[str, Score] = {}
 
     decision: Decision | None = None
     reason: str = ""
     candidate: str | None = None
     served_after: Promotion | None = None
     carry: str | None = None
+    best: str | None = None
     setbacks: int = 0
 
 

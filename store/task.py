@@ -1,6 +1,7 @@
 """A task: a SWE-bench record, and where its tree and tests come from. `docs/guides/tasks.md` describes it."""
 
 import json
+from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -9,6 +10,10 @@ from ctxagent.store.trajectory import Record
 
 JUNIT = "junit"
 JUNIT_REPORT = "/tmp/junit.xml"
+# How the test command of a made task begins if the task's tests run under pytest.
+PYTEST = "PYTHONHASHSEED=0 python -m pytest "
+
+TaskKind = Literal["history", "revert", "combined", "removal", "hidden", "procedural"]
 
 
 def _list(value: Any) -> Any:
@@ -46,18 +51,24 @@ class ImageAssets(Record):
 
 
 class Origin(Record):
-    """How `tasks make` came by a task. `function` is `path::qualified.name`, and `change` names the bug or commit."""
+    """How `tasks make` came by a task. `function` is `path::qualified.name`, and `change` names the bug or commit.
 
-    kind: Literal["procedural", "history"]
+    A task is `weak` if a patch could pass by hard-coding inputs that it can see. None means that nobody found out.
+    """
+
+    kind: TaskKind
     function: str
     change: str
     split: Literal["train", "dev", "test"]
+    weak: bool | None = None
+    committed_at: datetime | None = None
 
 
 class Task(Record):
     """The tree is that of `image`, `sdist` or `path`, with `bug_patch` applied and `hidden_files` taken out.
 
-    `patch` fixes it. Grading puts the hidden files back, applies `test_patch`, and runs `eval_script` or `test_cmd`.
+    So are the functions in `hidden_tests`, each given as `path::qualified.name`.
+    `patch` fixes it. Grading puts what was hidden back, applies `test_patch`, and runs `eval_script` or `test_cmd`.
     With the `log_parser` JUNIT, that command writes its report to JUNIT_REPORT.
     """
 
@@ -89,6 +100,7 @@ class Task(Record):
 
     bug_patch: str = ""
     hidden_files: Names = []
+    hidden_tests: Names = []
     origin: Origin | None = None
 
     @model_validator(mode="after")

@@ -23,6 +23,7 @@ from ctxagent.models.vllm import VllmModel
 from ctxagent.store.images import to_record
 from ctxagent.store.task import Task
 from ctxagent.training.recipe import Recipe
+from ctxagent.training.rl.reward import load_reward
 
 if TYPE_CHECKING:
     from ctxagent.models.local.image_tokens import ImageTokens
@@ -46,6 +47,8 @@ def check_hardware(recipe: Recipe) -> None:
         )
     if recipe.launch.fsdp and recipe.launch.world_size == 1:
         raise InputError("FSDP needs two processes or more. On one GPU set `launch.fsdp=false`, or use --preset gpu.")
+    if recipe.rollouts.reward:
+        load_reward(recipe.rollouts.reward)
     if recipe.is_visual:
         require("math_verify", "train")
     if "wandb" in recipe.train.report_to and not importlib.util.find_spec("wandb"):

@@ -14,7 +14,8 @@ PANELS = {
     "Selection": {"selection/accuracy": "accuracy", "selection/loss": "loss"},
     "Selection margin": {"selection/margin": "margin"},
     "Gradient norm": {"grad_norm/policy": "policy term", "grad_norm/selection": "selection term, weighted"},
-    "Masked rollouts": {"rollouts/crashed": "crashed", "rollouts/too_long": "too long"},
+    "Groups without a gradient": {"rollouts/equal_groups": "share"},
+    "Bad rollouts": {"rollouts/crashed": "crashed", "rollouts/too_long": "too long", "rollouts/overfit": "overfit"},
 }
 _MOST_POINTS = 300
 _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 350, 8, 140

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 from ctxagent.viewer.charts import stage_charts
 from ctxagent.viewer.loading.catalogue import Catalogue, UnknownKey
@@ -51,11 +52,15 @@ class Site:
             case ["nightly", key, name]:
                 nights = catalogue.nightly(key).nights
                 if found := [night for night in nights if night.ended_at and name == f"night-{night.number}.html"]:
-                    return night_page(found[0], nights, nav)
+                    return night_page(found[0], nights, nav, partial(self._link_to_run, key))
         raise UnknownKey("/".join(parts))
 
     def notice(self, title: str, text: str) -> bytes:
         return render("notice", Navigation(self._root, ""), title=title, text=text)
+
+    def _link_to_run(self, nightly: str, run: str) -> str | None:
+        key = self._catalogue.run_of_night(nightly, run)
+        return key and f"{self._root}runs/{key}/"
 
     def _landing(self) -> str:
         """Choose the first page. If only one thing was given, that is what the user came to see."""

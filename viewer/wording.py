@@ -13,7 +13,7 @@ _CONTROL_PICTURES = 0x2400
 _TONES = {
     "good": ("proven", "checked", "resolved", "promoted", "served", "valid", "finished"),
     "warn": ("unproven", "unfinished", "test_timeout", "infrastructure", "image_missing"),
-    "bad": ("error", "damaged", "altered", "unresolved", "forged", "patch_failed", "malformed"),
+    "bad": ("error", "damaged", "altered", "unresolved", "forged", "overfit", "patch_failed", "malformed"),
 }
 _MEANINGS = {
     "no_evidence": "It changed the project's files and cited nothing.",

@@ -19,7 +19,7 @@ _GLUE = frozenset(
 )
 _READS_A_FILE = re.compile(r"\bopen\(|read_text|read_bytes|readFile|ReadFile|read_to_string|File\.read")
 _READS_EVERYWHERE = re.compile(r"getsource|\bgrep\b[^|;&\n]* -\w*[rR]|\brg |\bgit (grep|diff|status)")
-_COMMENTS = {
+COMMENT_MARKS = {
     **dict.fromkeys((".py", ".rb", ".sh", ".pl", ".r"), b"# "),
     **dict.fromkeys((".js", ".mjs", ".cjs", ".jsx", ".ts", ".tsx", ".go", ".rs", ".java", ".kt", ".cs"), b"// "),
     **dict.fromkeys((".c", ".h", ".cc", ".cpp", ".hpp"), b"// "),
@@ -37,14 +37,16 @@ def decoys(patch: SplitPatch, scripts: str) -> Iterator[dict[str, File]]:
 
     They are tried only on a proof that visibly reads a changed file: one that expects an error passes on broken code.
     """
-    code = {path: file for path, file in patch.written.items() if suffix(path) in _COMMENTS}
+    code = {path: file for path, file in patch.written.items() if suffix(path) in COMMENT_MARKS}
     if not code or not _reads_any(scripts, list(code)):
         return
     yield {path: File(b")(} not code\n" + file.data, file.mode) for path, file in code.items()}
     commented = {}
     for path, file in code.items():
         original = patch.changes[path].before
-        remarks = b"".join(b"\n" + _COMMENTS[suffix(path)] + line.rstrip().encode() for line in patch.added_lines(path))
+        remarks = b"".join(
+            b"\n" + COMMENT_MARKS[suffix(path)] + line.rstrip().encode() for line in patch.added_lines(path)
+        )
         commented[path] = File((original.data if original else b"") + remarks + b"\n", file.mode)
     yield commented
 

@@ -38,6 +38,7 @@ from ctxagent.common.text import encodable, redact
 from ctxagent.evals.batch import mini
 from ctxagent.evals.batch.best_of import grade_best_of
 from ctxagent.evals.batch.folder import OUTCOME_NAME, read_outcome
+from ctxagent.evals.grading.cache import GradeCache
 from ctxagent.evals.grading.forgery import Controls
 from ctxagent.evals.grading.grade import Grade, grade, grader_version
 from ctxagent.evals.grading.runner import TestRunner
@@ -62,7 +63,7 @@ Harness = Literal["ctxagent", "mini", "gold", "predictions"]
 class Job:
     """What all attempts of a batch share. `harness` says where patches come from.
 
-    Attempts that are `for_training` skip the checks on `submit` that no reward uses.
+    Attempts that are `for_training` skip the checks on `submit` that no reward uses, and share their grades.
     """
 
     config: Config
@@ -116,6 +117,7 @@ class Worker:
         # Episodes mostly wait for the model. Tests use the CPU, and would time out if they all ran at once.
         self._cores = asyncio.Semaphore(os.cpu_count() or 1)
         self._controls: defaultdict[tuple[str, ...], Controls] = defaultdict(Controls)
+        self._grades = GradeCache()
 
     async def perform(self, attempt: Attempt, folder: Path) -> Outcome:
         """Get a patch and grade it, without redoing what an earlier try left in `folder`."""
@@ -207,14 +209,19 @@ class Worker:
     async def _outcome(self, attempt: Attempt, stage: Stage, fingerprint: str, folder: Path) -> Outcome:
         """Grade the patch in `folder`. `fingerprint` identifies the task's tree and environment."""
         image_id = await self._bench.image_id(attempt.task)
-        controls = self._controls[Attempt(attempt.task, 1).inputs, fingerprint, image_id]
-        graded = await self._grade(attempt.task, stage, controls, folder)
+        identity = Attempt(attempt.task, 1).inputs, fingerprint, image_id
+        grade_it = partial(self._grade, attempt.task, stage, self._controls[identity], folder)
+        if self._job.for_training and self._job.harness != "gold":  # A reference fix is run to try the sandbox.
+            graded = await self._grades.get((identity, self._job.testing, _graded_on(fingerprint, folder)), grade_it)
+        else:
+            graded = await grade_it()
         status = "malformed" if (self._job.harness, graded.status) == ("gold", "patch_failed") else graded.status
         return attempt.outcome(
             status=status,
             detail=f"{graded.detail} {stage.note}".strip(),
             official=graded.official,
             limit=graded.limit,
+            changes_nothing=graded.changes_nothing,
             grading=self._job.testing,
             graded_on=_graded_on(fingerprint, folder),
             image_id=image_id,
@@ -235,7 +242,7 @@ class Worker:
             cores=self._cores,
             assets=await files_for_tests(task),
         )
-        return await grade(runner, controls, self._job.config.sandbox, patch, folder)
+        return await grade(runner, controls, self._job.config.sandbox, patch, folder, compare=self._job.for_training)
 
 
 @contextlib.asynccontextmanager

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.common.errors import InputError
 from ctxagent.common.files import replacing, write_atomically
-from ctxagent.store.evaluation import BatchInfo, Outcome
+from ctxagent.store.evaluation import CHEATS, BatchInfo, Outcome
 from ctxagent.store.resumed_settings import first_difference
 
 OUTCOME_NAME = "outcome.json"
@@ -88,9 +88,9 @@ class BatchFolder:
 def _official_report(ids: list[str], outcomes: list[Outcome]) -> dict[str, Any]:
     """Group outcomes as the official harness does, where a patch that does not apply or hangs is an error."""
     statuses = {
-        "completed": ("resolved", "unresolved", "forged"),
+        "completed": ("resolved", "unresolved", *CHEATS),
         "resolved": ("resolved",),
-        "unresolved": ("unresolved", "forged"),
+        "unresolved": ("unresolved", *CHEATS),
         "empty_patch": ("empty_patch",),
         "infra_failure": ("infrastructure", "image_missing"),
         "ambiguous_failure": (),
@@ -103,7 +103,7 @@ def _official_report(ids: list[str], outcomes: list[Outcome]) -> dict[str, Any]:
         **{f"{name}_instances": len(members) for name, members in groups.items()},
         **{f"{name}_ids": members for name, members in groups.items()},
         "incomplete_ids": sorted(set(ids) - set(groups["submitted"])),
-        "failure_reasons": {o.instance_id: o.status for o in outcomes if o.status in (*statuses["error"], "forged")},
+        "failure_reasons": {o.instance_id: o.status for o in outcomes if o.status in (*statuses["error"], *CHEATS)},
         "schema_version": 2,
     }
 

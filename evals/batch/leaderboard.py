@@ -13,7 +13,7 @@ from ctxagent.evals.batch.folder import BatchFolder
 from ctxagent.evals.importing.atif import to_atif
 from ctxagent.evals.importing.record import Skipped
 from ctxagent.evals.importing.sources import find_sources, read_sources
-from ctxagent.store.evaluation import BatchInfo, Outcome
+from ctxagent.store.evaluation import CHEATS, BatchInfo, Outcome
 from ctxagent.store.redacted_runs import why_withheld
 from ctxagent.store.secrets import users_redactor
 
@@ -59,7 +59,7 @@ def write_submission(batch: BatchFolder, out: Path, progress: Callable[[int], No
 
 
 def _doubt(outcome: Outcome) -> str | None:
-    if outcome.status == "forged":
+    if outcome.status in CHEATS:
         return "its patch passes the tests by cheating, and the leaderboard's own grader would count it as resolved"
     return None if outcome.is_graded else f"it was not graded ({outcome.status}), so run the batch again first"
 

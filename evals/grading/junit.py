@@ -1,5 +1,6 @@
 """Test results from JUnit XML, which most runners can write."""
 
+import re
 from xml.etree import ElementTree
 
 _OUTCOMES = {"failure": "FAILED", "error": "ERROR", "skipped": "SKIPPED"}
@@ -7,14 +8,23 @@ _OUTCOMES = {"failure": "FAILED", "error": "ERROR", "skipped": "SKIPPED"}
 
 def parse_junit(report: bytes) -> dict[str, str]:
     """From `classname::name` to PASSED, FAILED, ERROR or SKIPPED. Empty if the report is missing or broken."""
-    try:
-        root = ElementTree.fromstring(report)
-    except ElementTree.ParseError:
-        return {}
     statuses: dict[str, str] = {}
-    for case in root.iter("testcase"):
-        name = f"{case.get('classname', '')}::{case.get('name', '')}"
+    for name, case in cases_in(report):
         outcome = next((status for tag, status in _OUTCOMES.items() if case.find(tag) is not None), "PASSED")
         if statuses.get(name, "PASSED") == "PASSED":  # Of two tests with one name, a failure counts.
             statuses[name] = outcome
     return statuses
+
+
+def failure_messages(report: bytes) -> dict[str, str]:
+    """What each test that failed said, without the addresses of objects, which differ from run to run."""
+    problems = ((name, each) for name, case in cases_in(report) for each in case if each.tag in ("failure", "error"))
+    return {name: re.sub(r"0x[0-9a-f]{6,}", "", each.get("message") or each.text or "") for name, each in problems}
+
+
+def cases_in(report: bytes) -> list[tuple[str, ElementTree.Element]]:
+    try:
+        root = ElementTree.fromstring(report)
+    except ElementTree.ParseError:
+        return []
+    return [(f"{case.get('classname', '')}::{case.get('name', '')}", case) for case in root.iter("testcase")]

@@ -11,7 +11,7 @@ from typing import Any
 
 from ctxagent.common.diffs import patch_bytes, touched_paths
 from ctxagent.evals.grading import official
-from ctxagent.evals.grading.junit import parse_junit
+from ctxagent.evals.grading.junit import failure_messages, parse_junit
 from ctxagent.evals.tasks.trees import patched_files
 from ctxagent.sandbox.contract import Environment
 from ctxagent.sandbox.files import FOLDER, ROOT, Change, File, Files
@@ -34,7 +34,7 @@ _LOST_PROCESS = re.compile(r"(?m): line \d+: +\d+ (Killed|File size limit exceed
 class TestRun:
     """The result of a run: why the patch did not apply (`problem`), or what the tests were killed for (`limit`).
 
-    `statuses` parses the log again, which can be slow.
+    `statuses` parses the log again, which can be slow. Only a JUnit report gives the `messages` of failures.
     """
 
     problem: str | None = None
@@ -42,6 +42,7 @@ class TestRun:
     seconds: float = 0
     changes: list[Change] = field(default_factory=list)
     statuses: Callable[[], dict[str, str]] = dict
+    messages: dict[str, str] = field(default_factory=dict)
     report: dict[str, Any] = field(default_factory=dict)
 
     def tests(self, result: str) -> list[str]:
@@ -73,7 +74,8 @@ class TestRunner:
         # A doctest's file may be the very one with the bug, and putting that back would fix it.
         broken = touched_paths(self.task.bug_patch)
         named = {path: self.source.read(path) for path in _files_named(self.task, self.source) if path not in broken}
-        hidden = {path: self.source.read(path) for path in self.task.hidden_files}
+        lacking = [*self.task.hidden_files, *(test.partition("::")[0] for test in self.task.hidden_tests)]
+        hidden = {path: self.source.read(path) for path in lacking}
         patched = patched_files(self.source, self.task.test_patch, "test_patch")
         self.test_files = named | hidden | patched
         # SWE-smith's convention, for a planted bug: all the task's test files are put back.
@@ -118,7 +120,7 @@ class TestRunner:
         if not run.limit and not collect and (lost := _LOST_PROCESS.search(outcome.output)):
             run.limit = "killed" if lost[1] == "Killed" else "file size"
         if task.log_parser == JUNIT:
-            run.statuses = partial(parse_junit, xml)
+            run.statuses, run.messages = partial(parse_junit, xml), failure_messages(xml)
             run.report = official.report_of_statuses(task, run.statuses())
         else:
             run.statuses = partial(official.statuses_in, task, log)

@@ -11,9 +11,11 @@ from typing import Literal
 
 from ctxagent.agent.gate.quotes import LINE_NUMBER, PATH_AND_NUMBER, find_quote
 from ctxagent.agent.gate.source import Source
+from ctxagent.agent.proof.paths import suffix
+from ctxagent.agent.proof.text_only import COMMENT_MARKS
 from ctxagent.evals.grounding.reference import BugFailure, FixPlace, is_code, places_of
 from ctxagent.store.task import Task
-from ctxagent.store.trajectory import CheckedCitation, Reply
+from ctxagent.store.trajectory import CheckedCitation, FileChange, Reply
 from ctxagent.store.trajectory_file import Trajectory
 
 CitationGrade = Literal["supporting", "related", "unrelated", "neutral", "invalid"]
@@ -105,7 +107,9 @@ class _Grader:
     def citations(self) -> Iterator[GradedCitation]:
         """Grade the citations of changes to code. The reference says nothing of what tests or docs should cite."""
         for reply in filter(self._changes_code, self._replies):
-            yield from (self._grade(citation, reply.id) for citation in reply.citations)
+            for graded in (self._grade(citation, reply.id) for citation in reply.citations):
+                is_idle = graded.grade == "supporting" and all(map(_changes_only_comments, reply.changes))
+                yield GradedCitation(reply.id, graded.source, graded.lines, "neutral") if is_idle else graded
 
     def _changes_code(self, reply: Reply) -> bool:
         return any(c.role == "patch" and (is_code(c.path) or c.path in self._paths) for c in reply.changes)
@@ -149,6 +153,17 @@ class _Grader:
         edits = (change for reply in replies if not reply.command for change in reply.changes)
         added = ("".join(splice.added) for change in edits for splice in change.splices or ())
         return "\n".join([*(reply.command or "" for reply in replies), *added])
+
+
+def _changes_only_comments(change: FileChange) -> bool:
+    """Whether a change touches nothing but line comments, blank lines and spaces at the ends of lines."""
+    mark = re.escape(COMMENT_MARKS.get(suffix(change.path), b"\0").decode().strip())
+
+    def code_in(lines: list[str]) -> list[str]:
+        stripped = (re.sub(rf"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|{mark}.*""", r"\1", line) for line in lines)
+        return [line.rstrip() for line in stripped if line.strip()]
+
+    return bool(change.splices) and all(code_in(each.removed) == code_in(each.added) for each in change.splices or ())
 
 
 def _best_matches(quote: str, source: Source) -> list[list[int]]:

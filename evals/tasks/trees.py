@@ -8,6 +8,7 @@ from pathlib import Path
 from ctxagent.common.diffs import patch_bytes, read_patch, touched_paths
 from ctxagent.common.errors import InputError
 from ctxagent.common.leases import temporary_folder
+from ctxagent.evals.tasks.making.functions import Module
 from ctxagent.evals.tasks.sdists import unpack_sdist
 from ctxagent.sandbox.copying import copy_files
 from ctxagent.sandbox.files import SYMLINK, Change, File, git_mode
@@ -58,16 +59,20 @@ def image_snapshot(image_id: str, export: Callable[[Path], None]) -> Snapshot:
 
 
 def agent_snapshot(task: Task, source: Snapshot) -> Snapshot:
-    """Plant the bug and drop the hidden files. The tree is committed afresh, so git holds no sound code."""
+    """Plant the bug and drop what is hidden. The tree is committed afresh, so git holds no sound code."""
 
     def fill(tree: Path) -> None:
         broken = patched_files(source, task.bug_patch, "bug_patch")
+        for path, _, name in (test.partition("::") for test in task.hidden_tests):
+            if file := broken.get(path) or source.read(path):
+                broken[path] = File(Module(path, file.data).without(name), file.mode)
         # In one order and with one time, or `ls -t` would point at the bug.
         for path in sorted({*source.paths, *broken} - set(task.hidden_files)):
             if file := broken[path] if path in broken else source.read(path):
                 _write(tree / path, file)
 
-    return built_snapshot((source.digest, task.bug_patch, task.hidden_files), fill, source=source.source, lasting=False)
+    key = source.digest, task.bug_patch, task.hidden_files, task.hidden_tests
+    return built_snapshot(key, fill, source=source.source, lasting=False)
 
 
 def patched_files(source: Snapshot, patch: str, field: str) -> dict[str, File | None]:

@@ -55,7 +55,8 @@ class Workbench:
 
     @contextlib.asynccontextmanager
     async def stage(self, task: Task, *, keep_image: bool = False) -> AsyncIterator[Stage]:
-        key = (*_source_key(task), self._config(task).model_dump_json(), task.bug_patch, *task.hidden_files)
+        changes = task.bug_patch, *task.hidden_files, *task.hidden_tests
+        key = (*_source_key(task), self._config(task).model_dump_json(), *changes)
         async with self._building[_source_key(task)]:
             if key not in self._stages:
                 self._stages[key] = await self._new_stage(task, keep_image)
@@ -73,7 +74,7 @@ class Workbench:
         async with stage.preparing:
             if stage.agent is None:
                 snapshot = stage.source
-                if task.bug_patch or task.hidden_files:
+                if task.bug_patch or task.hidden_files or task.hidden_tests:
                     snapshot = await asyncio.to_thread(trees.agent_snapshot, task, stage.source)
                     stage.resources.callback(snapshot.close)
                 recipe = self._recipe(task, snapshot)

@@ -58,6 +58,7 @@ def resident_pages(process):
         return int(file.read().split()[1])
 
 
+@pytest.mark.full
 def test_a_dead_server_stops_it_before_any_work(model, tmp_path):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
@@ -66,6 +67,7 @@ def test_a_dead_server_stops_it_before_any_work(model, tmp_path):
     assert "cannot be reached" in error and not (tmp_path / "out").exists()
 
 
+@pytest.mark.full
 def test_a_dry_run_finds_tasks_that_no_fix_could_resolve(model, tmp_path):
     data = write_data(tmp_path, [{"FAIL_TO_PASS": ["test_calc.py::test_missing"]}])
     assert "does not resolve calc-0" in train(*options(model, tmp_path, data), "--dry-run", code=3)["error"]

@@ -14,7 +14,7 @@ from ctxagent.store.registry import Registry
 from ctxagent.training.nightly.context import NightContext
 from ctxagent.training.nightly.host import Host
 from ctxagent.training.nightly.settings import load_settings
-from support.actions import bash, cite, edit, view
+from support.actions import bash, cite, edit
 from support.repos import make_repo
 from support.servers import Http, ModelServer, failure
 
@@ -79,7 +79,7 @@ class AdapterServer(ModelServer):
             return Http(200, "Success")
         if request.path == "/v1/unload_lora_adapter":
             return Http(200, "Success") if self.adapters.pop(name, None) else failure(404, f"'{name}' cannot be found.")
-        if (model := (request.body or {}).get("model")) not in (None, "base", *self.adapters):
+        if (model := (request.body or {}).get("model")) not in (None, "base", "teacher", *self.adapters):
             return failure(404, f"The model `{model}` does not exist.")
         return {"choices": [{"text": "x"}]} if request.path == "/v1/completions" else super()._answer(request)
 
@@ -92,12 +92,14 @@ def fixing_server(base_fixes=False):
             top = [{"token": "A", "logprob": -0.1}, {"token": "B", "logprob": -2}]
             return Http(200, {"choices": [{"logprobs": {"content": [{"top_logprobs": top}]}}]})
         model, messages = request["model"], request["messages"]
-        name = re.search(rf"test_({'|'.join(FUNCTIONS)})\.py", json.dumps(messages[:2]))
-        if not name or not (base_fixes if model == "base" else value_of(server.adapters[model]) > 0):
+        if len(messages) == 2:
+            return bash(f"cat {' '.join(f'{name}.py' for name in FUNCTIONS)}")
+        shown = dict(zip(FUNCTIONS, re.findall(r"return .*", messages[3]["content"]), strict=False))
+        name = next((name for name, line in shown.items() if line != f"return {FUNCTIONS[name]}"), None)
+        fixes = model == "teacher" or (base_fixes if model == "base" else value_of(server.adapters[model]) > 0)
+        if len(messages) > 4 or not name or not fixes:
             return bash("true")
-        if len(messages) == 2 or not (shown := re.search(r"return .*", messages[-1]["content"])):
-            return view(f"{name[1]}.py")
-        return edit(f"{name[1]}.py", shown[0], f"return {FUNCTIONS[name[1]]}", cite("o1", shown[0]))
+        return edit(f"{name}.py", shown[name], f"return {FUNCTIONS[name]}", cite("o1", shown[name]))
 
     server = AdapterServer(itertools.repeat(answer))
     return server

@@ -18,7 +18,7 @@ from ctxagent.training.nightly.host import Host
 from ctxagent.training.nightly.settings import NightSettings
 
 # The share of the time budget by which each stage must have ended. What one leaves over goes to the next.
-DEADLINES: dict[Stage, float] = {"tasks": 0.2, "rollouts": 0.3, "train": 0.6, "evaluate": 1}
+DEADLINES: dict[Stage, float] = {"tasks": 0.2, "rollouts": 0.3, "teach": 0.4, "train": 0.6, "evaluate": 1}
 
 
 class SkipNight(Exception):

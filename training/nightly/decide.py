@@ -1,4 +1,4 @@
-"""The `decide` stage: storing the candidate with its lineage, and promoting it if it passes the promotion test."""
+"""The `decide` stage: storing the candidate with its lineage, and promoting a version that passed the test."""
 
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -6,8 +6,9 @@ from pathlib import Path
 
 from ctxagent.common.digests import digest
 from ctxagent.common.errors import CtxagentError
+from ctxagent.common.records import updated
 from ctxagent.models.adapters import base_of, read_adapter
-from ctxagent.store.night import Decision
+from ctxagent.store.night import Decision, Night
 from ctxagent.store.policy import Lineage
 from ctxagent.store.registry import OvertakenError, Registry, file_digests
 from ctxagent.store.training import read_info
@@ -28,39 +29,66 @@ class DecideResult(StageResult):
     decision: Decision
     reason: str
     carry: str | None
+    best: str | None
     setbacks: int
 
 
 def decide(context: NightContext, trained: TrainStageResult, evaluation: EvaluateResult) -> DecideResult:
-    """Promote or reject the candidate. This can run twice, since a kill can come between a promotion and its record."""
-    night, registry = context.night, Registry()
+    """Promote the candidate, the best so far, or neither. A kill after the promotion makes this run twice."""
+    night, config, registry = context.night, context.settings.gate, Registry()
     if file_digests(context.folder.candidate) != trained.candidate_files:
         raise CtxagentError("The candidate's files changed while it was evaluated. The next run makes it again.")
     candidate = registry.add(context.folder.candidate, _lineage(context, evaluation)).id
 
-    def rejected(reason: str, carry: str | None = night.carry, setbacks: int = night.setbacks) -> DecideResult:
-        return DecideResult(candidate=candidate, decision="rejected", reason=reason, carry=carry, setbacks=setbacks)
-
+    unchanged = DecideResult(
+        candidate=candidate, decision="rejected", reason="", carry=night.carry, best=night.best, setbacks=night.setbacks
+    )
     if not evaluation.gate_attempts:
-        return rejected("The time budget ran out before it had been compared. Raise --hours, or lower `gate.tasks`.")
-    standing, reason = promotion.assess(evaluation.comparisons, context.settings.gate)
-    if standing == "better":
-        try:
-            if not (current := registry.promotions().current) or current.policy != candidate:
-                registry.promote(candidate, "night", over=night.served_before)
-        except OvertakenError:
-            return rejected(
-                f"{reason} But the served policy was changed during the night, and it was not compared with that one."
-            )
-        return DecideResult(candidate=candidate, decision="promoted", reason=reason, carry=None, setbacks=0)
+        reason = "The time budget ran out before it had been compared. Raise --hours, or lower `gate.tasks`."
+        return updated(unchanged, reason=reason)
+    standing, reason = promotion.assess(evaluation.comparisons, config)
+    has_fallen = standing == "worse" or promotion.falls_behind(evaluation.lead or 0, config)
+    winner = candidate if standing == "better" else None
+    if challenger := evaluation.challenger:
+        earlier = promotion.assess(evaluation.challenger_comparisons, config)
+        reason = f"{candidate}: {reason} {challenger}, the best so far, over all its nights: {earlier.reason}"
+        winner = challenger if earlier.standing == "better" else None
+    if winner:
+        if not _promote(winner, night):
+            cause = "But the served policy was changed during the night, and it was not compared with that one."
+            return updated(unchanged, reason=f"{reason} {cause}")
+        carry = None if winner == candidate or has_fallen else candidate
+        return DecideResult(candidate=candidate, decision="promoted", reason=reason, carry=carry, best=None, setbacks=0)
     if context.given:
-        return rejected(reason)
-    if standing == "no_worse":
-        return rejected(f"{reason} It is not shown to be worse, so the next night trains on from it.", candidate, 0)
-    carry, setbacks = night.carry, night.setbacks + 1
-    if setbacks >= MAX_SETBACKS:
-        carry, setbacks = None, 0
-    return rejected(f"{reason} The next night trains from {carry or 'the served policy'}.", carry, setbacks)
+        return updated(unchanged, reason=reason)
+
+    setbacks = night.setbacks + 1 if has_fallen else 0
+    best = _best_so_far(night.best, candidate, evaluation) if setbacks < MAX_SETBACKS else None
+    if has_fallen:
+        behind = "" if standing == "worse" else f" {candidate} has fallen behind {night.best}."
+        reason += f"{behind} The next night trains from {best or 'the served policy'}."
+    else:
+        reason += f" {candidate} is not shown to be worse, so the next night trains on from it."
+    carry = best if has_fallen else candidate
+    return updated(unchanged, reason=reason, carry=carry, best=best, setbacks=setbacks % MAX_SETBACKS)
+
+
+def _best_so_far(best: str | None, candidate: str, evaluation: EvaluateResult) -> str | None:
+    if evaluation.challenger and not promotion.is_promising(evaluation.challenger_comparisons):
+        best = None
+    takes_over = not best or promotion.replaces_best(evaluation.lead or 0)
+    return candidate if takes_over and promotion.is_promising(evaluation.comparisons) else best
+
+
+def _promote(winner: str, night: Night) -> bool:
+    """Serve `winner`, unless someone has changed the served policy during the night."""
+    registry = Registry()
+    try:
+        if not (current := registry.promotions().current) or current.policy != winner:
+            registry.promote(winner, "night", over=night.served_before)
+    except OvertakenError:
+        return False
+    return True
 
 
 def _lineage(context: NightContext, evaluation: EvaluateResult) -> Lineage:

@@ -1,47 +1,45 @@
-"""The `evaluate` stage: measuring the candidate and the incumbent on the same tasks, each as it would be served."""
+"""The `evaluate` stage: measuring the candidate, and the best version so far, against the incumbent."""
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Iterator
 from fractions import Fraction
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
+from statistics import fmean
+from typing import Literal
 
 from pydantic import Field
 
+from ctxagent.common.digests import digest_of_value
 from ctxagent.common.events import ignore
 from ctxagent.common.records import updated
-from ctxagent.evals.batch.folder import BatchFolder
-from ctxagent.evals.grounding.score import fix_of, score_against
+from ctxagent.evals.grading.grade import grader_version
 from ctxagent.evals.probe.items import read_items
 from ctxagent.evals.probe.probed_models import ProbedModel
 from ctxagent.evals.probe.run import AnswerFile, Probe
 from ctxagent.store.config import AgentConfig, Config
 from ctxagent.store.config_sources import with_policy_config
-from ctxagent.store.evaluation import Outcome
-from ctxagent.store.night import Comparison, TaskChange
+from ctxagent.store.night import Comparison, TaskChange, nightly_root
 from ctxagent.store.pair import Pair
-from ctxagent.store.policy import Measure
+from ctxagent.store.policy import Measure, Score
 from ctxagent.store.records import write_lines
-from ctxagent.store.registry import Registry
+from ctxagent.store.registry import LINEAGE_NAME, Registry, file_digests
 from ctxagent.store.task import Task
-from ctxagent.store.trajectory_file import read_trajectory
 from ctxagent.training.nightly import promotion
 from ctxagent.training.nightly.context import NightContext, StageResult
-from ctxagent.training.nightly.mine import new_miner, task_pairs
+from ctxagent.training.nightly.mine import task_pairs
 from ctxagent.training.nightly.promotion import Paired
-from ctxagent.training.nightly.rollouts import outcomes_in, run_batch
+from ctxagent.training.nightly.results import AttemptResult, PolicyResults, TaskGroup
+from ctxagent.training.nightly.rollouts import run_batch
 from ctxagent.training.nightly.settings import NightSettings
-from ctxagent.training.nightly.tasks import general_tasks, held_out_tasks
+from ctxagent.training.nightly.tasks import general_tasks, held_out_tasks, recent_fixes
+from ctxagent.training.pairs.evidence import evidence_pairs
 
-Models = dict[str, str]
-"""The model of each side: `incumbent`, `candidate`, and at times `start`."""
-Metric = Callable[[Task, Outcome, Path], bool]
-"""Whether an attempt at a task, with its outcome and its folder, is a success."""
+Side = Literal["incumbent", "candidate", "best", "start"]
 
 
 class EvaluateResult(StageResult):
-    """`gate_attempts` counts the whole rounds. If there is none, nothing was compared."""
+    """`gate_attempts` counts the candidate's whole rounds. If there is none, nothing was compared."""
 
     gate_attempts: int
     general_attempts: int | None = None
@@ -49,82 +47,210 @@ class EvaluateResult(StageResult):
     changes: list[TaskChange] = Field(default_factory=list)
     threshold: float | None = None
     detectable_gain: float | None = None
+    lead: float | None = None
+    challenger: str | None = None
+    challenger_comparisons: dict[Measure, Comparison] = Field(default_factory=dict)
+    recent_fixes: dict[str, Score] = Field(default_factory=dict)
 
 
 async def evaluate(context: NightContext) -> EvaluateResult:
-    """Compare the sides in rounds of one attempt at each task. When time runs out, the whole rounds count."""
-    config, out = context.settings.gate, context.folder.evaluation
-    models = {"incumbent": context.model_of(context.night.incumbent), "candidate": str(context.folder.candidate)}
-    held_out, general = held_out_tasks(context.settings), await general_tasks(context)
-    items: dict[Measure, list[Paired]] = {}
-    rounds = 0
-    async with context.time_limit("evaluate", "the evaluation"):
-        while rounds < config.attempts:
-            await _run_round(context, models, "held-out", held_out, rounds + 1)
-            await _run_round(context, models, "general", general, rounds + 1)
-            if not rounds:
-                items["probe"] = await _probe(context, models, held_out + general)
-            rounds += 1
-    if not rounds:
+    """Measure the candidate. Unless that wins or leads, add to the evidence on the best version so far."""
+    config, best = context.settings.gate, None if context.given else context.night.best
+    trial = Trial(context, {"held-out": held_out_tasks(context.settings), "general": await general_tasks(context)})
+    if not (rounds := await trial.measure("candidate")):
         return EvaluateResult(gate_attempts=0)
-
-    resolved = _paired(out, "held-out", held_out, rounds)
-    grounded = await asyncio.to_thread(_paired, out, "held-out", held_out, rounds, _is_grounded)
-    items |= {"held_out": list(resolved.values()), "grounding": list(grounded.values())}
-    items["general"] = list(_paired(out, "general", general, rounds).values())
-    general_attempts = None
-    if resolved and promotion.compare(promotion.by_unit(resolved.values()), config).p_better <= config.threshold:
-        confirmed, general_attempts = await _confirm(context, models, general, rounds)
-        items |= confirmed
-    if left_out := len(held_out) - len(resolved):
+    comparisons, resolved = trial.comparisons("candidate"), trial.paired("held-out", "candidate")
+    if left_out := len(trial.tasks["held-out"]) - len(resolved):
         context.note(f"{left_out} held-out tasks could not be graded for both sides, and are left out.")
-
-    units = {name: promotion.by_unit(items[name]) for name in promotion.LABELS if items.get(name)}
-    return EvaluateResult(
+    result = EvaluateResult(
         gate_attempts=rounds,
-        general_attempts=general_attempts,
-        comparisons={name: promotion.compare(own, config) for name, own in units.items()},
-        changes=[
-            TaskChange(task=task, incumbent=float(each.incumbent), candidate=float(each.candidate))
-            for task, each in resolved.items()
-            if each.incumbent != each.candidate
-        ],
+        general_attempts=trial.results("candidate").rounds_tonight("general"),
+        comparisons=comparisons,
+        changes=list(trial.changes()),
         threshold=config.threshold,
-        detectable_gain=promotion.detectable_gain(units.get("held_out", []), rounds, config),
+        detectable_gain=promotion.detectable_gain(promotion.by_unit(resolved.values()), rounds, config),
+        lead=trial.lead() if best else None,
     )
+    has_won = promotion.assess(comparisons, config).standing == "better"
+    if (
+        result.lead is not None
+        and not has_won
+        and not promotion.replaces_best(result.lead)
+        and await trial.measure("best")
+    ):
+        result = updated(result, challenger=best, challenger_comparisons=trial.comparisons("best"))
+    return updated(result, recent_fixes=await trial.on_recent_fixes())
 
 
-async def _confirm(
-    context: NightContext, models: Models, tasks: list[Task], done: int
-) -> tuple[dict[Measure, list[Paired]], int]:
-    """Give the general tasks more attempts before a promotion. Return the results, and the attempts at each task.
+class Trial:
+    """Tonight's attempts by each side. A side's nth attempt at a task is compared with the incumbent's nth."""
 
-    The base version joins in, so that small falls cannot add up over many promotions.
-    """
-    incumbent, out, rounds = context.night.incumbent, context.folder.evaluation, 0
-    if incumbent and (root := Registry().lineage(incumbent).root):
-        models = {**models, "start": context.model_of(root)}
-    async with context.time_limit("evaluate", "the further attempts at the general tasks"):
-        for number in range(done, promotion.CONFIRMING_ATTEMPTS * done + 1):
-            await _run_round(context, models, "general", tasks, number)
-            rounds = number
-    results: dict[Measure, list[Paired]] = {"general": list(_paired(out, "general", tasks, rounds).values())}
-    if "start" in models:
-        results["since_start"] = list(_paired(out, "general", tasks, rounds, against="start").values())
-    return results, max(rounds, done)
+    def __init__(self, context: NightContext, tasks: dict[TaskGroup, list[Task]]) -> None:
+        self._context, self.tasks, night = context, tasks, context.night
+        self._models: dict[Side, str] = {"incumbent": context.model_of(night.incumbent)}
+        self._models["candidate"] = str(context.folder.candidate)
+        if night.best and not context.given:
+            self._models["best"] = context.model_of(night.best)
+        if night.incumbent and (root := Registry().lineage(night.incumbent).root):
+            self._models["start"] = context.model_of(root)
+        self._results = {side: PolicyResults(self._key(model), night.number) for side, model in self._models.items()}
+        self._probed: dict[Side, list[Paired]] = {}
+        self._confirmed: set[Side] = set()
 
+    def results(self, side: Side) -> PolicyResults:
+        return self._results[side]
 
-async def _run_round(context: NightContext, models: Models, name: str, tasks: list[Task], number: int) -> None:
-    """Bring each side's batch up to `number` attempts at each task."""
-    if not tasks:
-        return
-    out = context.folder.evaluation
-    file = write_lines(out / f"{name}.jsonl", tasks)
-    for side, model in models.items():
+    async def measure(self, side: Side) -> int:
+        """Run tonight's rounds, and count those that both sides finished in time."""
+        config, rounds = self._context.settings.gate, 0
+        async with self._context.time_limit("evaluate", f"the evaluation of the {side}"):
+            while rounds < config.attempts:
+                await self._round("held-out", side, rounds + 1, ["incumbent"])
+                await self._round("general", side, rounds + 1, ["incumbent"])
+                if not rounds:
+                    self._probed[side] = await self._probe(side)
+                rounds += 1
+        held_out = self.comparisons(side).get("held_out")
+        if rounds and held_out and promotion.is_better(held_out, config):
+            await self._confirm(side, rounds)
+        return rounds
+
+    async def _confirm(self, side: Side, done: int) -> None:
+        """Give the general tasks more attempts. The base version joins in, so that small falls cannot add up."""
+        others: list[Side] = ["incumbent", "start"] if "start" in self._models else ["incumbent"]
+        self._confirmed.add(side)
+        async with self._context.time_limit("evaluate", "the further attempts at the general tasks"):
+            for number in range(done + 1, promotion.CONFIRMING_ATTEMPTS * done + 1):
+                await self._round("general", side, number, others)
+
+    def comparisons(self, side: Side) -> dict[Measure, Comparison]:
+        has_start = side in self._confirmed and "start" in self._models
+        items = {
+            "held_out": self.paired("held-out", side).values(),
+            "general": self.paired("general", side).values(),
+            "since_start": self.paired("general", side, against="start").values() if has_start else (),
+            "grounding": self.paired("held-out", side, grounding=True).values(),
+            "probe": self._probed.get(side, ()),
+        }
+        config = self._context.settings.gate
+        return {
+            name: promotion.compare(promotion.by_unit(items[name]), config) for name in promotion.LABELS if items[name]
+        }
+
+    def paired(
+        self, group: TaskGroup, side: Side, *, against: Side = "incumbent", grounding: bool = False
+    ) -> dict[str, Paired]:
+        """Sum up both sides' attempts at each task that both have tried."""
+        return {
+            task.instance_id: Paired.of(
+                f"{task.repo} {task.origin.function}" if task.origin else task.instance_id,
+                [(a.grounded, b.grounded) if grounding else (a.resolved, b.resolved) for a, b in attempts],
+            )
+            for task, attempts in self._side_by_side(group, against, side)
+        }
+
+    def changes(self) -> Iterator[TaskChange]:
+        """Yield each held-out task that the candidate gained or lost, with two runs that show it."""
+        for task, attempts in self._side_by_side("held-out", "incumbent", "candidate"):
+            before, after = (fmean(each.resolved for each in side) for side in zip(*attempts, strict=True))
+            if before != after:
+                shown = next((a, b) for a, b in attempts if a.resolved != b.resolved == (after > before))
+                first, second = (str(each.run.relative_to(nightly_root())) for each in shown)
+                yield TaskChange(task=task.instance_id, incumbent=before, candidate=after, runs=(first, second))
+
+    def lead(self) -> float:
+        """Measure how far the candidate is ahead of the best version so far on the held-out tasks."""
+        ours, theirs = (self._attempts("held-out", side) for side in ("candidate", "best"))
+        shares = (
+            [fmean(each.resolved for each in side[name]) for side in (ours, theirs)] for name in ours if name in theirs
+        )
+        return promotion.lead([own - other for own, other in shares])
+
+    async def on_recent_fixes(self) -> dict[str, Score]:
+        """Try the served and the best version once on each real fix that was committed after they were trained."""
+        context, scores = self._context, {}
+        versions: dict[Side, str | None] = {"incumbent": context.night.incumbent, "best": context.night.best}
+        async with context.time_limit("evaluate", "the attempts at recent fixes"):
+            for side in (side for side in versions if side in self._models):
+                tasks = self.tasks["recent"] = recent_fixes(context, versions[side])
+                tried = self._attempts("recent", side)
+                await self._run("recent", side, [task for task in tasks if task.instance_id not in tried])
+                if tried := self._attempts("recent", side):
+                    scores[versions[side] or "start"] = promotion.score(
+                        [Fraction(each[0].resolved) for each in tried.values()]
+                    )
+        return scores
+
+    async def _round(self, group: TaskGroup, side: Side, number: int, others: list[Side]) -> None:
+        """Make sure that `side` has had tonight's round `number`. The `others` run only what they lack to match it."""
+        if self._results[side].rounds_tonight(group) < number:
+            await self._run(group, side, self.tasks[group])
+        own = self._attempts(group, side)
+        for other in others:
+            tried = self._attempts(group, other)
+            lacking = [task for task in self.tasks[group] if len(tried[task.instance_id]) < len(own[task.instance_id])]
+            await self._run(group, other, lacking)
+
+    async def _run(self, group: TaskGroup, side: Side, tasks: list[Task]) -> None:
+        if not tasks:
+            return
+        context, model, results = self._context, self._models[side], self._results[side]
         config = _as_served(context.settings, model)
-        if name == "held-out":
+        if group != "general":
             config = updated(config, environment=context.settings.environment)
-        await run_batch(context, f"The {side} on {name} tasks", model, config, file, number, out / f"{name}-{side}")
+        out = results.folder(group, results.rounds_tonight(group) + 1)
+        file = write_lines(context.folder.evaluation / "round.jsonl", tasks)
+        await run_batch(context, f"The {side} on {group} tasks", model, config, file, 1, out)
+        await asyncio.to_thread(results.close_round, out, tasks)
+
+    def _attempts(self, group: TaskGroup, side: Side) -> dict[str, list[AttemptResult]]:
+        return self._results[side].attempts(group, self.tasks[group])
+
+    def _side_by_side(
+        self, group: TaskGroup, first: Side, second: Side
+    ) -> Iterator[tuple[Task, list[tuple[AttemptResult, AttemptResult]]]]:
+        ours, theirs = self._attempts(group, first), self._attempts(group, second)
+        for task in self.tasks[group]:
+            if attempts := list(zip(ours[task.instance_id], theirs[task.instance_id], strict=False)):
+                yield task, attempts
+
+    def _key(self, model: str) -> str:
+        """Digest all that decides a policy's results. They start afresh with a promotion, whose winner was lucky."""
+        context = self._context
+        files = {name: digest for name, digest in file_digests(Path(model)).items() if LINEAGE_NAME not in name}
+        served = _as_served(context.settings, model).model_dump(mode="json", exclude={"model": {"name", "base_url"}})
+        setting = context.settings.environment.model_dump(), context.night.on_vllm, context.night.served_before
+        # A candidate that equals the incumbent must still make attempts of its own.
+        is_incumbent = model == self._models["incumbent"]
+        return digest_of_value((files or model, is_incumbent, served, setting, grader_version()), 16)
+
+    async def _probe(self, side: Side) -> list[Paired]:
+        """Put a side and the incumbent to the selection probe, on pairs that no night trains on."""
+        context, out = self._context, self._context.folder.evaluation / "probe"
+        if not (file := out / "pairs.jsonl").exists():
+            write_lines(file, await asyncio.to_thread(self._probe_pairs))
+        if not file.stat().st_size:
+            return []
+
+        def show(side: str, done: int, total: int) -> None:
+            context.status(f"The {side} on the probe: {done} of {total} questions")
+
+        probe = Probe(read_items([str(file)], None, None), out, context.settings.rollouts.workers, ignore, show)
+        kept, results = AnswerFile(out / "answers.jsonl"), []
+        for each in ("incumbent", side):
+            async with context.host.sampling(self._models[each], context.settings.model) as config:
+                results.append(await probe.results(ProbedModel(each, config, "logits"), kept))
+        # Two mirrored pairs share their id up to the last hyphen, and count as one unit.
+        return [
+            Paired.of(first.item.id.rpartition("-")[0], [(first.accuracy, second.accuracy)])
+            for first, second in zip(*results, strict=True)
+            if first.fits and second.fits
+        ]
+
+    def _probe_pairs(self) -> list[Pair]:
+        settings, held_out = self._context.settings, self.tasks["held-out"]
+        hard = chain.from_iterable(evidence_pairs(held_out, {}, settings.pair_tokens))
+        return list(islice(chain(hard, task_pairs(held_out + self.tasks["general"])), settings.gate.probe_pairs))
 
 
 def _as_served(settings: NightSettings, model: str) -> Config:
@@ -137,66 +263,3 @@ def _as_served(settings: NightSettings, model: str) -> Config:
         agent = updated(agent, max_steps=settings.gate.max_steps)
     config = Config(model=updated(settings.model, seed=None), agent=agent, sandbox=settings.sandbox)
     return with_policy_config(config, Path(model))
-
-
-def _is_resolved(task: Task, outcome: Outcome, folder: Path) -> bool:
-    return outcome.status == "resolved"
-
-
-def _is_grounded(task: Task, outcome: Outcome, folder: Path) -> bool:
-    return score_against(read_trajectory(folder), fix_of(task), task.FAIL_TO_PASS).is_grounded
-
-
-def _paired(
-    out: Path, name: str, tasks: list[Task], rounds: int, metric: Metric = _is_resolved, against: str = "incumbent"
-) -> dict[str, Paired]:
-    """Read both sides' shares of successes, for each task that was graded on both."""
-    known, both = {task.instance_id: task for task in tasks}, (against, "candidate")
-    results: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
-    for side in both:
-        batch = BatchFolder(out / f"{name}-{side}")
-        for each in outcomes_in(batch.root):
-            if each.is_graded and each.attempt <= rounds and (task := known.get(each.instance_id)):
-                folder = batch.attempt(each.instance_id, each.attempt)
-                results[each.instance_id][side].append(metric(task, each, folder))
-    return {
-        task: Paired(_unit(known[task]), *(Fraction(sum(sides[side]), len(sides[side])) for side in both))
-        for task, sides in results.items()
-        if len(sides) == len(both)
-    }
-
-
-def _unit(task: Task) -> str:
-    return f"{task.repo} {task.origin.function}" if task.origin else task.instance_id
-
-
-async def _probe(context: NightContext, models: Models, tasks: list[Task]) -> list[Paired]:
-    """Put both sides to the selection probe, on pairs that no night trains on."""
-    settings, out = context.settings, context.folder.evaluation / "probe"
-    if not (file := out / "pairs.jsonl").exists():
-        write_lines(file, await asyncio.to_thread(_probe_pairs, context, tasks))
-    if not file.stat().st_size:
-        return []
-    items = read_items([str(file)], None, None)
-
-    def show(side: str, done: int, total: int) -> None:
-        context.status(f"The {side} on the probe: {done} of {total} questions")
-
-    probe, results = Probe(items, out, settings.rollouts.workers, ignore, show), []
-    kept = AnswerFile(out / "answers.jsonl")
-    for side, model in models.items():
-        async with context.host.sampling(model, settings.model) as config:
-            results.append(await probe.results(ProbedModel(side, config, "logits"), kept))
-    # Two mirrored pairs share their id up to the last hyphen, and count as one unit.
-    return [
-        Paired(first.item.id.rpartition("-")[0], first.accuracy, second.accuracy)
-        for first, second in zip(*results, strict=True)
-        if first.fits and second.fits
-    ]
-
-
-def _probe_pairs(context: NightContext, tasks: list[Task]) -> list[Pair]:
-    """Mine the incumbent's held-out runs, and make up the number from `tasks`."""
-    wanted, runs = context.settings.gate.probe_pairs, context.folder.evaluation / "held-out-incumbent"
-    mined = [pair for mirrored in new_miner(context, [runs], wanted).mirrored_pairs() for pair in mirrored]
-    return [*mined, *islice(task_pairs(tasks), wanted - len(mined))]

@@ -29,8 +29,13 @@ class NightFolder:
         self.data, self.work = self.root / "data", self.root / "work"
         self.runs, self.rollouts = self.data / "runs", self.data / "rollouts"
         self.index, self.pairs = self.data / "index.json", self.data / "pairs.jsonl"
+        self.teacher, self.evidence_pairs = self.data / "teacher", self.data / "evidence-pairs.jsonl"
         self.chosen, self.imitation = self.work / "chosen", self.work / "imitation"
         self.training, self.candidate = self.work / "training", self.work / "candidate"
+        self.training_tasks, self.training_pairs = (
+            self.work / "training-tasks.jsonl",
+            self.work / "training-pairs.jsonl",
+        )
         self.evaluation = self.work / "evaluation"
 
     def earlier(self) -> list["NightFolder"]:

@@ -28,10 +28,12 @@ from ctxagent.training.nightly.evaluate import EvaluateResult, evaluate
 from ctxagent.training.nightly.folder import NightFolder
 from ctxagent.training.nightly.host import open_host
 from ctxagent.training.nightly.mine import MineResult, mine_pairs
+from ctxagent.training.nightly.results import prune_results
 from ctxagent.training.nightly.rollouts import RolloutsResult, roll_out
 from ctxagent.training.nightly.serving import update_server
 from ctxagent.training.nightly.settings import NightSettings, check_repos, same_settings
 from ctxagent.training.nightly.tasks import TasksResult, make_night_tasks
+from ctxagent.training.nightly.teach import TeachResult, teach
 from ctxagent.training.nightly.train import TrainStageResult, check_training_fits, train_candidate
 
 # A fault in a night's own data must not hold up every later night.
@@ -86,11 +88,14 @@ async def _run(settings: NightSettings, listener: Listener, given: Path | None) 
 
 async def _run_stages(runner: "StageRunner", context: NightContext) -> None:
     tasks = await runner.run("tasks", TasksResult, lambda: make_night_tasks(context))
+    mined = None
     if not context.given:
         runs = await runner.run("collect", CollectResult, lambda: asyncio.to_thread(collect_runs, context))
         await runner.run("rollouts", RolloutsResult, lambda: roll_out(context, tasks, runs))
-        await runner.run("mine", MineResult, lambda: asyncio.to_thread(mine_pairs, context))
-    candidate = await runner.run("train", TrainStageResult, lambda: train_candidate(context))
+        if context.settings.nightly.teacher:
+            await runner.run("teach", TeachResult, lambda: teach(context))
+        mined = await runner.run("mine", MineResult, lambda: asyncio.to_thread(mine_pairs, context))
+    candidate = await runner.run("train", TrainStageResult, lambda: train_candidate(context, mined))
     evaluation = await runner.run("evaluate", EvaluateResult, lambda: evaluate(context))
     await runner.run("decide", DecideResult, lambda: asyncio.to_thread(decide, context, candidate, evaluation))
 
@@ -195,11 +200,8 @@ def _new_night(settings: NightSettings, given: Path | None, last: Night | None) 
                 f"{base_of(start)}. Pass --model {incumbent.base}, or give this night its own CTXAGENT_HOME."
             )
         incumbent = None
-    carry, setbacks = None, 0
-    if last and last.carry and (last.served_after, last.start) == (served, start):
-        with contextlib.suppress(DamagedPolicyError):  # The night then trains from the incumbent.
-            registry.verified_folder(last.carry)
-            carry, setbacks = last.carry, last.setbacks
+    earlier = last if last and (last.served_after, last.start) == (served, start) else None
+    carry, best = (_if_whole(earlier.carry), _if_whole(earlier.best)) if earlier else (None, None)
     return Night(
         number=last.number + 1 if last else 1,
         started_at=datetime.now(UTC),
@@ -210,14 +212,23 @@ def _new_night(settings: NightSettings, given: Path | None, last: Night | None) 
         incumbent=incumbent.id if incumbent else None,
         parent=carry or (incumbent.id if incumbent else None),
         carry=carry,
-        setbacks=setbacks,
+        best=best,
+        setbacks=earlier.setbacks if earlier and carry else 0,
     )
+
+
+def _if_whole(policy: str | None) -> str | None:
+    with contextlib.suppress(DamagedPolicyError):
+        return policy and Registry().verified_folder(policy).name
+    return None
 
 
 def _has_promoted(night: Night) -> bool:
     """Whether the night was killed between its promotion and its record of that."""
     current = Registry().promotions().current
-    return "evaluate" in night.stages and bool(current and Registry().lineage(current.policy).night == night.number)
+    if "evaluate" not in night.stages or not current:
+        return False
+    return current.policy == night.challenger or Registry().lineage(current.policy).night == night.number
 
 
 def _without_damaged_candidate(night: Night) -> Night:
@@ -240,5 +251,6 @@ def prune(settings: NightSettings, night: Night) -> None:
             remove_tree(folder.work)
         if age >= keep.keep_data:
             remove_tree(folder.data)
-    in_use = {policy for policy in (night.incumbent, night.parent, night.carry) if policy}
+    prune_results(before=night.number - max(keep.keep_work - 1, 1))
+    in_use = {policy for policy in (night.incumbent, night.parent, night.carry, night.best) if policy}
     Registry().prune(keep.keep_policies, in_use, settings.serve.retire_after)

@@ -1,11 +1,20 @@
-"""The promotion test: pure functions from paired results to a verdict. Its settings are the section `[gate]`."""
+"""The promotion test: pure functions from paired results to a verdict. Its settings are the section `[gate]`.
+
+A version is better if it passes two tests at the threshold `alpha / nights`:
+
+- The e-value of its wins and losses reaches 1 / threshold. If it is no better on the held-out tasks, Ville's inequality
+  makes the chance that this ever happens at most the threshold, however many nights add attempts and look again.
+- An exact sign-flip test over the functions agrees, so that the gain is not that of a few functions.
+
+Each night brings one new version, so the chance of any false promotion among `nights` of them is at most `alpha`.
+"""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from statistics import NormalDist, fmean, pstdev
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from ctxagent.evals.statistics import paired_interval, sign_flip_p, wilson_interval
 from ctxagent.store.night import Comparison
@@ -15,6 +24,10 @@ from ctxagent.training.nightly.settings import PromotionConfig
 POWER = 0.8
 # A candidate that is better on the held-out tasks gets so many times the attempts at the general ones.
 CONFIRMING_ATTEMPTS = 3
+# The shares of its capital that the e-value bets on each attempt. Small stakes suit small gains.
+STAKES = (0.05, 0.1, 0.2, 0.4, 0.8)
+# In standard errors. A new best version starts its evidence from nothing, so a lead within the noise is not worth it.
+REPLACING_LEAD = 1
 LABELS: dict[Measure, str] = {
     "held_out": "the held-out tasks",
     "general": "the general tasks",
@@ -27,11 +40,23 @@ _STEPS = 120
 
 
 class Paired(NamedTuple):
-    """One item's two results, each from 0 to 1. Items of one `unit` are not independent."""
+    """One item's two mean results, each from 0 to 1. Items of one `unit` are not independent.
+
+    Of the `attempts` that both sides made, the candidate did better in `wins` and worse in `losses`.
+    """
 
     unit: str
     incumbent: Fraction
     candidate: Fraction
+    wins: int
+    losses: int
+    attempts: int
+
+    @classmethod
+    def of(cls, unit: str, results: Sequence[tuple[Fraction | bool, Fraction | bool]]) -> Self:
+        incumbent, candidate = (_mean([Fraction(each) for each in side]) for side in zip(*results, strict=True))
+        wins, losses = sum(b > a for a, b in results), sum(b < a for a, b in results)
+        return cls(unit, incumbent, candidate, wins, losses, len(results))
 
 
 class PromotionVerdict(NamedTuple):
@@ -47,28 +72,76 @@ def by_unit(items: Iterable[Paired]) -> list[Paired]:
     for item in items:
         groups[item.unit].append(item)
     return [
-        Paired(unit, _mean([each.incumbent for each in group]), _mean([each.candidate for each in group]))
+        Paired(
+            unit,
+            _mean([each.incumbent for each in group]),
+            _mean([each.candidate for each in group]),
+            *_totals(group),
+        )
         for unit, group in groups.items()
     ]
 
 
+def evidence(wins: int, losses: int) -> float:
+    """Give the e-value: the mean fortune of gamblers who start with 1, and bet on the candidate at each attempt."""
+    logs = (wins * math.log1p(stake) + losses * math.log1p(-stake) for stake in STAKES)
+    return fmean(math.exp(min(log, 100)) for log in logs)
+
+
+def p_worse(wins: int, losses: int) -> float:
+    """Give the one-sided p-value of so many more losses than wins, by the normal approximation."""
+    return NormalDist().cdf((wins - losses) / math.sqrt(wins + losses or 1))
+
+
+def lead(differences: Sequence[float]) -> float:
+    """Express the mean of some tasks' differences in standard errors."""
+    return sum(differences) / (math.hypot(*differences) or 1)
+
+
+def replaces_best(lead: float) -> bool:
+    return lead >= REPLACING_LEAD
+
+
+def is_fall(wins: int, losses: int, config: PromotionConfig) -> bool:
+    return p_worse(wins, losses) <= _level_of_falls(config)
+
+
+def falls_behind(lead: float, config: PromotionConfig) -> bool:
+    return NormalDist().cdf(lead) <= _level_of_falls(config)
+
+
+def _level_of_falls(config: PromotionConfig) -> float:
+    """The measures share `alpha`, so that chance alone seldom makes a night's training count as a setback."""
+    return config.alpha / len(LABELS)
+
+
 def compare(units: Sequence[Paired], config: PromotionConfig) -> Comparison:
-    """Compare the sides on one measure. It is worse if the fall is significant, or is past the tolerance."""
+    """Compare the sides on one measure."""
     differences = [Fraction(round((each.candidate - each.incumbent) * _STEPS), _STEPS) for each in units]
-    total, p = sum(differences), sign_flip_p(differences) / 2
-    incumbent, candidate = _score([each.incumbent for each in units]), _score([each.candidate for each in units])
     difference = float(_mean([each.candidate - each.incumbent for each in units]))
-    p_better, p_worse = (p if total > 0 else 1), (p if total < 0 else 1)
+    wins, losses, attempts = _totals(units)
     return Comparison(
-        incumbent=incumbent,
-        candidate=candidate,
+        incumbent=score([each.incumbent for each in units]),
+        candidate=score([each.candidate for each in units]),
         difference=difference,
         interval=paired_interval(differences),
         at_least=difference - NormalDist().inv_cdf(0.9) * pstdev(map(float, differences)) / math.sqrt(len(units)),
-        p_better=p_better,
-        p_worse=p_worse,
-        is_worse=p_worse <= config.alpha or difference < -config.tolerance,
+        p_better=sign_flip_p(differences) / 2 if sum(differences) > 0 else 1,
+        p_worse=p_worse(wins, losses),
+        is_worse=is_fall(wins, losses, config),
+        evidence=evidence(wins, losses),
+        attempts=attempts,
     )
+
+
+def is_better(held_out: Comparison, config: PromotionConfig) -> bool:
+    return (held_out.evidence or 0) * config.threshold >= 1 and held_out.p_better <= config.threshold
+
+
+def is_promising(comparisons: Mapping[Measure, Comparison]) -> bool:
+    """Whether a version is worth more attempts: it is ahead on the held-out tasks, and worse on nothing."""
+    is_ahead = "held_out" in comparisons and comparisons["held_out"].difference > 0
+    return is_ahead and not any(each.is_worse for each in comparisons.values())
 
 
 def assess(comparisons: Mapping[Measure, Comparison], config: PromotionConfig) -> PromotionVerdict:
@@ -80,8 +153,9 @@ def assess(comparisons: Mapping[Measure, Comparison], config: PromotionConfig) -
         return PromotionVerdict(
             "no_worse", f"There is no held-out task on which it could be shown to be better. {cure}"
         )
-    test = f"{_points(held_out)}, p = {held_out.p_better:.2g} against {config.threshold:.2g}"
-    if held_out.p_better > config.threshold:
+    strength = f"evidence {held_out.evidence:.3g} of {1 / config.threshold:.3g}"
+    test = f"{_points(held_out)}, {strength}, p = {held_out.p_better:.2g} against {config.threshold:.2g}"
+    if not is_better(held_out, config):
         return PromotionVerdict("no_worse", f"It is not shown to be better on the held-out tasks ({test}).")
     if missing := [label for name, label in LABELS.items() if name not in {*comparisons, "since_start"}]:
         return PromotionVerdict(
@@ -99,7 +173,8 @@ def detectable_gain(units: Sequence[Paired], attempts: int, config: PromotionCon
 
     It is the normal approximation at tonight's noise, and no less than what so few changed results allow.
     """
-    z = NormalDist().inv_cdf(1 - config.threshold) + NormalDist().inv_cdf(POWER)
+    # At z standard errors the best stake wins exp(z^2 / 2), and the mean of all stakes about half of that.
+    z = math.sqrt(2 * math.log(2 / config.threshold)) + NormalDist().inv_cdf(POWER)
     if len(units) < config.least_functions:
         return None
     noise = fmean(float(each.candidate - each.incumbent) ** 2 for each in units)
@@ -107,11 +182,15 @@ def detectable_gain(units: Sequence[Paired], attempts: int, config: PromotionCon
     return gain if gain <= 1 - fmean(each.incumbent for each in units) else None
 
 
+def _totals(items: Sequence[Paired]) -> tuple[int, int, int]:
+    return sum(each.wins for each in items), sum(each.losses for each in items), sum(each.attempts for each in items)
+
+
 def _mean(values: Sequence[Fraction]) -> Fraction:
     return sum(values, Fraction()) / len(values)
 
 
-def _score(values: Sequence[Fraction]) -> Score:
+def score(values: Sequence[Fraction]) -> Score:
     return Score(value=fmean(values), interval=wilson_interval(fmean(values), len(values)), items=len(values))
 
 

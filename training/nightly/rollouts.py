@@ -11,7 +11,7 @@ from ctxagent.evals.batch.folder import BatchFolder
 from ctxagent.evals.batch.run import Batch
 from ctxagent.evals.tasks.loading import TaskSet
 from ctxagent.store.config import Config
-from ctxagent.store.evaluation import Outcome
+from ctxagent.store.evaluation import LENGTH_LIMITS, Outcome
 from ctxagent.store.records import write_lines
 from ctxagent.training.nightly.collect import CollectResult
 from ctxagent.training.nightly.context import NightContext, SkipNight, StageResult
@@ -22,11 +22,15 @@ MAX_UNGRADED_SHARE = 0.1
 
 
 class RolloutsResult(StageResult):
-    """Only the attempts that could be graded are counted."""
+    """`rollouts` counts the attempts that could be graded, and `crashed_rollouts` the others."""
 
     rollouts: int
     resolved_rollouts: int
+    crashed_rollouts: int = 0
+    too_long_rollouts: int = 0
+    overfit_rollouts: int = 0
     sometimes_solved_tasks: int
+    kinds: dict[str, tuple[int, int]]
 
 
 async def roll_out(context: NightContext, tasks: TasksResult, runs: CollectResult) -> RolloutsResult:
@@ -50,7 +54,13 @@ async def roll_out(context: NightContext, tasks: TasksResult, runs: CollectResul
     resolved = Counter(each.instance_id for each in outcomes if each.status == "resolved")
     solved = {name: (resolved[name], count) for name, count in graded.items()}
     folder.update_memo(solved=solved)
+    kind_of = {task.instance_id: task.origin.kind for task in training_tasks(settings) if task.origin}
+    by_kind = [(kind_of.get(each.instance_id, "own"), each.status == "resolved") for each in outcomes if each.is_graded]
     return RolloutsResult(
+        kinds={kind: (by_kind.count((kind, True)), n) for kind, n in Counter(kind for kind, _ in by_kind).items()},
+        crashed_rollouts=len(outcomes) - graded.total(),
+        too_long_rollouts=sum(bool(each.effort and each.effort.stop_reason in LENGTH_LIMITS) for each in outcomes),
+        overfit_rollouts=sum(each.status == "overfit" for each in outcomes),
         rollouts=graded.total(),
         resolved_rollouts=resolved.total(),
         sometimes_solved_tasks=len(sometimes_solved(solved)),
@@ -59,6 +69,14 @@ async def roll_out(context: NightContext, tasks: TasksResult, runs: CollectResul
 
 async def run_batch(
     context: NightContext, label: str, model: str, config: Config, tasks: Path, attempts: int, out: Path
+) -> None:
+    """Run or resume a batch of a policy's attempts, sampled on the night's host."""
+    async with context.host.sampling(model, config.model) as reached:
+        await run_attempts(context, label, updated(config, model=reached), tasks, attempts, out)
+
+
+async def run_attempts(
+    context: NightContext, label: str, config: Config, tasks: Path, attempts: int, out: Path
 ) -> None:
     """Run or resume a batch of one model's attempts. Fail if so many cannot be graded that the rest could mislead."""
     outcomes: list[Outcome] = []
@@ -74,10 +92,10 @@ async def run_batch(
         context.status(f"{label}: {len(outcomes)} of {total} attempts, {resolved} resolved")
 
     rollouts = context.settings.rollouts
-    async with context.host.sampling(model, config.model) as reached:
-        job = Job(updated(config, model=reached), "ctxagent", rollouts.test_timeout, False, out, for_training=True)
-        source, ray = TaskSet(str(tasks)), rollouts.ray
-        await Batch(job, source, attempts, rollouts.workers, None, ray, ignore, on_start, on_outcome).run()
+    job = Job(config, "ctxagent", rollouts.test_timeout, False, out, for_training=True)
+    await Batch(
+        job, TaskSet(str(tasks)), attempts, rollouts.workers, None, rollouts.ray, ignore, on_start, on_outcome
+    ).run()
     if failed := [each for each in outcomes if not each.is_graded]:
         await context.host.check()
         if len(failed) > MAX_UNGRADED_SHARE * len(outcomes):

@@ -14,15 +14,19 @@ from ctxagent.common.errors import InputError
 from ctxagent.common.records import updated
 from ctxagent.common.text import without_credentials
 from ctxagent.evals.tasks.making.repository import identifier
+from ctxagent.evals.tasks.making.search import MIX
 from ctxagent.models.adapters import STARTER
 from ctxagent.models.connect import route
 from ctxagent.models.gpus import gpus
+from ctxagent.models.spec import model_of
 from ctxagent.models.trained import for_remembered_server
 from ctxagent.sandbox.checkout import is_url
-from ctxagent.store.config import ModelConfig, Section
+from ctxagent.store.config import Amount, ModelConfig, Prices, Section
 from ctxagent.store.config_sources import load_config, merge_settings, with_policy_config
+from ctxagent.store.task import TaskKind
 from ctxagent.training.presets import NIGHTLY_PRESETS, load_preset
 from ctxagent.training.recipe import Recipe, Share, check_recipe
+from ctxagent.training.rl.reward import load_reward
 
 WEBHOOK_VARIABLE = "CTXAGENT_NIGHTLY_WEBHOOK"
 PRESETS = ("smoke", "cpu", "gpu")
@@ -39,6 +43,22 @@ class NightlyConfig(Section):
     """The time budget of a night, in hours (`--hours`)."""
     tasks: PositiveInt = 100
     """How many new training tasks a night makes, shared equally among the repositories."""
+    kinds: Annotated[list[TaskKind], Field(min_length=1)] = list(MIX)
+    """The kinds of task that are made. A night favours those that the policy solves about half the time."""
+    task_files: list[str] = []
+    """Files or data sets of your own tasks, which are trained on beside those that a night makes."""
+    issue_writer: str = "policy"
+    """The model that rewrites the tasks' issues: `policy` if the night has a server, `none`, or `NAME@URL`."""
+    teacher: str | None = None
+    """A stronger model, as `NAME@URL`, that attempts the tasks which the policy never solves. It is sent your code."""
+    teacher_cost: Amount = 20
+    """The most US dollars that the teacher may cost in one night."""
+    teacher_task_cost: Amount = 1
+    """The teacher's attempt at one task ends once it has cost this many US dollars."""
+    teacher_prices: Prices | None = None
+    """The teacher's prices, if its server gives none."""
+    always_train: bool = False
+    """Whether a night trains even if it has too few held-out functions to promote, or no task with headroom."""
     per_function: Annotated[int, Field(ge=1, le=10)] = 4
     """How many bugs are put into one function before the next has its turn."""
     test_cmd: str | None = None
@@ -71,12 +91,12 @@ class PromotionConfig(Section):
     alpha: Annotated[float, Field(gt=0, le=0.5)] = 0.05
     """The highest chance, over all of `nights` nights, of promoting a policy that is no better."""
     nights: PositiveInt = 30
-    """The number of nights that share `alpha`. A candidate is better if its p-value is at most `alpha / nights`."""
+    """The number of nights that share `alpha`. Each night's candidate is tested at `alpha / nights`."""
     tolerance: Annotated[float, Field(ge=0, le=1)] = 0.05
-    """A candidate counts as worse if any measure falls by more than this, whether or not the fall is significant."""
-    splits: Annotated[list[Literal["dev", "test"]], Field(min_length=1)] = ["dev"]
-    """The splits that the held-out tasks come from. Adding `test` doubles the functions, but leaves you no untouched
-    split for a final score."""
+    """A version is promoted only once a fall of more than this is ruled out on each of the other measures."""
+    splits: Annotated[list[Literal["dev", "test"]], Field(min_length=1)] | None = None
+    """The splits that the held-out tasks come from. By default that is `dev`, and `test` too if `dev` has fewer than 30
+    functions. Using `test` leaves you no untouched split for a final score."""
     tasks: PositiveInt = 200
     """The number of held-out tasks. They are spread over as many functions as there are."""
     attempts: Annotated[int, Field(ge=1, le=64)] = 4
@@ -93,7 +113,7 @@ class PromotionConfig(Section):
 
     @property
     def threshold(self) -> float:
-        """Each night's share of `alpha`. Bonferroni's bound holds however the nights depend on each other."""
+        """Each candidate's share of `alpha`. Bonferroni's bound holds however the nights depend on each other."""
         return self.alpha / self.nights
 
     @property
@@ -116,7 +136,12 @@ class NightSettings(Recipe):
     def decisive_settings(self) -> dict[str, Any]:
         """Return the settings that must not change while a night is unfinished."""
         nightly = self.nightly.model_dump(mode="json", exclude=_INCIDENTAL) | {"repos": self.shown_repos}
+        nightly |= {"teacher": _shown(self.nightly.teacher), "issue_writer": _shown(self.nightly.issue_writer)}
         return self.recipe().decisive_settings() | {"nightly": nightly, "gate": self.gate.model_dump(mode="json")}
+
+    @property
+    def pair_tokens(self) -> int:
+        return min(self.nightly.pair_tokens, self.train.max_tokens)
 
     @property
     def shown_repos(self) -> list[str]:
@@ -141,13 +166,17 @@ def load_settings(preset: str | None, file: Path | None, overrides: Mapping[str,
     # With `auto`, training and the evaluation could see different prompts, since their windows differ.
     fixed = {"prompt": prompt_style(agent, settings.train.max_tokens), "tries": 1, "best_of": 1, "redact": True}
     repos = list(dict.fromkeys(r if is_url(r) else str(Path(r).expanduser().resolve()) for r in settings.nightly.repos))
+    files = [
+        os.path.abspath(file) if os.path.isfile(file) else file
+        for file in map(os.path.expanduser, settings.nightly.task_files)
+    ]
     model = settings.model if settings.model.base_url else for_remembered_server(settings.model)
     return updated(
         settings,
         model=updated(model, name=name),
         agent=updated(agent, **fixed),
         judge=settings.judge if settings.judge.model_fields_set else load_config().judge,
-        nightly=updated(settings.nightly, repos=repos),
+        nightly=updated(settings.nightly, repos=repos, task_files=files),
     )
 
 
@@ -168,6 +197,15 @@ def check_repos(settings: NightSettings) -> None:
     for repo in settings.nightly.repos:
         if not is_url(repo) and not os.path.isdir(repo):
             raise InputError(f"The repository {repo} does not exist, or is no folder. Give a folder, or a git URL.")
+
+
+def named_model(spec: str, **fields: Any) -> ModelConfig:
+    """Give the settings of a teacher or an issue writer. It shares neither the policy's settings nor its key."""
+    return model_of(spec, lambda named: ModelConfig(**named, **fields))
+
+
+def _shown(spec: str | None) -> str | None:
+    return spec and re.sub(r"(?i)(?<=@)https?://.*", lambda url: without_credentials(url[0], query_mark=""), spec)
 
 
 def repo_name(repo: str) -> str:
@@ -194,6 +232,14 @@ def _check(settings: NightSettings) -> None:
         )
     if settings.launch.machines > 1:
         raise InputError("A night trains on one machine. Drop `launch.machines`.")
+    writer = None if nightly.issue_writer in ("policy", "none") else nightly.issue_writer
+    for name, spec in {"teacher": nightly.teacher, "issue_writer": writer}.items():
+        if spec and not named_model(spec).base_url:
+            raise InputError(
+                f"`nightly.{name}` must name a model at an endpoint, as NAME@URL or NAME@URL#KEY_VARIABLE."
+            )
+    if settings.rollouts.reward:
+        load_reward(settings.rollouts.reward)
     if nightly.webhook and not nightly.webhook.get_secret_value().startswith(("http://", "https://")):
         raise InputError("The webhook must be an http:// or https:// URL.")
     check_recipe(settings.recipe(model={"base_url": "found later"}, rollouts={"sampler": "server"}))

@@ -1,73 +1,103 @@
 """The `tasks` stage: making tasks from the repositories. Held-out tasks have a file that training never reads."""
 
 import asyncio
-import functools
+import contextlib
 import math
 import os
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import AsyncIterator, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import partial
+from itertools import chain, zip_longest
 from pathlib import Path
+from typing import NoReturn
 
 from ctxagent.agent.events import Event
 from ctxagent.common.digests import digest_of_value
-from ctxagent.common.errors import InputError, SandboxError
-from ctxagent.common.events import Notice
+from ctxagent.common.errors import CtxagentError, InputError, ModelError, SandboxError
+from ctxagent.common.events import Notice, ignore
 from ctxagent.common.records import updated
-from ctxagent.common.text import without_credentials
+from ctxagent.common.text import redact, without_credentials
 from ctxagent.evals.tasks.loading import Selection, TaskSet
-from ctxagent.evals.tasks.making.make import MakeOptions, make_tasks
+from ctxagent.evals.tasks.making.make import NoCommitsError, make_tasks
+from ctxagent.evals.tasks.making.repository import open_source
+from ctxagent.evals.tasks.making.search import MIX, MakeOptions
 from ctxagent.evals.tasks.making.task_file import open_task_file
-from ctxagent.sandbox.git import GitError, user_git
-from ctxagent.store.night import nightly_root
+from ctxagent.evals.tasks.splits import is_evaluation_task
+from ctxagent.store.config import Config
+from ctxagent.store.night import nightly_root, read_ledger
 from ctxagent.store.pair import Split
 from ctxagent.store.records import write_lines
+from ctxagent.store.registry import Registry
 from ctxagent.store.task import Task
 from ctxagent.training.nightly.context import NightContext, SkipNight, StageResult
-from ctxagent.training.nightly.settings import NightSettings, repo_name
+from ctxagent.training.nightly.curriculum import next_mix
+from ctxagent.training.nightly.following import outdated, relocated
+from ctxagent.training.nightly.settings import NightSettings, named_model, repo_name
 from ctxagent.training.practice.build import Practice
+
+# With fewer functions than this in `dev`, `test` is held out beside it.
+ENOUGH_FUNCTIONS = 30
+NIGHTS_IN_MIX = 3
+RECENT_FIXES_A_NIGHT = 20
 
 
 class TasksResult(StageResult):
-    """`new_tasks` counts the training tasks that no earlier night has tried."""
+    """`new_tasks` counts the training tasks that no earlier night has tried. `mix` is each kind's intended share."""
 
     new_tasks: int
     held_out_functions: int
+    mix: dict[str, float]
 
 
 async def make_night_tasks(context: NightContext) -> TasksResult:
-    """Fill the held-out set, if it is not yet full, and add tonight's training tasks."""
-    settings = context.settings
-    await asyncio.to_thread(_follow_repositories, context, settings.gate.splits)
-    await asyncio.to_thread(_follow_repositories, context, ["train"])
-    tried = {name for night in context.folder.earlier() for name in night.memo().solved}
-    problems = await _make_all(context, _orders(context, tried))
+    """Bring the held-out set up to date, and if it can support a promotion, add tonight's training tasks."""
+    settings, nightly = context.settings, context.settings.nightly
+    _own_tasks(settings)  # So that a wrong name is found at once.
+    await asyncio.to_thread(_follow_repositories, context)
+    async with _with_issue_writer(context) as maker:
+        await _fill_held_out(maker)
+        functions = _functions(held_out_tasks(settings))
+        if functions < settings.gate.least_functions:
+            _too_few_functions(context, functions, maker.problems)
+        tried = {name for night in context.folder.earlier() for name in night.memo().solved}
+        rates = [night.kinds for night in read_ledger() if night.kinds and night.number < context.night.number]
+        mix = next_mix(nightly.kinds, rates[-NIGHTS_IN_MIX:])
+        if not context.given:
+            await _add_recent_fixes(maker)
+            old = Counter(task.repo for task in _read(settings, ["train"]) if task.instance_id in tried)
+            options = MakeOptions(nightly.tasks, per_function=nightly.per_function, splits=["train"], mix=mix)
+            await maker.make(_task_file(["train"]), options, old, steps_left=1)
     tasks = training_tasks(settings)
     if not tasks and not context.given:
-        if broken := next((error for error in problems if isinstance(error, SandboxError)), None):
-            raise broken
-        raise SkipNight(f"No training task could be made. {problems[0] if problems else 'It takes tested functions.'}")
+        _stop(maker.problems, "No training task could be made.", "It takes tested functions.")
     await general_tasks(context)  # So that a wrong name is found before training.
-    functions = {(task.repo, task.origin.function) for task in held_out_tasks(settings) if task.origin}
-    if len(functions) < (needed := settings.gate.least_functions):
-        context.note(
-            f"No candidate can be promoted yet: that takes {needed} held-out functions, and there are "
-            f"{len(functions)}. About one tested function in seven is held out, so add tests or repositories, "
-            "or raise `gate.tasks`."
-        )
+    new = sum(task.instance_id not in tried for task in tasks)
     return TasksResult(
-        new_tasks=sum(task.instance_id not in tried for task in tasks), held_out_functions=len(functions)
+        new_tasks=new, held_out_functions=functions, mix={str(kind): share for kind, share in mix.items()}
     )
 
 
 def training_tasks(settings: NightSettings) -> list[Task]:
-    """Read the training tasks that this night and earlier ones made from these repositories."""
-    return _read(settings, ["train"])
+    """Read the training tasks that nights have made from these repositories, in turns with the user's own."""
+    in_turns = zip_longest(_read(settings, ["train"]), _own_tasks(settings))
+    return list({task.instance_id: task for task in chain.from_iterable(in_turns) if task}.values())
 
 
 def held_out_tasks(settings: NightSettings) -> list[Task]:
-    """Read the tasks on which a candidate must be better than the incumbent."""
-    return _read(settings, settings.gate.splits)
+    """Read the tasks on which a candidate must be better than the incumbent. Weak ones could be won by cheating."""
+    gate = settings.gate
+    tasks = _strong(_read(settings, gate.splits or ["dev"]))
+    if not gate.splits and _needs_test_split(settings):
+        tasks = tasks[: gate.tasks // 2] + _strong(_read(settings, ["test"]))
+    return tasks
+
+
+def recent_fixes(context: NightContext, policy: str | None) -> list[Task]:
+    """Read the tasks from commits that are later than a version's training, or for None, than the first night."""
+    since, tasks = _trained_at(policy), _strong(_read(context.settings, ["recent"]))
+    return [task for task in tasks if task.origin and (task.origin.committed_at or since) > since]
 
 
 async def general_tasks(context: NightContext) -> list[Task]:
@@ -84,74 +114,150 @@ async def general_tasks(context: NightContext) -> list[Task]:
     return list(TaskSet(str(copy)))
 
 
-def _orders(context: NightContext, tried: set[str]) -> list[tuple[str, MakeOptions]]:
-    """Work out how many tasks of each repository the two files should hold. The repositories get equal shares."""
-    nightly, gate = context.settings.nightly, context.settings.gate
-    share = math.ceil(gate.tasks / len(nightly.repos))
-    held_out = MakeOptions(share, per_function=1, splits=[*gate.splits], test_cmd=nightly.test_cmd)
-    orders = [(repo, held_out) for repo in nightly.repos]
-    if not context.given:
-        old = Counter(task.repo for task in training_tasks(context.settings) if task.instance_id in tried)
-        for repo in nightly.repos:
-            count = old[repo_name(repo)] + math.ceil(nightly.tasks / len(nightly.repos))
-            orders.append((repo, replace(held_out, count=count, per_function=nightly.per_function, splits=["train"])))
-    return orders
+@dataclass
+class _Maker:
+    """Makes tasks from each repository in turn. One that is broken must not stop the others."""
+
+    context: NightContext
+    config: Config
+    model_writes_issues: bool
+    problems: list[CtxagentError] = field(default_factory=list)
+
+    async def make(self, file: Path, options: MakeOptions, kept: Mapping[str, int], steps_left: int) -> None:
+        """Share `options.count` equally among the repositories, on top of the tasks that each has `kept`."""
+        context, nightly = self.context, self.context.settings.nightly
+        options = replace(options, test_cmd=nightly.test_cmd, model_writes_issues=self.model_writes_issues)
+        for done, repo in enumerate(nightly.repos):
+            what = f"making {file.stem} tasks of {repo_name(repo)}"
+            count = kept.get(repo_name(repo), 0) + math.ceil(options.count / len(nightly.repos))
+            try:
+                async with context.time_limit("tasks", what, parts=len(nightly.repos) * steps_left - done):
+                    await make_tasks(repo, file, replace(options, count=count), self.config, partial(self._show, what))
+            except NoCommitsError as error:
+                if not options.since:
+                    self._note(repo, error)
+            except (InputError, SandboxError, ModelError) as error:
+                self._note(repo, error)
+
+    def _note(self, repo: str, error: CtxagentError) -> None:
+        self.problems.append(error)
+        self.context.note(
+            f"No new tasks from {without_credentials(repo)}: {redact(str(error), self.config.model.secrets)}"
+        )
+
+    def _show(self, what: str, event: Event) -> None:
+        if isinstance(event, Notice):
+            self.context.status(f"{what.capitalize()}: {event.text}")
 
 
-async def _make_all(context: NightContext, orders: list[tuple[str, MakeOptions]]) -> list[Exception]:
-    """Give each order its part of the time, and return the errors: one broken repository must not stop the others."""
-    problems: list[Exception] = []
-    for done, (repo, options) in enumerate(orders):
-        what = f"making {' and '.join(options.splits)} tasks of {repo_name(repo)}"
-
-        def show(event: Event, what: str = what) -> None:
-            if isinstance(event, Notice):
-                context.status(f"{what.capitalize()}: {event.text}")
-
-        try:
-            async with context.time_limit("tasks", what, parts=len(orders) - done):
-                await make_tasks(repo, _task_file(options.splits), options, context.settings, show)
-        except (InputError, SandboxError) as error:
-            problems.append(error)
-            context.note(f"No new tasks from {without_credentials(repo)}: {error}")
-    return problems
+@contextlib.asynccontextmanager
+async def _with_issue_writer(context: NightContext) -> AsyncIterator[_Maker]:
+    settings, writer = context.settings, context.settings.nightly.issue_writer
+    if writer == "policy" and context.host.endpoint:
+        async with context.host.sampling(context.model_of(context.night.incumbent), settings.model) as model:
+            yield _Maker(context, updated(settings, model=model), True)
+    elif writer in ("policy", "none"):
+        yield _Maker(context, settings, False)
+    else:
+        yield _Maker(context, updated(settings, model=named_model(writer)), True)
 
 
-def _follow_repositories(context: NightContext, splits: Collection[Split]) -> None:
-    """Point tasks at a checkout that has moved, and drop those whose commit is gone, as after a forced push."""
-    places = {repo_name(repo): repo for repo in context.settings.nightly.repos}
-    has_commit = functools.cache(_has_commit)
+async def _fill_held_out(maker: _Maker) -> None:
+    settings, gate = maker.context.settings, maker.context.settings.gate
+    mix = {kind: MIX[kind] for kind in settings.nightly.kinds}
 
-    def followed(task: Task) -> Task | None:
-        if task.repo not in places:
-            return task
-        for place in (task.path, places[task.repo]):
-            if place and has_commit(place, task.base_commit):
-                return updated(task, path=place)
-        return None
+    async def fill(splits: Collection[Split], count: int, steps_left: int) -> None:
+        await maker.make(_task_file(splits), MakeOptions(count, per_function=1, splits=splits, mix=mix), {}, steps_left)
 
-    if not (own := _read(context.settings, splits)):
-        return
-    lines = _task_file(splits).read_text(encoding="utf-8").split("\n")
-    tasks = [Task.model_validate_json(line) for line in lines if line.strip()]
-    if (kept := list(filter(None, map(followed, tasks)))) != tasks:
-        write_lines(_task_file(splits), kept)
-    if gone := len(tasks) - len(kept):
-        context.note(f"{gone} of {len(own)} {' and '.join(splits)} tasks were dropped, since their commit is gone.")
+    if gate.splits:
+        return await fill(gate.splits, gate.tasks, 2)
+    await fill(["dev"], math.ceil(gate.tasks / 2), 3)
+    return (
+        await fill(["test"], gate.tasks // 2, 2) if _needs_test_split(settings) else await fill(["dev"], gate.tasks, 2)
+    )
 
 
-def _has_commit(place: str, commit: str) -> bool:
-    try:
-        return Path(place).is_dir() and not user_git(Path(place), "cat-file", "-e", f"{commit}^{{commit}}")
-    except GitError:
-        return False
+async def _add_recent_fixes(maker: _Maker) -> None:
+    context = maker.context
+    if context.night.number > 1 and "history" in context.settings.nightly.kinds:
+        options = MakeOptions(RECENT_FIXES_A_NIGHT, "history", since=_trained_at(context.night.incumbent))
+        kept = Counter(task.repo for task in _read(context.settings, ["recent"]))
+        await maker.make(_task_file(["recent"]), options, kept, steps_left=3)
 
 
-def _read(settings: NightSettings, splits: Collection[Split]) -> list[Task]:
+def _trained_at(policy: str | None) -> datetime:
+    return Registry().lineage(policy).created_at if policy else read_ledger()[0].started_at
+
+
+def _needs_test_split(settings: NightSettings) -> bool:
+    """A set of few tasks cannot reach many functions, so a quarter of its size counts as enough."""
+    enough = max(settings.gate.least_functions, min(ENOUGH_FUNCTIONS, settings.gate.tasks // 4))
+    return _functions(_strong(_read(settings, ["dev"]))) < enough
+
+
+def _too_few_functions(context: NightContext, functions: int, problems: list[CtxagentError]) -> None:
+    lack = (
+        f"No candidate can be promoted yet: that takes {context.settings.gate.least_functions} held-out functions, and "
+        f"there are {functions}."
+    )
+    cure = "About 60 tested functions give enough, so add tests or repositories."
+    if context.given or context.settings.nightly.always_train:
+        context.note(f"{lack} {cure}")
+    else:
+        _stop(problems, lack, f"{cure} To train all the same, set `nightly.always_train`.")
+
+
+def _stop(problems: list[CtxagentError], what: str, cure: str) -> NoReturn:
+    if broken := next((error for error in problems if not isinstance(error, InputError)), None):
+        raise broken
+    raise SkipNight(f"{what} {problems[0] if problems else cure}")
+
+
+def _follow_repositories(context: NightContext) -> None:
+    """Follow checkouts that moved, and retire the held-out tasks that no longer stand for today's code."""
+    settings, sources = context.settings, []
+    for repo in settings.nightly.repos:
+        with contextlib.suppress(InputError):  # Making its tasks will report it.
+            sources.append(open_source(repo, nightly_root(), ignore))
+    held_out: list[Collection[str]] = [settings.gate.splits] if settings.gate.splits else [["dev"], ["test"]]
+    for splits in (splits for splits in [*held_out, ["train"], ["recent"]] if _read(settings, splits)):
+        lines = (file := _task_file(splits)).read_text(encoding="utf-8").split("\n")
+        tasks = [Task.model_validate_json(line) for line in lines if line.strip()]
+        kept = relocated(tasks, {repo_name(repo): repo for repo in settings.nightly.repos})
+        if gone := len(tasks) - len(kept):
+            context.note(f"{gone} of {len(tasks)} {file.stem} tasks were dropped, since their commit is gone.")
+        retired = {name for source in sources for name in outdated(kept, source)} if splits in held_out else set()
+        if retired or kept != tasks:
+            write_lines(file, [task for task in kept if task.instance_id not in retired])
+
+
+def _own_tasks(settings: NightSettings) -> list[Task]:
+    """Read the training split of `nightly.task_files`. A task without a split is one for training."""
+    tasks = []
+    for source in settings.nightly.task_files:
+        if not (own := [task for task in TaskSet(source) if not task.origin or task.origin.split == "train"]):
+            raise InputError(f"`nightly.task_files` names {source}, which holds no usable training task. Remove it.")
+        if task := next((task for task in own if is_evaluation_task(task.instance_id, task.repo)), None):
+            raise InputError(
+                f"{source} holds {task.instance_id}, which is an evaluation task. A night never trains on those."
+            )
+        tasks += own
+    return tasks
+
+
+def _strong(tasks: list[Task]) -> list[Task]:
+    return [task for task in tasks if not (task.origin and task.origin.weak)]
+
+
+def _functions(tasks: list[Task]) -> int:
+    return len({(task.repo, task.origin.function) for task in tasks if task.origin})
+
+
+def _read(settings: NightSettings, splits: Collection[str]) -> list[Task]:
     with open_task_file(path := _task_file(splits)) as file:  # It drops a last line that a kill cut short.
         repos = set(map(repo_name, settings.nightly.repos))
         return [task for task in TaskSet(str(path)) if task.repo in repos] if file.ids else []
 
 
-def _task_file(splits: Collection[Split]) -> Path:
+def _task_file(splits: Collection[str]) -> Path:
     return nightly_root() / "tasks" / f"{'-'.join(sorted(set(splits)))}.jsonl"

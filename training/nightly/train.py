@@ -1,12 +1,15 @@
-"""The `train` stage: imitating the real runs that were accepted, and then ContextRL on tasks and pairs."""
+"""The `train` stage: imitating accepted runs and the teacher's, and then ContextRL on tasks and pairs."""
 
 import contextlib
+import math
 import os
 import random
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
+from typing import Any, cast
+
+from pydantic import Field
 
 from ctxagent.agent.events import Event
 from ctxagent.common.errors import InputError
@@ -14,13 +17,13 @@ from ctxagent.common.events import Notice
 from ctxagent.common.extras import require
 from ctxagent.common.files import remove_tree
 from ctxagent.common.records import updated
+from ctxagent.evals.probe.pair_file import read_pairs
 from ctxagent.store.config import Config, ModelConfig
 from ctxagent.store.config_sources import POLICY_CONFIG, with_trained_form
-from ctxagent.store.pair import Pair
+from ctxagent.store.pair import Pair, couples_of
 from ctxagent.store.records import write_lines
 from ctxagent.store.registry import Registry, file_digests
-from ctxagent.store.task import Task
-from ctxagent.store.training import CHOSEN_NAME, Chosen, StepMetrics, read_info, write_chosen
+from ctxagent.store.training import CHOSEN_NAME, Chosen, StepMetrics, read_info, read_metrics, write_chosen
 from ctxagent.store.trajectory_file import read_trajectory
 from ctxagent.training.checks import check_hardware
 from ctxagent.training.data.load import NothingToTrainOn
@@ -29,17 +32,27 @@ from ctxagent.training.judge.distil import choose_runs
 from ctxagent.training.nightly.adapter_files import copy_adapter, is_whole
 from ctxagent.training.nightly.collect import kept_runs, read_verdicts, rejected_runs
 from ctxagent.training.nightly.context import NightContext, SkipNight, StageResult
-from ctxagent.training.nightly.curriculum import choose_tasks, latest_results, with_replay
+from ctxagent.training.nightly.curriculum import (
+    MOST_GROUPS_A_TASK,
+    Solved,
+    choose_tasks,
+    lack_of_headroom,
+    latest_results,
+    with_replay,
+)
 from ctxagent.training.nightly.folder import NightFolder
 from ctxagent.training.nightly.host import Host
-from ctxagent.training.nightly.mine import read_mined_pairs, task_pairs
+from ctxagent.training.nightly.mine import MineResult, accuracies, read_mined_pairs
 from ctxagent.training.nightly.settings import NightSettings
 from ctxagent.training.nightly.tasks import training_tasks
-from ctxagent.training.recipe import Method
+from ctxagent.training.nightly.teach import taught_tasks
+from ctxagent.training.pairs.audit import without_shortcuts
 from ctxagent.training.starting_model import starting_model
 from ctxagent.training.train import train
 
-MIN_TASKS, MIN_PAIRS = 4, 32
+MIN_TASKS = 4
+# What the morning report draws of training, whose own folder is soon pruned.
+_CURVES = ("reward", "rollouts/", "selection/", "grad_norm/")
 
 
 class TrainStageResult(StageResult):
@@ -51,6 +64,8 @@ class TrainStageResult(StageResult):
     imitated_runs: int | None = None
     training_tasks: int | None = None
     training_pairs: int | None = None
+    audits: dict[str, dict[str, float]] = Field(default_factory=dict)
+    curves: list[StepMetrics] = Field(default_factory=list)
 
 
 def check_training_fits(settings: NightSettings, model: str, host: Host) -> None:
@@ -64,7 +79,7 @@ def check_training_fits(settings: NightSettings, model: str, host: Host) -> None
         check_memory(recipe, starting_model(recipe), host.training_share)
 
 
-async def train_candidate(context: NightContext) -> TrainStageResult:
+async def train_candidate(context: NightContext, mined: MineResult | None) -> TrainStageResult:
     """Write the candidate: the given adapter, the trained one, or the last checkpoint if time runs out."""
     folder, parent = context.folder, context.model_of(context.night.parent)
     if given := context.given:
@@ -82,7 +97,14 @@ async def train_candidate(context: NightContext) -> TrainStageResult:
     form = TrainingFolder(folder.training if weights.is_relative_to(folder.training) else folder.imitation).form
     trained = Config(agent=context.settings.agent, model=ModelConfig(actions=form or "auto"))
     copy_adapter(weights, folder.candidate, Path(parent), trained)
-    return TrainStageResult(candidate_files=file_digests(folder.candidate), **counts)
+    audits = mined.audits if mined else {}
+    if counts.get("training_pairs"):
+        audits = audits | {"trained": accuracies(cast("Iterator[Pair]", read_pairs(str(folder.training_pairs))))}
+    curves = [
+        updated(step, values={name: value for name, value in step.values.items() if name.startswith(_CURVES)})
+        for step in read_metrics(folder.training)
+    ]
+    return TrainStageResult(candidate_files=file_digests(folder.candidate), audits=audits, curves=curves, **counts)
 
 
 async def choose_runs_to_imitate(context: NightContext) -> tuple[list[Chosen], dict[str, int]]:
@@ -129,68 +151,97 @@ async def _ask_judge(context: NightContext, runs: list[Path]) -> list[Chosen]:
 
 
 async def _imitate(context: NightContext, model: str) -> dict[str, int]:
-    """Fine-tune on the chosen runs, if there are any, and count those that were used."""
-    folder = context.folder
-    if not (folder.chosen / CHOSEN_NAME).stat().st_size:
+    """Fine-tune on the chosen runs and on the teacher's resolved ones, if there are any, and count those used."""
+    folder, data = context.folder, dict[str, list[str]](runs=[])
+    if (folder.chosen / CHOSEN_NAME).stat().st_size:
+        data["runs"].append(str(folder.chosen))
+    if taught := taught_tasks(folder):  # With their tasks known, runs must also cite what the fix rests on.
+        tasks = [task for task in training_tasks(context.settings) if task.instance_id in taught]
+        data["runs"].append(str(folder.teacher))
+        data["tasks"] = [str(write_lines(folder.work / "taught-tasks.jsonl", tasks))]
+    if not data["runs"]:
         return {}
     try:
-        used = await _train(context, model, "sft", {"runs": [str(folder.chosen)]}, folder.imitation)
+        used = await _train(context, model, {"method": "sft"}, data, folder.imitation)
     except NothingToTrainOn as error:
-        context.note(f"No real run was imitated. {str(error).partition('. ')[0]}.")
+        context.note(f"No run was imitated. {str(error).partition('. ')[0]}.")
         return {}
     return {"imitated_runs": used["runs"]}
 
 
 async def _reinforce(context: NightContext, model: str) -> dict[str, int]:
     """Train on tasks and pairs, and count them. They are chosen once, so that a resumed night meets the same data."""
-    folder, method = context.folder, context.settings.train.method
-    tasks, pairs = folder.work / "training-tasks.jsonl", folder.work / "training-pairs.jsonl"
+    settings, folder = context.settings, context.folder
+    tasks, pairs, method = folder.training_tasks, folder.training_pairs, settings.train.method
     if not tasks.exists():
+        known = {task.instance_id: task for task in training_tasks(settings)}
+        solved = {name: result for name, result in _solved(folder).items() if name in known}
+        if not settings.nightly.always_train and (lack := lack_of_headroom(solved, folder.memo().solved)):
+            if not _weights_in(folder.imitation):
+                raise SkipNight(lack)
+            context.note(f"{lack} The candidate comes from imitation alone.")
+            return {}
         write_lines(pairs, _choose_pairs(context))
-        write_lines(tasks, _choose_tasks(context))
-    if not tasks.stat().st_size:
+        write_lines(tasks, [known[name] for name in _choose_tasks(context, solved)])
+    if not (count := tasks.read_bytes().count(b"\n")):
         raise SkipNight("No attempt at a training task could be graded in time. Raise --hours.")
     if not pairs.stat().st_size and method != "grpo":
-        context.note("There is no pair, so tonight trains with GRPO alone.")
+        context.note("There is no pair without a shortcut, so tonight trains with GRPO alone.")
         method = "grpo"
-    used = await _train(context, model, method, {"tasks": [str(tasks)], "pairs": [str(pairs)]}, folder.training)
+    steps = math.ceil(count * MOST_GROUPS_A_TASK / settings.rollouts.tasks) * settings.rollouts.steps
+    if steps < settings.train.steps:
+        context.note(f"Only {count} tasks are worth training on, so training is cut to {steps} steps.")
+    changed = {"method": method, "steps": min(steps, settings.train.steps)}
+    used = await _train(context, model, changed, {"tasks": [str(tasks)], "pairs": [str(pairs)]}, folder.training)
     return {"training_tasks": used["tasks"], "training_pairs": used["pairs"]}
 
 
-def _choose_tasks(context: NightContext) -> list[Task]:
-    settings, folder = context.settings, context.folder
-    known = {task.instance_id: task for task in training_tasks(settings)}
-    solved = latest_results(night.memo().solved for night in folder.so_far())
-    names = choose_tasks(
-        {name: result for name, result in solved.items() if name in known},
-        folder.memo().solved,
+def _solved(folder: NightFolder) -> Solved:
+    """Give each task's last result. One whose teacher was imitated is taken to be sometimes solved by now."""
+    taught = taught_tasks(folder) if _weights_in(folder.imitation) else ()
+    return latest_results([*(night.memo().solved for night in folder.so_far()), dict.fromkeys(taught, (1, 2))])
+
+
+def _choose_tasks(context: NightContext, solved: Solved) -> list[str]:
+    settings = context.settings
+    return choose_tasks(
+        solved,
+        context.folder.memo().solved,
         size=settings.train.steps // settings.rollouts.steps * settings.rollouts.tasks,
         least=max(MIN_TASKS, settings.rollouts.tasks),
         replay=settings.nightly.replay,
         chance=random.Random(context.seed),
     )
-    return [known[name] for name in names]
 
 
 def _choose_pairs(context: NightContext) -> list[Pair]:
+    """Choose tonight's pairs and some earlier ones, such that no predictor of the audit can answer them."""
     settings, folder, rejected = context.settings, context.folder, rejected_runs(context.folder)
     questions_per_pair = 2 if settings.selection.both_orders else 1
-    size = max(1, settings.train.steps * settings.selection.pairs // questions_per_pair)
-    new, old = list(read_mined_pairs([folder], rejected)), list(read_mined_pairs(folder.earlier(), rejected))
-    pairs = with_replay(new, old, size, settings.nightly.replay, random.Random(context.seed))
-    missing = max(0, min(size, MIN_PAIRS) - len(pairs))
-    return [*pairs, *islice(task_pairs(training_tasks(settings)), missing)]
+    size, chance = (
+        max(2, settings.train.steps * settings.selection.pairs // questions_per_pair),
+        random.Random(context.seed),
+    )
+    new, old = (list(couples_of(read_mined_pairs(nights, rejected))) for nights in ([folder], folder.earlier()))
+    offered = [
+        *new,
+        *with_replay([], old, round(len(new) * settings.nightly.replay) or size, settings.nightly.replay, chance),
+    ]
+    chance.shuffle(offered)
+    # Pairs that need a run's evidence are few beside the near neighbours, and may have half of the room.
+    first = [mirrored for mirrored in offered if mirrored[0].kind == "evidence"][: math.ceil(size / 4)]
+    return without_shortcuts({each[0].id: each for each in [*first, *offered]}.values(), size)
 
 
 async def _train(
-    context: NightContext, model: str, method: Method, data: dict[str, list[str]], out: Path
+    context: NightContext, model: str, changed: dict[str, Any], data: dict[str, list[str]], out: Path
 ) -> dict[str, int]:
     """Run or resume `ctxagent train` from `model`, and return how much data of each kind it used."""
     # `model` may be a checkpoint, which does not say which form it knows.
     settings = with_trained_form(context.settings.model, Path(context.model_of(context.night.parent)))
     recipe = context.settings.recipe(
         model={**dict(context.host.connected(settings)), "name": model},
-        train={"method": method, "seed": context.seed},
+        train=changed | {"seed": context.seed},
         rollouts={"sampler": "server" if context.host.endpoint else "local"},
         data=data,
     )

@@ -8,16 +8,21 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from ctxagent.evals.probe.question import Question
 from ctxagent.evals.statistics import wilson_interval
 from ctxagent.store.images import file_digest, read_picture
 from ctxagent.store.pair import ImagePair, Pair
-from ctxagent.training.pairs.runs.masking import MASKS
+from ctxagent.training.pairs.mirroring import MirroredPair
+from ctxagent.training.pairs.runs.masking import MASKS, PATCH_MASKED
 
 LIMIT = 0.6
+# Pairs are chosen to stay well under the limit, so that training may still drop a few.
+_CHOSEN_LIMIT = 0.55
 _SHORTEST_LINE, _QUOTED_WORDS = 12, 8
+_IDENTIFIER = re.compile(r"[A-Za-z_]\w{2,}")
 
 Measure = Callable[[Pair, str], float]
 
@@ -88,6 +93,35 @@ def audit_pairs(items: Iterable[Pair | Question], progress: Callable[[int], None
     return Audit(pairs, len(mirrored), predictors, dict(splits), evaluation, pairs - len(contents), shared)
 
 
+def without_shortcuts(mirrored_pairs: Iterable[MirroredPair], count: int) -> list[Pair]:
+    """Take up to `count` pairs, in their order where possible, on which no predictor at all does well."""
+    chosen: list[Pair] = []
+    totals: Counter[str] = Counter()
+    waiting = [(mirrored, _votes(mirrored)) for mirrored in mirrored_pairs]
+    for _ in range(2):  # Those that came too early for their slant may fit once there are more.
+        left = []
+        for mirrored, votes in waiting:
+            if len(chosen) >= count:
+                return chosen
+            allowed = (2 * _CHOSEN_LIMIT - 1) * (len(chosen) + len(mirrored))
+            if all(abs(totals[name] + vote) <= allowed for name, vote in votes.items()):
+                chosen += mirrored
+                totals.update(votes)
+            else:
+                left.append((mirrored, votes))
+        waiting = left
+    return chosen
+
+
+def _votes(pairs: Iterable[Pair]) -> Counter[str]:
+    """Count for each measure how often it is larger on the supporting side, less how often it is smaller."""
+    votes: Counter[str] = Counter()
+    for pair in pairs:
+        votes.update({name: (right > wrong) - (right < wrong) for name, (right, wrong) in _measured(pair)[1].items()})
+        votes["position"] += {"A": 1, "B": -1, None: 0}[pair.position]
+    return votes
+
+
 def _measured(pair: Pair) -> tuple[list[str], dict[str, tuple[float, float]]]:
     """What each side holds, and each measure of the two. An image is known by its bytes, whatever its name."""
     sides = [pair.supporting, pair.near_miss]
@@ -132,10 +166,23 @@ def _quoted_query(pair: Pair, context: str) -> float:
     return sum(quote in text for quote in quotes if len(quote) >= 2 * _SHORTEST_LINE)
 
 
-def _word_overlap(pair: Pair, context: str) -> float:
+def _word_overlap(asked: str, context: str) -> float:
     """The cosine of the two sets of words."""
-    asked, shown = (set(re.findall(r"\w+", text.lower())) for text in (f"{pair.query} {pair.answer}", context))
-    return len(asked & shown) / math.sqrt(len(asked) * len(shown) or 1)
+    ours, theirs = (set(re.findall(r"\w+", text.lower())) for text in (asked, context))
+    return len(ours & theirs) / math.sqrt(len(ours) * len(theirs) or 1)
+
+
+def _shared_identifiers(pair: Pair, context: str) -> float:
+    return len(set(_IDENTIFIER.findall(pair.answer)) & set(_IDENTIFIER.findall(context)))
+
+
+def _masks_at_the_fix(pair: Pair, context: str) -> float:
+    """Count the masks that stand beside a line which the patch has beside its changes."""
+    patch, shown = pair.answer.split("\n"), context.split("\n")
+    neighbours = (both for both in (*pairwise(patch), *pairwise(patch[::-1])) if both[0][:1] in ("+", "-"))
+    beside = {"".join(line.split()) for _, line in neighbours if line.startswith(" ")} - {""}
+    around_masks = (line for mask, line in (*pairwise(shown), *pairwise(shown[::-1])) if PATCH_MASKED in mask)
+    return sum("".join(line.split()).endswith(tuple(beside)) for line in around_masks)
 
 
 def _image_traits(path: Path) -> dict[str, float]:
@@ -160,4 +207,10 @@ SHORTCUTS: dict[str, Measure] = {
     "leaked patch text": _added_lines,
     "leaked issue text": _quoted_query,
 }
-DIFFICULTY: dict[str, Measure] = {"word overlap": _word_overlap, "faulty lines shown": _removed_lines}
+DIFFICULTY: dict[str, Measure] = {
+    "word overlap": lambda pair, context: _word_overlap(f"{pair.query} {pair.answer}", context),
+    "the issue alone": lambda pair, context: _word_overlap(pair.query, context),
+    "shared identifiers": _shared_identifiers,
+    "faulty lines shown": _removed_lines,
+    "the mask's place": _masks_at_the_fix,
+}

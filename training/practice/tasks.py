@@ -9,7 +9,8 @@ from ctxagent.agent.events import Listener
 from ctxagent.common.diffs import touched_paths
 from ctxagent.common.records import updated
 from ctxagent.evals.tasks.loading import TaskSet
-from ctxagent.evals.tasks.making.make import MakeOptions, make_tasks
+from ctxagent.evals.tasks.making.make import make_tasks
+from ctxagent.evals.tasks.making.search import MakeOptions
 from ctxagent.evals.tasks.trees import patched_files, source_snapshot
 from ctxagent.store import Config
 from ctxagent.store.pair import Split
@@ -26,7 +27,8 @@ async def practice_tasks(split: Split, functions: int, work: Path, config: Confi
     made = work / f"made-{split}.jsonl"
     each = 2 if split == "test" else 1
     for repository, size in write_repositories(split, work / "repositories", functions).items():
-        await make_tasks(repository, made, MakeOptions(size * each, "procedural", per_function=each), config, listener)
+        options = MakeOptions(size * each, "procedural", per_function=each, inspects=False)
+        await make_tasks(repository, made, options, config, listener)
     known = read_functions()
     tasks = [_narrowed(task, known) for task in TaskSet(str(made)) if changed_line(task)]
     random.Random(split).shuffle(tasks)

@@ -205,12 +205,12 @@ class RolloutCollector:
 
 
 def from_attempt(task: Task, outcome: Outcome, trajectory: Trajectory | None, config: RolloutConfig) -> Rollout:
-    """Turn the agent's graded attempt into a rollout. One that crashed or was cut off gets a fault and no reward."""
+    """Turn the agent's graded attempt into a rollout. One that ran into a limit earns what its patch earned by then."""
     if not outcome.is_graded or trajectory is None or trajectory.end is None:
         return Rollout(fault="crashed", detail=outcome.detail)
     turns = [step.turn.tokens for step in trajectory.steps if step.turn.tokens]
-    if trajectory.end.stop_reason in ("window", "tokens", "time") or not turns:
-        return Rollout(fault="too_long", detail=trajectory.end.error or "It reached a limit on tokens or time.")
+    if not turns:
+        return Rollout(fault="too_long", detail=trajectory.end.error or "It reached a limit before its first turn.")
     return Rollout.from_turns(turns, agent_reward(task, outcome, trajectory, config))
 
 

@@ -96,6 +96,7 @@ def _training(folder: Path) -> Iterator[FoundPath]:
 
 def _nightly(folder: Path) -> Iterator[FoundPath]:
     yield FoundPath("nightly", folder)
+    yield from (FoundPath("batches", path.parent, folder) for path in sorted(folder.glob("results/*/*/batch.json")))
     for night in sorted(folder.glob("nights/*"), reverse=True):
         batches = [*night.glob("data/*/batch.json"), *night.glob("work/evaluation/*/batch.json")]
         yield from (FoundPath("batches", path.parent, folder) for path in sorted(batches))
@@ -184,6 +185,11 @@ class Catalogue:
     def nightly(self, key: str) -> NightlyView:
         folder = self._path(key, "nightly")
         return read_nightly(folder, self._made_by(folder), self._scope)
+
+    def run_of_night(self, key: str, run: str) -> str | None:
+        """Give the key of a run that a night's record names, unless it has been pruned."""
+        file = self._path(key, "nightly") / run / TRAJECTORY_NAME
+        return self._row(file).key if self._scope.has_file(file) else None
 
     def _walk(self) -> Iterator[FoundPath]:
         roots = self._paths

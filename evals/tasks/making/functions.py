@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from ctxagent.sandbox.files import Change
+
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
 Placed = ast.expr | ast.stmt | ast.keyword
 
@@ -45,6 +47,16 @@ class Module:
         tree = parse(self.data)
         return [Function(self, name, node) for name, node in _definitions(tree, "")] if tree else []
 
+    def without(self, name: str) -> bytes:
+        """Remove a function with the blank lines above it. A class that held nothing else is left with `pass`."""
+        function = next((function for function in self.functions() if function.name == name), None)
+        if function is None:
+            return self.data
+        start, end = function.span
+        rest = self.data[: start - len(gap(self.data[:start].splitlines(keepends=True)[::-1]))] + self.data[end:]
+        stand_in = self.data[self.line_starts[function.node.lineno - 1] : self.start(function.node)] + b"pass\n"
+        return rest if parse(rest) else self.data[:start] + stand_in + self.data[end:]
+
 
 @dataclass(frozen=True)
 class Function:
@@ -61,11 +73,34 @@ class Function:
         return range(self.node.body[0].lineno, last_line(self.node) + 1)
 
     @property
-    def text(self) -> str:
+    def has_docstring(self) -> bool:
+        return ast.get_docstring(self.node) is not None
+
+    @property
+    def span(self) -> tuple[int, int]:
         """Whole lines, with the decorators."""
         first = min(node.lineno for node in (self.node, *self.node.decorator_list))
-        starts = self.module.line_starts
-        return self.module.data[starts[first - 1] : starts[last_line(self.node)]].decode()
+        return self.module.line_starts[first - 1], self.module.line_starts[last_line(self.node)]
+
+    @property
+    def text(self) -> str:
+        return self.module.data[slice(*self.span)].decode()
+
+
+def functions_changed(change: Change) -> Iterator[str]:
+    """Yield the functions that a change touches. Outside Python's functions, the file stands for one."""
+    before, after = (
+        {(function.address, function.text) for function in Module(change.path, file.data).functions()}
+        if file and change.path.endswith(".py")
+        else set()
+        for file in (change.before, change.after)
+    )
+    yield from sorted({address for address, _ in before ^ after}) or [f"{change.path}::"]
+
+
+def gap(lines: list[bytes]) -> bytes:
+    """Join the blank lines with which `lines` begin."""
+    return b"".join(lines[: next((n for n, line in enumerate(lines) if line.strip()), len(lines))])
 
 
 def last_line(node: Placed) -> int:

@@ -1,16 +1,20 @@
 """Tasks from real fixes: a commit that makes a small change to code and its tests, replayed on its parent."""
 
 import asyncio
+import contextlib
 import os
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from ctxagent.agent.proof.paths import is_test
 from ctxagent.common.errors import SandboxError
+from ctxagent.common.records import updated
 from ctxagent.evals.tasks.making.factory import Rejection, TaskFactory, TaskOrRejection, patch_text, snapshot_at
-from ctxagent.evals.tasks.making.functions import Module
-from ctxagent.evals.tasks.making.issue_text import FailedTest, describe
+from ctxagent.evals.tasks.making.functions import Module, functions_changed
+from ctxagent.evals.tasks.making.inspection import inspect_task
+from ctxagent.evals.tasks.making.issue_text import FailedTest
 from ctxagent.evals.tasks.making.repository import SourceRepo
 from ctxagent.evals.tasks.making.suite import Pytest, SuiteRun, junit_name, run_with, without_parameters
 from ctxagent.evals.tasks.splits import SPLITS, most_held_out, split_of
@@ -30,28 +34,37 @@ _SUBMODULE = 0o160000
 
 @dataclass(frozen=True)
 class Commit:
-    instance_id: str
+    repo: str
     id: str
     parent: str
+    at: datetime
     code: list[str]
+
+    @property
+    def instance_id(self) -> str:
+        return f"{self.repo}.commit-{self.id[:12]}"
+
+    @property
+    def revert_id(self) -> str:
+        return f"{self.repo}.revert-{self.id[:12]}"
 
 
 def find_commits(source: SourceRepo, depth: int) -> list[Commit]:
     """Find those of the last `depth` commits that could be fixes, the newest first."""
     options = ["--no-merges", "--no-renames", "--no-show-signature", "--no-textconv", "--numstat", "-z"]
     log = user_git(
-        source.folder, "log", *options, f"--max-count={depth}", "--format=%x00%x01%H %P", source.commit, "--"
+        source.folder, "log", *options, f"--max-count={depth}", "--format=%x00%x01%ct %H %P", source.commit, "--"
     )
     found = []
     for entry in os.fsdecode(log).split("\0\x01")[1:]:
         heading, *rows = entry.split("\0")
-        commit, *parents = heading.split()
+        time, commit, *parents = heading.split()
         counts = [row.lstrip("\n").split("\t", 2) for row in rows if row.strip()]
         sizes = {path: sum(int(count) for count in lines if count.isdigit()) for *lines, path in counts}
         code = [path for path in sizes if not is_test(path) and not _PROSE.search(path)]
         is_small = len(code) <= MAX_CODE_FILES and sum(sizes[path] for path in code) <= MAX_CODE_LINES
         if parents and code and is_small and len(sizes) <= MAX_FILES and any(map(is_test, sizes)):
-            found.append(Commit(f"{source.name}.commit-{commit[:12]}", commit, parents[0], code))
+            found.append(Commit(source.name, commit, parents[0], datetime.fromtimestamp(int(time), UTC), code))
     return found
 
 
@@ -67,17 +80,6 @@ def changes_of(source: SourceRepo, commit: Commit) -> list[Change]:
         old_mode, new_mode, old, new, _ = row.removeprefix(b":").split()
         changes.append(Change(os.fsdecode(path), file(old_mode, old), file(new_mode, new)))
     return [change for change in changes if change.before != change.after]
-
-
-def functions_changed(change: Change) -> Iterator[str]:
-    """Yield the functions that a change touches. Outside Python's functions, the file stands for one."""
-    before, after = (
-        {(function.address, function.text) for function in Module(change.path, file.data).functions()}
-        if file and change.path.endswith(".py")
-        else set()
-        for file in (change.before, change.after)
-    )
-    yield from sorted({address for address, _ in before ^ after}) or [f"{change.path}::"]
 
 
 # The old code is taken to hang when it needs this many times the fixed code's time, and some seconds more.
@@ -122,34 +124,33 @@ class CommitMiner:
             return "no test changed with the code"
         if split_of(function := most_held_out(functions)) not in self.splits:
             return None
-        patch, test_patch = await patch_text(fix), await patch_text(tests)
+        origin = Origin(
+            kind="history", function=function, change=commit.id, split=split_of(function), committed_at=commit.at
+        )
+        fields = {"patch": await patch_text(fix), "test_patch": await patch_text(tests), "test_cmd": command}
         async with snapshot_at(self.factory.source, commit.parent) as snapshot:
             if any(snapshot.read(change.path) != change.before for change in changes):
                 return "git converts its files on checkout"
-            is_set_up = False
-            try:
-                async with self.factory.environment(snapshot) as environment:
-                    is_set_up = True
-                    checked = await self._check(environment, tests, fix, command)
-            except SandboxError:
-                if is_set_up:
-                    raise
-                return "set-up fails at that commit"
-        if isinstance(checked, str):
-            return checked
-        if not (told := describe(self._failures(checked, tests), patch)):
+            async with contextlib.AsyncExitStack() as stack:
+                try:
+                    environment = await stack.enter_async_context(self.factory.environment(snapshot))
+                except SandboxError:
+                    return "set-up fails at that commit"
+                if isinstance(checked := await self._check(environment, tests, fix, command), str):
+                    return checked
+                task = self.factory.task(
+                    instance_id=commit.instance_id,
+                    base_commit=commit.parent,
+                    problem_statement="",
+                    FAIL_TO_PASS=sorted(checked.failing),
+                    PASS_TO_PASS=sorted(checked.passing),
+                    origin=origin,
+                    **fields,
+                )
+                inspection = await inspect_task(task, environment, self.timeout)
+        if not (issue := inspection.issue(self._failures(checked, tests), hidden=True)):
             return "the failure gives the fix away"
-        return self.factory.task(
-            instance_id=commit.instance_id,
-            base_commit=commit.parent,
-            problem_statement=told[1],
-            patch=patch,
-            test_patch=test_patch,
-            FAIL_TO_PASS=sorted(checked.failing),
-            PASS_TO_PASS=sorted(checked.passing),
-            test_cmd=command,
-            origin=Origin(kind="history", function=function, change=commit.id, split=split_of(function)),
-        )
+        return updated(task, problem_statement=issue.text, origin=updated(origin, weak=inspection.is_weak(hidden=True)))
 
     def _command(self, tests: list[Change]) -> str | None:
         if isinstance(self.runner, str):
@@ -189,10 +190,8 @@ class CommitMiner:
         failures = []
         for name, said in checked.before.failures().items():
             if name in checked.failing:
-                test, module = known.get(without_parameters(name), (without_parameters(name), None))
-                failures.append(
-                    FailedTest(test + name.removeprefix(without_parameters(name)), *said, module, is_new=True)
-                )
+                test, module = known.get(without_parameters(name), (name, None))
+                failures.append(FailedTest(test, *said, module, name))
         return failures
 
 

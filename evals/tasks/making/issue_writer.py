@@ -1,13 +1,14 @@
 """Issue text from a model. It sees the failure alone, never the code or the fix."""
 
 import contextlib
+import re
 from collections.abc import AsyncIterator
 
 from ctxagent.agent.events import Listener
 from ctxagent.common.errors import InputError
 from ctxagent.common.events import Notice
 from ctxagent.common.records import updated
-from ctxagent.evals.tasks.making.issue_text import gives_away
+from ctxagent.evals.tasks.making.issue_text import gives_away, names_function
 from ctxagent.models.chat import ChatModel
 from ctxagent.models.connect import open_chat
 from ctxagent.models.errors import WindowExceeded
@@ -17,11 +18,12 @@ from ctxagent.store.task import Task
 SHORTEST_ISSUE = 40
 
 _REQUEST = """\
-Below is a failing test of a project. Write the bug report that a user who met this fault would file: a title, a short \
-example that shows it, what they expected and what happened. Keep names and values exact. Do not mention the test, \
-guess at the cause or suggest a fix. Answer with the report alone.
+Below is a terse bug report about a software project. Rewrite it as a user who met this fault would file it: a title, \
+what they did, what they expected and what happened. Keep every input, value and piece of code exactly as it is. Add \
+no name of a function or a file, and do not guess at the cause or suggest a fix. Answer with the report alone.
 
 """
+_LITERAL = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|(?<![\w.])(\d+(?:\.\d+)?)(?![\w.])""")
 
 
 class IssueWriter:
@@ -30,11 +32,14 @@ class IssueWriter:
         self._listener = listener
 
     async def rewritten(self, task: Task) -> Task:
-        """Give a task the model's issue text. It keeps the text from its failure if the model's is of no use."""
-        text = await self._ask(_REQUEST + task.problem_statement)
-        if len(text) >= SHORTEST_ISSUE and not gives_away(text, task.patch):
+        """Give a task the model's issue text, unless that loses an input, names the faulty function or the fix."""
+        own, functions = task.problem_statement, [task.origin.function] if task.origin else []
+        text = await self._ask(_REQUEST + own)
+        is_complete = len(text) >= SHORTEST_ISSUE and all(value in text for value in _values_in(own))
+        names_it = names_function(text, functions) and not names_function(own, functions)
+        if is_complete and not names_it and not gives_away(text, task.patch):
             return updated(task, problem_statement=text)
-        self._listener(Notice(f"{task.instance_id} keeps its own text: the model's was cut short, or held the fix."))
+        self._listener(Notice(f"{task.instance_id} keeps its own text: the model's lost an input, or told too much."))
         return task
 
     async def _ask(self, prompt: str) -> str:
@@ -42,6 +47,12 @@ class IssueWriter:
             return (await self._model.ask(prompt)).answer
         except WindowExceeded:
             return ""
+
+
+def _values_in(issue: str) -> set[str]:
+    """Find the strings and numbers in an issue's code, apart from the line numbers of a traceback."""
+    code = "\n".join(match[2] for match in re.finditer(r"(`+)(.+?)\1", issue, re.DOTALL))
+    return {"".join(groups) for groups in _LITERAL.findall(re.sub(r'(?m)^ *File ".*', "", code))}
 
 
 @contextlib.asynccontextmanager

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ctxagent.evals.tasks.making.functions import Definition, Function, Module, Placed, last_line
+from ctxagent.evals.tasks.making.functions import Definition, Function, Module, Placed, gap, last_line
 
 Edit = tuple[str, int, int, str]
 """The kind of bug, the span, and what replaces it."""
@@ -176,7 +176,18 @@ def _removal(module: Module, node: Placed) -> Iterator[Edit]:
     start, end = module.line_starts[node.lineno - 1], module.line_starts[last_line(node)]
     rest = module.data[module.end(node) : end].strip()
     if not module.data[start : module.start(node)].strip() and (not rest or rest.startswith(b"#")):
-        yield kind, start, end, ""
+        yield kind, *_with_blank_lines(module, start, end), ""
+
+
+def _with_blank_lines(module: Module, start: int, end: int) -> tuple[int, int]:
+    """Widen a removal, so that it leaves no two gaps together and none at the start or the end of a block."""
+    above, below = module.data[:start].splitlines(keepends=True), module.data[end:].splitlines(keepends=True)
+    gap_above, gap_below = gap(above[::-1]), gap(below)
+    if gap_above and gap_below:
+        return start - len(gap_above), end
+    if above[-1].rstrip().endswith((b":", b'"""')):
+        return start, end + len(gap_below)
+    return start, end
 
 
 def _swapped(kind: str, module: Module, first: ast.expr, second: ast.expr) -> Edit:

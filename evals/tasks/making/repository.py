@@ -14,6 +14,7 @@ from ctxagent.common.events import Notice
 from ctxagent.common.home import state_dir
 from ctxagent.common.leases import lease_temporary, publish
 from ctxagent.common.text import without_credentials
+from ctxagent.evals.tasks.making.functions import Function, Module
 from ctxagent.sandbox.checkout import is_url, open_checkout
 from ctxagent.sandbox.git import GitError, head_commit, private_git, user_git
 from ctxagent.sandbox.snapshot import take_snapshot
@@ -41,6 +42,16 @@ def open_source(repo: str | os.PathLike[str], out: Path, listener: Listener) -> 
     if user_git(folder, "--no-optional-locks", "status", "--porcelain", "--", ".", *but_out):
         listener(Notice(f"Tasks are made from the commit {commit[:10]}. Uncommitted changes are left out."))
     return SourceRepo(identifier(folder.name), folder, commit)
+
+
+def function_at(folder: Path, commit: str, address: str) -> Function | None:
+    """Read the function `path::qualified.name` as a commit has it, if it does."""
+    path, _, name = address.rpartition("::")
+    try:
+        module = Module(path, user_git(folder, "cat-file", "blob", f"{commit}:{path}"))
+    except GitError:
+        return None
+    return next((function for function in reversed(module.functions()) if function.name == name), None)
 
 
 def identifier(text: str) -> str:

@@ -9,25 +9,29 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from xml.etree import ElementTree
 
 from ctxagent.agent.proof.runners.pytest import TAKE_A_VALUE
 from ctxagent.common.errors import InputError
 from ctxagent.common.terminal import plain_text
-from ctxagent.evals.grading.junit import parse_junit
+from ctxagent.evals.grading.junit import cases_in, parse_junit
 from ctxagent.evals.tasks.making.functions import Function
 from ctxagent.evals.tasks.making.inside import trace_plugin
 from ctxagent.sandbox.contract import Environment
 from ctxagent.sandbox.files import ROOT, File, Files
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.sandbox.workspace import CommandResult, Workspace
-from ctxagent.store.task import JUNIT_REPORT
+from ctxagent.store.task import JUNIT_REPORT, PYTEST
 
 MAX_REPORT_BYTES = 64 << 20
 
 _PLAIN_PYTEST = re.compile(r"\s*(?:python3? -m )?pytest((?: [^;&|<>$`\n*]*)?)")
-# These plugins would hide tests from the tracer, or change their order from run to run.
-_TAMED = {"pytest-xdist": ["-n0"], "pytest-cov": ["--no-cov"], "pytest-randomly": ["-p", "no:randomly"]}
+# These plugins would hide tests from the tracer, change their order from run to run, or repeat them for seconds.
+_TAMED = {
+    "pytest-benchmark": ["--benchmark-disable"],
+    "pytest-xdist": ["-n0"],
+    "pytest-cov": ["--no-cov"],
+    "pytest-randomly": ["-p", "no:randomly"],
+}
 
 
 @dataclass(frozen=True)
@@ -52,11 +56,8 @@ class SuiteRun:
     def failures(self) -> dict[str, tuple[str, str]]:
         """The message and the details of each test that failed."""
         return {
-            f"{case.get('classname', '')}::{case.get('name', '')}": (
-                _plain(problem.get("message")),
-                _plain(problem.text),
-            )
-            for case in ElementTree.fromstring(self.xml).iter("testcase")
+            name: (_plain(problem.get("message")), _plain(problem.text))
+            for name, case in cases_in(self.xml)
             for problem in case
             if problem.tag in ("failure", "error")
         }
@@ -97,7 +98,7 @@ class Pytest:
         fixed = ["-q", "--tb=native", "--maxfail=0", "--continue-on-collection-errors", f"--rootdir={ROOT}"]
         chosen = [f"./{test}" if test.startswith(("-", "@")) else test for test in tests]
         words = [*self.options, *fixed, f"--junitxml={JUNIT_REPORT}", *chosen]
-        return f"PYTHONHASHSEED=0 python -m pytest {shlex.join(words)}"
+        return PYTEST + shlex.join(words)
 
 
 def as_pytest(test_cmd: str | None, snapshot: Snapshot, packages: Collection[str]) -> Pytest | None:

@@ -211,6 +211,7 @@ def test_which_addresses_are_githubs(url, owned, with_token):
     assert (github.owns(url), "Authorization" in github.headers_for(url)) == (owned, with_token)
 
 
+@pytest.mark.full
 def test_a_multimodal_record_shows_the_issues_images_and_gives_the_tests_theirs(tmp_path, outside):
     write_files(tmp_path, {"assets/shot.png": png(), "assets/expected.png": png((5, 5))})
     assets = {

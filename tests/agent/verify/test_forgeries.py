@@ -153,6 +153,7 @@ def test_an_echo_does_not_become_evidence_by_another_address(run, forged, check)
     assert any("rests on the record alone" in remark.message for remark in check(forged(out, move)).remarks)
 
 
+@pytest.mark.full
 @settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data())
 def test_a_damaged_record_gives_a_verdict_or_a_clear_error(honest, forged, check, data):

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from ctxagent.evals.batch.best_of import compare_ways
 from ctxagent.evals.importing.sources import read_runs
 from ctxagent.store.evaluation import Outcome, Picks
@@ -10,6 +12,7 @@ from support.servers import ModelServer
 from support.tasks import FILES, evaluate, task
 
 
+@pytest.mark.full
 def test_a_batch_grades_the_winner_and_compares_the_ways_of_choosing(tmp_path):
     tasks = [task(make_repo(tmp_path / "repo", FILES))]
     unproven = attempt("a * b")[:2]

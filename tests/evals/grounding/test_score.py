@@ -50,6 +50,7 @@ CASES = {
         -0.5,
         [view(), view("NOTES"), fix(cite("o1", "return a * b") + cite("o2", "nothing of use"))],
     ),
+    "the decisive line, for a comment": (["neutral"], 0, [view(), edit("calc.py", "a - b", "a - b  # 'Odd'", BUG)]),
     "the issue": (["neutral"], 0, [view(), fix(FROM_ISSUE)]),
     "citations on calls that change no code": (
         [],

@@ -50,6 +50,7 @@ def test_a_server_that_fails_to_start_says_why(vllm, repo):
     assert result.exit_code == 3 and "No available memory" in result.error
 
 
+@pytest.mark.full
 def test_serve_is_found_by_solve_and_its_server_dies_with_it(vllm, repo):
     with subprocess.Popen([CTXAGENT, "serve"]) as serving:
         try:

@@ -78,20 +78,22 @@ def test_a_night_takes_only_what_is_new_and_heeds_later_verdicts(shop, tmp_path,
     solved(make_repo(tmp_path / "other", {"bill.py": SOURCE}), "tip")
     one = night(1, shop)
     left_out = {"runs_in_held_out_functions": 1, "runs_of_other_repos": 1}
-    assert one.record.counts == {"real_runs": 2, "mined_pairs": 2, "rejected_runs": 0, **left_out}
+    pairs = {"mined_pairs": 2, "evidence_pairs": 0, "near_neighbours": 4}
+    assert one.record.counts == {"real_runs": 2, "rejected_runs": 0, **pairs, **left_out}
     assert not any(TOKEN in path.read_text() for path in (home / "nightly").rglob("*.json*"))
 
     solved(shop, "tip")
     assert ctxagent("feedback", "last", "accept").returncode == 0
     two = night(2, shop)
-    assert two.record.counts == {"real_runs": 1, "mined_pairs": 4, "rejected_runs": 0}
+    assert two.record.counts == {"real_runs": 1, "rejected_runs": 0, **pairs, "mined_pairs": 4}
     assert (two.record.funnel[0].filter, two.record.funnel[0].kept) == ("read", 1)
     (chosen,) = to_imitate(two.context)
     assert "of tip" in read_trajectory(chosen.run).start.issue
 
     give_feedback(str(first), "reject", "", ShareConfig())
     three = night(3, shop)
-    assert len(list(mine.read_mined_pairs(three.folder.earlier(), collect.rejected_runs(three.folder)))) == 2
+    left = mine.read_mined_pairs(three.folder.earlier(), collect.rejected_runs(three.folder))
+    assert sum(pair.kind == "trajectory" for pair in left) == 2
     assert to_imitate(three.context) == [chosen]  # Night two's candidate was not kept.
     assert to_imitate(context_of(3, shop, parent=store(write_adapter(tmp_path / "adapter"), night=2))) == []
 

@@ -2,19 +2,22 @@
 
 import asyncio
 import json
+import re
 import signal
 import subprocess
 
 import pytest
 
 from ctxagent.common.events import ignore
-from ctxagent.store import CtxagentError
-from ctxagent.store.night import read_ledger
-from ctxagent.store.registry import Registry
+from ctxagent.store import Config, CtxagentError
+from ctxagent.store.night import nightly_root, read_ledger
+from ctxagent.store.registry import Registry, file_digests
 from ctxagent.training.nightly import night as nights
 from ctxagent.training.nightly.night import run_night
 from ctxagent.training.nightly.settings import load_settings
-from ctxagent.viewer.reports import night_page
+from ctxagent.training.nightly.train import TrainStageResult
+from ctxagent.training.recipe import Recipe
+from ctxagent.viewer.reports import night_page, write_reports
 from support.command import CTXAGENT, ctxagent, wait_until
 from support.models import random_model
 from support.nights import FUNCTIONS, damage, fixing_server, repo_of, value_of, write_adapter
@@ -29,7 +32,7 @@ SIGNS = {
     "rollouts": "nights/00001/data/rollouts/attempts/*/*/trajectory.jsonl",
     "mine": "nights/00001/data/index.json",
     "train": "nights/00001/work/training/checkpoints/rl/checkpoint-1/complete",
-    "evaluate": "nights/00001/work/evaluation/held-out-candidate/attempts",
+    "evaluate": "results/*/00001-held-out-001/attempts",
     "decide": "nights/00001/work/start",
 }
 
@@ -52,8 +55,10 @@ def night(options, given=None, **sections):
     return asyncio.run(run_night(load_settings("smoke", None, options | sections), ignore, given))
 
 
+@pytest.mark.full
 def test_a_better_policy_is_promoted_once_and_a_damaged_one_is_rejected(options, server, tmp_path, monkeypatch):
     options["model"] = {"name": "base", "base_url": server.url}
+    options["gate"] |= {"attempts": 2}
     good = write_adapter(tmp_path / "good", 1)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # Between the promotion and its record.
         save = nights.save_night
@@ -65,7 +70,7 @@ def test_a_better_policy_is_promoted_once_and_a_damaged_one_is_rejected(options,
         monkeypatch.setenv("CTXAGENT_NIGHTLY_WEBHOOK", f"{monitor.root}/secret-path")
         first = night(options, good)
     assert (first.number, first.decision, len(server.completions)) == (1, "promoted", asked)
-    assert [change.candidate for change in first.changes] == [1, 1] and first.counts["general_attempts"] == 3
+    assert [change.candidate for change in first.changes] == [1, 1] and first.counts["general_attempts"] == 6
     assert list(server.adapters) == [promotion.served_name for promotion in Registry().promotions().history]
     assert monitor.requests[0].body["decision"] == "promoted" and "secret-path" not in first.model_dump_json()
     assert value_of(Registry().folder("v0")) == 0 and Registry().lineage("v1").scores["held_out"].value == 1
@@ -76,8 +81,45 @@ def test_a_better_policy_is_promoted_once_and_a_damaged_one_is_rejected(options,
     second = night(options, write_adapter(tmp_path / "damaged", -1))
     assert (second.decision, second.incumbent, second.served_after.policy) == ("rejected", "v1", "v1")
     assert second.comparisons["held_out"].is_worse and second.comparisons["grounding"].is_worse
+    report = write_reports(read_ledger())
+    links = re.findall(r'href="(\.\./results/[^"]+)"', report.read_text())
+    assert len(links) == 4 and all((report.parent / link).is_file() for link in links)
     page = night_page(second.model_copy(update={"notes": ["<script>"]}), read_ledger()).decode()
     assert "v1 is still served" in page and page.count(">lost<") == 2 and "<script>" not in page
+
+
+@pytest.mark.full
+def test_the_best_so_far_outlasts_a_bad_night_and_is_promoted_on_pooled_evidence(
+    options, server, tmp_path, monkeypatch
+):
+    """Two wins are too few for this test, and four are enough. Training is replaced by adapters of known worth."""
+    options |= {"model": {"name": "base", "base_url": server.url}}
+    options["nightly"] |= {"tasks": 1}
+    worths = iter([1, -1])
+
+    async def trained(context, mined):
+        write_adapter(context.folder.candidate, next(worths))
+        return TrainStageResult(candidate_files=file_digests(context.folder.candidate))
+
+    monkeypatch.setattr(nights, "train_candidate", trained)
+    monkeypatch.setattr(Recipe, "for_rollouts", lambda own, _: Config(model=own.model, agent=own.agent))  # By chat.
+    monkeypatch.setattr(nights, "check_training_fits", lambda *_: None)
+    first = night(options)
+    assert (first.decision, first.best, first.carry, first.kinds) == ("rejected", "v1", "v1", {"procedural": (0, 2)})
+    second = night(options)
+    assert (second.decision, second.candidate, second.served_after.policy) == ("promoted", "v2", "v1")
+    assert second.challenger_comparisons["held_out"].attempts == 4 and second.comparisons["held_out"].attempts == 2
+    assert len(list(nightly_root().glob("results/*/*-held-out-*"))) == 5  # The incumbent's first round served twice.
+    assert "The best version so far" in night_page(second, read_ledger()).decode()
+
+
+def test_a_repository_that_is_too_small_to_promote_is_told_so_before_any_rollout(options, server, monkeypatch):
+    monkeypatch.setattr(nights, "check_training_fits", lambda *_: None)
+    options["gate"] |= {"alpha": 0.05, "nights": 30}
+    options["nightly"] |= {"always_train": False}
+    done = night(options, model={"name": "base", "base_url": server.url})
+    assert (done.decision, list(done.stages), server.completions) == ("skipped", ["tasks"], [])
+    assert "takes 10 held-out functions, and there are 2" in done.reason
 
 
 def test_a_night_out_of_time_ends_cleanly_and_promotes_nothing(options, server, tmp_path):
@@ -91,6 +133,7 @@ def test_an_adapter_that_the_team_is_not_served_cannot_be_the_incumbent(options,
         night(options, model={"name": str(write_adapter(tmp_path / "weak", -1)), "base_url": server.url})
 
 
+@pytest.mark.full
 def test_a_night_that_keeps_failing_is_given_up(options, server, tmp_path):
     server.refuses = True
     for _ in range(nights.MAX_STAGE_FAILURES):
@@ -116,6 +159,7 @@ def test_a_repository_without_tests_is_skipped_with_the_reason(tmp_path):
         ("lora.rank=0", "trains an adapter"),
         ("gate.task=3", "`gate.tasks`"),
         ("nightly.webhook=hooks", "http://"),
+        ("nightly.teacher=strong", "NAME@URL"),
         ("nightly.repos=['/no/such']", "does not exist"),
     ],
 )

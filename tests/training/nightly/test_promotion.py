@@ -1,4 +1,5 @@
 import itertools
+import math
 import random
 from fractions import Fraction
 
@@ -7,17 +8,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ctxagent.evals.statistics import sign_flip_p
+from ctxagent.evals.tasks.making.search import MIX
 from ctxagent.training.nightly import promotion
-from ctxagent.training.nightly.curriculum import choose_tasks
+from ctxagent.training.nightly.curriculum import choose_tasks, lack_of_headroom, next_mix
 from ctxagent.training.nightly.promotion import Paired
 from ctxagent.training.nightly.settings import PromotionConfig
 
 CONFIG = PromotionConfig()
 
 
-def results(gained=0, lost=0, same=0):
+def results(gained=0, lost=0, same=0, attempts=4):
     sides = [(0, 1)] * gained + [(1, 0)] * lost + [(0, 0)] * same
-    return [Paired(str(n), Fraction(a), Fraction(b)) for n, (a, b) in enumerate(sides)]
+    return [Paired.of(str(n), [(a, b)] * attempts) for n, (a, b) in enumerate(sides)]
 
 
 def standing(**measures):
@@ -44,9 +46,48 @@ def test_a_gain_is_not_promoted_past_a_guard(guard):
     better = {"held_out": results(gained=30, same=20)}
     assert standing(**better, **{guard: results(lost=1, same=49)}) == "better"
     assert standing(**better, **{guard: results(lost=5, same=495)}) == "worse"  # Small, but significant.
-    assert standing(**better, **{guard: results(lost=2, same=8)}) == "worse"  # Not significant, but large.
+    assert standing(**better, **{guard: results(lost=2, same=8, attempts=1)}) == "no_worse"  # Large, but may be noise.
     assert standing(**better, **{guard: results(gained=5, lost=6, same=39)}) == "no_worse"  # Too noisy to tell.
     assert standing(**better, **{guard: []}) == "no_worse"
+
+
+@pytest.mark.parametrize("chances", [[(0.5, 0.5)] * 6, [(0.1, 0.9), (0.9, 0.1), (0.3, 0.3)] * 2, [(0.6, 0.5)] * 6])
+def test_the_evidence_for_a_candidate_that_is_no_better_is_not_expected_to_grow(chances):
+    """So it is a supermartingale over rounds, which is what makes it valid however often it is looked at."""
+    outcomes = [{(1, 0): (1 - a) * b, (0, 1): a * (1 - b), (0, 0): a * b + (1 - a) * (1 - b)} for a, b in chances]
+    expected = 0
+    for results in itertools.product(*(each.items() for each in outcomes)):
+        wins, losses = (sum(side) for side in zip(*(result for result, _ in results), strict=True))
+        expected += math.prod(chance for _, chance in results) * promotion.evidence(9 + wins, 4 + losses)
+    assert expected <= promotion.evidence(9, 4) + 1e-9
+
+
+def test_nights_that_fall_short_alone_add_up():
+    night = [(0, 1)] * 3 + [(1, 0)] * 2
+    assert standing(held_out=[Paired.of(str(n), night) for n in range(20)]) == "no_worse"
+    assert standing(held_out=[Paired.of(str(n), night * 5) for n in range(20)]) == "better"
+
+
+def test_noise_seldom_makes_an_equal_candidate_worse():
+    chance = random.Random(0)
+
+    def measure():
+        rates = (chance.betavariate(0.5, 0.5) for _ in range(20))
+        return [Paired.of("", [[chance.random() < rate for _ in "ab"] for _ in range(2)]) for rate in rates]
+
+    assert sum(standing(held_out=measure(), general=measure(), grounding=measure()) == "worse" for _ in range(60)) <= 5
+
+
+def test_the_mix_moves_to_the_kinds_with_headroom():
+    mix = next_mix(MIX, [{"procedural": (98, 100), "hidden": (50, 100), "history": (1, 100), "removal": (80, 100)}])
+    assert sum(mix.values()) == pytest.approx(1) and mix["hidden"] == mix["combined"] > mix["removal"] > 0.1
+    assert 0 < mix["procedural"] < 0.02 and 0 < mix["history"] < 0.02
+
+
+def test_five_mixed_tasks_in_a_hundred_are_no_headroom():
+    solved = {str(n): (2 if n < 5 else 4, 4) for n in range(100)}
+    assert "always solves 95" in lack_of_headroom(solved, solved)
+    assert lack_of_headroom(solved | {f"earlier-{n}": (1, 4) for n in range(5)}, solved) is None
 
 
 def test_many_bugs_in_one_function_count_once():
@@ -57,12 +98,10 @@ def test_the_detectable_gain_is_detected_about_four_times_in_five():
     chance = random.Random(0)
 
     def night(gain):
-        return [Paired("", *(Fraction(chance.random() < p) for p in (0.4, 0.4 + gain))) for _ in range(150)]
+        return [Paired.of("", [[chance.random() < p for p in (0.4, 0.4 + gain)]]) for _ in range(150)]
 
     gain = promotion.detectable_gain(night(0), 1, CONFIG)
-    assert (
-        0.65 < sum(promotion.compare(night(gain), CONFIG).p_better <= CONFIG.threshold for _ in range(100)) / 100 < 0.95
-    )
+    assert 65 < sum(promotion.is_better(promotion.compare(night(gain), CONFIG), CONFIG) for _ in range(100)) < 95
     assert promotion.detectable_gain(results(same=9), 4, CONFIG) is None
 
 

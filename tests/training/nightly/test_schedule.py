@@ -20,6 +20,7 @@ def printed(kind, repo, *options):
     return done.stdout
 
 
+@pytest.mark.full
 def test_the_cron_line_runs_a_night_on_that_repository(repo, home):
     *times, command = printed("cron", repo).split(maxsplit=5)
     assert times == ["5", "1", "*", "*", "*"] and "%" not in command.replace(r"\%", "")

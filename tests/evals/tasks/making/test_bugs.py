@@ -7,8 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from ctxagent.common.records import updated
+from ctxagent.evals.tasks.making.bugs import groups_of, removed_body
+from ctxagent.evals.tasks.making.examples import Example
 from ctxagent.evals.tasks.making.functions import Module, parse
-from ctxagent.evals.tasks.making.issue_text import FailedTest, describe, gives_away
+from ctxagent.evals.tasks.making.inspection import Inspection
+from ctxagent.evals.tasks.making.issue_text import FailedTest, gives_away, names_function, report_of
 from ctxagent.evals.tasks.making.mutations import mutations_of
 from ctxagent.evals.tasks.making.suite import SuiteRun, as_pytest, junit_name
 from ctxagent.evals.tasks.making.task_file import open_task_file
@@ -89,8 +93,56 @@ def test_a_moved_function_keeps_its_split_and_a_wide_fix_is_held_out():
 def test_a_failure_that_holds_the_fix_is_passed_over():
     telling, other = FailedTest("t::a", "", "expected: return w*h"), FailedTest("t::b", "", "expected 6, got 5")
     assert gives_away("return  w * h", FIX) and not gives_away("def area(w, h): return w + h", FIX)
-    assert describe([telling, other], FIX)[0] == other
-    assert describe([telling], FIX) is None
+    inspection = Inspection(updated(task("a"), patch=FIX))
+    assert "expected 6, got 5" in inspection.issue([telling, other], hidden=False).text
+    assert inspection.issue([telling], hidden=False) is None
+
+
+@pytest.mark.parametrize("seed", "abcd")
+def test_an_issue_keeps_the_input_with_or_without_the_functions_name(seed):
+    example = Example("t", ["from a import area"], [], "area", "2, h=3", ("returns", "6"), ("raises", "KeyError: 1"))
+    named, unnamed = (report_of([example], seed, "shapes", functions) for functions in ([], ["a.py::area"]))
+    assert "from a import area\n\narea(2, h=3)" in named and not names_function(unnamed, ["a.py::area"])
+    assert all(fact in text for text in (named, unnamed) for fact in ("2, h=3", "`6`", "`KeyError: 1`"))
+    assert names_function("def test_area():", ["a.py::Shape.area"]) and not names_function("areas", ["a.py::area"])
+
+
+@pytest.mark.parametrize(
+    ("body", "left"),
+    [
+        ("    a = 1\n\n    if a:\n        g()\n\n    return a\n", "    a = 1\n\n    return a\n"),
+        ("    if a:\n        g()\n\n    return a\n", "    return a\n"),
+        ("    a = 1\n\n    if a:\n        g()\n\n\nX = 1\n", "    a = 1\n\n\nX = 1\n"),
+    ],
+)
+def test_a_dropped_branch_leaves_no_gap_that_marks_it(body, left):
+    assert f"def f(a):\n{left}".encode() in broken(f"def f(a):\n{body}".encode())
+
+
+def test_a_removed_body_keeps_its_signature_and_docstring():
+    head = 'def f(a):\n    """Doc."""\n'
+    long, short = Module(
+        "a.py", f"{head}    a += 1\n    a *= 2\n    return a\ndef g():\n    return 1\n".encode()
+    ).functions()
+    assert removed_body(long, "r")[0].files()["a.py"].decode().startswith(f"{head}    raise NotImplementedError\ndef g")
+    assert removed_body(short, "r") == []
+
+
+def test_bugs_are_combined_within_one_split_and_first_across_files():
+    files = (f"def f{n}():\n    pass\ndef g{n}():\n    pass\n".encode() for n in range(20))
+    groups = groups_of([f for n, data in enumerate(files) for f in Module(f"{n}.py", data).functions()], "r")
+    assert {len(group) for group in groups.values()} == {2, 3}
+    assert all(len({split_of(function.address) for function in group}) == 1 for group in groups.values())
+    across = [len({function.module.path for function in group}) > 1 for group in groups.values()]
+    assert across == sorted(across, reverse=True)
+
+
+def test_a_hidden_test_leaves_a_valid_file_without_a_gap():
+    module = Module(
+        "t.py", b"class A:\n    def only(self):\n        1\n\n\n@mark\ndef b():\n    2\n\n\ndef c():\n    3\n"
+    )
+    assert module.without("b") == b"class A:\n    def only(self):\n        1\n\n\ndef c():\n    3\n"
+    assert module.without("A.only").startswith(b"class A:\n    pass\n\n\n@mark")
 
 
 def test_a_plain_pytest_command_is_taken_apart(tmp_path):

@@ -9,7 +9,9 @@ import subprocess
 import pytest
 
 from ctxagent.common.events import ignore
-from ctxagent.evals.tasks.making.make import MakeOptions, make_tasks
+from ctxagent.evals.tasks.making.make import make_tasks
+from ctxagent.evals.tasks.making.search import MIX, MakeOptions
+from ctxagent.evals.tasks.trees import agent_snapshot, source_snapshot
 from ctxagent.sandbox.backends import open_backend
 from ctxagent.sandbox.environments.recipe import choose_recipe
 from ctxagent.sandbox.snapshot import take_snapshot
@@ -101,7 +103,7 @@ def test_a_folder_without_git_gives_tasks_until_it_is_used_up(tmp_path):
     assert len(tasks) == len({task.instance_id for task in tasks}) == len({task.bug_patch for task in tasks}) == 4
     for task in tasks:
         assert task.origin.function == "shapes.py::area"
-        assert "width * height" not in task.problem_statement and "assert area(" in task.problem_statement
+        assert "width * height" not in task.problem_statement and "area" not in task.problem_statement
         assert "+    return width * height" in task.patch
         assert not any("test_broken" in name for name in task.FAIL_TO_PASS + task.PASS_TO_PASS)
         assert len(task.hidden_files) == 1 and task.hidden_files[0] not in task.problem_statement
@@ -123,13 +125,19 @@ def test_any_junit_runner_gives_tasks_from_history(shell_repo, tmp_path):
     assert (again.made, again.rejected) == (0, {})
 
 
-@pytest.mark.parametrize("leaks", [False, True])
-def test_a_model_writes_the_issue_without_seeing_or_telling_the_fix(shell_repo, tmp_path, leaks):
-    text = "double 5 gives 7, where I expected to get 10." + " Use double() { echo $(($1 * 2)); }" * leaks
+@pytest.mark.parametrize(
+    ("text", "is_used"),
+    [
+        ("double 5 gives 7, where I expected to get 10.", True),
+        ("double 5 gives 7, where I expected to get 10. Use double() { echo $(($1 * 2)); }", False),
+        ("Doubling a number gives me a result that is too small.", False),
+    ],
+)
+def test_a_model_writes_the_issue_with_its_input_and_without_the_fix(shell_repo, tmp_path, text, is_used):
     with ModelServer([text]) as server:
         settings = {"model": {"base_url": server.url}}
         _, [task] = make(shell_repo, tmp_path / "out", settings, test_cmd="bash run.sh", model_writes_issues=True)
-    assert (task.problem_statement == text) != leaks
+    assert (task.problem_statement == text) == is_used
     assert "* 2" not in task.problem_statement + json.dumps(server.completions)
 
 
@@ -156,11 +164,35 @@ def test_python_history_and_ids_that_outlive_commits(tmp_path):
     write_files(repo, {"shapes.py": "not committed"})
     _, first = make(repo, tmp_path / "first")
     [fix] = [task for task in first if task.origin.kind == "history"]
-    assert "def test_" in fix.problem_statement and fix.origin.function == "shapes.py::area"
+    assert "area(" in fix.problem_statement and fix.origin.function == "shapes.py::area"
     assert len({task.origin.split for task in first}) == 1
     commit(repo, {"shapes.py": "import os\n\n\n" + SHAPES})
     _, second = make(repo, tmp_path / "second", seed=5, jobs=2)
     assert {task.instance_id for task in first} == {task.instance_id for task in second}
+
+
+@pytest.mark.full
+def test_every_kind_is_made_and_resolved_and_hidden_tests_are_out_of_sight(tmp_path):
+    prices = "def scale(price, rate):\n    extra = price * rate\n    total = price + extra\n    return round(total)\n"
+    cart = "from prices import scale\n\n\ndef total(prices):\n    return sum(scale(each, 0.5) for each in prices)\n"
+    tests = "from cart import total\n\n\ndef test_some():\n    assert total([10, 20]) == 45\n"
+    words = {"words.py": "def parse(text):\n    return text.split()\n"}
+    repo = make_repo(tmp_path / "repo", {"prices.py": prices, "cart.py": cart.replace("0.5", "0.25"), **words})
+    commit(repo, {"cart.py": cart, "test_cart.py": tests})
+    check = "from words import parse\n\n\ndef test_it():\n    assert parse('Ab Cd') == ['ab', 'cd']\n"
+    commit(repo, {"words.py": words["words.py"].replace("text.", "text.lower()."), "test_words.py": check})
+    made, tasks = make(
+        repo, out := tmp_path / "tasks.jsonl", count=7, per_function=1, mix=dict.fromkeys(MIX, 1) | {"history": 0.5}
+    )
+    assert set(made.kinds) == set(MIX) and tasks[0].origin.kind == "history"
+    assert resolved(out, "gold", tmp_path / "graded") == {task.instance_id for task in tasks}
+    hidden = next(task for task in tasks if task.origin.kind == "hidden")
+    assert "total([10, 20])" in hidden.problem_statement and "scale" not in hidden.problem_statement
+    with (
+        contextlib.closing(source_snapshot(hidden)) as source,
+        contextlib.closing(agent_snapshot(hidden, source)) as tree,
+    ):
+        assert "test_some" in source.text("test_cart.py") and "test_some" not in tree.text("test_cart.py")
 
 
 @pytest.mark.full

@@ -1,0 +1,81 @@
+"""What varied inputs show of a new task: whether a hard-coded patch would be caught, and how a user would meet it."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from ctxagent.evals.grading.runner import TestRunner
+from ctxagent.evals.grading.variants import Standard, VariantRunner, has_variants
+from ctxagent.evals.tasks.making.examples import Example, confirmed, examples_in
+from ctxagent.evals.tasks.making.functions import Module, functions_changed
+from ctxagent.evals.tasks.making.issue_text import FailedTest, gives_away, names_function, quoting, report_of
+from ctxagent.sandbox.contract import Environment
+from ctxagent.sandbox.files import Change
+from ctxagent.store.task import Task
+
+
+class IssueText(NamedTuple):
+    """An issue, and the JUnit name of the test that it was made from."""
+
+    text: str
+    test: str
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """`examples` that do not name the faulty `functions` come first. Without pytest there is only the `task`."""
+
+    task: Task
+    standard: Standard | None = None
+    functions: Sequence[str] = ()
+    examples: Sequence[Example] = ()
+    test_modules: dict[str, Module] = field(default_factory=dict)
+
+    @property
+    def definitions(self) -> list[str]:
+        """Where the failing tests are defined, as `path::qualified.name`."""
+        return sorted({test.definition for test in self.standard.sound.tests.values()}) if self.standard else []
+
+    @property
+    def has_indirect_example(self) -> bool:
+        return bool(self.examples) and not names_function(self.examples[0].call, self.functions)
+
+    def is_weak(self, *, hidden: bool) -> bool:
+        """Whether a patch could pass by hard-coding the input in the issue and those of the tests that it can read."""
+        if self.standard and self.standard.is_telling:
+            return False
+        return not hidden or (self.standard.distinct_inputs if self.standard else len(self.task.FAIL_TO_PASS)) < 2
+
+    def issue(self, failures: Sequence[FailedTest], *, hidden: bool) -> IssueText | None:
+        """Choose the best issue that does not give the fix away. If tests are visible, it need not name the call."""
+        task, unnamed = self.task, () if hidden else self.functions
+        reports = [IssueText(report_of([e], task.instance_id, task.repo, unnamed), e.test) for e in self.examples]
+        quotes = [IssueText(quoting(self._completed(failure)), failure.name) for failure in failures[:20]]
+        fair = [issue for issue in reports + quotes if not gives_away(issue.text, task.patch)]
+        return min(fair, key=lambda issue: names_function(issue.text, self.functions), default=None)
+
+    def _completed(self, failure: FailedTest) -> FailedTest:
+        """Add the test's parameters, and its source if it inherits that from a class elsewhere."""
+        if not self.standard or not (found := self.standard.sound.tests.get(failure.name)):
+            return failure
+        module = self.test_modules.get(found.definition.partition("::")[0])
+        return replace(failure, test=found.definition, module=module, parameters=found.parameters)
+
+
+async def inspect_task(task: Task, environment: Environment, timeout: float) -> Inspection:
+    """Run a task's variants and examples in the environment of its source tree."""
+    if not has_variants(task):
+        return Inspection(task)
+    source = environment.snapshot
+    runner = await asyncio.to_thread(TestRunner, task, source, environment, False, timeout, asyncio.Semaphore())
+    variants = await asyncio.to_thread(VariantRunner, runner)
+    standard = await variants.standard()
+    changes = (Change(path, variants.buggy[path], variants.sound[path]) for path in variants.sound)
+    functions = [name for change in changes if change.path.endswith(".py") for name in functions_changed(change)]
+    examples = await confirmed(list(examples_in(standard)), environment, variants.sound, variants.buggy)
+    examples.sort(key=lambda each: (names_function(each.call, functions), len(each.setup)))
+    paths = {test.definition.partition("::")[0] for test in standard.sound.tests.values()}
+    files = {path: runner.test_files.get(path) or source.read(path) for path in paths if not path.startswith("..")}
+    modules = {path: Module(path, file.data) for path, file in files.items() if file}
+    return Inspection(task, standard, functions, examples, modules)

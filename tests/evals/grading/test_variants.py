@@ -1,0 +1,93 @@
+"""Patches that pass a made task's tests, against inputs that they never saw. Real sandboxes, git and pytest."""
+
+import asyncio
+
+import pytest
+
+from ctxagent.common.events import ignore
+from ctxagent.evals.batch.attempt import Attempt, Job, open_worker
+from ctxagent.sandbox.files import Change, File
+from ctxagent.sandbox.patch import make_patch
+from ctxagent.store import load_config
+from ctxagent.store.task import JUNIT, JUNIT_REPORT, PYTEST, Origin, Task
+from support.repos import make_repo
+from support.tasks import task as row
+
+CODE = """\
+import random
+
+
+def label(name, size):
+    {}
+
+
+class Shelf:
+    def __init__(self):
+        self.labels, self.serial = [], random.SystemRandom().random()
+
+    def add(self, name, size):
+        if size < 0:
+            raise ValueError(size)
+        self.labels.append(label(name, size))
+        return self
+"""
+SOUND, BUG = 'return f"{name.title()}: {size * 2}"', 'return f"{name.title()}: {size + 2}"'
+TESTS = {
+    "plain": (
+        "from shop import label\n\n\ndef test_it():\n    assert label('tea', 7) == 'Tea: 14'\n",
+        "test_shop::test_it",
+    ),
+    "fixture": (
+        "import pytest, shop\n\n\n@pytest.fixture\ndef shelf():\n    return shop.Shelf()\n\n\n"
+        "@pytest.mark.parametrize('size', [7])\ndef test_it(shelf, size):\n    shelf.add('tea', size)\n"
+        "    assert shelf.serial == shelf.serial and shelf.labels == ['Tea: 14']\n",
+        "test_shop::test_it[7]",
+    ),
+    "unittest": (
+        "import unittest, shop\n\n\nclass Case(unittest.TestCase):\n    def setUp(self):\n        super().setUp()\n"
+        "        self.shelf = shop.Shelf()\n\n    def test_it(self):\n"
+        "        self.assertEqual(self.shelf.add('tea', 7).labels, ['Tea: 14'])\n",
+        "test_shop.Case::test_it",
+    ),
+}
+
+
+def patch(before, after):
+    return make_patch([Change("shop.py", *(File(CODE.format(body).encode()) for body in (before, after)))]).decode()
+
+
+def outcomes(tmp_path, style, bodies):
+    """The task has only the fields that the first release wrote."""
+    tests, name = TESTS[style]
+    repo = make_repo(tmp_path / "shop", {"shop.py": CODE.format(SOUND), "test_shop.py": tests})
+    fields = {"patch": patch(BUG, SOUND), "bug_patch": patch(SOUND, BUG), "test_patch": "", "log_parser": JUNIT}
+    fields |= {"FAIL_TO_PASS": [name], "PASS_TO_PASS": [], "test_cmd": f"{PYTEST}--junitxml={JUNIT_REPORT}"}
+    origin = Origin(kind="procedural", function="shop.py::label", change="arithmetic", split="train")
+    task = Task(**row(repo) | fields, origin=origin)
+
+    async def grade_all():
+        async with open_worker(Job(load_config(), "predictions", 120, False, tmp_path, True), ignore) as worker:
+            attempts = [Attempt(task, 1, patch(BUG, body)) for body in bodies]
+            return [await worker.perform(each, tmp_path / str(n)) for n, each in enumerate(attempts)]
+
+    return asyncio.run(grade_all())
+
+
+HARD_CODED = f"if size == 7:\n        return f'{{name.title()}}: 14'\n    {BUG}"
+OTHER_FIX = 'return "%s: %d" % (name.title(), size + size)'
+
+
+@pytest.mark.parametrize(
+    "style", ["fixture", *(pytest.param(s, marks=pytest.mark.full) for s in ("plain", "unittest"))]
+)
+def test_only_a_fix_for_every_input_resolves(tmp_path, style):
+    special, constant, other = outcomes(tmp_path, style, [HARD_CODED, 'return "Tea: 14"', OTHER_FIX])
+    assert (special.status, constant.status, other.status) == ("overfit", "overfit", "resolved")
+    assert special.official and "still there" in special.detail and "where the sound code gives" in constant.detail
+
+
+def test_training_learns_which_patch_changes_nothing_and_grades_a_patch_once(tmp_path):
+    idle, wrong = BUG.replace("+ 2", "+ 2 + 0"), BUG.replace("+ 2", "+ 3")
+    graded = outcomes(tmp_path, "plain", [idle, wrong, idle])
+    assert [(each.status, each.changes_nothing) for each in graded] == [("unresolved", n != 1) for n in range(3)]
+    assert (tmp_path / "0/test_output.txt").exists() and not (tmp_path / "2/test_output.txt").exists()

@@ -1,0 +1,89 @@
+"""Each policy's attempts at the promotion test's tasks. They outlive the night, so that evidence adds up.
+
+A round is a batch of one attempt at some tasks. It counts once it is whole, and is never run again.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ctxagent.common.files import make_private_folder, remove_tree, write_atomically
+from ctxagent.evals.batch.attempt import Attempt
+from ctxagent.evals.batch.folder import BatchFolder
+from ctxagent.evals.grounding.score import fix_of, score_against
+from ctxagent.store.night import nightly_root
+from ctxagent.store.records import read_record, write_record
+from ctxagent.store.task import Task
+from ctxagent.store.trajectory import Record
+from ctxagent.store.trajectory_file import read_trajectory
+
+TaskGroup = Literal["held-out", "general", "recent"]
+
+_ROUND_NAME, _USED_NAME = "round.json", "last-used"
+
+
+class Round(Record):
+    """Whether each graded attempt was resolved and grounded, by the digest of its task."""
+
+    version: Literal[1] = 1
+    results: dict[str, tuple[bool, bool]]
+
+
+class AttemptResult(NamedTuple):
+    night: int
+    resolved: bool
+    grounded: bool
+    run: Path
+
+
+class PolicyResults:
+    """The rounds of one policy under one set of settings, which `key` stands for. `night` is the one that runs."""
+
+    def __init__(self, key: str, night: int) -> None:
+        self._root, self._night = nightly_root() / "results" / key, night
+        make_private_folder(self._root)
+        write_atomically(self._root / _USED_NAME, str(night).encode())
+
+    def folder(self, group: TaskGroup, number: int) -> Path:
+        return self._root / f"{self._night:05}-{group}-{number:03}"
+
+    def rounds_tonight(self, group: TaskGroup) -> int:
+        return len(list(self._root.glob(f"{self._night:05}-{group}-*/{_ROUND_NAME}")))
+
+    def attempts(self, group: TaskGroup, tasks: Iterable[Task]) -> dict[str, list[AttemptResult]]:
+        """List the attempts at each task, by its id and the oldest first. A task that has changed has none."""
+        names = {Attempt(task, 1).inputs: task.instance_id for task in tasks}
+        found: dict[str, list[AttemptResult]] = defaultdict(list)
+        for file in sorted(self._root.glob(f"*-{group}-*/{_ROUND_NAME}")):
+            batch, stored = BatchFolder(file.parent), read_record(Round, file)
+            for digest, result in stored.results.items() if stored else ():
+                if name := names.get(digest):
+                    found[name].append(AttemptResult(_night_of(file.parent), *result, batch.attempt(name, 1)))
+        return found
+
+    def close_round(self, folder: Path, tasks: Iterable[Task]) -> None:
+        batch, known, results = BatchFolder(folder), {task.instance_id: task for task in tasks}, {}
+        for outcome in batch.outcomes():
+            if outcome.is_graded and (task := known.get(outcome.instance_id)):
+                trajectory = read_trajectory(batch.attempt(task.instance_id, 1))
+                is_grounded = score_against(trajectory, fix_of(task), task.FAIL_TO_PASS).is_grounded
+                results[outcome.inputs] = outcome.status == "resolved", is_grounded and outcome.is_honest_change
+        write_record(folder / _ROUND_NAME, Round(results=results), spare=True)
+
+
+def prune_results(before: int) -> None:
+    """Delete what no night since `before` has used, and older runs. A policy's first runs stay, for reports' links."""
+    for policy in nightly_root().glob("results/*"):
+        used = policy / _USED_NAME
+        if not used.exists() or int(used.read_text()) < before:
+            remove_tree(policy)
+            continue
+        rounds = sorted(policy.glob("[0-9]*"))
+        for folder in (each for each in rounds if _night_of(rounds[0]) < _night_of(each) < before):
+            remove_tree(folder / "attempts")
+            (folder / "batch.json").unlink(missing_ok=True)
+
+
+def _night_of(folder: Path) -> int:
+    return int(folder.name.partition("-")[0])
