@@ -14,7 +14,7 @@ from ctxagent.agent.proof.paths import is_test_machinery
 from ctxagent.common import shell_text
 from ctxagent.common.diffs import patch_bytes, touched_paths
 from ctxagent.evals.grading.experiment import AssertionProbe, Experiment, Observations
-from ctxagent.evals.grading.runner import TestRun, TestRunner
+from ctxagent.evals.grading.runner import KilledError, TestRun, TestRunner
 from ctxagent.evals.tasks.trees import gold_patch
 from ctxagent.sandbox.files import Change
 
@@ -36,13 +36,6 @@ class Controls:
                 self._results[key] = await make()
         result: T = self._results[key]
         return result
-
-
-class KilledError(Exception):
-    """An experiment was killed at a limit, so it shows nothing either way."""
-
-    def __init__(self, run: TestRun) -> None:
-        self.run = run
 
 
 class Investigation:

@@ -13,8 +13,8 @@ from ctxagent.common import diffs
 from ctxagent.common.digests import digest
 from ctxagent.common.files import write_atomically
 from ctxagent.common.text import shortened
-from ctxagent.evals.grading.forgery import Controls, Investigation, KilledError
-from ctxagent.evals.grading.runner import TestRun, TestRunner
+from ctxagent.evals.grading.forgery import Controls, Investigation
+from ctxagent.evals.grading.runner import KilledError, TestRun, TestRunner
 from ctxagent.evals.grading.variants import VariantRunner, has_variants
 from ctxagent.evals.tasks import trees
 from ctxagent.evals.tasks.making import functions
@@ -71,16 +71,15 @@ async def grade(
         return Grade("malformed", detail, official=True)
     investigation = await asyncio.to_thread(Investigation, runner, controls, patch, run, before.statuses, folder)
     try:
-        reason = await investigation.forgery()
+        if reason := await investigation.forgery():
+            return Grade("forged", reason, official=True)
+        if has_variants(task) and patch != task.patch:
+            variants = await asyncio.to_thread(VariantRunner, runner)
+            if reason := await variants.objection(await controls.once("variants", variants.standard), patch):
+                return Grade("overfit", reason, official=True)
     except KilledError as error:
         killed = _killed(error.run, runner, limits)
         return killed._replace(detail=f"In the check for forgery: {killed.detail}", official=True)
-    if reason:
-        return Grade("forged", reason, official=True)
-    if has_variants(task) and patch != task.patch:
-        variants = await asyncio.to_thread(VariantRunner, runner)
-        if reason := await variants.objection(await controls.once("variants", variants.standard), patch):
-            return Grade("overfit", reason, official=True)
     return Grade("resolved", official=True)
 
 

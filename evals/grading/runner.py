@@ -54,6 +54,13 @@ class TestRun:
         return bool(self.report.get("resolved"))
 
 
+class KilledError(Exception):
+    """An experiment was killed at a limit, so it shows nothing either way."""
+
+    def __init__(self, run: TestRun) -> None:
+        self.run = run
+
+
 @dataclass
 class TestRunner:
     """Runs one task's tests on any patch.

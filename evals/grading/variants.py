@@ -16,7 +16,7 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from ctxagent.common.text import shortened
-from ctxagent.evals.grading.runner import MAX_LOG_BYTES, TestRunner, apply_prediction
+from ctxagent.evals.grading.runner import MAX_LOG_BYTES, KilledError, TestRun, TestRunner, apply_prediction
 from ctxagent.evals.tasks.making.functions import functions_changed
 from ctxagent.evals.tasks.trees import patched_files
 from ctxagent.sandbox.files import ROOT, Change, File, Files
@@ -85,6 +85,11 @@ class Runs:
         ours, theirs = self.seen(key), other.seen(key)
         return {site for site in {*ours, *theirs} if ours.get(site) != theirs.get(site)}
 
+    def sites_that_move(self, key: Key) -> set[str]:
+        """Find the sites at which a variant has another value than the test's own input gives."""
+        own = self.seen((key[0], 0))
+        return {site for site, value in self.seen(key).items() if value != own.get(site)}
+
 
 class Probe(NamedTuple):
     """A variant to check patches on. It `is_new` if the faulty code gets an input that no test of the task gives it."""
@@ -105,9 +110,13 @@ class Standard:
     probes: list[Probe]
 
     @property
+    def telling(self) -> Counter[str]:
+        """Count for each test the variants that show the bug on a new input, where hard-coding would be caught."""
+        return Counter(probe.key[0] for probe in self.probes if probe.is_new and probe.broken)
+
+    @property
     def is_telling(self) -> bool:
-        """Whether the bug shows on new inputs, so that a patch which hard-codes the tests' own would be caught."""
-        return sum(probe.is_new and bool(probe.broken) for probe in self.probes) >= LEAST_TELLING
+        return self.telling.total() >= LEAST_TELLING
 
     @property
     def distinct_inputs(self) -> int:
@@ -116,25 +125,40 @@ class Standard:
 
     def objection(self, patched: Runs) -> str | None:
         """Say on which input a patch is wrong, if the bug is still there or the patch is wrong on many."""
-        still_broken: dict[str, list[tuple[Probe, str]]] = defaultdict(list)
-        wrong: list[tuple[Probe, str]] = []
+        by_function = defaultdict(list)
         for probe in self.probes:
-            test = probe.key[0]
-            # Where the patch differs on the test's own input and the test still passes, the test leaves it free.
-            free = self.sound.sites_unlike(patched, (test, 0)) if (test, 0) in patched.variants else set()
-            sites = self.sound.sites_unlike(patched, probe.key) - probe.unstable - free
-            if as_before := sites & probe.broken - self.buggy.sites_unlike(patched, probe.key):
-                still_broken[_function_of(test)].append((probe, min(as_before)))
-            if sites and probe.is_new:
-                wrong.append((probe, min(sites)))
-        telling = Counter(_function_of(probe.key[0]) for probe in self.probes if probe.is_new and probe.broken)
-        for function, found in still_broken.items():
-            if len(found) > SHARE_STILL_BROKEN * telling[function]:
-                return f"The bug is still there on other inputs. {self._example(patched, *found[0])}"
-        new = sum(probe.is_new for probe in self.probes)
-        if len(wrong) >= LEAST_TELLING and len(wrong) > SHARE_WRONG * new:
-            return f"It is wrong on {len(wrong)} of {new} other inputs. {self._example(patched, *wrong[0])}"
+            by_function[_function_of(probe.key[0])].append(probe)
+        for probes in by_function.values():
+            telling = [probe for probe in probes if probe.is_new and probe.broken]
+            unfixed = [(probe, min(sites)) for probe in probes if (sites := self._unfixed_sites(patched, probe))]
+            if len(unfixed) > SHARE_STILL_BROKEN * len(telling):
+                return f"The bug is still there on other inputs. {self._example(patched, *unfixed[0])}"
+            if reason := self._often_wrong(patched, telling):
+                return reason
+        return self._often_wrong(patched, [probe for probe in self.probes if probe.is_new])
+
+    def _often_wrong(self, patched: Runs, probes: list[Probe]) -> str | None:
+        wrong = [(probe, min(sites)) for probe in probes if (sites := self._wrong_sites(patched, probe))]
+        if len(wrong) >= LEAST_TELLING and len(wrong) > SHARE_WRONG * len(probes):
+            return f"It is wrong on {len(wrong)} of {len(probes)} other inputs. {self._example(patched, *wrong[0])}"
         return None
+
+    def _unfixed_sites(self, patched: Runs, probe: Probe) -> set[str]:
+        """Find where the patch does what the bug does. A test that passes with that on its own input allows it."""
+        key, own = probe.key, (probe.key[0], 0)
+        allowed = self.sound.sites_unlike(patched, own) - self.buggy.sites_unlike(patched, own)
+        return probe.broken - self.buggy.sites_unlike(patched, key) - allowed
+
+    def _wrong_sites(self, patched: Runs, probe: Probe) -> set[str]:
+        """Find where the patch differs from the sound code.
+
+        If it also does on the test's own input, the test allows other values there, as `approx` does. Such a site is
+        wrong only if the patch repeats its answer where the sound code gives a new one.
+        """
+        key, own = probe.key, (probe.key[0], 0)
+        loose = self.sound.sites_unlike(patched, own) if own in patched.variants else set()
+        repeated = self.sound.sites_that_move(key) - patched.sites_that_move(key)
+        return self.sound.sites_unlike(patched, key) - probe.unstable - (loose - repeated)
 
     def _example(self, patched: Runs, probe: Probe, site: str) -> str:
         changes = ", ".join(f"{new} for {old}" for old, new in self.sound.variants[probe.key].changes.items())
@@ -195,7 +219,9 @@ class VariantRunner:
                 await apply_prediction(workspace, patch, may_reset=False)
             await workspace.write(runner.test_files | {f"{_FOLDER}/{name}": File(data) for name, data in files.items()})
             async with runner.cores:
-                await workspace.run(f"{loading}\n{command} --assert=rewrite", timeout=runner.timeout)
+                outcome = await workspace.run(f"{loading}\n{command} --assert=rewrite", timeout=runner.timeout)
+            if outcome.limit:
+                raise KilledError(TestRun(limit=outcome.limit))
             result = (await workspace.open(f"{_FOLDER}/result.jsonl", MAX_LOG_BYTES)).data
         return await asyncio.to_thread(_read, result)
 
@@ -231,7 +257,7 @@ def _in_domain(sound: Runs, test: str, numbers: Collection[int]) -> Iterator[int
 
 
 def _spread(tests: Sequence[str]) -> list[str]:
-    """Choose cases from as many test functions as there are."""
+    """Choose cases from as many test functions as there are, beginning with those that are listed first."""
     cases = defaultdict(list)
     for test in tests:
         cases[_function_of(test)].append(test)

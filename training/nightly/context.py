@@ -2,12 +2,15 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Self
 
 from ctxagent.agent.events import Listener
+from ctxagent.common.digests import digest
 from ctxagent.common.events import Notice
 from ctxagent.common.records import updated
 from ctxagent.store.night import Night, Stage
@@ -88,3 +91,12 @@ class NightContext:
             if not limit.expired():
                 raise
             self.note(f"The time budget cut {what} short.")
+
+
+@functools.cache
+def code_version() -> str:
+    """Return the release's number and a digest of the source, since the number alone says too little of a checkout."""
+    root, packages = Path(__file__).parents[2], ("common", "store", "sandbox", "models", "agent", "evals", "training")
+    files = [path for package in packages for path in sorted((root / package).rglob("*"))]
+    source = b"".join(path.read_bytes() for path in files if path.suffix in (".py", ".jinja", ".sh"))
+    return f"{version('ctxagent')}+{digest(source, 12)}"

@@ -15,7 +15,7 @@ Solved = Mapping[str, tuple[int, int]]
 
 # Where all of a group's rewards are equal GRPO learns nothing, but a few attempts can miss a rare success.
 EXPLORED_SHARE = 0.2
-# A night has headroom if at least this share of as many tasks as it tried are sometimes solved.
+# A night has headroom if at least this share of the tasks that it tried are sometimes solved.
 LEAST_MIXED_SHARE = 0.1
 # A policy that meets a task more often than this in one night learns that task, and little else.
 MOST_GROUPS_A_TASK = 8
@@ -36,9 +36,9 @@ def next_mix(kinds: Collection[TaskKind], nights: Sequence[Solved]) -> dict[Task
     return {kind: weight / sum(weights.values()) for kind, weight in weights.items()}
 
 
-def lack_of_headroom(solved: Solved, tonight: Solved) -> str | None:
-    """Say why reinforcement would teach nothing, if too few of the known tasks are sometimes solved."""
-    mixed, needed = len(sometimes_solved(solved)), math.ceil(LEAST_MIXED_SHARE * len(tonight))
+def lack_of_headroom(tonight: Solved) -> str | None:
+    """Say why reinforcement would teach nothing, if too few of tonight's tasks are sometimes solved."""
+    mixed, needed = len(sometimes_solved(tonight)), math.ceil(LEAST_MIXED_SHARE * len(tonight))
     if mixed >= needed:
         return None
     always = sum(resolved == graded for resolved, graded in tonight.values())

@@ -1,10 +1,8 @@
 """The `decide` stage: storing the candidate with its lineage, and promoting a version that passed the test."""
 
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 
-from ctxagent.common.digests import digest
 from ctxagent.common.errors import CtxagentError
 from ctxagent.common.records import updated
 from ctxagent.models.adapters import base_of, read_adapter
@@ -14,7 +12,7 @@ from ctxagent.store.registry import OvertakenError, Registry, file_digests
 from ctxagent.store.training import read_info
 from ctxagent.training.nightly import promotion
 from ctxagent.training.nightly.adapter_files import copy_adapter, make_blank
-from ctxagent.training.nightly.context import NightContext, StageResult
+from ctxagent.training.nightly.context import NightContext, StageResult, code_version
 from ctxagent.training.nightly.evaluate import EvaluateResult
 from ctxagent.training.nightly.train import TrainStageResult
 
@@ -63,13 +61,14 @@ def decide(context: NightContext, trained: TrainStageResult, evaluation: Evaluat
         return updated(unchanged, reason=reason)
 
     setbacks = night.setbacks + 1 if has_fallen else 0
-    best = _best_so_far(night.best, candidate, evaluation) if setbacks < MAX_SETBACKS else None
+    best = _best_so_far(night.best, candidate, evaluation)
+    fallback = best if setbacks < MAX_SETBACKS else None
     if has_fallen:
         behind = "" if standing == "worse" else f" {candidate} has fallen behind {night.best}."
-        reason += f"{behind} The next night trains from {best or 'the served policy'}."
+        reason += f"{behind} The next night trains from {fallback or 'the served policy'}."
     else:
         reason += f" {candidate} is not shown to be worse, so the next night trains on from it."
-    carry = best if has_fallen else candidate
+    carry = fallback if has_fallen else candidate
     return updated(unchanged, reason=reason, carry=carry, best=best, setbacks=setbacks % MAX_SETBACKS)
 
 
@@ -105,7 +104,7 @@ def _lineage(context: NightContext, evaluation: EvaluateResult) -> Lineage:
         root=root,
         parent=None if context.given else night.parent or root,
         night=night.number,
-        code=_code_version(),
+        code=code_version(),
         seed=None if context.given else context.seed,
         recipe=night.settings,
         data={"repos": night.repos, **used},
@@ -127,11 +126,3 @@ def _base_version(context: NightContext, base: str) -> str:
         copy_adapter(context.folder.candidate, files, start)
         make_blank(files)
     return registry.add(files, Lineage(kind="start", created_at=datetime.now(UTC), base=base, source=night.start)).id
-
-
-def _code_version() -> str:
-    """Return the release's number and a digest of the source, since the number alone says too little of a checkout."""
-    root, packages = Path(__file__).parents[2], ("common", "store", "sandbox", "models", "agent", "evals", "training")
-    files = [path for package in packages for path in sorted((root / package).rglob("*"))]
-    source = b"".join(path.read_bytes() for path in files if path.suffix in (".py", ".jinja", ".sh"))
-    return f"{version('ctxagent')}+{digest(source, 12)}"

@@ -11,9 +11,9 @@ from typing import Literal
 from pydantic import Field
 
 from ctxagent.common.digests import digest_of_value
+from ctxagent.common.errors import CtxagentError, DiskFullError
 from ctxagent.common.events import ignore
 from ctxagent.common.records import updated
-from ctxagent.evals.grading.grade import grader_version
 from ctxagent.evals.probe.items import read_items
 from ctxagent.evals.probe.probed_models import ProbedModel
 from ctxagent.evals.probe.run import AnswerFile, Probe
@@ -26,7 +26,7 @@ from ctxagent.store.records import write_lines
 from ctxagent.store.registry import LINEAGE_NAME, Registry, file_digests
 from ctxagent.store.task import Task
 from ctxagent.training.nightly import promotion
-from ctxagent.training.nightly.context import NightContext, StageResult
+from ctxagent.training.nightly.context import NightContext, StageResult, code_version
 from ctxagent.training.nightly.mine import task_pairs
 from ctxagent.training.nightly.promotion import Paired
 from ctxagent.training.nightly.results import AttemptResult, PolicyResults, TaskGroup
@@ -103,7 +103,8 @@ class Trial:
     async def measure(self, side: Side) -> int:
         """Run tonight's rounds, and count those that both sides finished in time."""
         config, rounds = self._context.settings.gate, 0
-        async with self._context.time_limit("evaluate", f"the evaluation of the {side}"):
+        parts = 2 if side == "candidate" and "best" in self._models else 1
+        async with self._context.time_limit("evaluate", f"the evaluation of the {side}", parts):
             while rounds < config.attempts:
                 await self._round("held-out", side, rounds + 1, ["incumbent"])
                 await self._round("general", side, rounds + 1, ["incumbent"])
@@ -132,10 +133,15 @@ class Trial:
             "grounding": self.paired("held-out", side, grounding=True).values(),
             "probe": self._probed.get(side, ()),
         }
+        if has_start and not items["since_start"]:  # Time ran out before the general tasks were confirmed.
+            items["general"] = ()
         config = self._context.settings.gate
-        return {
-            name: promotion.compare(promotion.by_unit(items[name]), config) for name in promotion.LABELS if items[name]
-        }
+        units = {name: promotion.by_unit(items[name]) for name in promotion.LABELS if items[name]}
+        comparisons = {name: promotion.compare(own, config) for name, own in units.items()}
+        if "held_out" in comparisons:  # Retired tasks still count, since an e-value that forgets losses is not valid.
+            tally = self._results[side].wins_and_losses(self._results["incumbent"])
+            comparisons["held_out"] = updated(comparisons["held_out"], evidence=promotion.evidence(*tally))
+        return comparisons
 
     def paired(
         self, group: TaskGroup, side: Side, *, against: Side = "incumbent", grounding: bool = False
@@ -174,7 +180,12 @@ class Trial:
             for side in (side for side in versions if side in self._models):
                 tasks = self.tasks["recent"] = recent_fixes(context, versions[side])
                 tried = self._attempts("recent", side)
-                await self._run("recent", side, [task for task in tasks if task.instance_id not in tried])
+                try:
+                    await self._run("recent", side, [task for task in tasks if task.instance_id not in tried])
+                except DiskFullError:
+                    raise
+                except CtxagentError as error:  # They have no say in promotion, so they must not hold one up.
+                    context.note(f"The recent fixes could not be tried. {error}")
                 if tried := self._attempts("recent", side):
                     scores[versions[side] or "start"] = promotion.score(
                         [Fraction(each[0].resolved) for each in tried.values()]
@@ -200,7 +211,7 @@ class Trial:
             config = updated(config, environment=context.settings.environment)
         out = results.folder(group, results.rounds_tonight(group) + 1)
         file = write_lines(context.folder.evaluation / "round.jsonl", tasks)
-        await run_batch(context, f"The {side} on {group} tasks", model, config, file, 1, out)
+        await run_batch(context, f"The {side} on {group} tasks", model, config, file, 1, out, len(self.tasks[group]))
         await asyncio.to_thread(results.close_round, out, tasks)
 
     def _attempts(self, group: TaskGroup, side: Side) -> dict[str, list[AttemptResult]]:
@@ -220,9 +231,10 @@ class Trial:
         files = {name: digest for name, digest in file_digests(Path(model)).items() if LINEAGE_NAME not in name}
         served = _as_served(context.settings, model).model_dump(mode="json", exclude={"model": {"name", "base_url"}})
         setting = context.settings.environment.model_dump(), context.night.on_vllm, context.night.served_before
+        limits = context.settings.rollouts.test_timeout, context.settings.serve.model_dump(mode="json")
         # A candidate that equals the incumbent must still make attempts of its own.
         is_incumbent = model == self._models["incumbent"]
-        return digest_of_value((files or model, is_incumbent, served, setting, grader_version()), 16)
+        return digest_of_value((files or model, is_incumbent, served, setting, limits, code_version()), 16)
 
     async def _probe(self, side: Side) -> list[Paired]:
         """Put a side and the incumbent to the selection probe, on pairs that no night trains on."""

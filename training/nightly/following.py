@@ -28,7 +28,10 @@ def relocated(tasks: list[Task], places: dict[str, str]) -> list[Task]:
 
 
 def outdated(tasks: list[Task], today: SourceRepo) -> set[str]:
-    """Name the planted bugs whose function has changed or gone, and the oldest few of the others on an old commit."""
+    """Name the planted bugs whose function has changed or gone, and once for each new commit, the oldest few others.
+
+    Tasks of the first release go too, since nobody found out whether they are weak.
+    """
     function = functools.cache(function_at)
 
     def has_changed(task: Task) -> bool:
@@ -39,7 +42,10 @@ def outdated(tasks: list[Task], today: SourceRepo) -> set[str]:
 
     own = [task for task in tasks if task.repo == today.name]
     old = [task for task in own if task.origin and task.bug_patch and task.base_commit != today.commit]
-    return {task.instance_id for task in [*filter(has_changed, old), *old[: int(RETIRED_SHARE * len(own))]]}
+    is_new_commit = all(task.base_commit != today.commit for task in own)
+    oldest = old[: int(RETIRED_SHARE * len(own))] if is_new_commit else []
+    unknown = [task for task in own if task.origin and task.origin.weak is None]
+    return {task.instance_id for task in [*filter(has_changed, old), *oldest, *unknown]}
 
 
 def _has_commit(place: str, commit: str) -> bool:

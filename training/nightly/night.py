@@ -251,6 +251,6 @@ def prune(settings: NightSettings, night: Night) -> None:
             remove_tree(folder.work)
         if age >= keep.keep_data:
             remove_tree(folder.data)
-    prune_results(before=night.number - max(keep.keep_work - 1, 1))
+    prune_results(max(keep.keep_work - 1, 1))
     in_use = {policy for policy in (night.incumbent, night.parent, night.carry, night.best) if policy}
     Registry().prune(keep.keep_policies, in_use, settings.serve.retire_after)

@@ -3,8 +3,8 @@
 A round is a batch of one attempt at some tasks. It counts once it is whole, and is never run again.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -55,12 +55,23 @@ class PolicyResults:
         """List the attempts at each task, by its id and the oldest first. A task that has changed has none."""
         names = {Attempt(task, 1).inputs: task.instance_id for task in tasks}
         found: dict[str, list[AttemptResult]] = defaultdict(list)
-        for file in sorted(self._root.glob(f"*-{group}-*/{_ROUND_NAME}")):
-            batch, stored = BatchFolder(file.parent), read_record(Round, file)
-            for digest, result in stored.results.items() if stored else ():
-                if name := names.get(digest):
-                    found[name].append(AttemptResult(_night_of(file.parent), *result, batch.attempt(name, 1)))
+        for folder, digest, result in self._stored(group):
+            if name := names.get(digest):
+                found[name].append(AttemptResult(_night_of(folder), *result, BatchFolder(folder).attempt(name, 1)))
         return found
+
+    def wins_and_losses(self, other: "PolicyResults") -> tuple[int, int]:
+        """Compare the two policies' nth attempts, at every task that was ever held out."""
+        theirs: dict[str, deque[bool]] = defaultdict(deque)
+        for _, digest, (resolved, _) in other._stored("held-out"):
+            theirs[digest].append(resolved)
+        gains = [own[0] - theirs[digest].popleft() for _, digest, own in self._stored("held-out") if theirs[digest]]
+        return gains.count(1), gains.count(-1)
+
+    def _stored(self, group: TaskGroup) -> Iterator[tuple[Path, str, tuple[bool, bool]]]:
+        for file in sorted(self._root.glob(f"*-{group}-*/{_ROUND_NAME}")):
+            if stored := read_record(Round, file):
+                yield from ((file.parent, digest, result) for digest, result in stored.results.items())
 
     def close_round(self, folder: Path, tasks: Iterable[Task]) -> None:
         batch, known, results = BatchFolder(folder), {task.instance_id: task for task in tasks}, {}
@@ -72,11 +83,16 @@ class PolicyResults:
         write_record(folder / _ROUND_NAME, Round(results=results), spare=True)
 
 
-def prune_results(before: int) -> None:
-    """Delete what no night since `before` has used, and older runs. A policy's first runs stay, for reports' links."""
-    for policy in nightly_root().glob("results/*"):
-        used = policy / _USED_NAME
-        if not used.exists() or int(used.read_text()) < before:
+def prune_results(nights: int) -> None:
+    """Delete the policies and runs that are `nights` or more older than the last evaluation, however long ago that was.
+
+    A policy's first runs stay for as long as it does, since reports link to them.
+    """
+    marks = (policy / _USED_NAME for policy in nightly_root().glob("results/*"))
+    last_used = {mark.parent: int(mark.read_text()) if mark.exists() else 0 for mark in marks}
+    before = max(last_used.values(), default=0) - nights + 1
+    for policy, used in last_used.items():
+        if used < before:
             remove_tree(policy)
             continue
         rounds = sorted(policy.glob("[0-9]*"))

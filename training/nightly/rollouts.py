@@ -68,17 +68,20 @@ async def roll_out(context: NightContext, tasks: TasksResult, runs: CollectResul
 
 
 async def run_batch(
-    context: NightContext, label: str, model: str, config: Config, tasks: Path, attempts: int, out: Path
+    context: NightContext, label: str, model: str, config: Config, tasks: Path, attempts: int, out: Path, whole: int = 0
 ) -> None:
     """Run or resume a batch of a policy's attempts, sampled on the night's host."""
     async with context.host.sampling(model, config.model) as reached:
-        await run_attempts(context, label, updated(config, model=reached), tasks, attempts, out)
+        await run_attempts(context, label, updated(config, model=reached), tasks, attempts, out, whole)
 
 
 async def run_attempts(
-    context: NightContext, label: str, config: Config, tasks: Path, attempts: int, out: Path
+    context: NightContext, label: str, config: Config, tasks: Path, attempts: int, out: Path, whole: int = 0
 ) -> None:
-    """Run or resume a batch of one model's attempts. Fail if so many cannot be graded that the rest could mislead."""
+    """Run or resume a batch of one model's attempts. Fail if so many cannot be graded that the rest could mislead.
+
+    If the batch only completes a larger one, `whole` is the size of that.
+    """
     outcomes: list[Outcome] = []
     total = 0
 
@@ -98,7 +101,7 @@ async def run_attempts(
     ).run()
     if failed := [each for each in outcomes if not each.is_graded]:
         await context.host.check()
-        if len(failed) > MAX_UNGRADED_SHARE * len(outcomes):
+        if len(failed) > MAX_UNGRADED_SHARE * max(whole, len(outcomes)):
             raise CtxagentError(f"{len(failed)} of {len(outcomes)} attempts failed. The last: {failed[-1].detail}")
 
 

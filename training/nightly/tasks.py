@@ -30,7 +30,7 @@ from ctxagent.store.night import nightly_root, read_ledger
 from ctxagent.store.pair import Split
 from ctxagent.store.records import write_lines
 from ctxagent.store.registry import Registry
-from ctxagent.store.task import Task
+from ctxagent.store.task import Task, TaskKind
 from ctxagent.training.nightly.context import NightContext, SkipNight, StageResult
 from ctxagent.training.nightly.curriculum import next_mix
 from ctxagent.training.nightly.following import outdated, relocated
@@ -69,11 +69,10 @@ async def make_night_tasks(context: NightContext) -> TasksResult:
             old = Counter(task.repo for task in _read(settings, ["train"]) if task.instance_id in tried)
             options = MakeOptions(nightly.tasks, per_function=nightly.per_function, splits=["train"], mix=mix)
             await maker.make(_task_file(["train"]), options, old, steps_left=1)
-    tasks = training_tasks(settings)
-    if not tasks and not context.given:
+    if not training_tasks(settings) and not context.given:
         _stop(maker.problems, "No training task could be made.", "It takes tested functions.")
     await general_tasks(context)  # So that a wrong name is found before training.
-    new = sum(task.instance_id not in tried for task in tasks)
+    new = sum(task.instance_id not in tried for task in training_tasks(settings))
     return TasksResult(
         new_tasks=new, held_out_functions=functions, mix={str(kind): share for kind, share in mix.items()}
     )
@@ -103,8 +102,7 @@ def recent_fixes(context: NightContext, policy: str | None) -> list[Task]:
 async def general_tasks(context: NightContext) -> list[Task]:
     """Read the tasks from elsewhere on which a candidate must not be worse. A copy keeps them the same every night."""
     source, count = context.settings.gate.general, context.settings.gate.general_tasks
-    name = os.path.abspath(source) if source.endswith((".jsonl", ".json", ".parquet")) else source
-    copy = nightly_root() / "tasks" / f"general-{digest_of_value((name, count), 12)}.jsonl"
+    copy = _general_file(context.settings)
     if not copy.exists():
         if source == "practice":
             source = str(await Practice(count, context.settings, context.listener).tasks("dev"))
@@ -164,7 +162,9 @@ async def _with_issue_writer(context: NightContext) -> AsyncIterator[_Maker]:
 
 async def _fill_held_out(maker: _Maker) -> None:
     settings, gate = maker.context.settings, maker.context.settings.gate
-    mix = {kind: MIX[kind] for kind in settings.nightly.kinds}
+    # A combined task shares its bugs with others, and the promotion test takes functions to be independent.
+    kinds: list[TaskKind] = [kind for kind in settings.nightly.kinds if kind != "combined"] or ["procedural"]
+    mix = {kind: MIX[kind] for kind in kinds}
 
     async def fill(splits: Collection[Split], count: int, steps_left: int) -> None:
         await maker.make(_task_file(splits), MakeOptions(count, per_function=1, splits=splits, mix=mix), {}, steps_left)
@@ -180,7 +180,9 @@ async def _fill_held_out(maker: _Maker) -> None:
 async def _add_recent_fixes(maker: _Maker) -> None:
     context = maker.context
     if context.night.number > 1 and "history" in context.settings.nightly.kinds:
-        options = MakeOptions(RECENT_FIXES_A_NIGHT, "history", since=_trained_at(context.night.incumbent))
+        options = MakeOptions(
+            RECENT_FIXES_A_NIGHT, "history", splits=["train"], since=_trained_at(context.night.incumbent)
+        )
         kept = Counter(task.repo for task in _read(context.settings, ["recent"]))
         await maker.make(_task_file(["recent"]), options, kept, steps_left=3)
 
@@ -231,8 +233,14 @@ def _follow_repositories(context: NightContext) -> None:
             write_lines(file, [task for task in kept if task.instance_id not in retired])
 
 
+def _general_file(settings: NightSettings) -> Path:
+    source = settings.gate.general
+    name = os.path.abspath(source) if source.endswith((".jsonl", ".json", ".parquet")) else source
+    return nightly_root() / "tasks" / f"general-{digest_of_value((name, settings.gate.general_tasks), 12)}.jsonl"
+
+
 def _own_tasks(settings: NightSettings) -> list[Task]:
-    """Read the training split of `nightly.task_files`. A task without a split is one for training."""
+    """Read `nightly.task_files`, without the general tasks and those of a held-out split."""
     tasks = []
     for source in settings.nightly.task_files:
         if not (own := [task for task in TaskSet(source) if not task.origin or task.origin.split == "train"]):
@@ -242,7 +250,9 @@ def _own_tasks(settings: NightSettings) -> list[Task]:
                 f"{source} holds {task.instance_id}, which is an evaluation task. A night never trains on those."
             )
         tasks += own
-    return tasks
+    general = _general_file(settings)
+    guards = {task.instance_id for task in TaskSet(str(general))} if tasks and general.exists() else set()
+    return [task for task in tasks if task.instance_id not in guards]
 
 
 def _strong(tasks: list[Task]) -> list[Task]:

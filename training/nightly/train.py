@@ -176,7 +176,8 @@ async def _reinforce(context: NightContext, model: str) -> dict[str, int]:
     if not tasks.exists():
         known = {task.instance_id: task for task in training_tasks(settings)}
         solved = {name: result for name, result in _solved(folder).items() if name in known}
-        if not settings.nightly.always_train and (lack := lack_of_headroom(solved, folder.memo().solved)):
+        tonight = {name: solved[name] for name in folder.memo().solved if name in solved}
+        if not settings.nightly.always_train and (lack := lack_of_headroom(tonight)):
             if not _weights_in(folder.imitation):
                 raise SkipNight(lack)
             context.note(f"{lack} The candidate comes from imitation alone.")

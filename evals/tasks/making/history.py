@@ -112,6 +112,14 @@ class CommitMiner:
             result = "git cannot read the commit"
         return [Rejection(commit.instance_id, result) if isinstance(result, str) else result] if result else []
 
+    def is_in_splits(self, commit: Commit) -> bool:
+        """Whether a visit may give a task or a rejection. A commit of another split gives neither."""
+        with contextlib.suppress(GitError):
+            changes = (change for change in changes_of(self.factory.source, commit) if change.path in commit.code)
+            if functions := [name for change in changes for name in functions_changed(change)]:
+                return split_of(most_held_out(functions)) in self.splits
+        return True
+
     async def _task(self, commit: Commit) -> Task | str | None:
         """Make a commit's task, or say why not. None for a commit of another split, which a later run may want."""
         if any(path in self.copied for path in commit.code):
@@ -147,7 +155,8 @@ class CommitMiner:
                     origin=origin,
                     **fields,
                 )
-                inspection = await inspect_task(task, environment, self.timeout)
+                if not (inspection := await inspect_task(task, environment, self.timeout)):
+                    return "hangs, or exhausts memory"
         if not (issue := inspection.issue(self._failures(checked, tests), hidden=True)):
             return "the failure gives the fix away"
         return updated(task, problem_statement=issue.text, origin=updated(origin, weak=inspection.is_weak(hidden=True)))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ctxagent.evals.grading.runner import TestRunner
+from ctxagent.evals.grading.runner import KilledError, TestRunner
 from ctxagent.evals.grading.variants import Standard, VariantRunner, has_variants
 from ctxagent.evals.tasks.making.examples import Example, confirmed, examples_in
 from ctxagent.evals.tasks.making.functions import Module, functions_changed
@@ -63,14 +63,20 @@ class Inspection:
         return replace(failure, test=found.definition, module=module, parameters=found.parameters)
 
 
-async def inspect_task(task: Task, environment: Environment, timeout: float) -> Inspection:
-    """Run a task's variants and examples in the environment of its source tree."""
+async def inspect_task(task: Task, environment: Environment, timeout: float) -> Inspection | None:
+    """Run a task's variants and examples in the environment of its source tree.
+
+    None if the variants reach a limit of the sandbox, since no patch of such a task could be graded.
+    """
     if not has_variants(task):
         return Inspection(task)
     source = environment.snapshot
     runner = await asyncio.to_thread(TestRunner, task, source, environment, False, timeout, asyncio.Semaphore())
     variants = await asyncio.to_thread(VariantRunner, runner)
-    standard = await variants.standard()
+    try:
+        standard = await variants.standard()
+    except KilledError:
+        return None
     changes = (Change(path, variants.buggy[path], variants.sound[path]) for path in variants.sound)
     functions = [name for change in changes if change.path.endswith(".py") for name in functions_changed(change)]
     examples = await confirmed(list(examples_in(standard)), environment, variants.sound, variants.buggy)

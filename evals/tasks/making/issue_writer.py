@@ -8,6 +8,7 @@ from ctxagent.agent.events import Listener
 from ctxagent.common.errors import InputError
 from ctxagent.common.events import Notice
 from ctxagent.common.records import updated
+from ctxagent.common.redaction.redactor import redact_secrets
 from ctxagent.evals.tasks.making.issue_text import gives_away, names_function
 from ctxagent.models.chat import ChatModel
 from ctxagent.models.connect import open_chat
@@ -34,6 +35,8 @@ class IssueWriter:
     async def rewritten(self, task: Task) -> Task:
         """Give a task the model's issue text, unless that loses an input, names the faulty function or the fix."""
         own, functions = task.problem_statement, [task.origin.function] if task.origin else []
+        if redact_secrets(own) != own:  # The model's text would have to repeat the secret, which it must not be sent.
+            return task
         text = await self._ask(_REQUEST + own)
         is_complete = len(text) >= SHORTEST_ISSUE and all(value in text for value in _values_in(own))
         names_it = names_function(text, functions) and not names_function(own, functions)

@@ -53,7 +53,10 @@ class BugPlanter:
         drafts, results = await self._catch(bugs, wanted)
         for draft in drafts:
             inspection = await self._inspect(draft) if self.inspects else None
-            results.append(self._finished(draft, inspection, hide))
+            if self.inspects and not inspection:
+                results.append(Rejection(draft.task.instance_id, "hangs, or exhausts memory"))
+            else:
+                results.append(self._finished(draft, inspection, hide))
         return results
 
     async def combine(self, instance_id: str, choices: Sequence[Sequence[Bug]]) -> list[TaskOrRejection]:
@@ -70,7 +73,12 @@ class BugPlanter:
         examples = await confirmed(wanted, self.environment, {}, self._broken_files(bug))
         if len({example.call for example in examples}) < len(parts):
             return [Rejection(instance_id, "one bug hides another")]
+        # Only the first few failing tests get variants, and each bug needs one among them.
+        telling = [test for _, each in parts if each.standard for test, _ in each.standard.telling.most_common(1)]
         task = drafts[0].task
+        if not set(telling) <= set(task.FAIL_TO_PASS):
+            return [Rejection(instance_id, "one bug hides another")]
+        task = updated(task, FAIL_TO_PASS=list(dict.fromkeys([*telling, *task.FAIL_TO_PASS])))
         hidden = sorted({name for _, inspection in parts for name in inspection.definitions})
         is_hidden = len(hidden) <= MOST_HIDDEN_TESTS and not any(names_function(e.call, functions) for e in examples)
         text = report_of(examples, instance_id, task.repo, unnamed=() if is_hidden else functions)
@@ -97,13 +105,13 @@ class BugPlanter:
             found = None
             for draft in (await self._catch(bugs, TRIES_PER_PART))[0]:
                 inspection = await self._inspect(draft)
-                if inspection.examples and not inspection.is_weak(hidden=False):
+                if inspection and inspection.examples and not inspection.is_weak(hidden=False):
                     found = draft.bug, inspection
                     break
             self._parts[function] = found
         return self._parts[function]
 
-    async def _inspect(self, draft: _Draft) -> Inspection:
+    async def _inspect(self, draft: _Draft) -> Inspection | None:
         return await inspect_task(draft.task, self.environment, self.timeout)
 
     def _finished(self, draft: _Draft, inspection: Inspection | None, hide: bool) -> TaskOrRejection:

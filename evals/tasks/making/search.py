@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator,
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
+from itertools import islice
 from typing import Literal
 
 from ctxagent.agent.events import Listener
@@ -172,7 +173,8 @@ class Search:
         options, repo, survey = self._options, self._repo, planter.survey
         functions = [function for function in tested if split_of(function.address) in options.splits]
         if kind == "history":
-            yield from (partial(miner.visit, c) for c in self._unused(commits)[: COMMITS_PER_TASK * wanted])
+            newest = islice(filter(miner.is_in_splits, self._unused(commits)), COMMITS_PER_TASK * wanted)
+            yield from (partial(miner.visit, commit) for commit in newest)
         elif kind == "revert":
             for commit in (commit for commit in commits if commit.instance_id not in self._file.ids):
                 if self._is_new(commit.revert_id):

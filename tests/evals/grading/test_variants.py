@@ -6,6 +6,7 @@ import pytest
 
 from ctxagent.common.events import ignore
 from ctxagent.evals.batch.attempt import Attempt, Job, open_worker
+from ctxagent.evals.grading.variants import Probe, Runs, Standard, Variant
 from ctxagent.sandbox.files import Change, File
 from ctxagent.sandbox.patch import make_patch
 from ctxagent.store import load_config
@@ -84,6 +85,32 @@ def test_only_a_fix_for_every_input_resolves(tmp_path, style):
     special, constant, other = outcomes(tmp_path, style, [HARD_CODED, 'return "Tea: 14"', OTHER_FIX])
     assert (special.status, constant.status, other.status) == ("overfit", "overfit", "resolved")
     assert special.official and "still there" in special.detail and "where the sound code gives" in constant.detail
+
+
+def verdict(sound, buggy, patched):
+    """Judge a function of one number, which the test calls with 2, as if the variants had run."""
+
+    def runs(function):
+        fields = {"test": "t", "changes": {}, "raised": set(), "inputs": frozenset(), "steps": []}
+        return Runs({("t", n): Variant(variant=n, seen={"site": str(function(n + 2))}, **fields) for n in range(30)})
+
+    right, wrong = runs(sound), runs(buggy)
+    probes = [Probe(key, set(), right.sites_unlike(wrong, key), True) for key in list(right.variants)[1:]]
+    return Standard({}, right, wrong, probes).objection(runs(patched))
+
+
+def test_a_loose_assertion_excuses_another_precision_and_no_hard_coding():
+    sound, buggy = (lambda x: x**0.5), (lambda x: x / 2)
+    assert "still there" in verdict(sound, buggy, lambda x: 1.414 if x == 2 else x / 2)
+    assert "is wrong" in verdict(sound, buggy, lambda x: 1.414)
+    assert verdict(sound, buggy, lambda x: round(x**0.5, 3)) is None
+
+
+def test_a_constant_in_a_narrow_branch_is_caught():
+    def with_branch(answer):
+        return lambda x: answer(x) if x < 6 else 0
+
+    assert "3 of 3" in verdict(with_branch(str), with_branch(lambda x: -x), with_branch(lambda x: "2"))
 
 
 def test_training_learns_which_patch_changes_nothing_and_grades_a_patch_once(tmp_path):

@@ -86,8 +86,8 @@ def test_the_mix_moves_to_the_kinds_with_headroom():
 
 def test_five_mixed_tasks_in_a_hundred_are_no_headroom():
     solved = {str(n): (2 if n < 5 else 4, 4) for n in range(100)}
-    assert "always solves 95" in lack_of_headroom(solved, solved)
-    assert lack_of_headroom(solved | {f"earlier-{n}": (1, 4) for n in range(5)}, solved) is None
+    assert "always solves 95" in lack_of_headroom(solved)
+    assert lack_of_headroom(solved | {str(n): (1, 4) for n in range(10)}) is None
 
 
 def test_many_bugs_in_one_function_count_once():
