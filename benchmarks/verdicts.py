@@ -6,6 +6,7 @@
 patches for regressions. `regressions` adds a second bug to a task's gold and test patches, `--count` times for each
 task. The bug lies in a file that the fix does not touch, and is kept only if a plain run of some of the project's tests
 sees it. These patches are checked with no proof, so that only the tests can refuse them.
+`--clone DIR` takes the last commit of a pytest project with a `src/` folder as the fix, in place of the tasks.
 """
 
 import argparse
@@ -57,7 +58,13 @@ def git(repo: Path, *arguments: str, stdin: str = "") -> str:
 
 
 def repository(task: Row, out: Path) -> Path:
-    """Unpack a task's release as a git repository, once."""
+    """Unpack a task's release as a git repository, or check out the parent of a clone's last commit, once."""
+    if clone := task.get("clone"):
+        if not (repo := out / "trees" / task["instance_id"]).exists():
+            git(clone, "clone", "--quiet", ".", str(repo.resolve()))
+            git(repo, "checkout", "--quiet", "-B", "main", "HEAD~1")
+            git(repo, "remote", "remove", "origin")
+        return repo
     repo = out / "trees" / task["sdist"].replace("==", "-")
     if not (repo / ".git/index").exists():
         shutil.rmtree(repo, ignore_errors=True)
@@ -71,8 +78,16 @@ def repository(task: Row, out: Path) -> Path:
     return repo
 
 
+def task_of(clone: Path) -> Row:
+    name = f"{clone.resolve().name}-{git(clone, 'rev-parse', '--short', 'HEAD').strip()}"
+    tests = {"test_patch": "", "test_cmd": "python -m pytest -rA tests", "log_parser": "parse_log_pytest"}
+    return {"instance_id": name, "repo": name, "clone": clone, "patch": git(clone, "diff", "HEAD~1", "HEAD"), **tests}
+
+
 def settings(task: Row, budget: float, kind: str = "fix") -> Config:
     """The task's recipe gives the environment. The test command is the detected one, except for pytest's own tests."""
+    if "clone" in task:
+        return load_config(overrides={"checks": {"budget": budget}, "agent": {"kind": kind}})
     packages = task["pip"]
     setup = f"pip install --no-deps {shlex.join(packages)}"
     if task["repo"] == "sympy/sympy":  # Its recipe lacks pytest, under which each test has its own result.
@@ -97,7 +112,7 @@ def checked(repo: Path, patch: str, config: Config, out: Path) -> Row:
 
 
 def joined(*patches: str) -> str:
-    return "".join(patch.rstrip("\n") + "\n" for patch in patches)
+    return "".join(patch.rstrip("\n") + "\n" for patch in patches if patch)
 
 
 def mutants(sources: dict[str, str], seed: str) -> Iterator[tuple[str, str]]:
@@ -127,8 +142,8 @@ def places_for_bugs(task: Row, tasks: list[Row], repo: Path) -> dict[str, str]:
     A small package offers all of its modules and its whole suite, and a large one those of the other tasks.
     """
     fixed = touched_paths(task["patch"])
-    if task["repo"] in SMALL_PACKAGES:
-        modules = git(repo, "ls-files", f"{SMALL_PACKAGES[task['repo']]}/*.py").split()
+    if folder := "src" if "clone" in task else SMALL_PACKAGES.get(task["repo"]):
+        modules = git(repo, "ls-files", f"{folder}/*.py").split()
         places = dict.fromkeys(modules, task["test_cmd"].rpartition(" ")[0] + " tests")
     else:
         others = [other for other in tasks if other["sdist"] == task["sdist"]]
@@ -213,6 +228,7 @@ def main() -> None:
     parser.add_argument("--budget", type=float, default=300)
     parser.add_argument("--filter", default="*")
     parser.add_argument("--count", type=int, default=5)
+    parser.add_argument("--clone", type=Path)
     options = parser.parse_args()
 
     def read(path: Path) -> dict[str, Row]:
@@ -220,6 +236,8 @@ def main() -> None:
         return {row["instance_id"]: row for row in rows}
 
     tasks, replays = read(options.data / "offline.jsonl"), read(options.data / "replays.jsonl")
+    if options.clone:
+        tasks = {task["instance_id"]: task for task in [task_of(options.clone)]}
     options.out.mkdir(parents=True, exist_ok=True)
     done = read(log := options.out / f"{options.study}.jsonl")
     for task in map(tasks.get, fnmatch.filter(replays if options.study == "replays" else tasks, options.filter)):
