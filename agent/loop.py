@@ -55,7 +55,10 @@ async def _next_turn(episode: Episode, history: History, policy: Policy) -> Turn
                 raise
             if episode.steps:
                 return None
-            raise InputError("The issue does not fit the model's window. Shorten it, or use a larger model.") from None
+            raise InputError(
+                f"The issue does not fit the model's window{error.said}. Shorten it, lower `model.max_reply_tokens`, "
+                "or use a larger model."
+            ) from None
         return updated(turn, seconds=time.monotonic() - began)
 
 

@@ -160,6 +160,7 @@ class ChatModel(abc.ABC):
         self.prices = self.config.prices or served.prices
         self.has_answered = False
         self._conceded: list[Concession] = []
+        self._not_needed: list[Concession] = []  # The server has taken a request without them.
 
     async def complete(self, request: ChatRequest) -> Completion:
         """Send a conversation. Raises one of the errors in `errors.py`, or ModelError."""
@@ -211,7 +212,7 @@ class ChatModel(abc.ABC):
         """Turn a refusal into the most specific error that fits it."""
         if request.has_images and NO_IMAGES.search(error.said):
             return ImagesRejected(str(error), error.status, error.said)
-        return self.served.unknown_model(self.endpoint.name) if error.status == 404 else error
+        return self.served.unknown_model(self.endpoint.name, error.said) if error.status == 404 else error
 
     async def _send(self, body: Json, request: ChatRequest) -> Json:
         """Give up one thing after another until the server takes the request. A blind try hides no refusal."""
@@ -237,9 +238,13 @@ class ChatModel(abc.ABC):
                 body = chosen.apply(body)
                 made.append(chosen)
         for refusal, concession in zip(refusals, made, strict=True):
-            if concession not in self._conceded:
+            if concession in self._not_needed:  # It only happened to help, as by making a long prompt shorter.
+                self.endpoint.notify(Notice(f"For one refused request, {concession.change} ({refusal.said})"))
+            elif concession not in self._conceded:
                 self._conceded.append(concession)
                 self.endpoint.notify(Notice(f"The server refused a request, so {concession.change} ({refusal.said})"))
+        untried = (each for each in self.concessions if not each.hint and each not in self._not_needed)
+        self._not_needed += [each for each in untried if each.apply(body) != body]
         return answer
 
 

@@ -17,7 +17,7 @@ from ctxagent.models.anthropic import AnthropicChat
 from ctxagent.models.chat import ChatModel
 from ctxagent.models.endpoint import Endpoint
 from ctxagent.models.errors import Rejected
-from ctxagent.models.gpus import gpus
+from ctxagent.models.gpus import driver_problem, gpus
 from ctxagent.models.listing import find_model
 from ctxagent.models.openai_auto import OpenAIAuto
 from ctxagent.models.openai_chat import OpenAIChat
@@ -52,6 +52,8 @@ def route(config: ModelConfig) -> Literal["manual", "endpoint", "serve", "gpu", 
     needed = 0 if config.name else managed.DEFAULT_MODEL_MEMORY_MB
     if managed.vllm_program() and any(memory >= needed for _, memory in gpus()):
         return "gpu"
+    if managed.vllm_program() and (problem := driver_problem()):
+        raise ModelError(problem)
     if not all(map(importlib.util.find_spec, ("torch", "transformers", "llguidance"))):
         raise InputError(f"No model is set up. {_STRONGER} For a tiny model on the CPU: {install_command('local')}")
     return "cpu"

@@ -165,7 +165,7 @@ class Endpoint:
         """Raise for a failure that a retry would repeat, and describe one that may pass."""
         status, said = failure.status, shortened(self._hidden(failure.words), 400)
         if failure.is_overflow:
-            raise WindowExceeded
+            raise WindowExceeded(said=said)
         if failure.is_about_a_call and not failure.may_pass:
             raise GarbledCall(f"The model server at {self.name} could not read the model's call ({status}: {said}).")
         if status in (401, 403):

@@ -4,10 +4,11 @@ from ctxagent.common.errors import ModelError
 
 
 class WindowExceeded(ModelError):
-    """The prompt does not fit the model's window."""
+    """The prompt does not fit the model's window. `said` quotes the server in brackets, if one said so."""
 
-    def __init__(self, message: str = "The prompt does not fit the model's window. Use a larger model.") -> None:
-        super().__init__(message)
+    def __init__(self, message: str = "", said: str = "") -> None:
+        self.said = f" ({said})" if said else ""
+        super().__init__(message or f"The prompt does not fit the model's window{self.said}. Use a larger model.")
 
 
 class SuspectedOverflow(WindowExceeded):

@@ -40,11 +40,18 @@ def why_torch_has_no_gpu(cuda: str | None) -> str:
     return f"This machine has a GPU, but torch cannot use it: {cause} To run on the CPU, set CUDA_VISIBLE_DEVICES=''."
 
 
-def gpu_problem() -> str | None:
-    """Try the driver, and torch if it is installed, in processes of their own."""
+def driver_problem() -> str | None:
+    """Say why the driver lists no card, if it is installed and broken."""
     if (asked := _nvidia_smi("name")) and asked.returncode:
         said = next(iter((asked.stdout + asked.stderr).strip().splitlines()), "")
         return f"The NVIDIA driver does not answer ({said}). Restart the machine, or set CUDA_VISIBLE_DEVICES=''."
+    return None
+
+
+def gpu_problem() -> str | None:
+    """Try the driver, and torch if it is installed, in processes of their own."""
+    if problem := driver_problem():
+        return problem
     if not gpus() or not importlib.util.find_spec("torch"):
         return None
     tried = subprocess.run([sys.executable, "-P", "-c", _ASK_TORCH], capture_output=True, text=True)

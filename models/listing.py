@@ -36,9 +36,11 @@ class ServedModel:
             return with_trained_form(config, Path(self.root)) if self.is_vllm and self.root else config
         return config
 
-    def unknown_model(self, server: str) -> UnknownModel:
-        offer = f"It lists: {', '.join(self.listed[:12])}." if self.listed else "Check --base-url too."
-        return UnknownModel(f"The server at {server} has no model `{self.name}`. Name one with --model. {offer}")
+    def unknown_model(self, server: str, said: str = "") -> UnknownModel:
+        problem = f"The server at {server} has no model `{self.name}`" + (f" ({said})." if said else ".")
+        if not self.listed:
+            return UnknownModel(f"{problem} It lists none, so check that --base-url is right, and then --model.")
+        return UnknownModel(f"{problem} Name one with --model. It lists: {', '.join(self.listed[:12])}.")
 
 
 async def find_model(endpoint: Endpoint, *, promoted: bool = False) -> ServedModel:
@@ -61,6 +63,8 @@ async def find_model(endpoint: Endpoint, *, promoted: bool = False) -> ServedMod
     name = config.name or bases[0]
     entry = models.get(name, {})
     described = {**models.get(entry.get("parent") or "", {}), **{key: value for key, value in entry.items() if value}}
+    if isinstance(meta := described.get("meta"), dict):  # llama.cpp's. Its `n_ctx_train` is not what it serves.
+        described.setdefault("context_length", meta.get("n_ctx"))
     window = next((described[key] for key in _WINDOW_FIELDS if isinstance(described.get(key), int)), None)
     is_vllm = any(model.get("owned_by") == "vllm" for model in models.values())
     prices, root = config.prices or _listed_prices(entry), str(entry.get("root") or name)

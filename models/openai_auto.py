@@ -43,6 +43,7 @@ class OpenAIAuto(OpenAIChat):
                 if self._responses.has_answered or isinstance(error, ImagesRejected) or not is_about_the_route:
                     raise
                 self._tries_responses = False
+                self.endpoint.notify(Notice(f"Chat completions are used, which keep no reasoning. {error}"))
         try:
             return await super().complete(request)
         except _ResponsesNeeded:

@@ -134,7 +134,7 @@ class OpenAIChat(ChatModel):
         if request.tools and _NO_TOOLS.search(error.said) and not re.search(r"\bstream", error.said, re.IGNORECASE):
             return ToolsRejected(str(error), error.status, error.said)
         if _NO_MODEL.search(error.said):
-            return self.served.unknown_model(self.endpoint.name)
+            return self.served.unknown_model(self.endpoint.name, error.said)
         return explained
 
 

@@ -17,6 +17,7 @@ from ctxagent.store.trajectory import ToolCall
 CallForm = Literal["json", "xml"]
 
 CALL_START, CALL_END = "<tool_call>", "</tool_call>"
+XML_START = "<function="
 THINKING_START, THINKING_END = "<think>", "</think>"
 
 _OPENING = re.compile(r"(?:<tool_call>\s*)?<function=(?P<name>[\w.-]{1,64})>|<tool_call>\s*(?=\{)")
@@ -59,6 +60,14 @@ def read_calls(text: str, tools: Sequence[ChatTool]) -> Said:
     if not calls and (call := _bare_call(text[start:], tools)):
         return Said(text[:start].strip(), [call])
     return Said(text[:prose_end].strip(), calls)
+
+
+def with_thinking_opened(text: str, tools: Sequence[ChatTool]) -> str:
+    """Put back the tag that a template supplied in the prompt, so that no call is read out of the thinking."""
+    if THINKING_END not in text or text.lstrip().startswith(THINKING_START):
+        return text
+    is_in_a_call = any(THINKING_END in call.arguments for call in read_calls(text, tools).calls)
+    return text if is_in_a_call else THINKING_START + text
 
 
 def call_body(call: ToolCall, form: CallForm) -> str:
@@ -106,7 +115,11 @@ def _xml_call(text: str, opening: re.Match[str], tools: Sequence[ChatTool]) -> t
         name, value, position = parameter[1], text[parameter.end() : end.start()], end.end()
         arguments[name] = value if schema.get(name, {}).get("type", "string") == "string" else _typed(value)
     if not (closing := _FUNCTION_END.match(text, position)):
-        return None, position
+        if CALL_START in opening[0] or text[opening.end() :].lstrip().startswith("<parameter"):
+            return ToolCall(
+                id="", name=opening["name"], arguments=XML_START + text[opening.start("name") :].partition(CALL_END)[0]
+            ), len(text)
+        return None, position  # Prose that mentions the tag.
     return ToolCall(id="", name=opening["name"], arguments=json.dumps(arguments)), closing.end()
 
 

@@ -15,7 +15,7 @@ from ctxagent.evals.batch.cluster import open_cluster
 from ctxagent.models.adapters import unload_adapter
 from ctxagent.models.endpoint import Endpoint
 from ctxagent.models.errors import Rejected
-from ctxagent.models.gpus import gpus
+from ctxagent.models.gpus import driver_problem, gpus
 from ctxagent.models.listing import find_model
 from ctxagent.models.prompts import Prompt
 from ctxagent.models.tokens import Sampling
@@ -37,6 +37,8 @@ def check_hardware(recipe: Recipe) -> None:
             "This recipe needs vLLM beside the trainer. Without a GPU use --preset cpu. "
             f"With one, install the `train-gpu` extra: {install_command('train-gpu')}"
         )
+    if recipe.rollouts.sampler != "local" and (problem := driver_problem()):
+        raise ModelError(problem)
     cards = len(gpus())
     if cards:
         optional("ctxagent.models.local.loading", "train").has_gpu()

@@ -27,6 +27,7 @@ from ctxagent.models.errors import (
     SuspectedOverflow,
     ToolsRejected,
 )
+from ctxagent.models.tool_calls import with_thinking_opened
 from ctxagent.store.trajectory import Step, Turn
 
 _GARBLED_IN_A_ROW = 2  # After that, a 500 is more likely the server's own trouble.
@@ -113,8 +114,9 @@ class ChatPolicy:
         self._notice_truncation(completion.usage.prompt_tokens, history)
         if not request.tools:
             calls = [] if text_form.is_still_thinking(text) else text_form.parse_calls(text)
-        elif not calls and self.backend.takes_foreign_calls and (written := tool_form.read_calls(text)).calls:
-            text, calls = written  # The server lacks a parser for this model's calls.
+        elif not calls and self.backend.takes_foreign_calls:  # The server may lack a parser for this model's calls.
+            written = tool_form.read_calls(with_thinking_opened(text, request.tools))
+            text, calls = written if written.calls else (text, calls)
         return Turn(
             text=text,
             calls=tool_form.with_ids(calls, history) if request.tools else calls,

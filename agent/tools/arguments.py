@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, FiniteFl
 
 from ctxagent.agent.tools.specs import EXTRA_ARGUMENTS
 from ctxagent.common.text import encodable, shortened
+from ctxagent.models.tool_calls import XML_START
 from ctxagent.sandbox.workspace import MAX_COMMAND_BYTES
 from ctxagent.store.trajectory import Citation, ToolCall
 
@@ -108,6 +109,9 @@ def parse_action(call: ToolCall, offered: Collection[str] = tuple(_ACTIONS), *, 
     tools = f"The tools are {', '.join(offered)}."
     if call.name and call.name not in offered:
         raise ToolError(f"There is no tool called `{shortened(call.name, 60)}`. {tools}")
+    if call.arguments.startswith(XML_START) and not basic:
+        form = "<parameter=NAME>VALUE</parameter>"
+        raise ToolError(f"The call is malformed, so nothing ran. Write each argument as {form}, then </function>.")
     try:
         arguments = json.loads(call.arguments or "{}", strict=False)
     except (ValueError, RecursionError) as error:

@@ -10,7 +10,9 @@ import torch
 import transformers
 
 from ctxagent.common.errors import InputError, ModelError
+from ctxagent.models.connect import route
 from ctxagent.models.local.loading import frozen_dtype
+from ctxagent.store.config import ModelConfig
 from ctxagent.training.checks import check_hardware
 from ctxagent.training.memory import check_memory
 from ctxagent.training.nightly.host import OWN_SERVERS_SHARE, WHOLE_CARD
@@ -46,6 +48,18 @@ def test_a_card_that_torch_cannot_use_is_refused_with_the_cause(cards, monkeypat
             attempt()
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert frozen_dtype() == torch.float32
+
+
+def test_a_broken_driver_sends_no_work_to_the_cpu(cards, tmp_path):
+    write_files(
+        tmp_path / "bin", {"nvidia-smi": "#!/bin/sh\necho Driver/library version mismatch; exit 18", "vllm": ""}
+    )
+    for program in (tmp_path / "bin").iterdir():
+        program.chmod(0o755)
+    served = load_recipe("gpu", None, {"model": {"base_url": "http://127.0.0.1"}, "rollouts": {"sampler": "server"}})
+    for attempt in (lambda: route(ModelConfig()), lambda: check_hardware(served)):
+        with pytest.raises(ModelError, match="version mismatch"):
+            attempt()
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="torch would find the real card")

@@ -171,3 +171,37 @@ def test_a_rate_limit_is_waited_out_and_named(run, monkeypatch):
 def test_a_gateways_error_shows_the_providers_words(run):
     error = {"message": "Provider returned error", "metadata": {"raw": "The account is suspended."}}
     assert "The account is suspended." in run(Http(400, {"error": error})).result.error
+
+
+def test_reasoning_that_the_server_took_before_is_left_out_of_one_request_alone(run):
+    thought = {"role": "assistant", "content": "Hm.", "reasoning_content": "Look first."}
+
+    def too_long_once(body):
+        return len(body["messages"]) == 6 and "reasoning_content" in str(body) and failure(400, "No.")
+
+    solved = run(*picky([thought, *WHOLE_FIX], too_long_once))
+    assert solved.result.status == "proven" and "Look first." in str(solved.server.completions[-1])
+
+
+def test_llama_cpps_window_is_read_from_its_listing(run):
+    listed = [{"id": "granite.gguf", "meta": {"n_ctx": 4096, "n_ctx_train": 32768}}]
+    assert run(*WHOLE_FIX, server={"models": listed}).trajectory.briefing.window == 4096
+
+
+def test_a_malformed_xml_call_is_answered_and_no_later_one_runs(run):
+    broken = '<tool_call><function=bash><parameter name="command">ls</parameter></function></tool_call>'
+    later = "<tool_call><function=bash><parameter=command>echo later</parameter></function></tool_call>"
+    (reply,) = run(broken + later, agent={"max_steps": 1}).replies.values()
+    assert "<parameter=NAME>" in reply.text
+
+
+def test_a_call_in_thinking_that_the_template_opened_does_not_run(run):
+    call = '<tool_call>{"name": "bash", "arguments": {"command": "echo %s"}}</tool_call>'
+    solved = run(f"I could do {call % 'no'}.</think>{call % 'yes'}", call % "'</think>'", agent={"max_steps": 2})
+    assert [reply.command for reply in solved.replies.values()] == ["echo yes", "echo '</think>'"]
+
+
+def test_an_overflow_at_the_first_step_quotes_the_server(run):
+    said = "This model's maximum context length is 8192 tokens: 1000 in the messages, 32000 in the completion."
+    error = run(failure(400, said)).result.error
+    assert "32000 in the completion" in error and "`model.max_reply_tokens`" in error
