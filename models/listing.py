@@ -37,10 +37,10 @@ class ServedModel:
         return config
 
     def unknown_model(self, server: str, said: str = "") -> UnknownModel:
-        problem = f"The server at {server} has no model `{self.name}`" + (f" ({said})." if said else ".")
-        if not self.listed:
-            return UnknownModel(f"{problem} It lists none, so check that --base-url is right, and then --model.")
-        return UnknownModel(f"{problem} Name one with --model. It lists: {', '.join(self.listed[:12])}.")
+        cure = f"Name one with --model. It lists: {', '.join(self.listed[:12])}."
+        cure = cure if self.listed else "It lists none, so check that --base-url is right, and then --model."
+        words = f" It said: {said}" if said else ""
+        return UnknownModel(f"The server at {server} has no model `{self.name}`. {cure}{words}")
 
 
 async def find_model(endpoint: Endpoint, *, promoted: bool = False) -> ServedModel:

@@ -185,7 +185,7 @@ def test_reasoning_that_the_server_took_before_is_left_out_of_one_request_alone(
 
 def test_llama_cpps_window_is_read_from_its_listing(run):
     listed = [{"id": "granite.gguf", "meta": {"n_ctx": 4096, "n_ctx_train": 32768}}]
-    assert run(*WHOLE_FIX, server={"models": listed}).trajectory.briefing.window == 4096
+    assert run(*WHOLE_FIX, server={"models": listed}).trajectory.briefing.output_limit == 2048
 
 
 def test_a_malformed_xml_call_is_answered_and_no_later_one_runs(run):
