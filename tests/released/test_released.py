@@ -149,9 +149,8 @@ def test_the_night_that_was_killed_is_finished(root, server):
     assert (night["number"], night["decision"], night["candidate"], night["notes"]) == (2, "rejected", "v2", [])
     assert night["comparisons"]["held_out"]["difference"] == -1
     assert read_ledger()[0] == first and read_ledger()[1].started_at == cut_off.started_at
-    # The incumbent had made its attempts at the held-out tasks before the kill.
-    asked = [each for each in server.completions if not each.get("logprobs") and "test_twice" in str(each["messages"])]
-    assert len({request["model"] for request in asked}) == 1
+    # The incumbent's attempts from before the kill were made by another release's agent, so both sides start anew.
+    assert len({each["model"] for each in server.completions if not each.get("logprobs")}) == 2
 
 
 def test_a_later_night_passes_over_an_earlier_ones_runs_and_pairs_them_with_a_new_one(root):

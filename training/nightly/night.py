@@ -31,7 +31,7 @@ from ctxagent.training.nightly.mine import MineResult, mine_pairs
 from ctxagent.training.nightly.results import prune_results
 from ctxagent.training.nightly.rollouts import RolloutsResult, roll_out
 from ctxagent.training.nightly.serving import update_server
-from ctxagent.training.nightly.settings import NightSettings, check_repos, same_settings
+from ctxagent.training.nightly.settings import NightSettings, as_begun, check_repos, same_settings
 from ctxagent.training.nightly.tasks import TasksResult, make_night_tasks
 from ctxagent.training.nightly.teach import TeachResult, teach
 from ctxagent.training.nightly.train import TrainStageResult, check_training_fits, train_candidate
@@ -65,6 +65,8 @@ async def run_night(settings: NightSettings, listener: Listener, given: Path | N
 
 async def _run(settings: NightSettings, listener: Listener, given: Path | None) -> Night:
     began = asyncio.get_running_loop().time()
+    if (ledger := read_ledger()) and not ledger[-1].ended_at:
+        settings = as_begun(settings, ledger[-1].settings)
     night = await asyncio.to_thread(open_night, settings, given)
     listener(Notice(f"Night {night.number} goes on where it stopped." if night.stages else f"Night {night.number}."))
     await asyncio.to_thread(prune, settings, night)

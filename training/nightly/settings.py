@@ -180,11 +180,23 @@ def load_settings(preset: str | None, file: Path | None, overrides: Mapping[str,
     )
 
 
+def as_begun(settings: NightSettings, stored: Mapping[str, Any]) -> NightSettings:
+    """Let a night that the first release began end as it would have, with its values for what is now automatic."""
+    if "kinds" in stored.get("nightly", {"kinds": []}):
+        return settings
+    selection, gate = settings.selection, settings.gate
+    return updated(
+        settings,
+        selection=updated(selection, weight=stored["selection"]["weight"]) if selection.weight == "auto" else selection,
+        gate=updated(gate, splits=gate.splits or stored["gate"]["splits"]),
+    )
+
+
 def same_settings(stored: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
-    """Compare two nights' `settings`. One that an earlier release did not have is taken to have had its default."""
+    """Compare two nights' `settings`. One that an earlier release did not have makes no difference."""
 
     def completed(settings: Mapping[str, Any]) -> object:
-        sections = {name: keys for name, keys in settings.items() if name != "candidate"}
+        sections = {name: keys | settings.get(name, {}) for name, keys in now.items() if name != "candidate"}
         return NightSettings.model_validate(sections).decisive_settings(), settings.get("candidate")
 
     try:
