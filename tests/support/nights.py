@@ -79,7 +79,7 @@ class AdapterServer(ModelServer):
             return Http(200, "Success")
         if request.path == "/v1/unload_lora_adapter":
             return Http(200, "Success") if self.adapters.pop(name, None) else failure(404, f"'{name}' cannot be found.")
-        if (model := (request.body or {}).get("model")) not in (None, "base", "teacher", *self.adapters):
+        if (model := (request.body or {}).get("model")) not in (None, "base", *self.adapters):
             return failure(404, f"The model `{model}` does not exist.")
         return {"choices": [{"text": "x"}]} if request.path == "/v1/completions" else super()._answer(request)
 
@@ -96,12 +96,18 @@ def fixing_server(base_fixes=False):
             return bash(f"cat {' '.join(f'{name}.py' for name in FUNCTIONS)}")
         shown = dict(zip(FUNCTIONS, re.findall(r"return .*", messages[3]["content"]), strict=False))
         name = next((name for name, line in shown.items() if line != f"return {FUNCTIONS[name]}"), None)
-        fixes = model == "teacher" or (base_fixes if model == "base" else value_of(server.adapters[model]) > 0)
+        fixes = base_fixes if model == "base" else value_of(server.adapters[model]) > 0
         if len(messages) > 4 or not name or not fixes:
             return bash("true")
         return edit(f"{name}.py", shown[name], f"return {FUNCTIONS[name]}", cite("o1", shown[name]))
 
-    server = AdapterServer(itertools.repeat(answer))
+    def in_its_form(request):
+        action = answer(request)
+        if isinstance(action, tuple) and not request.get("tools"):
+            return f"<action>{json.dumps({'tool': action[0], **action[1]})}</action>"
+        return action
+
+    server = AdapterServer(itertools.repeat(in_its_form))
     return server
 
 
