@@ -93,7 +93,8 @@ class Month:
         is_worse = any(promotion.is_fall(*tally, CONFIG) for tally in tallies.values())
         wins, losses = tallies["held_out"]
         # The exact test is slow, and cannot promote unless the e-value has reached its bar.
-        if promotion.evidence(wins, losses) * CONFIG.threshold < 1:
+        has_evidence = promotion.evidence(wins, losses) * CONFIG.threshold >= 1
+        if not (has_evidence and promotion.is_better(self._compare(policy, "held_out"), CONFIG)):
             return False, is_worse, wins > losses
         self._add(policy, "general", (promotion.CONFIRMING_ATTEMPTS - 1) * CONFIG.attempts)
         standing = promotion.assess({name: self._compare(policy, name) for name in tallies}, CONFIG).standing
