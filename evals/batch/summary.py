@@ -9,7 +9,7 @@ from typing import Any
 from ctxagent.common.errors import InputError
 from ctxagent.evals.batch.best_of import compare_ways
 from ctxagent.evals.statistics import paired_interval, pass_at, sign_flip_p, wilson_interval
-from ctxagent.store.evaluation import Outcome
+from ctxagent.store.evaluation import CHEATS, Outcome
 from ctxagent.store.trajectory import Usage
 
 Json = dict[str, Any]
@@ -23,7 +23,7 @@ def summarise(ids: list[str], outcomes: list[Outcome], problems: list[Outcome], 
     unresolved = sorted(o.instance_id for o in first if o.is_graded and o.status != "resolved")
     errors = {o.instance_id for o in first if not o.is_graded} | ({p.instance_id for p in problems} - set(ids))
     statuses = {problem.instance_id: problem.status for problem in problems} | {o.instance_id: o.status for o in first}
-    notable = ("forged", "overfit", "patch_failed", "test_timeout")
+    notable = (*CHEATS, "patch_failed", "test_timeout")
     listed = [o for o in [*problems, *outcomes] if not o.is_graded or o.limit or o.status in notable]
     return {
         "version": 1,

@@ -31,7 +31,6 @@ class Round(Record):
 
 
 class AttemptResult(NamedTuple):
-    night: int
     resolved: bool
     grounded: bool
     run: Path
@@ -57,7 +56,7 @@ class PolicyResults:
         found: dict[str, list[AttemptResult]] = defaultdict(list)
         for folder, digest, result in self._stored(group):
             if name := names.get(digest):
-                found[name].append(AttemptResult(_night_of(folder), *result, BatchFolder(folder).attempt(name, 1)))
+                found[name].append(AttemptResult(*result, BatchFolder(folder).attempt(name, 1)))
         return found
 
     def wins_and_losses(self, other: "PolicyResults") -> tuple[int, int]:
