@@ -24,7 +24,7 @@ from ctxagent.store.trajectory import (
 from ctxagent.store.trajectory_file import read_trajectory
 
 SUCCESSES = ("proven", "checked")
-_ONLY_STORED = {"type", "patch_sha256"}
+_ONLY_STORED = {"type", "patch_sha256", "interdiff"}
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,18 @@ from ctxagent.store.best_of import BEST_OF_NAME, read_best_of
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME
 
 PATCH_NAME = "patch.diff"
+INTERDIFF_NAME = "interdiff.diff"
+PULL_REQUEST_NAME = "pull-request.json"
 REPORT_NAME = "report.html"
 
 
 def new_run_folder(kind: str = "runs") -> Path:
     return state_dir(kind) / f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+
+
+def round_folder(run: Path, number: int) -> Path:
+    """Where a later round keeps its copy of the round `number`."""
+    return run / f"round-{number}"
 
 
 def claimed(folder: Path) -> AbstractContextManager[int]:

@@ -6,7 +6,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ctxagent.store.config import EvidenceMode, PatchKind
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+"""The newest format. Only a later round of a run is written in it, since an older release would miss its first patch."""
+FIRST_ROUND_VERSION = 2
 
 Status = Literal["proven", "checked", "unproven", "no_patch", "error"]
 StopReason = Literal["submitted", "steps", "tokens", "cost", "time", "window", "repeating", "interrupted", "error"]
@@ -185,9 +187,10 @@ class Check(Record):
 
     `base` is None where only the tests that did not pass with the patch were run on the base. `dropped` names the tests
     that the patch removes or skips although they would pass. `output` quotes the failures.
+    An `earlier_proof` is the last round's. If it fails, its result is `unknown`, since the request may call for that.
     """
 
-    kind: Literal["tests", "required", "dependencies"]
+    kind: Literal["tests", "required", "dependencies", "earlier_proof"]
     command: str | None = None
     result: CheckResult
     base: CheckRun | None = None
@@ -279,9 +282,78 @@ class HistoryShown(Record):
     shallow: list[str] = []
 
 
+class HunkEvidence(Record):
+    """The call that changed the patched file at `line` (1-based), and what it cited.
+
+    A call or source of an earlier round has that round before its id, as in `round1.o3`. The issue has none.
+    """
+
+    path: str
+    line: int
+    reply: str
+    citations: list[CheckedCitation]
+
+
+class EarlierRound(Record):
+    """A run that was revised. `run` is its id, and `folder` is where it lay then. `proof` is a command that held.
+
+    The later run keeps a copy of it in the sub-folder `round-NUMBER`.
+    """
+
+    number: int
+    run: str
+    folder: str
+    request: str | None
+    status: Status
+    summary: str | None
+    proof: str | None
+
+
+class ReviewThread(Record):
+    """An open thread. `comment` is the id of its first comment, and `text` is its part of the request.
+
+    The `line` of an `outdated` thread is one of an older commit. A thread is `answered` if ctxagent wrote in it last.
+    """
+
+    comment: int
+    url: str
+    path: str
+    line: int | None
+    outdated: bool
+    answered: bool
+    text: str
+
+
+class PullRequest(Record):
+    """The pull request that a patch belongs to, with the commit that its branch was last known to be at."""
+
+    version: Literal[1] = 1
+    url: str
+    head: str
+
+
+class Revision(Record):
+    """What a later round goes on from. `request` is cited as `request`.
+
+    `changes` turn the base into the files that the round began with: the patch so far, and the last proof's scratch.
+    `evidence` stands behind that patch. If the first round was a pull request, `origin` names it and the commit that
+    was read, and `earlier` begins with round 2.
+    """
+
+    number: int
+    request: str
+    earlier: list[EarlierRound] = []
+    origin: PullRequest | None = None
+    threads: list[ReviewThread] = []
+    changes: list[FileChange]
+    evidence: list[HunkEvidence] = []
+
+
 class Start(Record):
+    """`commit` and `tree` name the base, which is the same in every round of a run."""
+
     type: Literal["start"] = "start"
-    version: int = FORMAT_VERSION
+    version: int = FIRST_ROUND_VERSION
     ctxagent: str
     started_at: str
     repo: str
@@ -292,6 +364,7 @@ class Start(Record):
     images: list[Image] = []
     missing_images: list[str] = []
     history: HistoryShown | None = None
+    revision: Revision | None = None
 
 
 class Briefing(Record):
@@ -314,13 +387,11 @@ class Briefing(Record):
     output_limit: int | None = None
 
 
-class HunkEvidence(Record):
-    """The call that changed the patched file at `line` (1-based), and what it cited."""
+class Interdiff(Record):
+    """Describes `interdiff.diff`, which holds what a round changed in the patch that it began with."""
 
-    path: str
-    line: int
-    reply: str
-    citations: list[CheckedCitation]
+    sha256: str
+    evidence: list[HunkEvidence]
 
 
 class End(PatchVerdict):
@@ -345,6 +416,7 @@ class End(PatchVerdict):
     left_out: list[LeftOut] = []
     images_left_out: list[str] = []
     patch_sha256: str | None = None
+    interdiff: Interdiff | None = None
 
 
 Line = Annotated[Start | Briefing | Step | Fold | End, Field(discriminator="type")]
