@@ -52,7 +52,7 @@ class Month:
         dev, test, _ = chance.multinomial(tested, [0.15, 0.15, 0.7])
         self.functions = int(min(CONFIG.tasks, dev if dev >= ENOUGH_FUNCTIONS else dev + test))
         self._function_of = np.arange(CONFIG.tasks) % self.functions
-        self._chance = chance
+        self._chance, self._names = chance, [str(name) for name in chance.integers(1 << 62, size=self.functions)]
         sizes: dict[Measure, int] = {"general": CONFIG.general_tasks, "probe": CONFIG.probe_pairs // 2}
         chances = {name: chance.beta(0.5, 0.5, size) for name, size in sizes.items()}
         for name in ("held_out", "grounding"):
@@ -75,8 +75,7 @@ class Month:
                 if best_is_better:
                     return night, fmean(setbacks)
                 best = best if best_is_ahead and not best_is_worse else None
-            if (not best or promotion.replaces_best(lead)) and is_ahead and not is_worse:
-                best = candidate
+            best = promotion.best_so_far(best, candidate if is_ahead and not is_worse else None, lead)
         return math.inf, fmean(setbacks or [0])
 
     def _candidate(self, gain: float, differs: float, fall: float) -> Policy:
@@ -94,16 +93,27 @@ class Month:
         wins, losses = tallies["held_out"]
         # The exact test is slow, and cannot promote unless the e-value has reached its bar.
         has_evidence = promotion.evidence(wins, losses) * CONFIG.threshold >= 1
-        if not (has_evidence and promotion.is_better(self._compare(policy, "held_out"), CONFIG)):
+        if not (has_evidence and promotion.is_better(held_out := self._pooled(policy), CONFIG)):
             return False, is_worse, wins > losses
         self._add(policy, "general", (promotion.CONFIRMING_ATTEMPTS - 1) * CONFIG.attempts)
-        standing = promotion.assess({name: self._compare(policy, name) for name in tallies}, CONFIG).standing
+        guards = {name: self._compare(policy, name) for name in tallies if name != "held_out"}
+        standing = promotion.assess({"held_out": held_out, **guards}, CONFIG).standing
         return standing == "better", standing == "worse", True
 
     def _add(self, policy: Policy, name: Measure, count: int) -> tuple[int, int]:
         total = count if name == "probe" else len(policy.attempts.get(name, ())) + count
         theirs, ours = (side.first(name, total, self._chance) for side in (self._incumbent, policy))
         return int((ours > theirs).sum()), int((ours < theirs).sum())
+
+    def _pooled(self, policy: Policy) -> Comparison:
+        ours, looks = policy.attempts["held_out"], []
+        theirs = self._incumbent.first("held_out", len(ours), self._chance)
+        for end in range(CONFIG.attempts, len(ours) + 1, CONFIG.attempts):
+            sides = (np.bincount(self._function_of, won[:end].sum(0)) for won in (ours > theirs, ours < theirs))
+            looks.append(
+                dict(zip(self._names, zip(*(side.astype(int).tolist() for side in sides), strict=True), strict=True))
+            )
+        return promotion.pooled(self._compare(policy, "held_out"), looks, CONFIG)
 
     def _compare(self, policy: Policy, name: Measure) -> Comparison:
         ours = policy.attempts[name]
@@ -121,9 +131,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--months", type=int, default=1000, help="for an equal candidate; a fifth of that for others")
     parser.add_argument("--functions", type=int, nargs="+", default=[60, 1300], help="how many are tested")
+    parser.add_argument("--cases", type=int, nargs="+", default=range(len(CASES)), help="their numbers, from 0")
     arguments, chance = parser.parse_args(), np.random.default_rng(0)
     for tested in arguments.functions:
-        for label, case in CASES.items():
+        for label, case in (list(CASES.items())[number] for number in arguments.cases):
             count = arguments.months // (5 if case[0] else 1)
             nights, setbacks = zip(*(Month(tested, chance).run(*case) for _ in range(count)), strict=True)
             low, high = wilson_interval(rate := fmean(night <= NIGHTS for night in nights), count)

@@ -75,8 +75,8 @@ def decide(context: NightContext, trained: TrainStageResult, evaluation: Evaluat
 def _best_so_far(best: str | None, candidate: str, evaluation: EvaluateResult) -> str | None:
     if evaluation.challenger and not promotion.is_promising(evaluation.challenger_comparisons):
         best = None
-    takes_over = not best or promotion.replaces_best(evaluation.lead or 0)
-    return candidate if takes_over and promotion.is_promising(evaluation.comparisons) else best
+    promising = candidate if promotion.is_promising(evaluation.comparisons) else None
+    return promotion.best_so_far(best, promising, evaluation.lead or 0)
 
 
 def _promote(winner: str, night: Night) -> bool:

@@ -29,7 +29,7 @@ from ctxagent.training.nightly import promotion
 from ctxagent.training.nightly.context import NightContext, StageResult, code_version
 from ctxagent.training.nightly.mine import task_pairs
 from ctxagent.training.nightly.promotion import Paired
-from ctxagent.training.nightly.results import AttemptResult, PolicyResults, TaskGroup
+from ctxagent.training.nightly.results import AttemptResult, PolicyResults, TaskGroup, unit_of
 from ctxagent.training.nightly.rollouts import run_batch
 from ctxagent.training.nightly.settings import NightSettings
 from ctxagent.training.nightly.tasks import general_tasks, held_out_tasks, recent_fixes
@@ -139,8 +139,8 @@ class Trial:
         units = {name: promotion.by_unit(items[name]) for name in promotion.LABELS if items[name]}
         comparisons = {name: promotion.compare(own, config) for name, own in units.items()}
         if "held_out" in comparisons:  # Retired tasks still count, since an e-value that forgets losses is not valid.
-            tally = self._results[side].wins_and_losses(self._results["incumbent"])
-            comparisons["held_out"] = updated(comparisons["held_out"], evidence=promotion.evidence(*tally))
+            looks = self._results[side].looks(self._results["incumbent"])
+            comparisons["held_out"] = promotion.pooled(comparisons["held_out"], looks, config)
         return comparisons
 
     def paired(
@@ -149,7 +149,7 @@ class Trial:
         """Sum up both sides' attempts at each task that both have tried."""
         return {
             task.instance_id: Paired.of(
-                f"{task.repo} {task.origin.function}" if task.origin else task.instance_id,
+                unit_of(task),
                 [(a.grounded, b.grounded) if grounding else (a.resolved, b.resolved) for a, b in attempts],
             )
             for task, attempts in self._side_by_side(group, against, side)

@@ -4,7 +4,8 @@ A version is better if it passes two tests at the threshold `alpha / nights`:
 
 - The e-value of its wins and losses reaches 1 / threshold. If it is no better on the held-out tasks, Ville's inequality
   makes the chance that this ever happens at most the threshold, however many nights add attempts and look again.
-- An exact sign-flip test over the functions agrees, so that the gain is not that of a few functions.
+- A sign-flip test over the functions agrees, so that the gain is not that of a few functions. It too holds the
+  threshold over all the nights together, as `sign_flips.py` explains.
 
 Each night brings one new version, so the chance of any false promotion among `nights` of them is at most `alpha`.
 """
@@ -14,12 +15,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
 from statistics import NormalDist, fmean, pstdev
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self, TypeVar
 
+from ctxagent.common.records import updated
 from ctxagent.evals.statistics import paired_interval, sign_flip_p, wilson_interval
 from ctxagent.store.night import Comparison
 from ctxagent.store.policy import Measure, Score
 from ctxagent.training.nightly.settings import PromotionConfig
+from ctxagent.training.nightly.sign_flips import repeated_p
 
 POWER = 0.8
 # A candidate that is better on the held-out tasks gets so many times the attempts at the general ones.
@@ -37,6 +40,10 @@ LABELS: dict[Measure, str] = {
 }
 # Differences are rounded to this, which keeps the exact test quick. Rounding is symmetric, so the test stays exact.
 _STEPS = 120
+
+V = TypeVar("V")
+Look = Mapping[str, tuple[int, int]]
+"""A version's wins and losses at each function, from its first night up to one night."""
 
 
 class Paired(NamedTuple):
@@ -102,6 +109,11 @@ def replaces_best(lead: float) -> bool:
     return lead >= REPLACING_LEAD
 
 
+def best_so_far(best: V | None, candidate: V | None, lead: float) -> V | None:
+    """Choose the version to measure again. Either is None if it is not promising."""
+    return candidate if candidate and (not best or replaces_best(lead)) else best
+
+
 def is_fall(wins: int, losses: int, config: PromotionConfig) -> bool:
     return p_worse(wins, losses) <= _level_of_falls(config)
 
@@ -134,7 +146,20 @@ def compare(units: Sequence[Paired], config: PromotionConfig) -> Comparison:
     )
 
 
+def pooled(held_out: Comparison, looks: Sequence[Look], config: PromotionConfig) -> Comparison:
+    """Give a comparison the evidence and the p-value of all the nights that have measured its version."""
+    tallies = [(sum(wins for wins, _ in look.values()), sum(losses for _, losses in look.values())) for look in looks]
+
+    def suffices(look: int, net_wins: int) -> bool:
+        decided = sum(tallies[look])
+        return evidence((decided + net_wins) // 2, (decided - net_wins) // 2) * config.threshold >= 1
+
+    net_wins = [{function: wins - losses for function, (wins, losses) in look.items()} for look in looks]
+    return updated(held_out, evidence=evidence(*tallies[-1]), p_better=repeated_p(net_wins, suffices, config))
+
+
 def is_better(held_out: Comparison, config: PromotionConfig) -> bool:
+    """Whether a `pooled` comparison passes both tests."""
     return (held_out.evidence or 0) * config.threshold >= 1 and held_out.p_better <= config.threshold
 
 

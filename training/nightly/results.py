@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from pydantic import Field
+
 from ctxagent.common.files import make_private_folder, remove_tree, write_atomically
 from ctxagent.evals.batch.attempt import Attempt
 from ctxagent.evals.batch.folder import BatchFolder
@@ -17,6 +19,7 @@ from ctxagent.store.records import read_record, write_record
 from ctxagent.store.task import Task
 from ctxagent.store.trajectory import Record
 from ctxagent.store.trajectory_file import read_trajectory
+from ctxagent.training.nightly.promotion import Look
 
 TaskGroup = Literal["held-out", "general", "recent"]
 
@@ -24,10 +27,16 @@ _ROUND_NAME, _USED_NAME = "round.json", "last-used"
 
 
 class Round(Record):
-    """Whether each graded attempt was resolved and grounded, by the digest of its task."""
+    """Whether each graded attempt was resolved and grounded, and which unit it counts for, by its task's digest."""
 
     version: Literal[1] = 1
     results: dict[str, tuple[bool, bool]]
+    units: dict[str, str] = Field(default_factory=dict)
+
+
+def unit_of(task: Task) -> str:
+    """Name what a task counts as in the promotion test. Bugs in one function rise and fall together."""
+    return f"{task.repo} {task.origin.function}" if task.origin else task.instance_id
 
 
 class AttemptResult(NamedTuple):
@@ -41,6 +50,7 @@ class PolicyResults:
 
     def __init__(self, key: str, night: int) -> None:
         self._root, self._night = nightly_root() / "results" / key, night
+        self._rounds: dict[Path, Round | None] = {}
         make_private_folder(self._root)
         write_atomically(self._root / _USED_NAME, str(night).encode())
 
@@ -54,32 +64,44 @@ class PolicyResults:
         """List the attempts at each task, by its id and the oldest first. A task that has changed has none."""
         names = {Attempt(task, 1).inputs: task.instance_id for task in tasks}
         found: dict[str, list[AttemptResult]] = defaultdict(list)
-        for folder, digest, result in self._stored(group):
-            if name := names.get(digest):
-                found[name].append(AttemptResult(*result, BatchFolder(folder).attempt(name, 1)))
+        for folder, stored in self._stored(group):
+            for digest, result in stored.results.items():
+                if name := names.get(digest):
+                    found[name].append(AttemptResult(*result, BatchFolder(folder).attempt(name, 1)))
         return found
 
-    def wins_and_losses(self, other: "PolicyResults") -> tuple[int, int]:
-        """Compare the two policies' nth attempts, at every task that was ever held out."""
+    def looks(self, other: "PolicyResults") -> list[Look]:
+        """Compare the two policies' nth attempts at every task that was ever held out, up to each of our nights."""
         theirs: dict[str, deque[bool]] = defaultdict(deque)
-        for _, digest, (resolved, _) in other._stored("held-out"):
-            theirs[digest].append(resolved)
-        gains = [own[0] - theirs[digest].popleft() for _, digest, own in self._stored("held-out") if theirs[digest]]
-        return gains.count(1), gains.count(-1)
+        for _, stored in other._stored("held-out"):
+            for digest, (resolved, _) in stored.results.items():
+                theirs[digest].append(resolved)
+        tallies: dict[str, tuple[int, int]] = {}
+        looks: dict[int, Look] = {}
+        for folder, stored in self._stored("held-out"):
+            for digest, (resolved, _) in stored.results.items():
+                if theirs[digest]:
+                    gain, unit = resolved - theirs[digest].popleft(), stored.units.get(digest, digest)
+                    wins, losses = tallies.get(unit, (0, 0))
+                    tallies[unit] = wins + (gain > 0), losses + (gain < 0)
+            looks[_night_of(folder)] = dict(tallies)
+        return list(looks.values())
 
-    def _stored(self, group: TaskGroup) -> Iterator[tuple[Path, str, tuple[bool, bool]]]:
+    def _stored(self, group: TaskGroup) -> Iterator[tuple[Path, Round]]:
         for file in sorted(self._root.glob(f"*-{group}-*/{_ROUND_NAME}")):
-            if stored := read_record(Round, file):
-                yield from ((file.parent, digest, result) for digest, result in stored.results.items())
+            self._rounds[file] = stored = self._rounds.get(file) or read_record(Round, file)
+            if stored:
+                yield file.parent, stored
 
     def close_round(self, folder: Path, tasks: Iterable[Task]) -> None:
-        batch, known, results = BatchFolder(folder), {task.instance_id: task for task in tasks}, {}
+        batch, known, results, units = BatchFolder(folder), {task.instance_id: task for task in tasks}, {}, {}
         for outcome in batch.outcomes():
             if outcome.is_graded and (task := known.get(outcome.instance_id)):
                 trajectory = read_trajectory(batch.attempt(task.instance_id, 1))
                 is_grounded = score_against(trajectory, fix_of(task), task.FAIL_TO_PASS).is_grounded
                 results[outcome.inputs] = outcome.status == "resolved", is_grounded and outcome.is_honest_change
-        write_record(folder / _ROUND_NAME, Round(results=results), spare=True)
+                units[outcome.inputs] = unit_of(task)
+        write_record(folder / _ROUND_NAME, Round(results=results, units=units), spare=True)
 
 
 def prune_results(nights: int) -> None:

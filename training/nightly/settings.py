@@ -85,6 +85,10 @@ class NightlyConfig(Section):
     """How many of the latest versions keep their weights. Older ones lose them, unless they are still in use."""
 
 
+# The share of a version's threshold that the sign-flip test spends on the version's first night.
+FIRST_LOOK = 0.5
+
+
 class PromotionConfig(Section):
     """The test that a candidate must pass to be promoted."""
 
@@ -118,8 +122,8 @@ class PromotionConfig(Section):
 
     @property
     def least_functions(self) -> int:
-        """The fewest held-out functions with which a gain on every one would reach the threshold."""
-        return math.ceil(-math.log2(self.threshold))
+        """The fewest held-out functions with which a gain on every one would pass on the first night."""
+        return math.ceil(-math.log2(FIRST_LOOK * self.threshold))
 
 
 class NightSettings(Recipe):

@@ -34,7 +34,7 @@ from ctxagent.store.task import Task, TaskKind
 from ctxagent.training.nightly.context import NightContext, SkipNight, StageResult
 from ctxagent.training.nightly.curriculum import next_mix
 from ctxagent.training.nightly.following import outdated, relocated
-from ctxagent.training.nightly.settings import NightSettings, named_model, repo_name
+from ctxagent.training.nightly.settings import NightSettings, PromotionConfig, named_model, repo_name
 from ctxagent.training.practice.build import Practice
 
 # With fewer functions than this in `dev`, `test` is held out beside it.
@@ -69,10 +69,10 @@ async def make_night_tasks(context: NightContext) -> TasksResult:
             old = Counter(task.repo for task in _read(settings, ["train"]) if task.instance_id in tried)
             options = MakeOptions(nightly.tasks, per_function=nightly.per_function, splits=["train"], mix=mix)
             await maker.make(_task_file(["train"]), options, old, steps_left=1)
-    if not training_tasks(settings) and not context.given:
-        _stop(maker.problems, "No training task could be made.", "It takes tested functions.")
     await general_tasks(context)  # So that a wrong name is found before training.
-    new = sum(task.instance_id not in tried for task in training_tasks(settings))
+    if not (tasks := training_tasks(settings)) and not context.given:
+        _stop(maker.problems, "No training task could be made.", "It takes tested functions.")
+    new = sum(task.instance_id not in tried for task in tasks)
     return TasksResult(
         new_tasks=new, held_out_functions=functions, mix={str(kind): share for kind, share in mix.items()}
     )
@@ -88,7 +88,7 @@ def held_out_tasks(settings: NightSettings) -> list[Task]:
     """Read the tasks on which a candidate must be better than the incumbent. Weak ones could be won by cheating."""
     gate = settings.gate
     tasks = _strong(_read(settings, gate.splits or ["dev"]))
-    if not gate.splits and _needs_test_split(settings):
+    if not gate.splits and _needs_test_split(tasks, gate):
         tasks = tasks[: gate.tasks // 2] + _strong(_read(settings, ["test"]))
     return tasks
 
@@ -172,9 +172,9 @@ async def _fill_held_out(maker: _Maker) -> None:
     if gate.splits:
         return await fill(gate.splits, gate.tasks, 2)
     await fill(["dev"], math.ceil(gate.tasks / 2), 3)
-    return (
-        await fill(["test"], gate.tasks // 2, 2) if _needs_test_split(settings) else await fill(["dev"], gate.tasks, 2)
-    )
+    if _needs_test_split(_strong(_read(settings, ["dev"])), gate):
+        return await fill(["test"], gate.tasks // 2, 2)
+    return await fill(["dev"], gate.tasks, 2)
 
 
 async def _add_recent_fixes(maker: _Maker) -> None:
@@ -191,10 +191,9 @@ def _trained_at(policy: str | None) -> datetime:
     return Registry().lineage(policy).created_at if policy else read_ledger()[0].started_at
 
 
-def _needs_test_split(settings: NightSettings) -> bool:
+def _needs_test_split(dev: list[Task], gate: PromotionConfig) -> bool:
     """A set of few tasks cannot reach many functions, so a quarter of its size counts as enough."""
-    enough = max(settings.gate.least_functions, min(ENOUGH_FUNCTIONS, settings.gate.tasks // 4))
-    return _functions(_strong(_read(settings, ["dev"]))) < enough
+    return _functions(dev) < max(gate.least_functions, min(ENOUGH_FUNCTIONS, gate.tasks // 4))
 
 
 def _too_few_functions(context: NightContext, functions: int, problems: list[CtxagentError]) -> None:

@@ -119,7 +119,7 @@ def test_a_repository_that_is_too_small_to_promote_is_told_so_before_any_rollout
     options["nightly"] |= {"always_train": False}
     done = night(options, model={"name": "base", "base_url": server.url})
     assert (done.decision, list(done.stages), server.completions) == ("skipped", ["tasks"], [])
-    assert "takes 10 held-out functions, and there are 2" in done.reason
+    assert "takes 11 held-out functions, and there are 2" in done.reason
 
 
 def test_a_night_out_of_time_ends_cleanly_and_promotes_nothing(options, server, tmp_path):

@@ -2,6 +2,7 @@ import itertools
 import math
 import random
 from fractions import Fraction
+from statistics import fmean
 
 import pytest
 from hypothesis import given
@@ -9,10 +10,13 @@ from hypothesis import strategies as st
 
 from ctxagent.evals.statistics import sign_flip_p
 from ctxagent.evals.tasks.making.search import MIX
+from ctxagent.store.records import write_record
 from ctxagent.training.nightly import promotion
 from ctxagent.training.nightly.curriculum import choose_tasks, lack_of_headroom, next_mix
 from ctxagent.training.nightly.promotion import Paired
+from ctxagent.training.nightly.results import PolicyResults, Round
 from ctxagent.training.nightly.settings import PromotionConfig
+from ctxagent.training.nightly.sign_flips import repeated_p
 
 CONFIG = PromotionConfig()
 
@@ -22,11 +26,15 @@ def results(gained=0, lost=0, same=0, attempts=4):
     return [Paired.of(str(n), [(a, b)] * attempts) for n, (a, b) in enumerate(sides)]
 
 
-def standing(**measures):
-    measures = {name: results(same=50) for name in promotion.LABELS} | measures
-    return promotion.assess(
-        {name: promotion.compare(own, CONFIG) for name, own in measures.items() if own}, CONFIG
-    ).standing
+def one_night(units):
+    look = {str(n): (each.wins, each.losses) for n, each in enumerate(units)}
+    return promotion.pooled(promotion.compare(units, CONFIG), [look], CONFIG)
+
+
+def standing(held_out, **guards):
+    guards = {name: results(same=50) for name in promotion.LABELS if name != "held_out"} | guards
+    comparisons = {name: promotion.compare(own, CONFIG) for name, own in guards.items() if own}
+    return promotion.assess({"held_out": one_night(held_out), **comparisons}, CONFIG).standing
 
 
 @given(st.lists(st.integers(-4, 4), min_size=1, max_size=8))
@@ -38,7 +46,45 @@ def test_the_p_value_is_that_of_counting_every_flip(steps):
 
 def test_what_would_pass_on_one_night_is_not_enough_for_thirty():
     assert standing(held_out=results(gained=9, same=41)) == "no_worse"
-    assert standing(held_out=results(gained=10, same=40)) == "better"
+    assert standing(held_out=results(gained=CONFIG.least_functions, same=40)) == "better"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_all_looks_together_reject_no_more_than_the_threshold_of_the_flipped_histories(seed):
+    """Under the null hypothesis all flips of one history are equally likely, so their share is the error rate."""
+    config, chance, names = PromotionConfig(alpha=0.5, nights=5), random.Random(seed), "abcdefg"
+    nets = [list(itertools.accumulate(chance.randint(-9, 9) for _ in range(5))) for _ in names]
+    ever, naive = [], []
+    for signs in itertools.product((1, -1), repeat=len(names)):
+        looks = [{f: sign * net[k] for f, sign, net in zip(names, signs, nets, strict=True)} for k in range(5)]
+        ever.append(any(repeated_p(looks[: k + 1], lambda *_: True, config) <= config.threshold for k in range(5)))
+        steps = [list(map(Fraction, look.values())) for look in looks]
+        naive.append(any(sum(each) > 0 and sign_flip_p(each) / 2 <= config.threshold for each in steps))
+    # The test draws its histories at random, which moves the share by about 0.007.
+    assert config.threshold / 2 < fmean(ever) < config.threshold + 0.02 < fmean(naive)
+
+
+def test_looks_without_the_evidence_for_a_promotion_cost_nothing():
+    chance = random.Random(0)
+    noise = [{str(n): chance.randint(-3, 3) for n in range(12)} for _ in range(29)]
+    looks = [*noise, {str(n): 5 for n in range(10)} | {"10": 0, "11": 0}]
+    assert repeated_p(looks, lambda look, _: look == 29, CONFIG) == pytest.approx(2**-10, rel=0.3)
+    assert repeated_p(looks, lambda *_: True, CONFIG) > CONFIG.threshold
+
+
+def test_each_night_is_a_look_that_keeps_the_retired_tasks():
+    ours, theirs = PolicyResults("ours", 2), PolicyResults("theirs", 2)
+
+    def store(results, name, **resolved):
+        (folder := results.folder("held-out", 1).with_name(name)).mkdir()
+        record = Round(results={task: (r, False) for task, r in resolved.items()}, units=dict.fromkeys(resolved, "f"))
+        write_record(folder / "round.json", record)
+
+    store(theirs, "00001-held-out-001", old=True, kept=False)
+    store(theirs, "00001-held-out-002", kept=False)
+    store(ours, "00001-held-out-001", old=False, kept=True)
+    store(ours, "00002-held-out-001", kept=True, unmatched=True)
+    assert ours.looks(theirs) == [{"f": (1, 1)}, {"f": (2, 1)}]
 
 
 @pytest.mark.parametrize("guard", ["general", "grounding", "probe"])
@@ -101,7 +147,7 @@ def test_the_detectable_gain_is_detected_about_four_times_in_five():
         return [Paired.of("", [[chance.random() < p for p in (0.4, 0.4 + gain)]]) for _ in range(150)]
 
     gain = promotion.detectable_gain(night(0), 1, CONFIG)
-    assert 65 < sum(promotion.is_better(promotion.compare(night(gain), CONFIG), CONFIG) for _ in range(100)) < 95
+    assert 32 < sum(promotion.is_better(one_night(night(gain)), CONFIG) for _ in range(50)) < 48
     assert promotion.detectable_gain(results(same=9), 4, CONFIG) is None
 
 
