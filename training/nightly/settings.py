@@ -85,10 +85,6 @@ class NightlyConfig(Section):
     """How many of the latest versions keep their weights. Older ones lose them, unless they are still in use."""
 
 
-# The share of a version's threshold that the sign-flip test spends on the version's first night.
-FIRST_LOOK = 0.5
-
-
 class PromotionConfig(Section):
     """The test that a candidate must pass to be promoted."""
 
@@ -120,10 +116,17 @@ class PromotionConfig(Section):
         """Each candidate's share of `alpha`. Bonferroni's bound holds however the nights depend on each other."""
         return self.alpha / self.nights
 
+    def share_spent(self, look: int) -> float:
+        """Give the share of the threshold that the sign-flip test may have spent on a version by its look 0, 1, ...
+
+        Most versions are measured on one night only, so the first look gets half. The other nights share the rest.
+        """
+        return 1 if look >= self.nights - 1 else (1 + look / (self.nights - 1)) / 2
+
     @property
     def least_functions(self) -> int:
         """The fewest held-out functions with which a gain on every one would pass on the first night."""
-        return math.ceil(-math.log2(FIRST_LOOK * self.threshold))
+        return math.ceil(-math.log2(self.share_spent(0) * self.threshold))
 
 
 class NightSettings(Recipe):

@@ -15,7 +15,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from ctxagent.common.digests import digest_of_value
-from ctxagent.training.nightly.settings import FIRST_LOOK, PromotionConfig
+from ctxagent.training.nightly.settings import PromotionConfig
 
 # There are so many histories that this number of them may be rejected in all.
 REJECTED_HISTORIES = 200
@@ -40,18 +40,13 @@ def repeated_p(
         # Rejecting the histories from one sum up costs those among them that are not rejected yet.
         lowest, spent = int(sums.min()), int(rejected.sum())
         counts = np.bincount(sums[~rejected] - lowest)
-        p_values = (spent + counts[::-1].cumsum()[::-1]) / size / _share_spent(look, config)
+        p_values = (spent + counts[::-1].cumsum()[::-1]) / size / config.share_spent(look)
         p = min(1.0, float(p_values[sums[0] - lowest]))
         within = (lowest + int(place) for place in np.flatnonzero(p_values <= config.threshold))
         rejected |= sums >= next((total for total in within if suffices(look, total)), math.inf)
         if rejected[0]:
             break
     return p
-
-
-def _share_spent(look: int, config: PromotionConfig) -> float:
-    """Most versions are measured on one night only, so the first look gets much. The others share the rest equally."""
-    return min(1, FIRST_LOOK + (1 - FIRST_LOOK) * look / max(1, config.nights - 1))
 
 
 def _flips(function: str, size: int) -> np.ndarray:
