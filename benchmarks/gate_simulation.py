@@ -21,6 +21,8 @@ from ctxagent.training.nightly.settings import PromotionConfig
 from ctxagent.training.nightly.tasks import ENOUGH_FUNCTIONS
 
 NIGHTS, CONFIG = 30, PromotionConfig()
+# Whether a version is better depends on the pooled figures alone, so the slow rest can wait until it is.
+_BLANK = promotion.compare([Paired.of("", [(False, False)])], CONFIG)
 # The gain on the held-out tasks, the share of functions that a candidate draws afresh, and the fall on general tasks.
 CASES = {
     "equal": (0, 0, 0),
@@ -91,12 +93,13 @@ class Month:
         tallies = {name: self._add(policy, name, CONFIG.attempts) for name in policy.chances}
         is_worse = any(promotion.is_fall(*tally, CONFIG) for tally in tallies.values())
         wins, losses = tallies["held_out"]
-        # The exact test is slow, and cannot promote unless the e-value has reached its bar.
+        # The sign-flip test is slow, and cannot promote unless the e-value has reached its bar.
         has_evidence = promotion.evidence(wins, losses) * CONFIG.threshold >= 1
-        if not (has_evidence and promotion.is_better(held_out := self._pooled(policy), CONFIG)):
+        if not (has_evidence and promotion.is_better(self._pooled(policy, _BLANK), CONFIG)):
             return False, is_worse, wins > losses
         self._add(policy, "general", (promotion.CONFIRMING_ATTEMPTS - 1) * CONFIG.attempts)
         guards = {name: self._compare(policy, name) for name in tallies if name != "held_out"}
+        held_out = self._pooled(policy, self._compare(policy, "held_out"))
         standing = promotion.assess({"held_out": held_out, **guards}, CONFIG).standing
         return standing == "better", standing == "worse", True
 
@@ -105,7 +108,7 @@ class Month:
         theirs, ours = (side.first(name, total, self._chance) for side in (self._incumbent, policy))
         return int((ours > theirs).sum()), int((ours < theirs).sum())
 
-    def _pooled(self, policy: Policy) -> Comparison:
+    def _pooled(self, policy: Policy, comparison: Comparison) -> Comparison:
         ours, looks = policy.attempts["held_out"], []
         theirs = self._incumbent.first("held_out", len(ours), self._chance)
         for end in range(CONFIG.attempts, len(ours) + 1, CONFIG.attempts):
@@ -113,7 +116,7 @@ class Month:
             looks.append(
                 dict(zip(self._names, zip(*(side.astype(int).tolist() for side in sides), strict=True), strict=True))
             )
-        return promotion.pooled(self._compare(policy, "held_out"), looks, CONFIG)
+        return promotion.pooled(comparison, looks, CONFIG)
 
     def _compare(self, policy: Policy, name: Measure) -> Comparison:
         ours = policy.attempts[name]
@@ -129,13 +132,14 @@ class Month:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--months", type=int, default=1000, help="for an equal candidate; a fifth of that for others")
+    parser.add_argument("--months", type=int, default=300, help="for an equal candidate; a third of that for others")
     parser.add_argument("--functions", type=int, nargs="+", default=[60, 1300], help="how many are tested")
     parser.add_argument("--cases", type=int, nargs="+", default=range(len(CASES)), help="their numbers, from 0")
-    arguments, chance = parser.parse_args(), np.random.default_rng(0)
+    arguments = parser.parse_args()
     for tested in arguments.functions:
-        for label, case in (list(CASES.items())[number] for number in arguments.cases):
-            count = arguments.months // (5 if case[0] else 1)
+        for number in arguments.cases:
+            (label, case), chance = list(CASES.items())[number], np.random.default_rng([tested, number])
+            count = arguments.months // (3 if case[0] else 1)
             nights, setbacks = zip(*(Month(tested, chance).run(*case) for _ in range(count)), strict=True)
             low, high = wilson_interval(rate := fmean(night <= NIGHTS for night in nights), count)
             print(

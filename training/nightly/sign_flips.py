@@ -19,7 +19,8 @@ from ctxagent.training.nightly.settings import PromotionConfig
 
 # There are so many histories that this number of them may be rejected in all.
 REJECTED_HISTORIES = 200
-MOST_HISTORIES = 1 << 22
+MOST_HISTORIES = 1 << 20
+_FUNCTIONS_AT_ONCE = 16
 
 
 def repeated_p(
@@ -31,12 +32,8 @@ def repeated_p(
     history has the evidence for a promotion at that look.
     """
     size = min(math.ceil(REJECTED_HISTORIES / config.threshold), MOST_HISTORIES)
-    flips = {function: _flips(function, size) for function in looks[-1]}
     rejected, p = np.zeros(size, bool), 1.0
-    for look, net_wins in enumerate(looks):
-        sums = np.full(size, sum(net_wins.values()), np.int32)
-        for function, net in net_wins.items():
-            sums -= np.unpackbits(flips[function], count=size) * np.int32(2 * net)
+    for look, sums in enumerate(_net_wins_of_histories(looks, size)):
         # Rejecting the histories from one sum up costs those among them that are not rejected yet.
         lowest, spent = int(sums.min()), int(rejected.sum())
         counts = np.bincount(sums[~rejected] - lowest)
@@ -49,10 +46,20 @@ def repeated_p(
     return p
 
 
+def _net_wins_of_histories(looks: Sequence[Mapping[str, int]], size: int) -> np.ndarray:
+    """Sum each history's net wins at each look, as [looks, histories]. Floats multiply faster, and are exact here."""
+    functions, flipped = list(looks[-1]), np.zeros((len(looks), size), np.float32)
+    nets = np.array([[look.get(function, 0) for function in functions] for look in looks], np.float32)
+    for start in range(0, len(functions), _FUNCTIONS_AT_ONCE):
+        part = slice(start, start + _FUNCTIONS_AT_ONCE)
+        flipped += nets[:, part] @ np.array([_flips(function, size) for function in functions[part]], np.float32)
+    return np.asarray(nets.sum(1, keepdims=True) - 2 * flipped, np.int32)
+
+
 def _flips(function: str, size: int) -> np.ndarray:
     """Draw one bit for each history, the same on every night. The first history is the true one."""
     bits = np.random.default_rng(int(digest_of_value(function, 16), 16)).integers(
         256, size=size // 8 + 1, dtype=np.uint8
     )
     bits[0] &= 0x7F
-    return bits
+    return np.unpackbits(bits, count=size)
