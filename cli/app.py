@@ -26,9 +26,11 @@ class Listing(NamedTuple):
 JOBS = {
     "Fix an issue": {
         "solve": Listing("solve:solve", "Fix an issue in a sandbox, and prove the fix."),
+        "revise": Listing("revise:revise", "Go on from a run or a pull request, with a reviewer's request."),
         "check": Listing("check:check", "Check that anyone's change fixes something and breaks nothing."),
         "apply": Listing("runs:apply", "Write a run's patch into your checkout."),
         "verify": Listing("verify:verify", "Check a run's citations, patch and proof again."),
+        "hook": Listing(None, "Make Codex, Gemini CLI or Claude Code pass `check` before it stops."),
     },
     "Look at runs": {
         "report": Listing("view:report", "Write one HTML page for a run."),
@@ -56,6 +58,11 @@ JOBS = {
     },
 }
 GROUPS = {
+    "hook": {
+        "install": Listing("hook:install", "Add the hook to an agent's settings."),
+        "uninstall": Listing("hook:uninstall", "Take the hook out of an agent's settings."),
+        "run": Listing("hook:run", "Answer one of an agent's hook events. The agent calls this."),
+    },
     "eval": {
         "swebench": Listing("eval:swebench", "Solve and grade a batch of tasks."),
         "compare": Listing("eval:compare", "Test whether one batch resolved more tasks than another."),
