@@ -72,12 +72,13 @@ class Month:
             ours = candidate.attempts["held_out"].mean(0)
             lead = promotion.lead((ours - best.attempts["held_out"].mean(0)).tolist()) if best else 0
             setbacks.append(is_worse or promotion.falls_behind(lead, CONFIG))
-            if best and not promotion.replaces_best(lead):
+            nights = len(best.attempts["held_out"]) // CONFIG.attempts if best else 0
+            if best and not promotion.replaces_best(lead, nights):
                 best_is_better, best_is_worse, best_is_ahead = self._measure(best)
                 if best_is_better:
                     return night, fmean(setbacks)
                 best = best if best_is_ahead and not best_is_worse else None
-            best = promotion.best_so_far(best, candidate if is_ahead and not is_worse else None, lead)
+            best = promotion.best_so_far(best, candidate if is_ahead and not is_worse else None, lead, nights)
         return math.inf, fmean(setbacks or [0])
 
     def _candidate(self, gain: float, differs: float, fall: float) -> Policy:

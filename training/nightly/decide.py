@@ -76,7 +76,7 @@ def _best_so_far(best: str | None, candidate: str, evaluation: EvaluateResult) -
     if evaluation.challenger and not promotion.is_promising(evaluation.challenger_comparisons):
         best = None
     promising = candidate if promotion.is_promising(evaluation.comparisons) else None
-    return promotion.best_so_far(best, promising, evaluation.lead or 0)
+    return promotion.best_so_far(best, promising, evaluation.lead or 0, evaluation.nights_of_the_best or 1)
 
 
 def _promote(winner: str, night: Night) -> bool:

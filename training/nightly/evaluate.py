@@ -48,6 +48,7 @@ class EvaluateResult(StageResult):
     threshold: float | None = None
     detectable_gain: float | None = None
     lead: float | None = None
+    nights_of_the_best: int | None = None
     challenger: str | None = None
     challenger_comparisons: dict[Measure, Comparison] = Field(default_factory=dict)
     recent_fixes: dict[str, Score] = Field(default_factory=dict)
@@ -70,12 +71,13 @@ async def evaluate(context: NightContext) -> EvaluateResult:
         threshold=config.threshold,
         detectable_gain=promotion.detectable_gain(promotion.by_unit(resolved.values()), rounds, config),
         lead=trial.lead() if best else None,
+        nights_of_the_best=trial.results("best").earlier_nights() if best else None,
     )
     has_won = promotion.assess(comparisons, config).standing == "better"
     if (
         result.lead is not None
         and not has_won
-        and not promotion.replaces_best(result.lead)
+        and not promotion.replaces_best(result.lead, result.nights_of_the_best or 1)
         and await trial.measure("best")
     ):
         result = updated(result, challenger=best, challenger_comparisons=trial.comparisons("best"))

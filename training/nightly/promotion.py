@@ -105,13 +105,18 @@ def lead(differences: Sequence[float]) -> float:
     return sum(differences) / (math.hypot(*differences) or 1)
 
 
-def replaces_best(lead: float) -> bool:
-    return lead >= REPLACING_LEAD
+def replaces_best(lead: float, nights: int) -> bool:
+    """Whether a candidate takes the place of a best version that so many `nights` have measured.
+
+    Every night gives noise another chance to throw that evidence away, so the nth night gives it an nth of the first's.
+    The bar rises slowly, and gains that add up soon pass it.
+    """
+    return NormalDist().cdf(-lead) * max(nights, 1) <= NormalDist().cdf(-REPLACING_LEAD)
 
 
-def best_so_far(best: V | None, candidate: V | None, lead: float) -> V | None:
+def best_so_far(best: V | None, candidate: V | None, lead: float, nights: int) -> V | None:
     """Choose the version to measure again. Either is None if it is not promising."""
-    return candidate if candidate and (not best or replaces_best(lead)) else best
+    return candidate if candidate and (not best or replaces_best(lead, nights)) else best
 
 
 def is_fall(wins: int, losses: int, config: PromotionConfig) -> bool:

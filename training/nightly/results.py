@@ -60,6 +60,9 @@ class PolicyResults:
     def rounds_tonight(self, group: TaskGroup) -> int:
         return len(list(self._root.glob(f"{self._night:05}-{group}-*/{_ROUND_NAME}")))
 
+    def earlier_nights(self) -> int:
+        return len({_night_of(folder) for folder, _ in self._stored("held-out")} - {self._night})
+
     def attempts(self, group: TaskGroup, tasks: Iterable[Task]) -> dict[str, list[AttemptResult]]:
         """List the attempts at each task, by its id and the oldest first. A task that has changed has none."""
         names = {Attempt(task, 1).inputs: task.instance_id for task in tasks}

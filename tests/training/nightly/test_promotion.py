@@ -84,7 +84,12 @@ def test_each_night_is_a_look_that_keeps_the_retired_tasks():
     store(theirs, "00001-held-out-002", kept=False)
     store(ours, "00001-held-out-001", old=False, kept=True)
     store(ours, "00002-held-out-001", kept=True, unmatched=True)
-    assert ours.looks(theirs) == [{"f": (1, 1)}, {"f": (2, 1)}]
+    assert ours.looks(theirs) == [{"f": (1, 1)}, {"f": (2, 1)}] and ours.earlier_nights() == 1
+
+
+def test_a_best_version_with_more_evidence_takes_a_larger_lead_to_replace():
+    assert [promotion.best_so_far("best", "new", 1.5, nights) for nights in (1, 8)] == ["new", "best"]
+    assert promotion.best_so_far("best", "new", 3, 30) == promotion.best_so_far(None, "new", 0, 1) == "new"
 
 
 @pytest.mark.parametrize("guard", ["general", "grounding", "probe"])
