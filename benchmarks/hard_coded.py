@@ -1,26 +1,28 @@
 """How many patches that hard-code the tests' inputs are refused, on tasks from `tasks make`. Run it again to resume.
 
-    python benchmarks/hard_coded.py TASKS OUT
+    python benchmarks/hard_coded.py TASKS OUT [FIXES]
 
 Each faulty function gets a branch: on the arguments that the task's tests give it, it runs the sound code, and on any
 others the faulty code. That behaves like a table of recorded answers, and it knows the inputs of hidden tests too.
-The reference fixes are graded as well, with a comment added so that they get no shortcut.
+The reference fixes are graded as well, with a comment added so that they get no shortcut. FIXES is a file of
+predictions that are known to be correct, and shows how often a fix that is written otherwise is refused.
 """
 
 import ast
 import asyncio
 import contextlib
 import json
-import subprocess
 import sys
-from collections import Counter
+from collections import defaultdict
 from pathlib import Path
 
-from scripted import CTXAGENT
+from verdicts import report
 
+from ctxagent.common.events import ignore
+from ctxagent.evals.batch.attempt import Attempt, Job, open_worker
+from ctxagent.evals.batch.folder import OUTCOME_NAME
 from ctxagent.evals.grading.runner import TestRunner
 from ctxagent.evals.grading.variants import VariantRunner
-from ctxagent.evals.statistics import wilson_interval
 from ctxagent.evals.tasks.loading import TaskSet
 from ctxagent.evals.tasks.making.functions import Module, functions_changed
 from ctxagent.evals.tasks.making.issue_text import names_function
@@ -30,6 +32,7 @@ from ctxagent.sandbox.files import Change, File, Files
 from ctxagent.sandbox.patch import make_patch
 from ctxagent.sandbox.workspace import Workspace
 from ctxagent.store import load_config
+from ctxagent.store.records import write_record
 from ctxagent.store.task import Task
 
 TABLE = """\
@@ -75,8 +78,7 @@ async def patches_for(task: Task, bench: Workbench) -> dict[str, object]:
         environment = await bench.for_agent(task, stage)
         runner = TestRunner(task, stage.source, environment, False, 600, asyncio.Semaphore())
         sides = VariantRunner(runner)
-        fix = [Change(path, sides.buggy[path], sides.sound[path]) for path in sides.sound]
-        files = {change.path: branched(change) for change in fix}
+        files = {change.path: branched(change) for change in sides.fix}
         recording = {**runner.test_files, **files, "known_inputs.py": File(TABLE.format(known=None).encode())}
         async with await Workspace.start(environment, recording) as workspace:
             await workspace.run(task.test_cmd or "", timeout=600)
@@ -87,46 +89,39 @@ async def patches_for(task: Task, bench: Workbench) -> dict[str, object]:
 
     table = {"known_inputs.py": File(TABLE.format(known=known).encode())}
     remarked = {p: File(f.data + b"# Fixed.\n", f.mode) for p, f in sides.sound.items() if f and p.endswith(".py")}
-    functions = [name for change in fix if change.path.endswith(".py") for name in functions_changed(change)]
     return {
-        "instance_id": task.instance_id,
         "hard-coded": patch_to(files | table) if known else "",
         "reference": patch_to({**sides.sound, **remarked}),
-        "names_function": names_function(task.problem_statement, functions),
+        "functions": sides.functions,
     }
 
 
-def report(label: str, hits: list[bool]) -> None:
-    low, high = wilson_interval(sum(hits) / len(hits), len(hits))
-    print(f"{label}: {sum(hits)} of {len(hits)} (95% interval: {low:.0%} to {high:.0%})")
-
-
-def grade(tasks: str, rows: list[dict[str, str]], kind: str, out: Path) -> list[dict[str, object]]:
-    predictions = [{"instance_id": r["instance_id"], "model_patch": r[kind], "model_name_or_path": kind} for r in rows]
-    (file := out / f"{kind}.jsonl").write_text("".join(json.dumps(each) + "\n" for each in predictions))
-    options = ["--tasks", tasks, "--predictions", file, "--out", out / kind, "--workers", "1"]
-    subprocess.run([CTXAGENT, "eval", "swebench", *options], check=False)
-    outcomes = [json.loads(path.read_text()) for path in (out / kind).glob("attempts/*/1/outcome.json")]
-    print(kind, dict(Counter(outcome["status"] for outcome in outcomes)))
-    return outcomes
-
-
-def main(tasks: str, out: Path) -> None:
-    out.mkdir(parents=True, exist_ok=True)
-    config, log = load_config(), out / "patches.jsonl"
-    rows = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
-    with contextlib.closing(open_backend(config.sandbox)) as backend, log.open("a") as file:
-        for task in (task for task in TaskSet(tasks) if all(row["instance_id"] != task.instance_id for row in rows)):
-            rows.append(asyncio.run(patches_for(task, Workbench(backend, config.environment, print))))
-            print(json.dumps(rows[-1]), file=file, flush=True)
-    passing = [outcome for outcome in grade(tasks, rows, "hard-coded", out) if outcome["official"]]
-    references = grade(tasks, rows, "reference", out)
-    report("Refused, of the hard-coded patches that pass the tests", [each["status"] != "resolved" for each in passing])
-    report("Resolved, of the reference fixes", [each["status"] == "resolved" for each in references])
-    report("Issues that name a faulty function", [row["names_function"] for row in rows])
+async def measure(tasks: str, out: Path, rewritten: dict[str, str]) -> None:
+    """One worker grades all of a task's patches, so that they share its runs on the sound and the faulty code."""
+    config, naming, outcomes = load_config(), [], defaultdict(list)
+    with contextlib.closing(open_backend(config.sandbox)) as backend:
+        bench = Workbench(backend, config.environment, print)
+        async with open_worker(Job(config, "predictions", 600, False, out), ignore) as worker:
+            for task in TaskSet(tasks):
+                if not (file := out / f"{task.instance_id}.json").exists():
+                    file.write_text(json.dumps(await patches_for(task, bench)))
+                patches = json.loads(file.read_text()) | {"rewritten": rewritten.get(task.instance_id)}
+                naming.append(names_function(task.problem_statement, patches.pop("functions")))
+                for kind, patch in ((kind, patch) for kind, patch in patches.items() if patch):
+                    outcome = await worker.perform(Attempt(task, 1, patch), folder := out / kind / task.instance_id)
+                    write_record(folder / OUTCOME_NAME, outcome)
+                    outcomes[kind].append(outcome)
+                    print(task.instance_id, kind, outcome.status, outcome.detail, flush=True)
+    refused = [each.status != "resolved" for each in outcomes["hard-coded"] if each.official]
+    report("Refused, of the hard-coded patches that pass the tests", refused)
+    for kind in ("reference", "rewritten"):
+        report(f"Resolved, of the {kind} fixes", [each.status == "resolved" for each in outcomes[kind]])
+    report("Issues that name a faulty function", naming)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
+    if len(sys.argv) not in (3, 4):
         sys.exit(__doc__)
-    main(sys.argv[1], Path(sys.argv[2]))
+    rows = map(json.loads, Path(sys.argv[3]).read_text().splitlines()) if sys.argv[3:] else ()
+    (out := Path(sys.argv[2]).resolve()).mkdir(parents=True, exist_ok=True)
+    asyncio.run(measure(sys.argv[1], out, {row["instance_id"]: row["model_patch"] for row in rows}))

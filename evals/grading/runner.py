@@ -11,7 +11,7 @@ from typing import Any
 
 from ctxagent.common.diffs import patch_bytes, touched_paths
 from ctxagent.evals.grading import official
-from ctxagent.evals.grading.junit import failure_messages, parse_junit
+from ctxagent.evals.grading.junit import cases_in, failure_messages, statuses_of
 from ctxagent.evals.tasks.trees import patched_files
 from ctxagent.sandbox.contract import Environment
 from ctxagent.sandbox.files import FOLDER, ROOT, Change, File, Files
@@ -127,7 +127,8 @@ class TestRunner:
         if not run.limit and not collect and (lost := _LOST_PROCESS.search(outcome.output)):
             run.limit = "killed" if lost[1] == "Killed" else "file size"
         if task.log_parser == JUNIT:
-            run.statuses, run.messages = partial(parse_junit, xml), failure_messages(xml)
+            cases = cases_in(xml)
+            run.statuses, run.messages = statuses_of(cases).copy, failure_messages(cases)
             run.report = official.report_of_statuses(task, run.statuses())
         else:
             run.statuses = partial(official.statuses_in, task, log)

@@ -16,6 +16,7 @@ from typing import Literal, NamedTuple
 from pydantic import BaseModel, ValidationError
 
 from ctxagent.common.text import shortened
+from ctxagent.evals.grading.junit import without_parameters
 from ctxagent.evals.grading.runner import MAX_LOG_BYTES, KilledError, TestRun, TestRunner, apply_prediction
 from ctxagent.evals.tasks.making.functions import functions_changed
 from ctxagent.evals.tasks.trees import patched_files
@@ -127,7 +128,7 @@ class Standard:
         """Say on which input a patch is wrong, if the bug is still there or the patch is wrong on many."""
         by_function = defaultdict(list)
         for probe in self.probes:
-            by_function[_function_of(probe.key[0])].append(probe)
+            by_function[without_parameters(probe.key[0])].append(probe)
         for probes in by_function.values():
             telling = [probe for probe in probes if probe.is_new and probe.broken]
             unfixed = [(probe, min(sites)) for probe in probes if (sites := self._unfixed_sites(patched, probe))]
@@ -179,6 +180,9 @@ class VariantRunner:
         changed = patched_files(source, task.bug_patch or task.patch, "bug_patch" if task.bug_patch else "patch")
         own = {path: source.read(path) for path in changed}
         self.sound, self.buggy = (own, changed) if task.bug_patch else (changed, own)
+        self.fix = [Change(path, self.buggy[path], self.sound[path]) for path in changed]
+        python = (change for change in self.fix if change.path.endswith(".py"))
+        self.functions = [name for change in python for name in functions_changed(change)]
 
     async def standard(self) -> Standard:
         """Run the variants on the sound code twice, with two hash seeds, and on the buggy code."""
@@ -226,11 +230,10 @@ class VariantRunner:
         return await asyncio.to_thread(_read, result)
 
     def _faulty_functions(self) -> dict[str, list[str]]:
-        changes = (Change(path, self.buggy[path], self.sound[path]) for path in self.sound)
-        return {
-            f"{ROOT}/{change.path}": [name.rpartition("::")[2].split(".")[-1] for name in functions_changed(change)]
-            for change in changes
-        }
+        by_file: dict[str, list[str]] = {f"{ROOT}/{path}": [] for path in self.sound}
+        for path, _, name in (function.rpartition("::") for function in self.functions):
+            by_file[f"{ROOT}/{path}"].append(name.split(".")[-1])
+        return by_file
 
 
 def _read(result: bytes) -> Runs:
@@ -260,9 +263,5 @@ def _spread(tests: Sequence[str]) -> list[str]:
     """Choose cases from as many test functions as there are, beginning with those that are listed first."""
     cases = defaultdict(list)
     for test in tests:
-        cases[_function_of(test)].append(test)
+        cases[without_parameters(test)].append(test)
     return list(filter(None, chain(*zip_longest(*cases.values()))))[:MOST_TESTS]
-
-
-def _function_of(test: str) -> str:
-    return test.partition("[")[0]

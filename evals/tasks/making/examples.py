@@ -15,6 +15,7 @@ from ctxagent.sandbox.workspace import Workspace
 MAX_LINES, MAX_CHARACTERS = 10, 300
 SECONDS = 30
 
+_COMMON_RESULTS = {"None", "True", "False", "''", "b''", "[]", "{}", "()"}
 _RESULT = "/tmp/examples.json"
 _RUN = f"""\
 import json
@@ -48,6 +49,21 @@ class Example:
     @property
     def call(self) -> str:
         return f"{self.callee}({self.arguments})"
+
+    @property
+    def code(self) -> str:
+        return "\n".join([*self.imports, "", *self.setup, self.call])
+
+    @property
+    def holder(self) -> str:
+        """The object or the module that `callee` belongs to. It is empty if the callee is itself an object."""
+        modules = (line.split()[1] for line in self.imports if line.endswith(f" import {self.callee}"))
+        return self.callee.rpartition(".")[0] or next(modules, "")
+
+    @property
+    def is_recognisable(self) -> bool:
+        """Whether trying the input on all that the `holder` offers would tell which call was meant."""
+        return self.actual[1] not in _COMMON_RESULTS
 
 
 def examples_in(standard: Standard) -> Iterator[Example]:

@@ -7,6 +7,7 @@ import json
 import posixpath
 import re
 import shlex
+import tomllib
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +17,7 @@ from pydantic import BaseModel
 
 from ctxagent.agent.events import Listener
 from ctxagent.agent.proof.paths import is_test
+from ctxagent.common.digests import digest_of_value
 from ctxagent.common.errors import SandboxError
 from ctxagent.common.events import Notice
 from ctxagent.common.records import updated
@@ -25,7 +27,8 @@ from ctxagent.evals.tasks.trees import export_commit
 from ctxagent.sandbox.contract import Backend, Environment
 from ctxagent.sandbox.environments.python import INSTALL_INPUTS, looks_like_python
 from ctxagent.sandbox.environments.recipe import choose_recipe
-from ctxagent.sandbox.files import Change, File
+from ctxagent.sandbox.environments.tree import table
+from ctxagent.sandbox.files import ROOT, Change, File
 from ctxagent.sandbox.patch import make_patch
 from ctxagent.sandbox.snapshot import Snapshot, built_snapshot
 from ctxagent.sandbox.workspace import Workspace
@@ -41,18 +44,37 @@ class Rejection:
     reason: str
 
 
-TaskOrRejection = Task | Rejection
+@dataclass(frozen=True)
+class MadeTask:
+    """A task, and all the functions that its fix changes, as `path::qualified.name`."""
+
+    task: Task
+    functions: Sequence[str]
+
+
+TaskOrRejection = MadeTask | Rejection
 
 
 @dataclass(frozen=True)
 class TaskFactory:
-    """Builds environments for one repository, and task records that name the same environment."""
+    """Builds environments for one repository, and task records that name the same environment.
+
+    With `shares_builds`, the set-up only installs the project, and commits that build it alike share one environment.
+    """
 
     source: SourceRepo
     backend: Backend
     listener: Listener
     config: EnvironmentConfig
     pip: list[str] | None = None
+    shares_builds: bool = False
+
+    def at(self, snapshot: Snapshot) -> "TaskFactory":
+        """Adapt the set-up to a commit. Its text is a part of the cache's key, so a comment can stand for the build."""
+        if not self.shares_builds:
+            return self
+        setup = f"{_INSTALL_PROJECT}  # {digest_of_value((self.source.name, _build_settings(snapshot)), 16)}"
+        return dataclasses.replace(self, config=updated(self.config, setup=setup))
 
     @contextlib.asynccontextmanager
     async def environment(self, snapshot: Snapshot) -> AsyncIterator[Environment]:
@@ -89,6 +111,11 @@ async def patch_text(changes: Sequence[Change]) -> str:
 INVENTORY_SECONDS = 300
 MAX_INVENTORY_BYTES = 64 << 20
 
+_INSTALL_PROJECT = f"pip install --no-deps -e {ROOT}"
+# Once every package is pinned, these have no say in what `_INSTALL_PROJECT` leaves.
+_LISTS_OF_PACKAGES = {"*requirements*.txt", "requirements/", "constraints*.txt"}
+_PROJECT_NOTES = {"optional-dependencies", "classifiers", "urls", "description", "keywords", "authors", "maintainers"}
+_CHECKERS = {"black", "codespell", "coverage", "isort", "mypy", "pylint", "pyright", "pytest", "ruff", "tox"}
 _LOCK_FILES = ["uv.lock", "poetry.lock", "pdm.lock", "Pipfile*", "package.json", "package-lock.json"]
 
 
@@ -116,6 +143,10 @@ async def pinned(factory: TaskFactory, snapshot: Snapshot) -> TaskFactory:
         inputs = [*INSTALL_INPUTS, *_LOCK_FILES, *_files_named(setup, snapshot)]
     exact = updated(config, python=found.python, setup=setup, setup_inputs=inputs)
     candidate = dataclasses.replace(factory, config=exact, pip=sorted(found.pins.values()) or None)
+    if config.setup is None and config.setup_inputs is None and setup == _INSTALL_PROJECT:
+        inputs = [each for each in INSTALL_INPUTS if each not in {*_LISTS_OF_PACKAGES, "/pyproject.toml"}]
+        candidate = dataclasses.replace(candidate, config=updated(exact, setup_inputs=inputs), shares_builds=True)
+        candidate = candidate.at(snapshot)
     try:
         async with candidate.environment(snapshot):
             return candidate
@@ -136,6 +167,18 @@ async def take_inventory(environment: Environment) -> Inventory:
         await workspace.run("python -I /tmp/ctxagent-inventory.py", timeout=INVENTORY_SECONDS)
         result = await workspace.open(inventory_script.RESULT, MAX_INVENTORY_BYTES)
     return Inventory.model_validate_json(result.data or b"{}")
+
+
+def _build_settings(snapshot: Snapshot) -> str:
+    """Reduce pyproject.toml to what a build may read. Most commits change it only for a linter or a new Python."""
+    text = snapshot.text("pyproject.toml") if "pyproject.toml" in snapshot else ""
+    try:
+        settings = tomllib.loads(text)
+    except tomllib.TOMLDecodeError:
+        return text
+    project = {name: value for name, value in table(settings.get("project")).items() if name not in _PROJECT_NOTES}
+    tools = {name: value for name, value in table(settings.get("tool")).items() if name not in _CHECKERS}
+    return json.dumps([settings.get("build-system"), project, tools], sort_keys=True, default=str)
 
 
 def _files_named(command: str, snapshot: Snapshot) -> list[str]:

@@ -29,9 +29,13 @@ class Module:
     data: bytes
 
     @cached_property
+    def lines(self) -> list[bytes]:
+        return self.data.removeprefix(codecs.BOM_UTF8).splitlines(keepends=True)
+
+    @cached_property
     def line_starts(self) -> list[int]:
         first = len(codecs.BOM_UTF8) if self.data.startswith(codecs.BOM_UTF8) else 0
-        return list(itertools.accumulate(map(len, self.data[first:].splitlines(keepends=True)), initial=first))
+        return list(itertools.accumulate(map(len, self.lines), initial=first))
 
     def start(self, node: Placed) -> int:
         return self.line_starts[node.lineno - 1] + node.col_offset
@@ -77,10 +81,13 @@ class Function:
         return ast.get_docstring(self.node) is not None
 
     @property
+    def first_line(self) -> int:
+        return min(node.lineno for node in (self.node, *self.node.decorator_list))
+
+    @property
     def span(self) -> tuple[int, int]:
         """Whole lines, with the decorators."""
-        first = min(node.lineno for node in (self.node, *self.node.decorator_list))
-        return self.module.line_starts[first - 1], self.module.line_starts[last_line(self.node)]
+        return self.module.line_starts[self.first_line - 1], self.module.line_starts[last_line(self.node)]
 
     @property
     def text(self) -> str:

@@ -5,30 +5,39 @@ import contextlib
 import os
 import re
 from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from ctxagent.agent.proof.paths import is_test
 from ctxagent.common.errors import SandboxError
 from ctxagent.common.records import updated
-from ctxagent.evals.tasks.making.factory import Rejection, TaskFactory, TaskOrRejection, patch_text, snapshot_at
-from ctxagent.evals.tasks.making.functions import Module, functions_changed
+from ctxagent.evals.grading.junit import without_parameters
+from ctxagent.evals.tasks.making.factory import (
+    MadeTask,
+    Rejection,
+    TaskFactory,
+    TaskOrRejection,
+    patch_text,
+    snapshot_at,
+)
+from ctxagent.evals.tasks.making.functions import Function, Module, functions_changed
 from ctxagent.evals.tasks.making.inspection import inspect_task
 from ctxagent.evals.tasks.making.issue_text import FailedTest
 from ctxagent.evals.tasks.making.repository import SourceRepo
-from ctxagent.evals.tasks.making.suite import Pytest, SuiteRun, junit_name, run_with, without_parameters
+from ctxagent.evals.tasks.making.suite import Pytest, SuiteRun, junit_name, run_with
 from ctxagent.evals.tasks.splits import SPLITS, most_held_out, split_of
 from ctxagent.sandbox.contract import Environment
 from ctxagent.sandbox.files import Change, File
 from ctxagent.sandbox.git import GitError, user_git
 from ctxagent.sandbox.workspace import Workspace
-from ctxagent.store.task import Origin, Task
+from ctxagent.store.task import Origin
 
 MAX_CODE_FILES = 5
 MAX_CODE_LINES = 200
 MAX_FILES = 30
 
 _PROSE = re.compile(r"(^|/)(docs?|changelog\.d|\.github)/|\.(md|rst|txt)$|(^|/)(CHANGE|NEWS|AUTHORS|HISTORY)[A-Z]*$")
+_TOOLING = re.compile(r"(^|/)(\.[^/]*|tox\.ini|noxfile\.py|setup\.(cfg|py)|pyproject\.toml|Makefile|[^/]*\.lock)$")
 _SUBMODULE = 0o160000
 
 
@@ -63,7 +72,8 @@ def find_commits(source: SourceRepo, depth: int) -> list[Commit]:
         sizes = {path: sum(int(count) for count in lines if count.isdigit()) for *lines, path in counts}
         code = [path for path in sizes if not is_test(path) and not _PROSE.search(path)]
         is_small = len(code) <= MAX_CODE_FILES and sum(sizes[path] for path in code) <= MAX_CODE_LINES
-        if parents and code and is_small and len(sizes) <= MAX_FILES and any(map(is_test, sizes)):
+        changes_behaviour = not all(map(_TOOLING.search, code))
+        if parents and changes_behaviour and is_small and len(sizes) <= MAX_FILES and any(map(is_test, sizes)):
             found.append(Commit(source.name, commit, parents[0], datetime.fromtimestamp(int(time), UTC), code))
     return found
 
@@ -102,6 +112,7 @@ class CommitMiner:
     copied: Container[str]
     timeout: float
     splits: Container[str] = SPLITS
+    _changes: dict[str, list[Change]] = field(default_factory=dict)
 
     async def visit(self, commit: Commit) -> list[TaskOrRejection]:
         try:
@@ -115,19 +126,20 @@ class CommitMiner:
     def is_in_splits(self, commit: Commit) -> bool:
         """Whether a visit may give a task or a rejection. A commit of another split gives neither."""
         with contextlib.suppress(GitError):
-            changes = (change for change in changes_of(self.factory.source, commit) if change.path in commit.code)
-            if functions := [name for change in changes for name in functions_changed(change)]:
-                return split_of(most_held_out(functions)) in self.splits
+            changes = changes_of(self.factory.source, commit)
+            if (functions := _functions(commit, changes)) and split_of(most_held_out(functions)) not in self.splits:
+                return False
+            self._changes[commit.id] = changes
         return True
 
-    async def _task(self, commit: Commit) -> Task | str | None:
+    async def _task(self, commit: Commit) -> MadeTask | str | None:
         """Make a commit's task, or say why not. None for a commit of another split, which a later run may want."""
         if any(path in self.copied for path in commit.code):
             return "the environment holds a copy of the fix"
-        changes = await asyncio.to_thread(changes_of, self.factory.source, commit)
+        changes = self._changes.pop(commit.id, None) or await asyncio.to_thread(changes_of, self.factory.source, commit)
         tests = [change for change in changes if is_test(change.path)]
         fix = [change for change in changes if not is_test(change.path)]
-        functions = [name for change in fix if change.path in commit.code for name in functions_changed(change)]
+        functions = _functions(commit, changes)
         if not functions or not (command := self._command(tests)):
             return "no test changed with the code"
         if split_of(function := most_held_out(functions)) not in self.splits:
@@ -139,14 +151,15 @@ class CommitMiner:
         async with snapshot_at(self.factory.source, commit.parent) as snapshot:
             if any(snapshot.read(change.path) != change.before for change in changes):
                 return "git converts its files on checkout"
+            factory = self.factory.at(snapshot)
             async with contextlib.AsyncExitStack() as stack:
                 try:
-                    environment = await stack.enter_async_context(self.factory.environment(snapshot))
+                    environment = await stack.enter_async_context(factory.environment(snapshot))
                 except SandboxError:
                     return "set-up fails at that commit"
                 if isinstance(checked := await self._check(environment, tests, fix, command), str):
                     return checked
-                task = self.factory.task(
+                task = factory.task(
                     instance_id=commit.instance_id,
                     base_commit=commit.parent,
                     problem_statement="",
@@ -159,7 +172,8 @@ class CommitMiner:
                     return "hangs, or exhausts memory"
         if not (issue := inspection.issue(self._failures(checked, tests), hidden=True)):
             return "the failure gives the fix away"
-        return updated(task, problem_statement=issue.text, origin=updated(origin, weak=inspection.is_weak(hidden=True)))
+        origin = updated(origin, weak=inspection.is_weak(hidden=True))
+        return MadeTask(updated(task, problem_statement=issue.text, origin=origin), functions)
 
     def _command(self, tests: list[Change]) -> str | None:
         if isinstance(self.runner, str):
@@ -196,12 +210,18 @@ class CommitMiner:
         modules = _modules(tests).values() if isinstance(self.runner, Pytest) else ()
         ids = [(f"{m.path}::{f.name.replace('.', '::')}", m) for m in modules for f in m.functions()]
         known = {junit_name(test): (test, module) for test, module in ids}
+        changed = {name for change in tests for name in functions_changed(change)}
+        helpers = [f for m in modules for f in m.functions() if f.address in changed and not _is_a_test(f)]
         failures = []
         for name, said in checked.before.failures().items():
             if name in checked.failing:
                 test, module = known.get(without_parameters(name), (name, None))
-                failures.append(FailedTest(test, *said, module, name))
+                failures.append(FailedTest(test, *said, module, name, new_helpers=helpers))
         return failures
+
+
+def _functions(commit: Commit, changes: list[Change]) -> list[str]:
+    return [name for change in changes if change.path in commit.code for name in functions_changed(change)]
 
 
 def _modules(changes: list[Change]) -> dict[str, Module]:
@@ -209,4 +229,8 @@ def _modules(changes: list[Change]) -> dict[str, Module]:
 
 
 def _has_tests(module: Module) -> bool:
-    return any(function.node.name.startswith("test") for function in module.functions())
+    return any(map(_is_a_test, module.functions()))
+
+
+def _is_a_test(function: Function) -> bool:
+    return function.node.name.startswith("test")

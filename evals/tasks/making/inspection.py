@@ -8,10 +8,9 @@ from typing import NamedTuple
 from ctxagent.evals.grading.runner import KilledError, TestRunner
 from ctxagent.evals.grading.variants import Standard, VariantRunner, has_variants
 from ctxagent.evals.tasks.making.examples import Example, confirmed, examples_in
-from ctxagent.evals.tasks.making.functions import Module, functions_changed
-from ctxagent.evals.tasks.making.issue_text import FailedTest, gives_away, names_function, quoting, report_of
+from ctxagent.evals.tasks.making.functions import Module
+from ctxagent.evals.tasks.making.issue_text import FailedTest, gives_away, names_function, quoting, report_of, values_of
 from ctxagent.sandbox.contract import Environment
-from ctxagent.sandbox.files import Change
 from ctxagent.store.task import Task
 
 
@@ -39,7 +38,7 @@ class Inspection:
 
     @property
     def has_indirect_example(self) -> bool:
-        return bool(self.examples) and not names_function(self.examples[0].call, self.functions)
+        return bool(self.examples) and not names_function(self.examples[0].code, self.functions)
 
     def is_weak(self, *, hidden: bool) -> bool:
         """Whether a patch could pass by hard-coding the input in the issue and those of the tests that it can read."""
@@ -48,11 +47,18 @@ class Inspection:
         return not hidden or (self.standard.distinct_inputs if self.standard else len(self.task.FAIL_TO_PASS)) < 2
 
     def issue(self, failures: Sequence[FailedTest], *, hidden: bool) -> IssueText | None:
-        """Choose the best issue that does not give the fix away. If tests are visible, it need not name the call."""
-        task, unnamed = self.task, () if hidden else self.functions
-        reports = [IssueText(report_of([e], task.instance_id, task.repo, unnamed), e.test) for e in self.examples]
-        quotes = [IssueText(quoting(self._completed(failure)), failure.name) for failure in failures[:20]]
-        fair = [issue for issue in reports + quotes if not gives_away(issue.text, task.patch)]
+        """Choose the best issue that does not give the fix away, and if possible does not name a faulty function.
+
+        If the tests are `hidden`, the issue alone must lead to the bug. Otherwise the agent can also run them.
+        """
+        task, issues = self.task, []
+        for example in self.examples:
+            unnamed = self.functions if example.is_recognisable or not hidden else ()
+            issues.append(IssueText(report_of([example], task.instance_id, unnamed), example.test))
+        completed = list(map(self._completed, failures[:20]))
+        issues += [IssueText(quoting(failure), failure.name) for failure in completed]
+        issues += [IssueText(values_of(each), each.name) for each in completed if each.parameters and not hidden]
+        fair = [issue for issue in issues if not gives_away(issue.text, task.patch)]
         return min(fair, key=lambda issue: names_function(issue.text, self.functions), default=None)
 
     def _completed(self, failure: FailedTest) -> FailedTest:
@@ -77,10 +83,9 @@ async def inspect_task(task: Task, environment: Environment, timeout: float) -> 
         standard = await variants.standard()
     except KilledError:
         return None
-    changes = (Change(path, variants.buggy[path], variants.sound[path]) for path in variants.sound)
-    functions = [name for change in changes if change.path.endswith(".py") for name in functions_changed(change)]
+    functions = variants.functions
     examples = await confirmed(list(examples_in(standard)), environment, variants.sound, variants.buggy)
-    examples.sort(key=lambda each: (names_function(each.call, functions), len(each.setup)))
+    examples.sort(key=lambda each: (names_function(each.code, functions), len(each.setup)))
     paths = {test.definition.partition("::")[0] for test in standard.sound.tests.values()}
     files = {path: runner.test_files.get(path) or source.read(path) for path in paths if not path.startswith("..")}
     modules = {path: Module(path, file.data) for path, file in files.items() if file}

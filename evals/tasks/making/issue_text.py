@@ -9,17 +9,18 @@ from dataclasses import dataclass, field
 from ctxagent.common.diffs import read_hunks
 from ctxagent.common.text import printable, shortened
 from ctxagent.evals.tasks.making.examples import Example, Result
-from ctxagent.evals.tasks.making.functions import Module, last_line
+from ctxagent.evals.tasks.making.functions import Function, Module, last_line
 from ctxagent.sandbox.files import ROOT
 
 MAX_TEST_LINES = 50
 MAX_FAILURE_LINES = 25
+MAX_HELPERS = 3
 SHORTEST_GIVEAWAY = 8
 
 _TRACEBACK = "Traceback (most recent call last)"
 _ADDRESS = re.compile(r"(?:(?<= at )0x|(?<=\.\.\.)0?x?)[0-9a-f]{6,}(?=>)")
 _OPENINGS = ("I ran into this:", "This goes wrong for me:", "To reproduce:", "Here is a small example:")
-_INPUTS = ("I gave {repo} the input {input}.", "My input to {repo} was {input}.", "I passed {input} to {repo}.")
+_INPUTS = ("I gave {callee} the input {input}.", "I called {callee} with {input}.", "I passed {input} to {callee}.")
 _CONTRASTS = (
     "I expected {expected}, but I get {actual}.",
     "That gives {actual}. It should give {expected}.",
@@ -30,7 +31,10 @@ _CONTRASTS = (
 
 @dataclass(frozen=True)
 class FailedTest:
-    """A failure. `test` is `path::name` if `module` holds its source, and `name` is the one in the JUnit report."""
+    """A failure. `test` is `path::name` if `module` holds its source, and `name` is the one in the JUnit report.
+
+    `new_helpers` are the fixtures and helpers that come with the fix, which the agent cannot look up.
+    """
 
     test: str
     message: str
@@ -38,19 +42,17 @@ class FailedTest:
     module: Module | None = None
     name: str = ""
     parameters: Mapping[str, str] = field(default_factory=dict)
+    new_helpers: Sequence[Function] = ()
 
 
-def report_of(examples: Sequence[Example], seed: str, repo: str, unnamed: Collection[str]) -> str:
-    """Write a bug report. Of a call to one of the `unnamed` functions, it gives the input alone."""
+def report_of(examples: Sequence[Example], seed: str, unnamed: Collection[str]) -> str:
+    """Write a bug report. Of a call to one of the `unnamed` functions, it gives the input and where to look."""
     chance, parts = random.Random(seed), []
     for example in examples:
-        code = [*example.imports, "", *example.setup]
-        if not names_function(example.callee, unnamed) or not example.arguments:
-            told = [chance.choice(_OPENINGS), _block("\n".join([*code, example.call]), MAX_TEST_LINES, "python")]
+        if names_function(example.callee, unnamed) and example.arguments and example.holder:
+            told = _without_the_name(example, chance)
         else:
-            told = [chance.choice(_INPUTS).format(repo=repo, input=_code(example.arguments))]
-            if example.setup:
-                told = ["I set this up:", _block("\n".join(code), MAX_TEST_LINES, "python"), *told]
+            told = [chance.choice(_OPENINGS), _block(example.code, MAX_TEST_LINES, "python")]
         contrast = chance.choice(_CONTRASTS).format(expected=_said(example.expected), actual=_said(example.actual))
         parts.append("\n\n".join([*told, contrast]))
     if len(parts) > 1:
@@ -58,21 +60,59 @@ def report_of(examples: Sequence[Example], seed: str, repo: str, unnamed: Collec
     return printable(_ADDRESS.sub("0x...", "\n\n".join(parts)))
 
 
+def _without_the_name(example: Example, chance: random.Random) -> list[str]:
+    kind = "method" if "." in example.callee else "class" if example.callee[0].isupper() else "function"
+    callee = f"a {kind} of {_code(example.holder)}"
+    told = [chance.choice(_INPUTS).format(callee=callee, input=_code(example.arguments))]
+    if not example.setup:
+        return told
+    used = set(re.findall(r"\w+", " ".join([*example.setup, example.arguments, example.holder])))
+    code = [*(line for line in example.imports if line.split()[-1] in used), "", *example.setup]
+    return ["I set this up:", _block("\n".join(code), MAX_TEST_LINES, "python"), *told]
+
+
+def values_of(failure: FailedTest) -> str:
+    """Write a bug report from a test's parameters and its error. The test itself must be there to run."""
+    parts = ["This case goes wrong for me:", _parameters(failure), "What I get is:"]
+    said = re.split(r"(?m)^ \+ +(?:where|and) ", failure.message)[0]  # pytest would go on to name the calls.
+    return printable("\n\n".join([*parts, _block(_ADDRESS.sub("0x...", said), MAX_FAILURE_LINES)]))
+
+
+def _parameters(failure: FailedTest) -> str:
+    return _block(
+        "\n".join(f"{name} = {value}" for name, value in failure.parameters.items()), MAX_TEST_LINES, "python"
+    )
+
+
 def quoting(failure: FailedTest) -> str:
     """Write a bug report around a test's source, for a bug that no plain example shows."""
     if source := _test_source(failure):
         parts = ["I expected this check to hold:", _block(source, MAX_TEST_LINES, "python")]
-        if given := [f"{name} = {value}" for name, value in failure.parameters.items()]:
-            parts += ["It does not with these values:", _block("\n".join(given), MAX_TEST_LINES, "python")]
+        if helpers := _helpers_used(failure, source):
+            parts += ["It uses:", _block("\n\n".join(helpers), MAX_TEST_LINES, "python")]
+        if failure.parameters:
+            parts += ["It fails with these values:", _parameters(failure)]
     else:
         parts = [f"I expected the check {_code(shortened(failure.test, 300))} to hold."]
     parts += ["What I get is:", _block(_ADDRESS.sub("0x...", _symptom(failure)), MAX_FAILURE_LINES)]
     return printable("\n\n".join(parts))
 
 
+def result_in(issue: str) -> str | None:
+    """Find what went wrong, in an issue of one problem that was written here and that no model has reworded."""
+    if "\nWhat I get is:\n" in issue:
+        return issue.rpartition("\nWhat I get is:\n")[2]
+    patterns = (re.escape(each).replace(r"\{expected\}", ".+").replace(r"\{actual\}", "(.+)") for each in _CONTRASTS)
+    return next((found[1] for pattern in patterns if (found := re.search(f"(?m)^{pattern}\\Z", issue))), None)
+
+
 def names_function(text: str, functions: Collection[str]) -> bool:
-    """Whether `text` has the name of one of these `path::qualified.name`, alone or as a part of a test's name."""
-    names = (name for function in functions if (name := function.rpartition("::")[2].split(".")[-1].strip("_")))
+    """Whether `text` has the name of one of these `path::qualified.name`, alone or as a part of a test's name.
+
+    A constructor is named by its class.
+    """
+    qualified = (re.sub(r"\.__(init|new)__$", "", function.rpartition("::")[2]) for function in functions)
+    names = (name for each in qualified if (name := each.split(".")[-1].strip("_")))
     return any(re.search(rf"(?<![A-Za-z0-9]){re.escape(name)}(?![A-Za-z0-9])", text) for name in names)
 
 
@@ -101,18 +141,29 @@ def _test_source(failure: FailedTest) -> str:
         if function.name == name:
             lists = [d for d in function.node.decorator_list if "parametrize" in function.module.text(d)]
             dropped = {number for each in lists for number in range(each.lineno, last_line(each) + 1)}
-            first = min(node.lineno for node in (function.node, *function.node.decorator_list))
-            lines = enumerate(function.text.splitlines(), first)
+            lines = enumerate(function.text.splitlines(), function.first_line)
             return textwrap.dedent("\n".join(line for n, line in lines if n not in dropped or not failure.parameters))
     return ""
 
 
+def _helpers_used(failure: FailedTest, source: str) -> list[str]:
+    """Give the source of the new helpers that the failure passed through, or else that the test names."""
+    frames = re.findall(rf'(?m)^  File "{ROOT}/(.+)", line (\d+)', failure.details)
+    passed = [
+        helper
+        for helper in failure.new_helpers
+        if any(path == helper.module.path and int(line) in helper.body_lines for path, line in frames)
+    ]
+    named = [helper for helper in failure.new_helpers if re.search(rf"\b{helper.node.name}\b", source)]
+    return [textwrap.dedent(helper.text).rstrip() for helper in (passed or named)[:MAX_HELPERS]]
+
+
 def _symptom(failure: FailedTest) -> str:
-    """Describe a failure. Of a Python traceback only the test's own frame is kept: the others point at the bug."""
+    """Describe a failure. Of a Python traceback only the test's own line is kept: the rest points at the bug."""
     if _TRACEBACK not in failure.details:
         return failure.details.strip() or failure.message
     path = re.escape(failure.module.path) if failure.module else "(?!)"
-    frames = re.findall(rf'(?m)^  File "{ROOT}/{path}", line \d+, in .*\n(?:    .*\n)*', failure.details)
+    frames = re.findall(rf'(?m)^  File "{ROOT}/{path}", line \d+, in .*\n((?:    .*\n)*)', failure.details)
     return textwrap.dedent("".join(frames[-1:])) + failure.message
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 
 from ctxagent.agent.events import Listener
 from ctxagent.common.errors import InputError
@@ -32,9 +32,9 @@ class IssueWriter:
         self._model = model
         self._listener = listener
 
-    async def rewritten(self, task: Task) -> Task:
-        """Give a task the model's issue text, unless that loses an input, names the faulty function or the fix."""
-        own, functions = task.problem_statement, [task.origin.function] if task.origin else []
+    async def rewritten(self, task: Task, functions: Collection[str] = ()) -> Task:
+        """Give a task the model's issue text, unless that loses an input, names one of `functions` or the fix."""
+        own = task.problem_statement
         if redact_secrets(own) != own:  # The model's text would have to repeat the secret, which it must not be sent.
             return task
         text = await self._ask(_REQUEST + own)

@@ -176,12 +176,13 @@ def _removal(module: Module, node: Placed) -> Iterator[Edit]:
     start, end = module.line_starts[node.lineno - 1], module.line_starts[last_line(node)]
     rest = module.data[module.end(node) : end].strip()
     if not module.data[start : module.start(node)].strip() and (not rest or rest.startswith(b"#")):
-        yield kind, *_with_blank_lines(module, start, end), ""
+        yield kind, *_with_blank_lines(module, node.lineno - 1, last_line(node)), ""
 
 
-def _with_blank_lines(module: Module, start: int, end: int) -> tuple[int, int]:
-    """Widen a removal, so that it leaves no two gaps together and none at the start or the end of a block."""
-    above, below = module.data[:start].splitlines(keepends=True), module.data[end:].splitlines(keepends=True)
+def _with_blank_lines(module: Module, first: int, stop: int) -> tuple[int, int]:
+    """Widen a removal of lines, so that it leaves no two gaps together and none at the start or the end of a block."""
+    above, below = module.lines[:first], module.lines[stop:]
+    start, end = module.line_starts[first], module.line_starts[stop]
     gap_above, gap_below = gap(above[::-1]), gap(below)
     if gap_above and gap_below:
         return start - len(gap_above), end

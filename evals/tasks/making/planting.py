@@ -7,13 +7,14 @@ from functools import cached_property
 
 from ctxagent.agent.proof.paths import is_test
 from ctxagent.common.records import updated
+from ctxagent.evals.grading.junit import without_parameters
 from ctxagent.evals.tasks.making.bugs import Bug, combined
 from ctxagent.evals.tasks.making.examples import confirmed
-from ctxagent.evals.tasks.making.factory import Rejection, TaskFactory, TaskOrRejection, patch_text
+from ctxagent.evals.tasks.making.factory import MadeTask, Rejection, TaskFactory, TaskOrRejection, patch_text
 from ctxagent.evals.tasks.making.functions import Function, Module, parse
 from ctxagent.evals.tasks.making.inspection import Inspection, inspect_task
 from ctxagent.evals.tasks.making.issue_text import FailedTest, gives_away, names_function, report_of
-from ctxagent.evals.tasks.making.suite import Pytest, SuiteRun, Survey, Test, junit_name, run_with, without_parameters
+from ctxagent.evals.tasks.making.suite import Pytest, SuiteRun, Survey, Test, junit_name, run_with
 from ctxagent.sandbox.contract import Environment
 from ctxagent.sandbox.files import Change, File
 from ctxagent.sandbox.workspace import Workspace
@@ -80,12 +81,13 @@ class BugPlanter:
             return [Rejection(instance_id, "one bug hides another")]
         task = updated(task, FAIL_TO_PASS=list(dict.fromkeys([*telling, *task.FAIL_TO_PASS])))
         hidden = sorted({name for _, inspection in parts for name in inspection.definitions})
-        is_hidden = len(hidden) <= MOST_HIDDEN_TESTS and not any(names_function(e.call, functions) for e in examples)
-        text = report_of(examples, instance_id, task.repo, unnamed=() if is_hidden else functions)
+        is_hidden = len(hidden) <= MOST_HIDDEN_TESTS and not any(names_function(e.code, functions) for e in examples)
+        text = report_of(examples, instance_id, unnamed=() if is_hidden else functions)
         if gives_away(text, task.patch):
             return [Rejection(instance_id, "the failure gives the fix away")]
         origin = updated(bug.origin, weak=False)
-        return [updated(task, problem_statement=text, origin=origin, hidden_tests=hidden if is_hidden else [])]
+        task = updated(task, problem_statement=text, origin=origin, hidden_tests=hidden if is_hidden else [])
+        return [MadeTask(task, functions)]
 
     def is_tested_indirectly(self, function: Function) -> bool:
         """Whether some test runs a function without naming it, so that an issue need not name it either."""
@@ -124,10 +126,14 @@ class BugPlanter:
         origin = updated(origin, weak=inspection.is_weak(hidden=hide) if inspection else None)
         if hide:
             origin = updated(origin, kind="hidden") if origin.kind == "procedural" else origin
-            return updated(task, problem_statement=issue.text, origin=origin, hidden_tests=found.definitions)
-        files = {failure.name: failure.test.partition("::")[0] for failure in draft.failures}
-        others = sorted(file for file in set(files.values()) - {files.get(issue.test)} if self._can_hide(file))
-        return updated(task, problem_statement=issue.text, origin=origin, hidden_files=others)
+            task = updated(task, hidden_tests=found.definitions)
+        else:
+            files = {failure.name: failure.test.partition("::")[0] for failure in draft.failures}
+            others = set(files.values()) - {files.get(issue.test)}
+            task = updated(task, hidden_files=sorted(filter(self._can_hide, others)))
+        return MadeTask(
+            updated(task, problem_statement=issue.text, origin=origin), found.functions or [origin.function]
+        )
 
     async def _catch(self, bugs: Sequence[Bug], wanted: int) -> tuple[list[_Draft], list[TaskOrRejection]]:
         """Try `bugs` in one sandbox until `wanted` hold. The sound code runs first and last, each kept bug twice."""

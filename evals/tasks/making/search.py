@@ -8,7 +8,7 @@ import os
 import re
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -30,6 +30,7 @@ from ctxagent.evals.tasks.making.bugs import (
 )
 from ctxagent.evals.tasks.making.factory import (
     Inventory,
+    MadeTask,
     Rejection,
     TaskFactory,
     TaskOrRejection,
@@ -37,6 +38,7 @@ from ctxagent.evals.tasks.making.factory import (
 )
 from ctxagent.evals.tasks.making.functions import Function
 from ctxagent.evals.tasks.making.history import Commit, CommitMiner
+from ctxagent.evals.tasks.making.issue_text import names_function
 from ctxagent.evals.tasks.making.issue_writer import IssueWriter
 from ctxagent.evals.tasks.making.planting import BugPlanter
 from ctxagent.evals.tasks.making.suite import as_pytest, check_suite, run_tests, take_survey
@@ -63,6 +65,8 @@ MIX: Mapping[TaskKind, float] = {
 }
 # Commits are slow to check, so only this many for each task of their share are tried ahead of the planted bugs.
 COMMITS_PER_TASK = 4
+# An issue that names the faulty function leaves nothing to find, so only one in so many may.
+TASKS_PER_NAMING = 3
 
 
 @dataclass(frozen=True)
@@ -109,7 +113,11 @@ class Rejections:
 
 
 class Search:
-    """Tries commits and bugs until the file has enough tasks. Weak ones wait until there are no others."""
+    """Tries commits and bugs until the file has enough tasks.
+
+    Weak tasks are set aside until there are no others. So are those whose issues name a faulty function, once they
+    have had their share.
+    """
 
     def __init__(
         self,
@@ -124,7 +132,8 @@ class Search:
         self._file, self._rejections, self._writer = file, rejections, writer
         self._repo, self._listener = factory.source.name, factory.listener
         self._total = len(file.origins(self._repo))
-        self._weak: dict[str, Task] = {}
+        self._namings_left = options.count // TASKS_PER_NAMING - file.count_naming(self._repo)
+        self._set_aside: dict[str, Task] = {}
         self.rejected: Counter[str] = Counter()
 
     async def run(self, commits: list[Commit]) -> None:
@@ -146,7 +155,8 @@ class Search:
             self._listener(Notice(f"Making tasks from history alone. Commits that could be fixes: {len(commits)}."))
         if "history" in options.shares:
             await self._visit_all((partial(miner.visit, each) for each in self._unused(commits)), options.count)
-        for task in list(self._weak.values())[: options.count - self._total]:
+        spare = sorted(self._set_aside.values(), key=_is_weak)
+        for task in spare[: options.count - self._total]:
             self._append(task)
 
     async def _mix(self, visits_for: Callable[[TaskKind, int], Iterator[Visit]]) -> None:
@@ -214,22 +224,30 @@ class Search:
         Results are taken in order, so the file does not depend on --jobs.
         """
         slots, waiting, has_results = asyncio.Semaphore(self._options.jobs), iter(visits), False
-        begun: deque[asyncio.Task[list[TaskOrRejection]]] = deque()
+        begun: deque[asyncio.Task[tuple[list[TaskOrRejection], int]]] = deque()
+        in_hand = 0
 
-        async def in_turn(visit: Visit) -> list[TaskOrRejection]:
+        async def in_turn(visit: Visit) -> tuple[list[TaskOrRejection], int]:
+            nonlocal in_hand
             async with slots:
+                if self._total + in_hand >= until:  # Earlier visits have enough, and wait for a slow one before them.
+                    return [], 0
                 results = await visit()
-            return await asyncio.gather(*map(self._reworded, results))  # A model's answers need no sandbox's slot.
+                in_hand += (certain := sum(map(self._is_certain, results)))
+            # A model's answers need no sandbox's slot.
+            return await asyncio.gather(*map(self._reworded, results)), certain
 
         try:
             while self._total < until:
-                while len(begun) < 4 * self._options.jobs and (visit := next(waiting, None)):
+                while len(begun) < 4 * self._options.jobs and (visit := await asyncio.to_thread(next, waiting, None)):
                     begun.append(asyncio.create_task(in_turn(visit)))
                 if not begun:
                     break
-                for result in await asyncio.shield(begun[0]):
+                results, certain = await asyncio.shield(begun[0])
+                for result in results:
                     self._keep(result)
                     has_results = True
+                in_hand -= certain
                 begun.popleft()
         finally:
             for task in begun:
@@ -242,22 +260,38 @@ class Search:
             logging.getLogger(__name__).debug("Rejected %s: %s", result.instance_id, result.reason)
             self.rejected[result.reason] += 1
             self._rejections.add(result.instance_id)
-        elif result.origin and result.origin.weak:
-            self._weak[result.instance_id] = result
-        elif self._is_new(result.instance_id) and self._total < self._options.count:
-            self._append(result)
+        elif _is_weak(result.task) or (self._is_naming(result) and self._namings_left <= 0):
+            self._set_aside[result.task.instance_id] = result.task
+        elif self._is_new(result.task.instance_id) and self._total < self._options.count:
+            self._namings_left -= self._is_naming(result)
+            self._append(result.task)
         progress = f"{self._total} of {self._options.count} tasks, {self.rejected.total()} candidates rejected"
-        self._listener(Notice(progress, transient=True))
+        spare = f", {len(self._set_aside)} set aside" if self._set_aside else ""
+        self._listener(Notice(progress + spare, transient=True))
+
+    def _is_certain(self, result: TaskOrRejection) -> bool:
+        """Whether a result will be written, whatever the visits before it find."""
+        return isinstance(result, MadeTask) and not _is_weak(result.task) and not self._is_naming(result)
+
+    def _is_naming(self, made: MadeTask) -> bool:
+        """Without `inspects` every issue quotes a test, so there would be no better ones to wait for."""
+        return self._options.inspects and names_function(made.task.problem_statement, made.functions)
 
     async def _reworded(self, result: TaskOrRejection) -> TaskOrRejection:
-        return await self._writer.rewritten(result) if self._writer and isinstance(result, Task) else result
+        if not self._writer or isinstance(result, Rejection):
+            return result
+        return replace(result, task=await self._writer.rewritten(result.task, result.functions))
 
     def _append(self, task: Task) -> None:
         self._file.append(task)
         self._total += 1
 
     def _is_new(self, instance_id: str) -> bool:
-        return not any(instance_id in known for known in (self._file.ids, self._rejections.ids, self._weak))
+        return not any(instance_id in known for known in (self._file.ids, self._rejections.ids, self._set_aside))
+
+
+def _is_weak(task: Task) -> bool:
+    return bool(task.origin and task.origin.weak)
 
 
 def _breakable(functions: list[Function], inventory: Inventory, listener: Listener) -> list[Function]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from ctxagent.agent.proof.runners.pytest import TAKE_A_VALUE
 from ctxagent.common.errors import InputError
 from ctxagent.common.terminal import plain_text
-from ctxagent.evals.grading.junit import cases_in, parse_junit
+from ctxagent.evals.grading.junit import cases_in, statuses_of, without_parameters
 from ctxagent.evals.tasks.making.functions import Function
 from ctxagent.evals.tasks.making.inside import trace_plugin
 from ctxagent.sandbox.contract import Environment
@@ -73,7 +73,7 @@ async def run_tests(workspace: Workspace, command: str, timeout: float) -> Suite
     outcome = await workspace.run(f"rm -f {JUNIT_REPORT}\n{command}", timeout=timeout)
     seconds = time.monotonic() - began
     xml = b"" if outcome.limit else (await workspace.open(JUNIT_REPORT, MAX_REPORT_BYTES)).data
-    return SuiteRun(outcome, seconds, xml, parse_junit(xml))
+    return SuiteRun(outcome, seconds, xml, statuses_of(cases_in(xml)))
 
 
 async def run_with(workspace: Workspace, files: Files, command: str, timeout: float) -> SuiteRun:
@@ -124,10 +124,6 @@ def junit_name(test: str) -> str:
     path, *names = test.split("::")
     *outer, name = [path.removesuffix(".py").replace("/", "."), *names]
     return f"{'.'.join(outer)}::{name}"
-
-
-def without_parameters(name: str) -> str:
-    return name.partition("[")[0]
 
 
 MAX_TRACE_BYTES = 512 << 20

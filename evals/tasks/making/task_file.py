@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from ctxagent.common.errors import InputError
 from ctxagent.common.files import AppendLog, locked
+from ctxagent.evals.tasks.making.issue_text import names_function
 from ctxagent.store.task import Origin, Task
 
 _LINE_START = b'{"format":'
@@ -19,7 +20,7 @@ class TaskFile:
     def __init__(self, path: Path) -> None:
         self._log = AppendLog(path)
         self.ids: set[str] = set()
-        self._origins: list[tuple[str, Origin]] = []
+        self._origins: list[tuple[str, Origin, str]] = []
         with path.open("r+b") as file:
             for number, line in enumerate(file, 1):
                 try:
@@ -35,7 +36,11 @@ class TaskFile:
                     file.truncate(file.tell() - len(line))
 
     def origins(self, repo: str) -> list[Origin]:
-        return [origin for name, origin in self._origins if name == repo]
+        return [origin for name, origin, _ in self._origins if name == repo]
+
+    def count_naming(self, repo: str) -> int:
+        """Count a repository's issues that name the function of their task."""
+        return sum(names_function(issue, [origin.function]) for name, origin, issue in self._origins if name == repo)
 
     def append(self, task: Task) -> None:
         self._log.append(task.model_dump_json())
@@ -44,7 +49,7 @@ class TaskFile:
     def _note(self, task: Task) -> None:
         self.ids.add(task.instance_id)
         if task.origin:
-            self._origins.append((task.repo, task.origin))
+            self._origins.append((task.repo, task.origin, task.problem_statement))
 
 
 @contextlib.contextmanager

@@ -1,18 +1,21 @@
 """The parts of `tasks make` that need no sandbox."""
 
 import ast
+import contextlib
 import json
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from ctxagent.common.records import updated
 from ctxagent.evals.tasks.making.bugs import groups_of, removed_body
 from ctxagent.evals.tasks.making.examples import Example
+from ctxagent.evals.tasks.making.factory import TaskFactory
 from ctxagent.evals.tasks.making.functions import Module, parse
 from ctxagent.evals.tasks.making.inspection import Inspection
-from ctxagent.evals.tasks.making.issue_text import FailedTest, gives_away, names_function, report_of
+from ctxagent.evals.tasks.making.issue_text import FailedTest, gives_away, names_function, quoting, report_of
 from ctxagent.evals.tasks.making.mutations import mutations_of
 from ctxagent.evals.tasks.making.suite import SuiteRun, as_pytest, junit_name
 from ctxagent.evals.tasks.making.task_file import open_task_file
@@ -20,6 +23,7 @@ from ctxagent.evals.tasks.splits import most_held_out, split_of
 from ctxagent.sandbox.snapshot import take_snapshot
 from ctxagent.sandbox.workspace import CommandResult
 from ctxagent.store import InputError
+from ctxagent.store.config import EnvironmentConfig
 from ctxagent.store.task import Task
 from support.repos import write_files
 
@@ -101,10 +105,50 @@ def test_a_failure_that_holds_the_fix_is_passed_over():
 @pytest.mark.parametrize("seed", "abcd")
 def test_an_issue_keeps_the_input_with_or_without_the_functions_name(seed):
     example = Example("t", ["from a import area"], [], "area", "2, h=3", ("returns", "6"), ("raises", "KeyError: 1"))
-    named, unnamed = (report_of([example], seed, "shapes", functions) for functions in ([], ["a.py::area"]))
+    named, unnamed = (report_of([example], seed, functions) for functions in ([], ["a.py::area"]))
     assert "from a import area\n\narea(2, h=3)" in named and not names_function(unnamed, ["a.py::area"])
     assert all(fact in text for text in (named, unnamed) for fact in ("2, h=3", "`6`", "`KeyError: 1`"))
     assert names_function("def test_area():", ["a.py::Shape.area"]) and not names_function("areas", ["a.py::area"])
+    assert "a function of `a`" in unnamed and names_function("Shape(2)", ["a.py::Shape.__init__"])
+
+
+def test_an_issue_names_the_function_only_if_hidden_tests_leave_no_other_way_to_find_it():
+    def issue(actual, hidden):
+        imports, setup = ["from a import Shape", "from a import area"], ["shape = Shape(2)"]
+        example = Example("t", imports, setup, "area", "shape", ("returns", "6"), ("returns", actual))
+        return Inspection(updated(task("a"), patch=FIX), None, ["a.py::area"], [example]).issue([], hidden=hidden).text
+
+    assert "area(shape)" in issue("None", hidden=True)
+    for text in (issue("5", hidden=True), issue("None", hidden=False)):
+        assert "area" not in text and "from a import Shape\n\nshape = Shape(2)" in text and "`shape`" in text
+
+
+def test_a_visible_test_that_names_the_function_is_told_by_its_values():
+    module = Module("t.py", b"def test_it(side):\n    assert area(side, 3) == 6\n")
+    failure = FailedTest("t.py::test_it", "assert 5 == 6\n +  where 5 = area(2, 3)", "", module, "", {"side": "2"})
+    inspection = Inspection(updated(task("a"), patch=FIX), None, ["a.py::area"])
+    told = inspection.issue([failure], hidden=False).text
+    assert "side = 2" in told and "assert 5 == 6" in told and "area" not in told
+    assert "assert area(side, 3) == 6" in inspection.issue([failure], hidden=True).text
+
+
+def test_an_issue_quotes_the_new_fixture_that_fails_and_no_line_of_a_hidden_file():
+    module = Module("t.py", b"def make():\n    warns(A)\ndef other():\n    1\ndef test_it(made):\n    assert made\n")
+    details = 'Traceback (most recent call last):\n  File "/testbed/t.py", line 2, in make\n    warns(A)\nFailed'
+    text = quoting(FailedTest("t.py::test_it", "DID NOT WARN", details, module, new_helpers=module.functions()[:2]))
+    assert "def make():" in text and "warns(A)\nDID NOT WARN" in text and "other" not in text and "t.py" not in text
+
+
+def test_commits_share_an_environment_unless_they_build_the_project_otherwise(tmp_path):
+    factory = TaskFactory(SimpleNamespace(name="r"), None, None, EnvironmentConfig(), shares_builds=True)
+
+    def setup(more):
+        folder = write_files(tmp_path / str(len(more)), {"pyproject.toml": f"[project]\nname = 'r'\n{more}"})
+        with contextlib.closing(take_snapshot(folder)) as snapshot:
+            return factory.at(snapshot).config.setup
+
+    assert setup("") == setup("classifiers = ['x']\n[tool.ruff]\nfix = true")
+    assert len({setup(more) for more in ("", "scripts.r = 'r:main'", "[tool.hatch]\na = 1", "[broken")}) == 4
 
 
 @pytest.mark.parametrize(

@@ -164,7 +164,7 @@ def test_python_history_and_ids_that_outlive_commits(tmp_path):
     write_files(repo, {"shapes.py": "not committed"})
     _, first = make(repo, tmp_path / "first")
     [fix] = [task for task in first if task.origin.kind == "history"]
-    assert "area(" in fix.problem_statement and fix.origin.function == "shapes.py::area"
+    assert "a function of `shapes`" in fix.problem_statement and fix.origin.function == "shapes.py::area"
     assert len({task.origin.split for task in first}) == 1
     commit(repo, {"shapes.py": "import os\n\n\n" + SHAPES})
     _, second = make(repo, tmp_path / "second", seed=5, jobs=2)
@@ -193,6 +193,23 @@ def test_every_kind_is_made_and_resolved_and_hidden_tests_are_out_of_sight(tmp_p
         contextlib.closing(agent_snapshot(hidden, source)) as tree,
     ):
         assert "test_some" in source.text("test_cart.py") and "test_some" not in tree.text("test_cart.py")
+
+
+@pytest.mark.full
+def test_no_more_than_a_third_of_the_issues_name_their_function_while_there_are_others(tmp_path):
+    """No example can show a function that reads a test's file, so its issue has to quote the test."""
+    code = "def load{0}(path, n):\n    return len(path.read_text()) * n + 1\n"
+    check = "def test_{0}(tmp_path):\n    (p := tmp_path / 'a').write_text('ab')\n    assert load{0}(p, 3) == 7\n"
+    files = {
+        "lib.py": "".join(map(code.format, range(3))) + SHAPES,
+        "test_lib.py": "from lib import *\n"
+        + "".join(map(check.format, range(3)))
+        + "def test_it(): assert area(2, 3) == 6",
+    }
+    repo, out = make_repo(tmp_path / "repo", files), tmp_path / "out"
+    for count in (3, 5):
+        _, tasks = make(repo, out, count=count, kind="procedural", per_function=2)
+        assert (len(tasks), sum("load" in task.problem_statement for task in tasks)) == (count, 1)
 
 
 @pytest.mark.full
