@@ -22,6 +22,7 @@ LIMIT = 0.6
 # Pairs are chosen to stay well under the limit, so that training may still drop a few.
 _CHOSEN_LIMIT = 0.55
 _SHORTEST_LINE, _QUOTED_WORDS = 12, 8
+_POSITION_VOTES = {"A": 1, "B": -1, None: 0}
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w{2,}")
 
 Measure = Callable[[Pair, str], float]
@@ -72,15 +73,14 @@ def audit_pairs(items: Iterable[Pair | Question], progress: Callable[[int], None
     for item in items:
         pairs += 1
         progress(pairs)
-        letter = item.correct if isinstance(item, Question) else item.position
-        votes.setdefault("position", Counter())[{"A": 1, "B": -1, None: 0}[letter]] += 1
         if isinstance(item, Question):
+            votes.setdefault("position", Counter())[_POSITION_VOTES[item.correct]] += 1
             contents.add(hash(item))
             mirrored.add(hash(item))
             continue
-        sides, measures = _measured(item)
-        for name, (right, wrong) in measures.items():
-            votes.setdefault(name, Counter())[(right > wrong) - (right < wrong)] += 1
+        sides, own = _votes_on(item)
+        for name, vote in own.items():
+            votes.setdefault(name, Counter())[vote] += 1
         contents.add(hash((item.query, item.answer, *sides)))
         mirrored.add(hash(frozenset(sides)))
         splits[item.split] += 1
@@ -117,9 +117,15 @@ def _votes(pairs: Iterable[Pair]) -> Counter[str]:
     """Count for each measure how often it is larger on the supporting side, less how often it is smaller."""
     votes: Counter[str] = Counter()
     for pair in pairs:
-        votes.update({name: (right > wrong) - (right < wrong) for name, (right, wrong) in _measured(pair)[1].items()})
-        votes["position"] += {"A": 1, "B": -1, None: 0}[pair.position]
+        votes.update(_votes_on(pair)[1])
     return votes
+
+
+def _votes_on(pair: Pair) -> tuple[list[str], dict[str, int]]:
+    """What each side holds, and for each measure 1 if it is larger on the supporting side, -1 if smaller, else 0."""
+    sides, measures = _measured(pair)
+    votes = {name: (right > wrong) - (right < wrong) for name, (right, wrong) in measures.items()}
+    return sides, {"position": _POSITION_VOTES[pair.position], **votes}
 
 
 def _measured(pair: Pair) -> tuple[list[str], dict[str, tuple[float, float]]]:

@@ -13,19 +13,19 @@ from typing import NamedTuple
 
 from ctxagent.agent.gate.source import Source
 from ctxagent.common.diffs import read_hunks
-from ctxagent.common.redaction.redactor import redact_secrets
-from ctxagent.common.text import printable, shortened
+from ctxagent.common.text import shortened
 from ctxagent.common.tokens import estimate_tokens
 from ctxagent.evals.grounding.reference import BugFailure
 from ctxagent.evals.grounding.score import fix_of
 from ctxagent.evals.probe.question import ask
 from ctxagent.evals.tasks.making.functions import Function, last_line
+from ctxagent.evals.tasks.making.issue_text import result_in
 from ctxagent.evals.tasks.making.repository import function_at
 from ctxagent.store.pair import Provenance
 from ctxagent.store.task import Task
 from ctxagent.store.trajectory_file import Trajectory
 from ctxagent.training.pairs.fix import Fix
-from ctxagent.training.pairs.mirroring import MirroredPair, PairSide, mirror
+from ctxagent.training.pairs.mirroring import MirroredPair, PairSide, cleaned, mirror
 from ctxagent.training.pairs.runs.masking import PATCH_MASKED
 
 BUGS_A_FUNCTION = 4
@@ -71,15 +71,17 @@ def _mirrored(function: Function, tasks: tuple[Task, Task], seen: Mapping[str, O
     observed = [seen[task.instance_id] if from_runs else Observation(task.problem_statement, "") for task in tasks]
     # Issues are worded in several ways, so it is their code and values that must differ.
     facts = [each.text if from_runs else sorted(each.text.split("`")[1::2]) for each in observed]
-    if facts[0] == facts[1]:
+    # One error on two inputs tells nothing either, since each bug is likely to give it on both.
+    results = [None if from_runs else result_in(each.text) for each in observed]
+    if facts[0] == facts[1] or (results[0] and results[0] == results[1]):
         return []
-    code = _masked(function, {number for task in tasks for number in _lines_of_fix(task.patch)})
+    code = masked_source(function, {number for task in tasks for number in _lines_of_fix(task.patch)})
     query = f"`{function.name}` in {function.module.path} has a bug."
     sides = [
         PairSide(
             query,
-            _clean(list(Fix.of(task.patch).as_answers())[1]),
-            _clean(f"{code}\n\nObserved:\n{each.text}"),
+            cleaned(list(Fix.of(task.patch).as_answers())[1]),
+            cleaned(f"{code}\n\nObserved:\n{each.text}"),
             Provenance(place=each.place, repo=task.repo, task=task.instance_id),
         )
         for task, each in zip(tasks, observed, strict=True)
@@ -95,7 +97,7 @@ def _lines_of_fix(patch: str) -> Iterator[int]:
         yield from (number for number, line in enumerate(kept, hunk.new_start) if line[0] == "+")
 
 
-def _masked(function: Function, hidden: set[int]) -> str:
+def masked_source(function: Function, hidden: set[int]) -> str:
     """Show the function with a mask for each run of `hidden` lines. Its docstring could hold the failing input."""
     node, lines = function.node, function.module.data.decode().split("\n")
     first, *rest = node.body
@@ -107,7 +109,3 @@ def _masked(function: Function, hidden: set[int]) -> str:
         indent = next((line[: len(line) - len(line.lstrip())] for line in own if line), "")
         shown += [indent + PATCH_MASKED] if is_hidden else filter(None, own)
     return dedent("\n".join(shown))
-
-
-def _clean(text: str) -> str:
-    return redact_secrets(printable(text))

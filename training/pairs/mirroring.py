@@ -8,10 +8,17 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ctxagent.common.digests import digest_of_value
+from ctxagent.common.redaction.redactor import redact_secrets
+from ctxagent.common.text import printable
 from ctxagent.evals.probe.question import LETTERS
 from ctxagent.store.pair import Pair, Provenance
 
 MirroredPair = list[Pair]
+
+
+def cleaned(text: str) -> str:
+    """Make a repository's or a run's text fit to stand in a pair."""
+    return redact_secrets(printable(text))
 
 
 class PairSide(NamedTuple):

@@ -2,7 +2,10 @@
 
 import random
 
+from ctxagent.common.records import updated
+from ctxagent.evals.tasks.making.examples import Example
 from ctxagent.evals.tasks.making.functions import Module
+from ctxagent.evals.tasks.making.issue_text import report_of
 from ctxagent.evals.tasks.making.mutations import mutations_of
 from ctxagent.sandbox.files import Change, File
 from ctxagent.sandbox.patch import make_patch
@@ -43,6 +46,15 @@ def test_the_sides_differ_in_the_observation_alone_and_no_predictor_tells_them_a
         assert code == same_code and observed != other and "<PATCH_MASKED>" in code and "22" not in code
         assert first.query == second.query and first.answer != second.answer
     assert max(each.accuracy for each in audit_pairs(pair for both in made for pair in both).predictors) <= 0.6
+
+
+def test_two_bugs_that_give_one_error_on_different_inputs_are_no_pair(tmp_path):
+    tasks = tasks_in(make_repo(tmp_path, {"fee.py": CODE.decode()}))
+    for number, error in enumerate(["KeyError", "KeyError", "KeyError", "TypeError"]):
+        example = Example("t", [], [], "fee", f"{number}, 9", ("returns", str(number)), ("raises", error))
+        tasks[number] = updated(tasks[number], problem_statement=report_of([example], str(number), ()))
+    made = list(evidence_pairs(tasks, {}, 500))
+    assert len(made) == 3 and all("TypeError" in second.supporting for _, second in made)
 
 
 def test_the_audit_sees_the_shortcuts_of_mined_pairs_and_the_choice_leaves_none():

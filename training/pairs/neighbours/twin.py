@@ -4,11 +4,9 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from ctxagent.common.redaction.redactor import redact_secrets
-from ctxagent.common.text import printable
 from ctxagent.evals.probe.question import ask
 from ctxagent.store.pair import Pair, Provenance, Split
-from ctxagent.training.pairs.mirroring import MirroredPair, PairSide, mirror
+from ctxagent.training.pairs.mirroring import MirroredPair, PairSide, cleaned, mirror
 from ctxagent.training.pairs.runs.shortening import GAP
 from ctxagent.training.pairs.tokens import TokenCounter
 
@@ -53,7 +51,7 @@ def fit_twin(
     def build(lines: int, pads: Sequence[str] = ()) -> MirroredPair:
         before = round(depth * len(pads))
         shown = sorted([*needed, *optional[:lines]])
-        texts = (_clean(_excerpt(twin, shown, version)) for version in twin.versions)
+        texts = (cleaned(_excerpt(twin, shown, version)) for version in twin.versions)
         return _pairs(kind, twin, ["\n\n".join([*pads[:before], text, *pads[before:]]) for text in texts])
 
     def size(pairs: MirroredPair) -> int:
@@ -80,7 +78,7 @@ def _excerpt(twin: Twin, shown: list[int], version: str) -> str:
 def _fill(padding: Iterable[str], room: int, count: TokenCounter) -> list[str]:
     pads: list[str] = []
     misfits = 0
-    for text in map(_clean, padding):
+    for text in map(cleaned, padding):
         if (cost := count(f"{text}\n\n")) <= room:
             pads.append(text)
             room -= cost
@@ -90,14 +88,10 @@ def _fill(padding: Iterable[str], room: int, count: TokenCounter) -> list[str]:
 
 
 def _pairs(kind: str, twin: Twin, contexts: list[str]) -> MirroredPair:
-    query, answers = _clean(twin.query), list(map(_clean, twin.answers))
+    query, answers = cleaned(twin.query), list(map(cleaned, twin.answers))
     origin = twin.origin
     sides = [PairSide(query, answers[own], contexts[own], origin.provenance) for own in (0, 1)]
     return mirror(sides, (query, answers, contexts), kind=kind, split=origin.split, evaluation=origin.evaluation)
-
-
-def _clean(text: str) -> str:
-    return redact_secrets(printable(text))
 
 
 def _differ_in_one_line(pair: Pair) -> bool:
