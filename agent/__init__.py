@@ -1,6 +1,6 @@
-"""The public API: `solve` an issue, `resume` a run, or `check` a change. Only the names listed here are kept stable."""
+"""The public API: `solve` an issue, `resume` or `revise` a run, or `check` a change. Only these names are stable."""
 
-from ctxagent.agent.api import resume, resume_async, solve, solve_async
+from ctxagent.agent.api import resume, resume_async, revise, revise_async, solve, solve_async
 from ctxagent.agent.checking import check, check_async
 from ctxagent.agent.delivery.deliver import Delivery
 from ctxagent.agent.events import Event, FromAttempt
@@ -17,6 +17,8 @@ __all__ = [
     "check_async",
     "resume",
     "resume_async",
+    "revise",
+    "revise_async",
     "solve",
     "solve_async",
 ]

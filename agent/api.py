@@ -1,4 +1,4 @@
-"""What `ctxagent solve` does, as functions."""
+"""What `ctxagent solve` and `ctxagent revise` do, as functions."""
 
 import asyncio
 import contextlib
@@ -8,20 +8,30 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ctxagent.agent.delivery.apply import undo_unfinished
+from ctxagent.agent.checkouts import check_out
 from ctxagent.agent.delivery.deliver import Courier, Delivery, check_delivery
-from ctxagent.agent.delivery.sharing import pass_on
+from ctxagent.agent.delivery.sharing import find_run, pass_on
 from ctxagent.agent.events import Listener
-from ctxagent.agent.issues.issue import Issue, read_attachments, read_issue, with_images
+from ctxagent.agent.issues.issue import Issue, checked_request, github_link, read_attachments, read_issue, with_images
 from ctxagent.agent.result import Result
+from ctxagent.agent.revising.base import open_base
+from ctxagent.agent.revising.from_run import LastRound
 from ctxagent.agent.run import Run, new_start, storable_settings
-from ctxagent.agent.run_folder import check_run_folder, claimed, new_run_folder, output_paths, set_aside_earlier_run
+from ctxagent.agent.run_folder import (
+    check_run_folder,
+    claimed,
+    new_run_folder,
+    output_paths,
+    outputs_of_rounds,
+    pull_request_of,
+    set_aside_earlier_run,
+)
 from ctxagent.common.errors import InputError, explained_os_errors
 from ctxagent.common.events import Notice, ignore
 from ctxagent.common.records import updated
 from ctxagent.common.text import some_of
 from ctxagent.models.trained import with_trained_settings
-from ctxagent.sandbox.checkout import Checkout, is_url, open_checkout
+from ctxagent.sandbox.checkout import Checkout, is_url
 from ctxagent.sandbox.history import find_history
 from ctxagent.sandbox.snapshot import Snapshot, take_snapshot
 from ctxagent.store.best_of import BEST_OF_NAME, attempt_folder, read_best_of
@@ -29,7 +39,7 @@ from ctxagent.store.config import Config
 from ctxagent.store.config_sources import load_config, with_repo_config
 from ctxagent.store.resumed_settings import load_resumed_config, remember_as_own
 from ctxagent.store.secrets import redactor_for
-from ctxagent.store.trajectory import Start
+from ctxagent.store.trajectory import Briefing, Fold, Image, Start, Step
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, Trajectory, read_trajectory
 
 StrPath = str | os.PathLike[str]
@@ -73,30 +83,82 @@ async def solve_async(
     config, delivery, listener = config or load_config(), delivery or Delivery(), on_event or ignore
     folder = Path(out).expanduser().resolve() if out else new_run_folder()
     _check_best_of(config)
-    paths = [attach] if isinstance(attach, str | os.PathLike) else attach
-    attached = await asyncio.to_thread(read_attachments, list(map(Path, paths)))
+    for given in (repo, issue):
+        if isinstance(given, str) and (link := github_link(given)) and link.is_pull_request:
+            raise _use_revise(given.strip())
+    attached = await _read_attached(attach)
     with explained_os_errors(), contextlib.ExitStack() as stack:
         check_run_folder(folder)
-        checkout = await _check_out(stack, repo, None, listener, history=config.sandbox.history)
+        checkout = await check_out(stack, repo, None, listener, history=config.sandbox.history)
         await asyncio.to_thread(check_delivery, delivery, checkout, listener)
         found = await asyncio.to_thread(read_issue, issue, checkout)
+        if found.is_pull_request:
+            raise _use_revise(found.url)
         found = await with_images(found, attached, found.image_host.fetch, listener)
         config = with_trained_settings(with_repo_config(config, checkout.folder, trusted=not checkout.cloned))
         remember_as_own(checkout.name, storable_settings(config))
         snapshot = await _snapshot(stack, checkout, folder, config, listener)
         found = replace(found, text=redactor_for(config, snapshot.secrets).for_model(found.text))
-        stack.enter_context(claimed(folder))
-        if kept := set_aside_earlier_run(folder):
-            listener(Notice(f"The earlier run in this folder was moved to {kept}."))
+        _claim(stack, folder, listener)
         start = new_start(checkout.name, checkout.commit, snapshot, found)
-        if config.agent.best_of > 1:
-            result = await _best_of(start, snapshot, config, folder, listener)
+        return await _run_and_deliver(start, checkout, snapshot, config, folder, delivery, listener)
+
+
+def revise(
+    target: StrPath | int,
+    message: str = "",
+    *,
+    repo: StrPath | None = None,
+    attach: Sequence[StrPath] = (),
+    config: Config | None = None,
+    out: StrPath | None = None,
+    delivery: Delivery | None = None,
+    on_event: Listener | None = None,
+) -> Result:
+    """Go on from a finished run or a pull request, as a new run in `out` whose patch is against the same base.
+
+    `target` is a run's folder, or a pull request's URL (str) or number (int). `message` is the request, to which a
+    pull request adds its open reviews and failed checks. `repo` is the user's checkout. By default it is the run's
+    own, and a pull request's repository is cloned. `config` defaults to the run's settings, or to `load_config()`.
+
+    Raises CtxagentError if the run cannot begin. Once it has, a failure comes back as the result's `error`.
+    """
+    work = revise_async(
+        target, message, repo=repo, attach=attach, config=config, out=out, delivery=delivery, on_event=on_event
+    )
+    return asyncio.run(work)
+
+
+async def revise_async(
+    target: StrPath | int,
+    message: str = "",
+    *,
+    repo: StrPath | None = None,
+    attach: Sequence[StrPath] = (),
+    config: Config | None = None,
+    out: StrPath | None = None,
+    delivery: Delivery | None = None,
+    on_event: Listener | None = None,
+) -> Result:
+    """`revise`, inside a running event loop. If it is cancelled, it still writes the patch."""
+    from ctxagent.agent.revising.rounds import Asked, after_pull_request, after_run  # `solve` need not load them.
+
+    delivery, listener = delivery or Delivery(), on_event or ignore
+    folder = Path(out).expanduser().resolve() if out else new_run_folder()
+    asked = Asked(checked_request(message), repo, await _read_attached(attach), folder, delivery, listener)
+    with explained_os_errors(), contextlib.ExitStack() as stack:
+        check_run_folder(folder)
+        if isinstance(target, int) or is_url(target):
+            _check_best_of(config := config or load_config())
+            begun = await after_pull_request(stack, target if isinstance(target, int) else str(target), asked, config)
         else:
-            result = await Run(start, snapshot, config, folder, listener).execute()
-        await asyncio.to_thread(
-            pass_on, folder, checkout, config.share, listener, redactor_for(config, snapshot.secrets)
-        )
-        return await Courier(delivery, checkout, snapshot, found, config, listener).deliver(result)
+            last = await asyncio.to_thread(LastRound.read, find_run(os.fspath(target)))
+            _check_best_of(config := config or resumed_config(last.trajectory))
+            begun = await after_run(stack, last, asked, config)
+        remember_as_own(begun.checkout.name, storable_settings(begun.config))
+        _claim(stack, folder, listener)
+        begun.furnish(folder)
+        return await _run_and_deliver(begun.start, begun.checkout, begun.base, begun.config, folder, delivery, listener)
 
 
 def resume(
@@ -126,27 +188,26 @@ async def resume_async(
         agent = updated(config.agent, best_of=best_of.size if best_of else 1)
         config = updated(config, agent=agent)
         _check_best_of(config)
-        checkout = await _check_out(stack, start.repo, start.commit, listener, history=start.history is not None)
+        checkout = await check_out(stack, start.repo, start.commit, listener, history=start.history is not None)
         checkout = replace(checkout, commit=start.commit)  # The user may have committed or switched branches since.
-        await asyncio.to_thread(check_delivery, delivery, checkout, listener)
-        config = with_repo_config(config, checkout.folder, trusted=not checkout.cloned)
-        snapshot = await _snapshot(stack, checkout, folder, config, listener, start)
+        pull = pull_request_of(folder) if start.revision else None
+        await asyncio.to_thread(check_delivery, delivery, checkout, listener, pull)
+        if start.revision:
+            leave_out = outputs_of_rounds(folder, start)
+            snapshot = await asyncio.to_thread(open_base, stack, checkout.folder, start, leave_out, config, listener)
+        else:
+            snapshot = await _snapshot(stack, checkout, folder, config, listener, start)
+        config = with_repo_config(
+            config, snapshot.root if start.revision else checkout.folder, trusted=not checkout.cloned
+        )
         if snapshot.digest != start.tree:
             cure = "Put it back as it was, or start a new run."
             if snapshot.withheld:
                 cure += " If the run had files that are now kept out, name them with --let-in."
             raise InputError(f"{start.repo} has changed since the run began. {cure}")
-        if best_of:
-            listener(Notice("Resuming the attempts that have not been submitted."))
-            result = await _best_of(start, snapshot, config, folder, listener)
-        else:
-            listener(Notice(f"Resuming after step {len(earlier.steps)}."))
-            result = await Run(start, snapshot, config, folder, listener, earlier.events).execute()
-        await asyncio.to_thread(
-            pass_on, folder, checkout, config.share, listener, redactor_for(config, snapshot.secrets)
-        )
-        issue = Issue(start.issue, start.issue_url)
-        return await Courier(delivery, checkout, snapshot, issue, config, listener).deliver(result)
+        attempts = "Resuming the attempts that have not been submitted."
+        listener(Notice(attempts if best_of else f"Resuming after step {len(earlier.steps)}."))
+        return await _run_and_deliver(start, checkout, snapshot, config, folder, delivery, listener, earlier.events)
 
 
 def stored_run(folder: Path) -> Trajectory:
@@ -167,10 +228,41 @@ def resumed_config(
     return load_resumed_config(earlier.start.repo, stored, file, overrides or {})
 
 
-async def _best_of(start: Start, snapshot: Snapshot, config: Config, folder: Path, listener: Listener) -> Result:
-    from ctxagent.agent.best_of.attempts import BestOf  # With the judge, it would slow the start of every run.
+async def _read_attached(attach: Sequence[StrPath]) -> list[Image]:
+    paths = [attach] if isinstance(attach, str | os.PathLike) else attach
+    return await asyncio.to_thread(read_attachments, list(map(Path, paths)))
 
-    return await BestOf(start, snapshot, config, folder, listener).execute()
+
+def _claim(stack: contextlib.ExitStack, folder: Path, listener: Listener) -> None:
+    stack.enter_context(claimed(folder))
+    if kept := set_aside_earlier_run(folder):
+        listener(Notice(f"The earlier run in this folder was moved to {kept}."))
+
+
+async def _run_and_deliver(
+    start: Start,
+    checkout: Checkout,
+    snapshot: Snapshot,
+    config: Config,
+    folder: Path,
+    delivery: Delivery,
+    listener: Listener,
+    earlier: list[Briefing | Step | Fold] | None = None,
+) -> Result:
+    """`earlier` holds the records of a run that is being resumed. Several attempts each read their own."""
+    if config.agent.best_of > 1:
+        from ctxagent.agent.best_of.attempts import BestOf  # With the judge, it would slow the start of every run.
+
+        result = await BestOf(start, snapshot, config, folder, listener).execute()
+    else:
+        result = await Run(start, snapshot, config, folder, listener, earlier).execute()
+    await asyncio.to_thread(pass_on, folder, checkout, config.share, listener, redactor_for(config, snapshot.secrets))
+    issue, pull = Issue(start.issue, start.issue_url), pull_request_of(folder) if start.revision else None
+    return await Courier(delivery, checkout, snapshot, issue, config, listener, start.revision, pull).deliver(result)
+
+
+def _use_revise(url: str | None) -> InputError:
+    return InputError(f"That is a pull request, and not an issue. To go on from it, run `ctxagent revise {url}`.")
 
 
 def _check_best_of(config: Config) -> None:
@@ -182,7 +274,7 @@ def _check_resumable(earlier: Trajectory, size: int, config: Config) -> None:
     if earlier.briefing and config.agent.best_of != size:
         raise InputError(f"That run has `--best-of {size}`, which cannot change midway. Start a new one.")
     if size == 1 and any(reply.final for step in earlier.steps for reply in step.replies) and earlier.end:
-        raise InputError(f"That run has ended with a submission ({earlier.end.status}). Start a new one.")
+        raise InputError(f"That run has ended with a submission ({earlier.end.status}). Use `ctxagent revise`.")
     if earlier.start.history and not config.sandbox.history:
         raise InputError("That run has the git history, which cannot change midway. Pass --set sandbox.history=true.")
     if earlier.end and earlier.end.stop_reason == "submitted" and not earlier.briefing:
@@ -191,16 +283,6 @@ def _check_resumable(earlier: Trajectory, size: int, config: Config) -> None:
         raise InputError(f"That run has `--kind {kind}`, which cannot change midway. Start a new one.")
     if earlier.briefing and earlier.briefing.evidence != config.agent.evidence:
         raise InputError(f"That run has `--evidence {earlier.briefing.evidence}`, which cannot change midway.")
-
-
-async def _check_out(
-    stack: contextlib.ExitStack, repo: StrPath, commit: str | None, listener: Listener, *, history: bool
-) -> Checkout:
-    if is_url(repo):
-        listener(Notice("Cloning the repository", transient=True))
-    checkout = await asyncio.to_thread(stack.enter_context, open_checkout(repo, commit, history=history))
-    await asyncio.to_thread(undo_unfinished, checkout.folder, listener)
-    return checkout
 
 
 async def _snapshot(

@@ -19,8 +19,10 @@ from ctxagent.agent.loop import run_loop
 from ctxagent.agent.policies.base import Policy
 from ctxagent.agent.policies.choose import open_policy
 from ctxagent.agent.prompts.briefing import Project, instructions_for, new_history, output_limit, task_prompt
-from ctxagent.agent.result import SUCCESSES, Result, result_of
-from ctxagent.agent.run_folder import PATCH_NAME, set_aside_earlier_run
+from ctxagent.agent.result import SUCCESSES, Result, result_of, with_round
+from ctxagent.agent.revising.briefing import round_prompt
+from ctxagent.agent.revising.sandboxes import open_workspace
+from ctxagent.agent.run_folder import INTERDIFF_NAME, PATCH_NAME, set_aside_earlier_run
 from ctxagent.agent.tools.toolbox import Toolbox
 from ctxagent.common.digests import digest
 from ctxagent.common.errors import CtxagentError, explained_os_errors
@@ -32,10 +34,9 @@ from ctxagent.sandbox.backends import open_backend
 from ctxagent.sandbox.contract import Environment
 from ctxagent.sandbox.patch import make_patch
 from ctxagent.sandbox.snapshot import Snapshot
-from ctxagent.sandbox.workspace import Workspace
 from ctxagent.store.config import Config
 from ctxagent.store.secrets import redactor_for
-from ctxagent.store.trajectory import Briefing, End, Fold, Start, Step, StopReason, Usage
+from ctxagent.store.trajectory import Briefing, End, Fold, Interdiff, Start, Step, StopReason, Usage
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, TrajectoryWriter
 
 _ENDS_ONE_TRY = ("submitted", "steps", "window", "repeating")
@@ -151,7 +152,7 @@ class Run:
         """Start a sandbox, brief the model, and run the loop."""
         agent, (policy, environment, sandbox, only_proof) = self._config.agent, resources
         files = {path: version.file for path, version in self.gate.tracker.files().items()}
-        async with await Workspace.start(environment, files) as workspace:
+        async with open_workspace(environment, self.gate, files, self._progress) as workspace:
             self._policy, history = policy, self._brief(policy, environment, sandbox)
             limit = output_limit(agent, policy.window)
             toolbox = Toolbox(
@@ -166,10 +167,14 @@ class Run:
                 sees_images=lambda: policy.sees_images,
                 kind=agent.kind,
                 checks=None if only_proof and agent.kind == "fix" else self._config.checks,
-                progress=lambda text: self._listener(Notice(text, transient=True)),
+                progress=self._progress,
+                base=environment,
             )
-            self._listener(Notice("Working", transient=True))
+            self._progress("Working")
             return await run_loop(self._episode, history, policy, toolbox)
+
+    def _progress(self, text: str) -> None:
+        self._listener(Notice(text, transient=True))
 
     def _brief(self, policy: Policy, environment: Environment, sandbox: str) -> History:
         """Write the conversation so far for this policy, and record what it is told."""
@@ -179,6 +184,9 @@ class Run:
             environment.recipe.test_commands(checks), checks.required, has_history, self._redactor.for_model
         )
         task = task_prompt(agent, policy.window, self._issue, self._snapshot, start.missing_images, project)
+        of_round = round_prompt(self.gate, agent, output_limit(agent, policy.window), self._redactor.for_model)
+        self.gate.show(of_round.sources)
+        task = of_round.after(task)
         draw = self._draw * agent.tries + tries - 1
         history = new_history(agent, policy.window, task, images=start.images, draw=draw, temperature=self._temperature)
         history.replay(self._earlier)
@@ -205,7 +213,7 @@ class Run:
         return history
 
     def _new_episode(self, earlier: Spent) -> Episode:
-        gate = Gate(self._snapshot, self._issue, self._config.agent.evidence, self._start.images)
+        gate = Gate(self._snapshot, self._issue, self._config.agent.evidence, self._start.images, self._start.revision)
         return Episode(gate, self._config.agent, self._save, earlier, self._spent_by_others)
 
     def _save(self, event: Step | Fold) -> None:
@@ -220,7 +228,7 @@ class Run:
         """Put the failed try's files aside, and begin a new trajectory."""
         failed = self._episode
         self._finish(reason)
-        kept = set_aside_earlier_run(self._out)
+        kept = set_aside_earlier_run(self._out, with_rounds=False)
         self._writer.append(self._start)
         self._episode = self._new_episode(Spent(failed.tries, failed.usage, failed.seconds))
         self._earlier, self.result = [], None
@@ -229,22 +237,29 @@ class Run:
     def _finish(self, reason: StopReason, error: CtxagentError | None = None) -> Result:
         """Write the patch and the end record."""
         _log.debug("Stopped after %d steps: %s", self._episode.steps, reason)
-        patch = b""
+        patch = interdiff = b""
         try:
             with explained_os_errors():
                 patch = make_patch(self.gate.tracker.patch())
                 write_atomically(self._out / PATCH_NAME, patch)
-                end = self._end(reason, error, patch)
+                if self._start.revision:
+                    interdiff = make_patch(self.gate.tracker.interdiff())
+                    write_atomically(self._out / INTERDIFF_NAME, interdiff)
+                end = self._end(reason, error, patch, interdiff)
                 self._writer.append(end)
         except CtxagentError as failure:
             error = error or failure
-            end = self._end("error", error, patch)
+            end = self._end("error", error, patch, interdiff)
         self.result = result_of(end, patch, self._start.repo, self._out, error.exit_code if error else None)
+        self.result = with_round(self.result, self._start, end, interdiff)
         return self.result
 
-    def _end(self, reason: StopReason, error: CtxagentError | None, patch: bytes) -> End:
+    def _end(self, reason: StopReason, error: CtxagentError | None, patch: bytes, interdiff: bytes) -> End:
         end = self._episode.end(reason, self._redactor.for_model(str(error)) if error else None)
         unseen = self.gate.images_left_out(sees_images=self._policy is None or self._policy.sees_images)
+        if self._start.revision:
+            evidence = list(self.gate.tracker.interdiff_evidence())
+            end = updated(end, interdiff=Interdiff(sha256=digest(interdiff), evidence=evidence))
         return updated(end, images_left_out=[*self._start.missing_images, *unseen], patch_sha256=digest(patch))
 
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Option
 
-from ctxagent.agent.issues.issue import MAX_ISSUE_BYTES, decode_issue
+from ctxagent.agent.issues.issue import MAX_ISSUE_BYTES, decode_issue, read_issue_file
 from ctxagent.common.errors import InputError
 from ctxagent.common.records import updated
 from ctxagent.common.redaction.redactor import Redactor
@@ -40,6 +40,7 @@ Model = Annotated[
     str | None,
     option("NAME", "The model's name on the endpoint. With no endpoint, a Hugging Face name or a folder.", MODEL),
 ]
+ModelOrManual = Annotated[str | None, option("NAME", "The model, or `manual` to type the actions yourself.", MODEL)]
 Api = Annotated[
     Literal["auto", "chat", "responses", "vllm", "anthropic"] | None,
     option(None, "How to talk to the endpoint. By default it is detected.", MODEL),
@@ -118,6 +119,7 @@ Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Any setting, as in `--set sandbox.memory_mb=8192`. Repeatable."),
 ]
+RunFolder = Annotated[Path | None, option("DIR", "The run's folder, for patch.diff and trajectory.jsonl.", OUTPUT)]
 Json = Annotated[bool, flag("--json", "Print one JSON object, and nothing else.", OUTPUT)]
 
 # `--set` does not read these as TOML, so that a value such as 3.10 stays as it was typed.
@@ -178,6 +180,12 @@ def redactor_for_options(given: Mapping[str, Any]) -> Redactor:
         if file := given.get("config_file"):
             values += secrets_in_settings(read_toml(Path(file).expanduser(), str(file)))
     return Redactor(values)
+
+
+def message_text(argument: str) -> str:
+    """Read the word that was given as MESSAGE as an issue's is read. A number is only text here."""
+    source = issue_source(argument) if argument else ""
+    return read_issue_file(source) if isinstance(source, Path) else argument if isinstance(source, int) else source
 
 
 def issue_source(argument: str) -> str | Path | int:

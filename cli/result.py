@@ -1,16 +1,18 @@
-"""Showing what `solve` or `check` came to: the patch with what stands behind each hunk, and the verdict."""
+"""Showing what a run or `check` came to: the patch with what stands behind each hunk, and the verdict."""
 
 import textwrap
+from collections.abc import Iterable
 
 from rich.table import Column, Table
 from rich.text import Text
 
 from ctxagent.agent.delivery.annotated_patch import AnnotatedHunk, annotate
 from ctxagent.agent.proof.statements import SUPPORT_WORDS, caveat, statements
-from ctxagent.agent.result import SUCCESSES, Result
-from ctxagent.agent.run_folder import PATCH_NAME
+from ctxagent.agent.result import SUCCESSES, Result, Round
+from ctxagent.agent.run_folder import INTERDIFF_NAME, PATCH_NAME
 from ctxagent.cli.output import Printer, citation_text
-from ctxagent.common.text import shortened
+from ctxagent.common.diffs import touched_paths
+from ctxagent.common.text import shortened, some_of
 from ctxagent.store.config import PatchKind
 from ctxagent.store.trajectory import PatchVerdict, Proof
 
@@ -32,15 +34,31 @@ _MARKS = {"bad": ("✗", "red"), "warn": ("!", "yellow"), "good": ("✓", "green
 
 def show_patch(out: Printer, result: Result) -> None:
     """Print each hunk with what stands behind it: beside it, or under it where the code would have to wrap."""
+    _show_hunks(out, annotate(result.patch, result.evidence, result.hunks), PATCH_NAME, has_a_model=result.steps > 0)
+
+
+def show_round(out: Printer, round: Round, patch: bytes) -> None:
+    """Print what a later round has changed, which its reviewer has not seen yet, and name the whole patch's files."""
+    last = f"round {round.number - 1}" if round.earlier_run else "the pull request's head"
+    if round.interdiff:
+        out.line((f"Round {round.number}: what changed since {last}", "bold"))
+        _show_hunks(out, annotate(round.interdiff, round.evidence), INTERDIFF_NAME, has_a_model=True)
+    else:
+        out.line((f"Round {round.number}: nothing changed since {last}.", "bold yellow"))
+    if patch:
+        out.field("Patch", f"The verdict is on all of {PATCH_NAME}, which changes {some_of(touched_paths(patch))}.")
+
+
+def _show_hunks(out: Printer, hunks: Iterable[AnnotatedHunk], file_name: str, *, has_a_model: bool) -> None:
     room = _DIFF_LINES_SHOWN
-    for hunk in annotate(result.patch, result.evidence, result.hunks):
+    for hunk in hunks:
         if room <= 0:
-            out.line((f"The rest is in {PATCH_NAME}.", "dim"))
+            out.line((f"The rest is in {file_name}.", "dim"))
             break
         lines = out.clean(hunk.diff).split("\n")[:room]
         room -= len(lines)
         diff = Text("\n").join(Text(shortened(line, 400), _DIFF_STYLES.get(line[:1], "")) for line in lines)
-        behind = _behind(out, hunk, has_a_model=result.steps > 0)
+        behind = _behind(out, hunk, has_a_model=has_a_model)
         out.console.rule(Text(out.clean(hunk.path), "bold"), align="left", style="dim")
         if max(map(len, lines)) + _EVIDENCE_WIDTH < out.console.width:
             table = Table.grid(Column(ratio=1), Column(width=_EVIDENCE_WIDTH, overflow="fold"), expand=True)

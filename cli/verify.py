@@ -135,7 +135,7 @@ def _show_totals(out: Printer, result: Verification) -> None:
     cited = result.citations
     citations = f"{cited.reproduced} of {cited.total} reproduced"
     if cited.on_trust:
-        citations += f", and {cited.on_trust} of the issue as recorded (--issue and --attach check those too)"
+        citations += f", and {cited.on_trust} of the issue or a request as recorded (--issue checks the issue)"
     out.field("Tree", result.checked_against or "")
     out.field("Sandbox", result.environment or "")
     out.field("Replayed", counted(result.calls, "call"))

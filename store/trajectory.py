@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from ctxagent.store.config import EvidenceMode, PatchKind
 
 FORMAT_VERSION = 3
-"""The newest format. Only a later round of a run is written in it, since an older release would miss its first patch."""
+"""The newest format. Only later rounds are written in it: an older release would miss the patch they begin with."""
 FIRST_ROUND_VERSION = 2
 
 Status = Literal["proven", "checked", "unproven", "no_patch", "error"]
@@ -187,7 +187,7 @@ class Check(Record):
 
     `base` is None where only the tests that did not pass with the patch were run on the base. `dropped` names the tests
     that the patch removes or skips although they would pass. `output` quotes the failures.
-    An `earlier_proof` is the last round's. If it fails, its result is `unknown`, since the request may call for that.
+    An `earlier_proof` is an earlier round's. If it fails, its result is `unknown`, since the request may call for that.
     """
 
     kind: Literal["tests", "required", "dependencies", "earlier_proof"]
@@ -295,7 +295,7 @@ class HunkEvidence(Record):
 
 
 class EarlierRound(Record):
-    """A run that was revised. `run` is its id, and `folder` is where it lay then. `proof` is a command that held.
+    """A run that was revised. `run` is its id, and `folder` is where it lay then.
 
     The later run keeps a copy of it in the sub-folder `round-NUMBER`.
     """
@@ -306,7 +306,6 @@ class EarlierRound(Record):
     request: str | None
     status: Status
     summary: str | None
-    proof: str | None
 
 
 class ReviewThread(Record):
@@ -329,15 +328,15 @@ class PullRequest(Record):
 
     version: Literal[1] = 1
     url: str
-    head: str
+    head: str = Field(pattern=r"^[0-9a-f]{40,64}$")
 
 
 class Revision(Record):
     """What a later round goes on from. `request` is cited as `request`.
 
-    `changes` turn the base into the files that the round began with: the patch so far, and the last proof's scratch.
-    `evidence` stands behind that patch. If the first round was a pull request, `origin` names it and the commit that
-    was read, and `earlier` begins with round 2.
+    `changes` turn the base into the files that the round began with: the patch so far, and the scratch of `proofs`,
+    which are the earlier rounds' commands that still held. `evidence` stands behind that patch. If the first round was
+    a pull request, `origin` names it and the commit that was read, and `earlier` begins with round 2.
     """
 
     number: int
@@ -347,6 +346,7 @@ class Revision(Record):
     threads: list[ReviewThread] = []
     changes: list[FileChange]
     evidence: list[HunkEvidence] = []
+    proofs: list[str] = []
 
 
 class Start(Record):

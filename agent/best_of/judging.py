@@ -13,7 +13,7 @@ from ctxagent.agent.judge.connect import fingerprint
 from ctxagent.agent.judge.judge import Judge, open_judge
 from ctxagent.agent.judge.transcript import JudgedRun
 from ctxagent.agent.policies.base import Policy
-from ctxagent.agent.run_folder import PATCH_NAME
+from ctxagent.agent.run_folder import INTERDIFF_NAME, PATCH_NAME
 from ctxagent.common.digests import digest
 from ctxagent.common.events import Notice
 from ctxagent.common.files import write_atomically
@@ -65,8 +65,9 @@ async def decide(
 
 def crown(best_of: BestOfRecord, choice: Choice, out: Path) -> BestOfRecord:
     """Put the winner's files at the top of `out`, and then the record that names it."""
-    for name in (PATCH_NAME, TRAJECTORY_NAME):
-        write_atomically(out / name, (attempt_folder(out, choice.winner) / name).read_bytes())
+    winner = attempt_folder(out, choice.winner)
+    for name in (*([INTERDIFF_NAME] if (winner / INTERDIFF_NAME).exists() else []), PATCH_NAME, TRAJECTORY_NAME):
+        write_atomically(out / name, (winner / name).read_bytes())
     best_of = updated(best_of, winner=choice.winner, decided_by=choice.ground, reason=explain(best_of, choice))
     write_best_of(out, best_of)
     return best_of
@@ -102,7 +103,9 @@ async def ask_judge(judge: Judge, folders: dict[int, Path], config: Config, spen
         JudgedRun(read_trajectory(folder), clean((folder / PATCH_NAME).read_bytes().decode(errors="replace")))
         for folder in folders.values()
     ]
-    judgement = await judge.runs(clean(candidates[0].trajectory.start.issue), candidates)
+    start = candidates[0].trajectory.start
+    request = f"\n\nA reviewer of an earlier patch asked for this:\n{start.revision.request}" if start.revision else ""
+    judgement = await judge.runs(clean(start.issue + request), candidates)
     scores = {number: score for number, score in zip(folders, judgement.scores, strict=True) if score is not None}
     return Ruling(
         model=judgement.model,

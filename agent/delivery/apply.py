@@ -11,15 +11,17 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from ctxagent.agent.delivery.later_rounds import missing_part
 from ctxagent.agent.delivery.merge import Bases, Conflict, Merge, merge_patch
 from ctxagent.agent.delivery.transaction import Disturbed, Stamp, Steps, settle_all, stamp_of, transaction
 from ctxagent.agent.events import Listener
 from ctxagent.agent.result import Result
-from ctxagent.agent.run_folder import PATCH_NAME
+from ctxagent.agent.revising.base import find_base
+from ctxagent.agent.run_folder import PATCH_NAME, output_paths
 from ctxagent.common.diffs import touched_paths
 from ctxagent.common.digests import digest
 from ctxagent.common.errors import CtxagentError, InputError
-from ctxagent.common.events import Notice
+from ctxagent.common.events import Notice, ignore
 from ctxagent.common.home import home, state_dir
 from ctxagent.common.leases import lease_temporary
 from ctxagent.sandbox.checkout import is_url, open_checkout
@@ -35,7 +37,8 @@ from ctxagent.sandbox.files import (
     write_file,
 )
 from ctxagent.sandbox.git import GitError, user_git
-from ctxagent.sandbox.snapshot import earlier_snapshot
+from ctxagent.sandbox.snapshot import Snapshot, earlier_snapshot
+from ctxagent.store.trajectory import Revision
 from ctxagent.store.trajectory_file import read_trajectory
 
 _USUAL_MODES = (0o100644, 0o100755, 0o120777, 0o120755)
@@ -61,6 +64,12 @@ def apply_to(folder: Path, patch: bytes, bases: Bases) -> list[str]:
     return merge.shared
 
 
+def apply_round(folder: Path, run: Path, revision: Revision, patch: bytes, base: Snapshot) -> list[str]:
+    """The same for the patch of the later round in `run`. What `folder` has of an earlier round is replaced."""
+    part, files = missing_part(run, revision, patch, base, folder)
+    return apply_to(folder, part, lambda path: [files.get(path)]) if part else []
+
+
 def apply_run(run: Path, repo: str | None, listener: Listener) -> Path:
     """Apply a stored run's patch to `repo`, or else to the folder that it was made from. Returns that folder."""
     trajectory, file = read_trajectory(run), run / PATCH_NAME
@@ -76,6 +85,8 @@ def apply_run(run: Path, repo: str | None, listener: Listener) -> Path:
         undo_unfinished(folder, listener)
         if snapshot := earlier_snapshot(Path(start.repo), start.tree):
             stack.callback(snapshot.close)
+        elif start.revision:
+            snapshot = find_base(stack, folder, start, output_paths(run), (), ignore)
 
         def bases(path: str) -> Iterator[File | None]:
             yield snapshot.read(path) if snapshot else None
@@ -84,7 +95,11 @@ def apply_run(run: Path, repo: str | None, listener: Listener) -> Path:
                 yield File(user_git(folder, "cat-file", "--filters", "--end-of-options", f"{start.commit}:./{path}"))
 
         try:
-            report_merged(apply_to(folder, patch, bases), listener)
+            if start.revision and snapshot:
+                merged = apply_round(folder, run, start.revision, patch, snapshot)
+            else:
+                merged = apply_to(folder, patch, bases)
+            report_merged(merged, listener)
         except CtxagentError as error:
             raise InputError(f"Could not apply the patch: {error}. {folder} is as it was.") from None
     return folder

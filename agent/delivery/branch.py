@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,7 +14,7 @@ from ctxagent.common.diffs import touched_paths
 from ctxagent.common.errors import InputError
 from ctxagent.common.leases import lease_temporary
 from ctxagent.sandbox.checkout import Checkout
-from ctxagent.sandbox.files import File, parents, read_file
+from ctxagent.sandbox.files import File, Files, parents, read_file, write_file
 from ctxagent.sandbox.git import GitError, blobs, place_in_repository, succeeds, user_git
 from ctxagent.sandbox.snapshot import Snapshot
 
@@ -65,24 +66,37 @@ class Committer:
         files = self._check_out(paths, "patched")
         apply_to(files / self._prefix, patch, lambda path: [snapshot.read(path)])
         patched = {path: read_file(files / self._prefix, path) for path in paths}
-        self._on_paths(files, ("update-index", "--force-remove"), (path for path in paths if not patched[path]))
-        self._on_paths(files, ("update-index", "--add", "--replace"), (path for path in paths if patched[path]))
-        return user_git(self._top, "write-tree", env=self._env).decode().strip(), patched
+        return self._write_tree(files, patched), patched
+
+    def files(self, paths: list[str]) -> dict[str, File | None]:
+        """The commit's versions of these files, as a checkout would have them."""
+        folder = self._check_out(paths, f"files-{secrets.token_hex(4)}") / self._prefix
+        return {path: read_file(folder, path) for path in paths}
+
+    def tree_with(self, wanted: Files) -> str | None:
+        """The id of the commit's tree with these files in it. None if it has them all already."""
+        present = self.files(list(wanted))
+        differing = {path: file for path, file in wanted.items() if file != present[path]}
+        files = self._check_out([], "wanted")
+        for path, file in differing.items():
+            if file:
+                write_file(files / self._prefix / path, file)
+        return self._write_tree(files, differing) if differing else None
 
     def uncommitted(self, snapshot: Snapshot) -> dict[str, File | None]:
         """The commit's own version of each file that the run saw otherwise. None for a file that the commit lacks."""
         seen = snapshot.blobs
         suspects = [path for path in {**seen, **self._entries} if seen.get(path) != self._entries.get(path)]
         suspects = [path for path in suspects if not self._in_submodule(path)]
-        files = self._check_out(suspects, "committed") / self._prefix
-        return {path: file for path in suspects if (file := read_file(files, path)) != snapshot.read(path)}
+        return {path: file for path, file in self.files(suspects).items() if file != snapshot.read(path)}
 
     def submodules_differ(self) -> bool:
         """Whether a submodule holds anything but what the commit names."""
         compare = ("--literal-pathspecs", "diff-index", "--quiet", "--ignore-submodules=untracked", self._parent, "--")
         return bool(self.submodules) and not succeeds(self._folder, *compare, *self.submodules)
 
-    def commit(self, tree: str, message: str, branch: str) -> None:
+    def commit(self, tree: str, message: str, branch: str | None) -> str:
+        """Make the commit, and a new `branch` at it if one is named. Returns the commit's id."""
         (file := self._work.folder / "COMMIT_EDITMSG").write_text(message, encoding="utf-8")
         # These hooks run in the user's own files, so nothing that the model wrote can run with them.
         for name, more in (("prepare-commit-msg", ["message"]), ("commit-msg", [])):
@@ -92,7 +106,15 @@ class Committer:
                 if done.returncode:
                     raise InputError(f"your {name} hook refused it: {done.stdout.decode(errors='replace')[-500:]}")
         tidy = user_git(self._top, "stripspace", stdin=file.read_bytes())
-        user_git(self._top, "branch", "--", branch, self._commit_tree(tree, ["-p", self._parent], tidy, {}))
+        commit = self._commit_tree(tree, ["-p", self._parent], tidy, {})
+        if branch:
+            user_git(self._top, "branch", "--", branch, commit)
+        return commit
+
+    def _write_tree(self, files: Path, changed: Files) -> str:
+        self._on_paths(files, ("update-index", "--force-remove"), (path for path in changed if not changed[path]))
+        self._on_paths(files, ("update-index", "--add", "--replace"), (path for path in changed if changed[path]))
+        return user_git(self._top, "write-tree", env=self._env).decode().strip()
 
     def _commit_tree(self, tree: str, options: list[str], message: bytes, env: dict[str, str]) -> str:
         for role in ("AUTHOR", "COMMITTER"):

@@ -7,16 +7,20 @@ import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
-from ctxagent.agent.delivery.apply import apply_to, report_merged
+from ctxagent.agent.delivery.apply import apply_round, apply_to, report_merged
 from ctxagent.agent.delivery.branch import Committer
+from ctxagent.agent.delivery.pull_branch import NO_PROMPT, PUSH, PullBranch, fetch, paths_changed, remote_for
 from ctxagent.agent.delivery.pull_request import pull_request_body
+from ctxagent.agent.delivery.replies import reply, why_not_pushed
 from ctxagent.agent.events import Listener
 from ctxagent.agent.issues import github
 from ctxagent.agent.issues.issue import Issue
+from ctxagent.agent.issues.pull_requests import find_pull, read_pull
 from ctxagent.agent.proof.on_commit import holds_on_commit
 from ctxagent.agent.result import SUCCESSES, Result
-from ctxagent.agent.run_folder import PATCH_NAME
+from ctxagent.agent.run_folder import PATCH_NAME, note_pull_request
 from ctxagent.common.errors import CtxagentError, InputError, SandboxError, explained_os_errors
 from ctxagent.common.events import Notice
 from ctxagent.common.records import updated
@@ -28,19 +32,15 @@ from ctxagent.sandbox.git import GitError, succeeds, user_git
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.config import Config
 from ctxagent.store.secrets import redactor_for
-from ctxagent.store.trajectory import Proof
+from ctxagent.store.trajectory import Proof, PullRequest, Revision
 from ctxagent.store.trajectory_file import read_trajectory
-
-_NO_PROMPT = {"GIT_TERMINAL_PROMPT": "0"}
-# The user's settings could otherwise publish their tags and their submodules' commits too.
-_PUSH = ("push", "--no-follow-tags", "--recurse-submodules=no")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Delivery:
     """`apply` writes the patch into the checkout. `branch` commits it on a new branch of that name, and leaves the
     checkout alone. `pull_request` also pushes that branch to `origin`, and opens a draft if the patch is unproven or
-    rewrites a test."""
+    rewrites a test. For a run that belongs to a pull request, it adds a commit to that one's branch, and replies."""
 
     apply: bool = False
     branch: str | None = None
@@ -57,8 +57,10 @@ class Delivery:
         return self.branch is not None or self.pull_request
 
 
-def check_delivery(delivery: Delivery, checkout: Checkout, listener: Listener) -> None:
+def check_delivery(delivery: Delivery, checkout: Checkout, listener: Listener, pull: PullRequest | None = None) -> None:
     """Refuse now what would fail only after the model has been paid for, and say what could."""
+    if checkout.cloned and pull and (delivery.apply or delivery.branch):
+        raise InputError("--apply and --branch need a checkout of yours. Name it with --repo, or use --pr.")
     if checkout.cloned and (delivery.apply or (delivery.branch and not delivery.pull_request)):
         raise InputError("--apply and --branch need a checkout of yours, and REPO is a URL. Clone it, or use --pr.")
     if delivery.apply and not os.access(checkout.folder, os.W_OK):
@@ -69,7 +71,9 @@ def check_delivery(delivery: Delivery, checkout: Checkout, listener: Listener) -
         raise InputError(f"{checkout.name} has no git commit to branch from. Commit first, or use --apply.")
     if delivery.branch is not None:
         _check_branch_name(delivery.branch, checkout)
-    if delivery.pull_request:
+    if pull:
+        _check_pull_branch(pull, checkout, will_push=delivery.pull_request)
+    elif delivery.pull_request:
         _pull_request_base(checkout)
         _check_push(delivery.branch or _branch_name(""), checkout)
     with Committer(checkout) as committer:
@@ -78,14 +82,28 @@ def check_delivery(delivery: Delivery, checkout: Checkout, listener: Listener) -
             listener(Notice(f"Warning: a branch cannot hold a fix in a submodule ({names}). --apply can deliver one."))
         if committer.hook("pre-commit"):
             listener(Notice("Your pre-commit hook will not run: it could run the model's code outside the sandbox."))
-    if user_git(checkout.folder, "--no-optional-locks", "status", "--porcelain", "."):
+    if not pull and user_git(checkout.folder, "--no-optional-locks", "status", "--porcelain", "."):
         said = "A fix to their lines or files cannot be committed, and a proof counts only if it holds without them."
         listener(Notice(f"Warning: the branch will lack your uncommitted changes. {said}"))
 
 
+class _Commit(NamedTuple):
+    """`result` is as it stands for this commit, which lacks the user's changes to the `uncommitted` files.
+
+    The `id` is None if a pull request's branch has the patch already.
+    """
+
+    id: str | None
+    result: Result
+    uncommitted: set[str]
+
+
 @dataclass(frozen=True)
 class Courier:
-    """Delivers the patch of a run that began from `snapshot`."""
+    """Delivers the patch of a run that began from `snapshot`.
+
+    A later round has a `revision`. If it belongs to a `pull` request, its commit goes on top of that one's head.
+    """
 
     delivery: Delivery
     checkout: Checkout
@@ -93,6 +111,8 @@ class Courier:
     issue: Issue
     config: Config
     listener: Listener
+    revision: Revision | None = None
+    pull: PullRequest | None = None
 
     @cached_property
     def redactor(self) -> Redactor:
@@ -100,25 +120,36 @@ class Courier:
 
     async def deliver(self, result: Result) -> Result:
         """Hand the patch over. A step that fails becomes the result's `error`, and what was done before it stands."""
-        if not result.patch or result.stop_reason in ("error", "interrupted"):
+        if not (result.patch or self.revision) or result.stop_reason in ("error", "interrupted"):
             return result
         doing = "commit the patch"
         try:
             with explained_os_errors():
                 # The push comes before --apply, or a pre-push hook would run the model's code outside the sandbox.
-                if self.delivery.commits:
-                    on_branch, uncommitted = await self._commit(result)
-                    result = replace(result, branch=on_branch.branch)
-                if self.delivery.pull_request:
+                commit = _Commit(None, result, set())
+                if self.delivery.commits and result.patch:
+                    commit = await self._commit(result)
+                    result = replace(result, branch=commit.result.branch)
+                if self.delivery.pull_request and self.pull:
+                    doing = "push to the pull request"
+                    branch = await asyncio.to_thread(PullBranch.find, self.checkout, self.pull)
+                    pushed = await asyncio.to_thread(self._push, branch, commit)
+                    result = replace(result, pushed=pushed, pull_request=self.pull.url)
+                    doing = "reply on the pull request"
+                    threads, said = (
+                        self.revision.threads if self.revision else [],
+                        replace(commit.result, pushed=pushed),
+                    )
+                    url = await asyncio.to_thread(reply, branch.pull, said, threads, self.redactor, commit.uncommitted)
+                    result = replace(result, reply=url)
+                elif self.delivery.pull_request and commit.id:
                     doing = "open the pull request"
-                    url = await asyncio.to_thread(self._open_pull_request, on_branch, uncommitted)
+                    url = await asyncio.to_thread(self._open_pull_request, commit.result, commit.uncommitted)
                     result = replace(result, pull_request=url)
+                    note_pull_request(result.out, PullRequest(url=url, head=commit.id))
                 if self.delivery.apply:
                     doing = "apply the patch, so your checkout is as it was"
-                    merged = await asyncio.to_thread(
-                        apply_to, self.checkout.folder, result.patch, lambda path: [self.snapshot.read(path)]
-                    )
-                    report_merged(merged, self.listener)
+                    report_merged(await asyncio.to_thread(self._apply, result), self.listener)
                     result = replace(result, applied=True)
         except CtxagentError as error:
             said = without_credentials(" ".join(str(error).split())).removesuffix(".")
@@ -126,8 +157,12 @@ class Courier:
             return replace(result, error=message, exit_code=InputError.exit_code)
         return result
 
-    async def _commit(self, result: Result) -> tuple[Result, set[str]]:
-        """Returns the result as it stands for the new commit, and the files whose changes that commit lacks."""
+    def _apply(self, result: Result) -> list[str]:
+        if self.revision:
+            return apply_round(self.checkout.folder, result.out, self.revision, result.patch, self.snapshot)
+        return apply_to(self.checkout.folder, result.patch, lambda path: [self.snapshot.read(path)])
+
+    async def _commit(self, result: Result) -> _Commit:
         with Committer(self.checkout) as committer:
             committed = await asyncio.to_thread(committer.uncommitted, self.snapshot)
             tree, patched = await asyncio.to_thread(committer.patched_tree, result.patch, self.snapshot)
@@ -137,9 +172,36 @@ class Courier:
                 unclaimed = updated(proof, proven=False, reason=doubt, before=None, after=None)
                 result = replace(result, status="unproven", proof=unclaimed)
             body = self.redactor.for_publishing("\n\n".join(filter(None, [result.summary, *_claims(result)])))
-            branch = self.delivery.branch or _branch_name(self._title())
-            await asyncio.to_thread(committer.commit, tree, printable(f"{self._subject()}\n\n{body}\n"), branch)
-        return replace(result, branch=branch), set(committed)
+            message, branch = printable(f"{self._subject()}\n\n{body}\n"), self.delivery.branch
+            if self.pull:
+                commit = await asyncio.to_thread(self._commit_on_head, self.pull.head, committer, patched, message)
+            else:
+                branch = branch or _branch_name(self._title())
+                commit = await asyncio.to_thread(committer.commit, tree, message, branch)
+        return _Commit(commit, replace(result, branch=branch if commit else None), set(committed))
+
+    def _commit_on_head(self, head: str, of_base: Committer, patched: Files, message: str) -> str | None:
+        """Commit whatever gives `head` the very files that were examined: the base's, with the whole patch."""
+        changed = paths_changed(self.checkout.folder, self.checkout.commit or "HEAD", head)
+        with Committer(replace(self.checkout, commit=head)) as committer:
+            tree = committer.tree_with({**of_base.files(changed), **patched})
+            return committer.commit(tree, message, self.delivery.branch) if tree else None
+
+    def _push(self, branch: PullBranch, commit: _Commit) -> str | None:
+        """Returns the commit, if it was pushed."""
+        if why := why_not_pushed(commit.result):
+            self.listener(Notice(f"Nothing is pushed, because {why}."))
+        if why or not commit.id:
+            return None
+        # What the branch holds already is published, whoever wrote it.
+        added = user_git(
+            self.checkout.folder, "diff-tree", "--patch", "--binary", f"{commit.id}^", commit.id, "--", ":/"
+        )
+        if path := self.redactor.leak_in_patch(added):
+            raise InputError(f"the patch adds a secret to {path}. Remove it first")
+        branch.push(commit.id)
+        note_pull_request(commit.result.out, PullRequest(url=branch.pull.url, head=commit.id))
+        return commit.id
 
     async def _doubt(
         self, proof: Proof, result: Result, committer: Committer, committed: Files, patched: Files
@@ -164,7 +226,7 @@ class Courier:
             raise InputError(f"the patch adds a secret to {path}, so {result.branch} was not pushed. Remove it first")
         repo, base = _pull_request_base(self.checkout)
         reference = f"refs/heads/{result.branch}"
-        user_git(self.checkout.folder, *_PUSH, "origin", f"{reference}:{reference}", env=_NO_PROMPT)
+        user_git(self.checkout.folder, *PUSH, "origin", f"{reference}:{reference}", env=NO_PROMPT)
         return repo.open_pull_request(
             title=self._subject(),
             body=pull_request_body(result, self.issue.url, self.redactor, uncommitted),
@@ -178,6 +240,8 @@ class Courier:
         return replace(self.issue, text=self.redactor.for_publishing(self.issue.text)).title
 
     def _subject(self) -> str:
+        if self.pull:
+            return shortened(f"Revise: {self._title()}", 72)
         return shortened(f"Fix: {self._title()}" if self.config.agent.kind == "fix" else self._title(), 72)
 
 
@@ -202,10 +266,19 @@ def _check_branch_name(branch: str, checkout: Checkout) -> None:
             raise InputError(f"The branch {name} exists already. Choose another name for --branch.")
 
 
+def _check_pull_branch(pull: PullRequest, checkout: Checkout, *, will_push: bool) -> None:
+    if will_push:
+        branch = PullBranch.find(checkout, pull)
+        fetch(checkout.folder, branch.remote, pull.head)
+        branch.push(pull.head, as_trial=True)
+    elif not succeeds(checkout.folder, "cat-file", "-e", "--end-of-options", pull.head):
+        fetch(checkout.folder, remote_for(checkout, read_pull(find_pull(pull.url)).target), pull.head)
+
+
 def _check_push(branch: str, checkout: Checkout) -> None:
-    trial = (*_PUSH, "--dry-run", "--no-verify", "--porcelain", "--force", "origin")
+    trial = (*PUSH, "--dry-run", "--no-verify", "--porcelain", "--force", "origin")
     try:
-        answer = user_git(checkout.folder, *trial, f"{checkout.commit}:refs/heads/{branch}", env=_NO_PROMPT)
+        answer = user_git(checkout.folder, *trial, f"{checkout.commit}:refs/heads/{branch}", env=NO_PROMPT)
     except GitError as error:
         said = without_credentials(" ".join(str(error).split()))
         raise InputError(

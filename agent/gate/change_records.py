@@ -1,5 +1,6 @@
 """Changes as a trajectory stores them: enough to rebuild the workspace without running anything again."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from ctxagent.agent.gate.roles import LEFT_OUT_REASONS, Roles
@@ -7,7 +8,7 @@ from ctxagent.agent.gate.tracker import FileTracker
 from ctxagent.common.records import updated
 from ctxagent.sandbox.files import Change, File
 from ctxagent.sandbox.line_diff import encoding_of, hunks, split_lines
-from ctxagent.store.trajectory import FileChange, LeftOut, Reply, Splice
+from ctxagent.store.trajectory import FileChange, HunkEvidence, LeftOut, Reply, Revision, Splice
 
 SCRATCH_BYTES_PER_CALL = 256 << 10
 
@@ -51,6 +52,15 @@ def from_record(record: FileChange, tracker: FileTracker) -> File | None:
         lines += old[start : splice.start] + splice.added
         start = splice.start + len(splice.removed)
     return File("".join(lines + old[start:]).encode(record.encoding), mode)
+
+
+def inherit(tracker: FileTracker, revision: Revision) -> None:
+    """Put in place the files that a later round begins with."""
+    evidence: defaultdict[str, list[HunkEvidence]] = defaultdict(list)
+    for item in revision.evidence:
+        evidence[item.path].append(item)
+    for record in revision.changes:
+        tracker.inherit(record.path, from_record(record, tracker), record.role, evidence[record.path])
 
 
 def files_left_out(replies: Iterable[Reply]) -> list[LeftOut]:

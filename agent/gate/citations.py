@@ -10,6 +10,7 @@ from ctxagent.agent.gate.quotes import SHORTEST_QUOTE, Match, ShownLine, find_qu
 from ctxagent.agent.gate.source import Source
 from ctxagent.agent.gate.tracker import FileTracker, Line, bare, squeeze
 from ctxagent.common import shell_text
+from ctxagent.common.records import updated
 from ctxagent.common.text import shortened
 from ctxagent.sandbox.line_diff import nearest_text
 from ctxagent.store.trajectory import Citation, Finding, Region
@@ -21,6 +22,9 @@ _RAISED = re.compile(r"(E\s+|[\w.]*(Error|Exception|Warning)\b)")
 _SHORTEST_FRAGMENT = 8
 
 _MATCHES_TRIED = 50
+
+REQUEST, PATCH = "request", "patch"
+"""What a later round's request, and the patch that it begins with, are cited as."""
 
 
 @dataclass
@@ -67,6 +71,15 @@ class CitationChecker:
         self._sources = sources
         self._own_words = own_words
 
+    def resolved(self, citation: Citation) -> Citation:
+        """Take a quote of the request as one, even if it names the issue. A trained policy knows no other name."""
+        if citation.source != "issue" or REQUEST not in self._sources:
+            return citation
+        in_issue, in_request = (
+            any(find_quote(citation.quote or "", self._sources[n].lines)) for n in ("issue", REQUEST)
+        )
+        return updated(citation, source=REQUEST) if in_request and not in_issue else citation
+
     def check(self, citation: Citation, sees_images: bool) -> Finding | None:
         source = self._sources.get(citation.source)
         if source is None:
@@ -112,7 +125,7 @@ class CitationChecker:
         return None
 
     def _check_match(self, match: Match, source: Source) -> Finding | None:
-        if source.id == "issue":
+        if not source.number and source.id != PATCH:
             return None
         if all(self._is_self_made(index, text, source) for index, text in match):
             return Finding(
@@ -155,7 +168,7 @@ class CitationChecker:
     def _came_with_project(self, line: Line, path: str, quoted: str) -> bool:
         """A line that was only moved, indented or reformatted did, and so did the rest of a line with a new part."""
         base = self._ledger.versions(path)[0]
-        if line.origin is None or bare(line.text) in base.bare_texts:
+        if line.was_there or bare(line.text) in base.bare_texts:
             return True
         return line.rewritten and any(squeeze(text) in base.squeezed for text in readings_of(quoted))
 

@@ -1,10 +1,11 @@
 """The gate judges what a call did to the tree, whichever tool did it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ctxagent.agent.gate.citations import CitationChecker, OwnWords
+from ctxagent.agent.gate.change_records import inherit
+from ctxagent.agent.gate.citations import PATCH, CitationChecker, OwnWords
 from ctxagent.agent.gate.roles import Proposal, Roles, assign_roles
 from ctxagent.agent.gate.source import Source
 from ctxagent.agent.gate.targets import is_own_work
@@ -16,7 +17,7 @@ from ctxagent.sandbox.files import Change, Files
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.config import EvidenceMode
 from ctxagent.store.images import crop, unscaled
-from ctxagent.store.trajectory import CheckedCitation, Citation, FileRole, Finding, Image, Reply
+from ctxagent.store.trajectory import CheckedCitation, Citation, FileRole, Finding, Image, Reply, Revision
 
 _PROPOSED = EditOrigin("", ())
 _SAVED_OUTPUT = re.compile(r"/tmp/output-(o\d+)\.txt")
@@ -37,11 +38,25 @@ class Review:
 
 
 class Gate:
-    """Remembers what the model was shown and what it changed, and reviews each call against that."""
+    """Remembers what the model was shown and what it changed, and reviews each call against that.
 
-    def __init__(self, snapshot: Snapshot, issue: str, mode: EvidenceMode, images: Sequence[Image] = ()) -> None:
+    The patch that a `revision` begins with is treated like the project: its lines can be cited, and a change to them
+    needs evidence.
+    """
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        issue: str,
+        mode: EvidenceMode,
+        images: Sequence[Image] = (),
+        revision: Revision | None = None,
+    ) -> None:
         self.mode = mode
+        self.revision = revision
         self.tracker = FileTracker(snapshot)
+        if revision:
+            inherit(self.tracker, revision)
         self.replies: dict[str, Reply] = {}
         self._shown = {"issue": Source("issue", 0, issue, issue)}
         for name, image in zip(image_ids(len(images)), images, strict=True):
@@ -54,6 +69,10 @@ class Gate:
     def next_id(self) -> str:
         return f"o{len(self.replies) + 1}"
 
+    def show(self, sources: Mapping[str, str]) -> None:
+        """Make these parts of the task prompt citable by their names."""
+        self._shown.update((name, Source(name, 0, text, text)) for name, text in sources.items())
+
     def review(self, proposal: Proposal) -> Review:
         """Sort a call's files into patch and scratch, and find what is wrong with its evidence."""
         changes, roles = assign_roles(proposal, self.tracker, evidence_matters=self.mode != "off")
@@ -61,7 +80,8 @@ class Gate:
         if self.mode == "off":
             return Review(changes, roles, [], [])
 
-        checked = [(citation, self._checker.check(citation, proposal.sees_images)) for citation in proposal.citations]
+        resolved = map(self._checker.resolved, proposal.citations)
+        checked = [(citation, self._checker.check(citation, proposal.sees_images)) for citation in resolved]
         citations = [self._checked(citation, found) for citation, found in checked]
         answerable = [c for c in changes if c.path in roles.in_patch and self._needs_evidence(c, proposal)]
         if not answerable:
@@ -127,14 +147,16 @@ class Gate:
         return self.tracker.current(path).role
 
     def _needs_evidence(self, change: Change, proposal: Proposal) -> bool:
-        if self.tracker.earlier_state(change.path, change.after):
+        if self.tracker.earlier_state(change.path, change.after, this_round=True):
             return False
         now = self.tracker.current(change.path)
-        if change.path not in self.tracker.snapshot:
+        if not self.tracker.was_there(change.path):
             return now.role != "patch" or now.file is None
         if not (now.file and change.after and change.after.is_text and now.file.mode == change.after.mode):
             return True
         lines, hunks = self.tracker.next_lines(change.path, change.after, _PROPOSED)
+        if any(self.tracker.was_removed_earlier(lines[index]) for hunk in hunks for index in hunk.new):
+            return True
         # An edit may grow the model's own lines, which a diff shows as an insertion beside them.
         spans = [proposal.edited_lines or range(0), *(hunk.old for hunk in hunks)]
         if proposal.edited_lines and all(line.is_own for span in spans for line in now.lines[span.start : span.stop]):
@@ -143,7 +165,7 @@ class Gate:
 
     def _changed_file(self, change: Change) -> ChangedFile:
         lines, hunks = self.tracker.next_lines(change.path, change.after, _PROPOSED)
-        replies = [source for source in self._shown.values() if source.number]
+        replies = [source for source in self._shown.values() if source.number or source.id == PATCH]
         return ChangedFile(change.path, self.tracker.current(change.path).lines, lines, hunks, replies, self.tracker)
 
 

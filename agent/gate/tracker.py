@@ -1,7 +1,8 @@
 """Every state that each file has had in a run. A line keeps its identity for as long as it is unchanged."""
 
 import re
-from collections.abc import Callable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,6 +20,21 @@ class EditOrigin:
     reply: str
     citations: tuple[CheckedCitation, ...]
 
+    @property
+    def calls(self) -> tuple["EditOrigin", ...]:
+        return (self,)
+
+
+@dataclass(frozen=True)
+class Inherited(EditOrigin):
+    """A change that this round began with. `earlier` holds the calls behind it, of which a person's change has none."""
+
+    earlier: tuple[EditOrigin, ...] = ()
+
+    @property
+    def calls(self) -> tuple[EditOrigin, ...]:
+        return self.earlier
+
 
 @dataclass(eq=False, slots=True)
 class Line:
@@ -35,7 +51,12 @@ class Line:
     @property
     def is_own(self) -> bool:
         """Whether the model wrote it, and so may change it again without looking and without evidence."""
-        return self.origin is not None and not self.rewritten
+        return not self.was_there and not self.rewritten
+
+    @property
+    def was_there(self) -> bool:
+        """Whether the model found it there: in the project, or in the patch that this round began with."""
+        return self.origin is None or isinstance(self.origin, Inherited)
 
 
 class Version:
@@ -151,6 +172,8 @@ class FileTracker:
         self._spool = Spool()
         self.changed_paths: set[str] = set()
         self.rewritten_paths: set[str] = set()
+        self._inherited_paths: set[str] = set()
+        self._last_change: dict[str, EditOrigin] = {}
 
     def versions(self, path: str) -> list[Version]:
         if path not in self._versions:
@@ -172,9 +195,17 @@ class FileTracker:
         """The file once the call of reply `number` had run."""
         return next(version for version in reversed(self.versions(path)) if version.since <= number)
 
-    def earlier_state(self, path: str, file: File | None) -> Version | None:
+    def was_there(self, path: str) -> bool:
+        """Whether the file was the project's or the patch's before the first call."""
+        return path in self.snapshot or path in self._inherited_paths
+
+    def was_removed_earlier(self, line: Line) -> bool:
+        """Whether the patch that this round began with takes the line out of the project."""
+        return isinstance(self._removed_by.get(line), Inherited)
+
+    def earlier_state(self, path: str, file: File | None, *, this_round: bool = False) -> Version | None:
         """A state of the file as part of the project that equals `file`. Not existing counts."""
-        versions = reversed(self.versions(path))
+        versions = reversed(self.versions(path)[1 if this_round and path in self._inherited_paths else 0 :])
         return next((v for v in versions if v.file == file and (v.role == "patch" or file is None)), None)
 
     def files(self, number: int | None = None) -> dict[str, Version]:
@@ -184,10 +215,48 @@ class FileTracker:
 
     def patch(self) -> list[Change]:
         return [
-            Change(path, self.versions(path)[0].file, None if version.file == FOLDER else version.file)
+            Change(path, self.versions(path)[0].file, _as_in_git(version.file))
             for path, version in self.files().items()
             if version.role == "patch"
         ]
+
+    def inherited(self) -> list[Change]:
+        """The patch that this round began with."""
+        return [
+            Change(path, self.versions(path)[0].file, _as_in_git(self.after(path, 0).file))
+            for path in sorted(self._inherited_paths)
+        ]
+
+    def interdiff(self) -> list[Change]:
+        """What this round has changed in the patch that it began with."""
+        before = {change.path: change.after for change in self.inherited()}
+        after = {change.path: change.after for change in self.patch()}
+        pairs = {
+            path: [side.get(path, self.versions(path)[0].file) for side in (before, after)]
+            for path in sorted(before.keys() | after.keys())
+        }
+        return [Change(path, old, new) for path, (old, new) in pairs.items() if old != new]
+
+    def inherit(self, path: str, file: File | None, role: FileRole, evidence: Sequence[HunkEvidence]) -> None:
+        """Begin with a file as the last round left it. `evidence` is what stands behind its hunks."""
+
+        def origin_of(items: Sequence[HunkEvidence]) -> Inherited:
+            return Inherited("", (), tuple(EditOrigin(item.reply, tuple(item.citations)) for item in items))
+
+        base = self.versions(path)[0]
+        self.record(0, path, file, role, origin_of(evidence))
+        self._inherited_paths.update([path] if role == "patch" else [])
+        if role == "scratch" or len({item.line for item in evidence}) < 2:
+            return
+        lines, differences = self.current(path).lines, hunks(base.texts, self.current(path).texts)
+        starts = [hunk.new.start + 1 for hunk in differences]
+        behind: list[list[HunkEvidence]] = [[] for _ in differences]
+        for item in evidence if differences else ():
+            behind[max(0, bisect_right(starts, item.line) - 1)].append(item)
+        for hunk, origin in zip(differences, map(origin_of, behind), strict=True):
+            self._removed_by |= dict.fromkeys((base.lines[index] for index in hunk.old), origin)
+            for index in hunk.new:
+                lines[index].origin = origin
 
     def next_lines(
         self, path: str, file: File | None, origin: EditOrigin, *, rewritten: bool = False
@@ -223,6 +292,8 @@ class FileTracker:
             version = Version(number, file, role, origin, [])
         elif earlier := self.earlier_state(path, file):
             version = Version(number, file, role, earlier.origin, earlier.lines)
+            if path in self._inherited_paths:
+                self._removed_by |= dict.fromkeys(set(versions[-1].lines).difference(version.lines), origin)
         elif len(versions) == 1 and None in (file, versions[0].file):  # No line need be read for either half of a move.
             version = Version(number, file, role, origin)
         else:
@@ -233,6 +304,7 @@ class FileTracker:
         versions.append(version)
         self.rewritten_paths.update([path] if rewritten else [])
         self.changed_paths.add(path)
+        self._last_change[path] = origin
 
     def evidence(self) -> Iterator[HunkEvidence]:
         """For each changed place in the patch, the calls that are answerable for it."""
@@ -245,9 +317,27 @@ class FileTracker:
             for hunk in hunks([line.text for line in old], [line.text for line in new]) or [Hunk(range(0), range(0))]:
                 origins = [new[index].origin for index in hunk.new]
                 origins += [self._removed_by.get(old[index], deleted_by) for index in hunk.old]
-                for origin in dict.fromkeys(filter(None, origins if any(origins) else [now.origin])):
-                    line, citations = hunk.new.start + 1, list(origin.citations)
-                    yield HunkEvidence(path=change.path, line=line, reply=origin.reply, citations=citations)
+                yield from _evidence(change.path, hunk, origins if any(origins) else [now.origin])
+
+    def interdiff_evidence(self) -> Iterator[HunkEvidence]:
+        """The same for each place that this round has changed."""
+        for change in self.interdiff():
+            is_edit = None not in (change.before, change.after)
+            old, new = (self.after(change.path, 0).lines, self.current(change.path).lines) if is_edit else ([], [])
+            for hunk in hunks([line.text for line in old], [line.text for line in new]) or [Hunk(range(0), range(0))]:
+                origins = [new[index].origin for index in hunk.new]
+                origins += [self._removed_by.get(old[index]) for index in hunk.old]
+                own = [origin for origin in origins if origin and not isinstance(origin, Inherited)]
+                yield from _evidence(change.path, hunk, own or [self._last_change[change.path]])
+
+
+def _evidence(path: str, hunk: Hunk, origins: Sequence[EditOrigin | None]) -> Iterator[HunkEvidence]:
+    for call in dict.fromkeys(call for origin in dict.fromkeys(origins) if origin for call in origin.calls):
+        yield HunkEvidence(path=path, line=hunk.new.start + 1, reply=call.reply, citations=list(call.citations))
+
+
+def _as_in_git(file: File | None) -> File | None:
+    return None if file == FOLDER else file
 
 
 def _aligned(old: list[Line], differences: list[Hunk], length: int) -> list[Line | None]:

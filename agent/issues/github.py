@@ -1,14 +1,16 @@
-"""The little of GitHub's REST API that is needed: reading an issue and opening a pull request."""
+"""Speaking to GitHub's API: reading an issue, opening a pull request, and commenting on one."""
 
 import asyncio
+import itertools
 import os
 import re
 import shutil
 import subprocess
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
-from urllib.parse import urlsplit
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlsplit
 
 import httpx
 
@@ -16,10 +18,12 @@ from ctxagent.agent.issues.image_links import links_in
 from ctxagent.common.errors import InputError
 from ctxagent.common.events import interrupted
 from ctxagent.common.http import send_bounded
-from ctxagent.common.text import without_credentials
+from ctxagent.common.text import counted, shortened, without_credentials
 
-_COMMENTS_PER_PAGE = 100
-_COMMENT_PAGES = 10
+_ITEMS_PER_PAGE = 100
+_MAX_PAGES = 50
+_MAX_CONVERSATION_CHARS = 40_000
+_OUR_MARK = "<!-- ctxagent -->"
 _SECONDS_BEFORE_RETRIES = (1, 4)
 _LONGEST_WAIT = 65
 _SECONDS_FOR_A_REPLY = 30
@@ -62,57 +66,115 @@ class GitHubRepo:
         found = re.fullmatch(pattern, url or "")
         return cls(found[1]) if found else None
 
-    def issue(self, number: int) -> tuple[str, str, list[str]]:
-        """The issue's text with its comments, its URL, and the links of the images in them."""
-        issue = self._request(f"/issues/{number}")
-        parts = [f"{issue['title']}\n\n{issue.get('body') or ''}".strip()]
-        posts = [issue]
-        for page in range(1, _COMMENT_PAGES + 1):
-            comments = self._request(f"/issues/{number}/comments?per_page={_COMMENTS_PER_PAGE}&page={page}")
-            posts += comments
-            for comment in comments:
-                author = (comment.get("user") or {}).get("login", "a deleted user")
-                parts.append(f"Comment by {author}:\n{comment.get('body') or ''}".strip())
-            if len(comments) < _COMMENTS_PER_PAGE:
-                break
-        links = [link for post in posts for link in links_in(post.get("body") or "", post.get("body_html"))]
-        return "\n\n".join(parts), issue["html_url"], links
+    def issue(self, number: int) -> "Posts":
+        """Read an issue, or a pull request's description, with the comments that ctxagent did not write."""
+        issue = self.request(f"/issues/{number}")
+        comments = [c for c in self.pages(f"/issues/{number}/comments") if not is_ours(c.get("body") or "")]
+        parts = []
+        for comment in comments:
+            author = (comment.get("user") or {}).get("login", "a deleted user")
+            parts.append(f"Comment by {author}:\n{comment.get('body') or ''}".strip())
+        is_pull_request = bool(issue.get("pull_request"))
+        if is_pull_request:  # Its conversation is only background, and no one could shorten it.
+            sizes = itertools.accumulate(map(len, reversed(parts)))
+            if older := len(parts) - sum(size <= _MAX_CONVERSATION_CHARS for size in sizes):
+                parts, comments = [f"({counted(older, 'older comment')} left out.)", *parts[older:]], comments[older:]
+        links = [
+            link for post in (issue, *comments) for link in links_in(post.get("body") or "", post.get("body_html"))
+        ]
+        text = "\n\n".join([f"{issue['title']}\n\n{issue.get('body') or ''}".strip(), *parts])
+        return Posts(text, issue["html_url"], links, is_pull_request)
+
+    def can_write(self, login: str) -> bool:
+        """Whether this user may push to the repository."""
+        return self.request(f"/collaborators/{quote(login, safe='')}/permission")["permission"] in ("admin", "write")
+
+    def comment(self, number: int, body: str) -> str:
+        """Add a comment to an issue or a pull request, and return its URL."""
+        return str(self.request(f"/issues/{number}/comments", {"body": f"{_OUR_MARK}\n{body}"})["html_url"])
+
+    def reply_in_thread(self, number: int, first_comment: int, body: str) -> None:
+        self.request(f"/pulls/{number}/comments/{first_comment}/replies", {"body": f"{_OUR_MARK}\n{body}"})
 
     def default_branch(self) -> str:
-        return str(self._request("")["default_branch"])
+        return str(self.request("")["default_branch"])
 
     def open_pull_request(self, *, title: str, body: str, head: str, base: str, draft: bool) -> str:
         request = {"title": title, "body": body, "head": head, "base": base, "draft": draft}
         try:
-            return str(self._request("/pulls", request)["html_url"])
+            return str(self.request("/pulls", request)["html_url"])
         except InputError as error:
             if not draft or "Draft pull requests are not supported" not in str(error):
                 raise
         # Not every plan has drafts, so the title must warn in their place.
         return self.open_pull_request(title=f"[Unproven] {title}", body=body, head=head, base=base, draft=False)
 
-    def _request(self, path: str, body: object = None) -> Any:
-        url, method = f"{api_root()}/repos/{self.slug}{path}", "GET" if body is None else "POST"
+    def pages(self, path: str, key: str | None = None) -> Iterator[Any]:
+        """Yield the items of a list, page by page. `key` names the list, if each page is an object that holds it."""
+        for page in range(1, _MAX_PAGES + 1):
+            answer = self.request(f"{path}?per_page={_ITEMS_PER_PAGE}&page={page}")
+            items = answer[key] if key else answer
+            yield from items
+            if len(items) < _ITEMS_PER_PAGE:
+                return
+        raise InputError(
+            f"{self.slug}{path} has over {_MAX_PAGES * _ITEMS_PER_PAGE:,} entries. Give the text in a file."
+        )
+
+    def request(self, path: str, body: object = None) -> Any:
+        """GET a path of this repository in the REST API, or POST the `body` to it."""
         form = ".full" if path.startswith("/issues") else ""  # It adds each body as HTML.
-        headers = {"Accept": f"application/vnd.github{form}+json", "X-GitHub-Api-Version": "2022-11-28"}
-        headers["User-Agent"] = "ctxagent"
-        if secret := token():
-            headers["Authorization"] = f"Bearer {secret}"
-        for pause in (*_SECONDS_BEFORE_RETRIES, None):
-            try:
-                response = asyncio.run(_send(method, url, json=body, headers=headers))
-                if response.is_success:
-                    return response.json()
-            except (httpx.RequestError, httpx.InvalidURL, ValueError, RecursionError) as error:
-                said, where = type(error).__name__, without_credentials(url, query_mark="")
-                raise InputError(f"GitHub did not answer at {where} ({said}). Check the network.") from None
-            wait = _rate_limit_wait(response)
-            # A POST that failed on the server may still have taken effect.
-            wait = pause if wait is None and response.is_server_error and method == "GET" else wait
-            if pause is None or wait is None or wait > _LONGEST_WAIT or interrupted.wait(wait):
-                break
         where = f"{self.slug}{path.partition('?')[0]}"
-        raise InputError(f"GitHub answered {response.status_code} ({_said(response)}) for {where}. {_cure(response)}")
+        # A POST that failed on the server may still have taken effect.
+        return _call(self.url_of(path), body, where, form=form, may_repeat=body is None)
+
+    def url_of(self, path: str) -> str:
+        return f"{api_root()}/repos/{self.slug}{path}"
+
+
+class Posts(NamedTuple):
+    """An issue's text with its comments, its URL, and the links of the images in them."""
+
+    text: str
+    url: str
+    image_links: list[str]
+    is_pull_request: bool
+
+
+def is_ours(comment: str) -> bool:
+    """Whether ctxagent wrote a comment. Given back to the model, it would let it cite its own words."""
+    return comment.startswith(_OUR_MARK)
+
+
+def query(text: str, **variables: object) -> Any:
+    """Ask the GraphQL API, which alone knows whether a review thread is resolved."""
+    url = os.environ.get("GITHUB_GRAPHQL_URL") or f"{api_root().removesuffix('/v3')}/graphql"
+    answer = _call(url, {"query": text, "variables": variables}, "its GraphQL API", may_repeat=True)
+    if errors := answer.get("errors"):  # They come with the status 200.
+        said = shortened(" ".join(str(errors[0].get("message")).split()), 300)
+        raise InputError(f"GitHub refused a query ({said}). Check that the token may read pull requests, or wait.")
+    return answer["data"]
+
+
+def headers(form: str = "") -> dict[str, str]:
+    found = {"Accept": f"application/vnd.github{form}+json", "X-GitHub-Api-Version": "2022-11-28"}
+    return found | {"User-Agent": "ctxagent"} | ({"Authorization": f"Bearer {secret}"} if (secret := token()) else {})
+
+
+def _call(url: str, body: object, where: str, *, form: str = "", may_repeat: bool) -> Any:
+    for pause in (*_SECONDS_BEFORE_RETRIES, None):
+        try:
+            response = asyncio.run(_send("GET" if body is None else "POST", url, json=body, headers=headers(form)))
+            if response.is_success:
+                return response.json()
+        except (httpx.RequestError, httpx.InvalidURL, ValueError, RecursionError) as error:
+            said, place = type(error).__name__, without_credentials(url, query_mark="")
+            raise InputError(f"GitHub did not answer at {place} ({said}). Check the network.") from None
+        wait = _rate_limit_wait(response)
+        wait = pause if wait is None and response.is_server_error and may_repeat else wait
+        if pause is None or wait is None or wait > _LONGEST_WAIT or interrupted.wait(wait):
+            break
+    raise InputError(f"GitHub answered {response.status_code} ({_said(response)}) for {where}. {_cure(response)}")
 
 
 async def _send(method: str, url: str, **request: Any) -> httpx.Response:
@@ -159,6 +221,6 @@ def _cure(response: httpx.Response) -> str:
         return "Allow that in the repository's settings, under Actions, General, Workflow permissions."
     if response.status_code == 403 and (needed := response.headers.get("x-accepted-github-permissions")):
         return f"The token needs these permissions: {needed}."
-    if response.status_code == 422:
+    if response.status_code == 422 and response.url.path.endswith("/pulls"):
         return "Put that right, or open the pull request yourself from the branch."
     return "Check that it exists, and that GITHUB_TOKEN holds a token with access to it."

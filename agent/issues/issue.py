@@ -5,6 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from ctxagent.agent.events import Listener
 from ctxagent.agent.issues import github
@@ -20,7 +21,7 @@ from ctxagent.store.trajectory import Image
 MAX_ISSUE_CHARS = 200_000
 MAX_ISSUE_BYTES = 4 * MAX_ISSUE_CHARS
 
-_ISSUE_URL = re.compile(r"https?://(?:www\.)?([^/]+)/([\w.-]+/[\w.-]+)/(?:issues|pull)/(\d+)/?(?:[?#]\S*)?")
+_ISSUE_URL = re.compile(r"https?://(?:www\.)?([^/]+)/([\w.-]+/[\w.-]+)/(issues|pull)/(\d{1,9})(?:[/?#]\S*)?")
 
 MAX_IMAGES = 10
 MAX_LINKS_TRIED = 20
@@ -36,44 +37,76 @@ class Issue:
     image_host: ImageHost = field(default_factory=ImageHost)
     images: tuple[Image, ...] = ()
     missing_images: tuple[str, ...] = ()
+    is_pull_request: bool = False
 
     @property
     def title(self) -> str:
         return self.text.partition("\n")[0].lstrip("# ").strip()
 
 
+class GitHubLink(NamedTuple):
+    repo: github.GitHubRepo
+    number: int
+    is_pull_request: bool
+
+
 def read_issue(source: str | Path | int, checkout: Checkout) -> Issue:
     """Read an issue from a file (Path), from GitHub (its number or URL), or from the text itself."""
-    url, repo = None, None
+    url, repo, is_pull_request = None, None, False
     links: list[str] = []
     if isinstance(source, Path):
-        text = _read_file(source)
+        text = read_issue_file(source)
     elif isinstance(source, int):
         repo = github.GitHubRepo.of_remote(checkout.origin())
         if repo is None:
             raise InputError(
                 f"Cannot look up issue {source}: `origin` is not on {github.host()}. Give its URL or text."
             )
-        text, url, links = repo.issue(source)
+        text, url, links, is_pull_request = repo.issue(source)
     elif re.fullmatch(r"https?://\S+", source.strip()):
-        found = _ISSUE_URL.fullmatch(source.strip())
-        if not found or found[1].partition(":")[0] != github.host():
+        if not (link := github_link(source)):
             raise InputError(
                 f"Only issues on {github.host()} can be fetched, as https://{github.host()}/OWNER/NAME/issues/N. "
                 "For GitHub Enterprise set GITHUB_SERVER_URL. Otherwise save the text in a file."
             )
-        repo = github.GitHubRepo(found[2])
-        text, url, links = repo.issue(int(found[3]))
+        repo = link.repo
+        text, url, links, is_pull_request = repo.issue(link.number)
     else:
         text = source
-    text = encodable(text).removeprefix("\ufeff").replace("\r\n", "\n").strip()
+    text = _tidy(text)
     if not text:
         raise InputError("The issue is empty. Describe the bug, or give a file or a GitHub issue that does.")
     if len(text) > MAX_ISSUE_CHARS:
         raise _too_long()
-    if repo and links:
-        return Issue(text, url, tuple(links), ImageHost(github.server(), repo.slug, github.token()))
-    return Issue(text, url)
+    issue = Issue(text, url, is_pull_request=is_pull_request)
+    return with_links(issue, repo, links) if repo else issue
+
+
+def with_links(issue: Issue, repo: github.GitHubRepo, links: Sequence[str]) -> Issue:
+    """Add the links of images that were posted in `repo`."""
+    if not links:
+        return issue
+    host = ImageHost(github.server(), repo.slug, github.token())
+    return replace(issue, image_links=(*issue.image_links, *links), image_host=host)
+
+
+def github_link(text: str) -> GitHubLink | None:
+    """Read the URL of an issue or a pull request. None if it is not one, or not on the user's GitHub server."""
+    found = _ISSUE_URL.fullmatch(text.strip())
+    if not found or found[1].partition(":")[0] != github.host():
+        return None
+    return GitHubLink(github.GitHubRepo(found[2]), int(found[4]), is_pull_request=found[3] == "pull")
+
+
+def checked_request(message: str) -> str:
+    """Tidy the user's request for a later round, as an issue is tidied."""
+    if len(text := _tidy(message)) > MAX_ISSUE_CHARS:
+        raise InputError(f"The message is over {MAX_ISSUE_CHARS:,} characters. Shorten it.")
+    return text
+
+
+def _tidy(text: str) -> str:
+    return encodable(text).removeprefix("\ufeff").replace("\r\n", "\n").strip()
 
 
 def decode_issue(data: bytes, name: str) -> str:
@@ -82,12 +115,12 @@ def decode_issue(data: bytes, name: str) -> str:
     return decode_saved_text(data, name)
 
 
-def _read_file(path: Path) -> str:
+def read_issue_file(path: Path) -> str:
     try:
         with path.expanduser().open("rb") as file:
             return decode_issue(file.read(MAX_ISSUE_BYTES + 1), str(path))
     except OSError as error:
-        raise InputError(f"Cannot read the issue file {path}: {error.strerror}. Check the path.") from None
+        raise InputError(f"Cannot read the file {path}: {error.strerror}. Check the path.") from None
 
 
 def _too_long() -> InputError:

@@ -72,8 +72,8 @@ def describe_changes(review: Review, tracker: FileTracker, edited: str | None = 
     """Write notes on what became of a call's files. The model needs none for the file that it `edited`."""
     notes = [f"Warning ({finding.code}): {finding.message}" for finding in review.findings]
     patch = [c for c in review.changes if c.path in review.roles.in_patch and c.path != edited]
-    changed = [change for change in patch if change.path in tracker.snapshot]
-    added = [change for change in patch if change.after and change.path not in tracker.snapshot]
+    changed = [change for change in patch if tracker.was_there(change.path)]
+    added = [change for change in patch if change.after and not tracker.was_there(change.path)]
     scratch = [c for c in review.changes if review.roles.left_out.get(c.path) not in (None, *_LIMITS)]
     scratch = [c for c in scratch if c.after and c.after.is_text and (not c.before or c.path == edited)]
     labelled = [("Changed", changed), ("New in the patch", added), ("Scratch, not in the patch", scratch)]

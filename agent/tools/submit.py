@@ -1,5 +1,6 @@
 """What happens on `submit`, and when that ends the run."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,9 @@ from ctxagent.agent.gate.gate import Gate
 from ctxagent.agent.proof.prove import Claim
 from ctxagent.agent.proof.scratch import scratch_before
 from ctxagent.agent.proof.verdict import Examiner
+from ctxagent.agent.revising.sandboxes import run_earlier_proofs
 from ctxagent.agent.tools.arguments import Submit
+from ctxagent.common.records import updated
 from ctxagent.common.text import shortened, some_of
 from ctxagent.store.config import PatchKind
 from ctxagent.store.trajectory import Finding, PatchVerdict, Proof, Reply
@@ -18,6 +21,9 @@ _LAST_CHANCE = "You may put that right and submit once more. The next `submit` e
 _REPAIR = (
     "Repair that and submit again. Do not remove or skip a test. Rewrite one only if the issue asks for the behaviour "
     "that it forbids. Submitting the same patch again ends the run unproven."
+)
+_EARLIER_PROOF = (
+    "Repair that and submit again. If the request calls for it, submit the same patch again, which ends the run."
 )
 _TESTS_NAMED = 20
 
@@ -34,13 +40,14 @@ async def submit(
         return fields | {"text": "The patch is empty: a refused change is undone. Make it again, then submit."}
     if earlier := standing_verdict(gate):
         fields |= {"proof": earlier.proof, "verdict": earlier.verdict, "final": True}
-        return fields | {"text": "Submitted. The patch has not changed, so the run ends unproven."}
+        ending = "ends unproven" if not earlier.verdict or earlier.verdict.breaks_something else "ends"
+        return fields | {"text": f"Submitted. The patch has not changed, so the run {ending}."}
 
     # A `bad_proof` refusal is a slip of the hand, and does not use up the one explanation.
     latest = next((reply.proof for reply in reversed(replies) if reply.proof), None)
     last_word = (latest is not None and not latest.proven) or gate.mode == "off"
     finding = check_proof(gate, action.proof) if kind == "fix" else None
-    text, proof = "Submitted.", None
+    text, claim, proof = "Submitted.", None, None
     if finding and gate.mode != "off":
         last_word = last_word or any(finding.message == other.message for other in replies[-1].findings)
         ending = "The run ends unproven." if last_word else "Submitting the same again ends the run unproven."
@@ -50,15 +57,22 @@ async def submit(
 
     async with examiner.examine(changes) as examination:
         if kind == "fix" and not finding:
-            proof = await examination.prove(claim_of(gate, action.proof, time_limit))
+            claim = claim_of(gate, action.proof, time_limit)
+            proof = await examination.prove(claim)
             text = _describe_proof(proof)
             if not proof.proven and not last_word:
                 return fields | {"text": f"{text}\n{_LAST_CHANCE}", "proof": proof}
         verdict = await examination.verdict(time_limit(None))
+    if verdict and gate.revision:
+        proven = claim if proof and proof.proven else None
+        earlier_proofs = await run_earlier_proofs(gate, examiner, proven, time_limit(math.inf))
+        verdict = updated(verdict, checks=[*verdict.checks, *earlier_proofs])
     may_repair = gate.mode != "off" and (kind == "change" or (proof is not None and proof.proven))
     if verdict and verdict.breaks_something and (may_repair or (proof and proof.proven)):
         text = _describe_breakage(verdict) + (f"\n\n{_REPAIR}" if may_repair else "")
         return fields | {"text": text, "proof": proof, "verdict": verdict, "final": not may_repair}
+    if may_repair and verdict and (undone := _describe_earlier_proofs(verdict)):
+        return fields | {"text": f"{undone}\n\n{_EARLIER_PROOF}", "proof": proof, "verdict": verdict}
     return fields | {"text": text, "proof": proof, "verdict": verdict, "final": True}
 
 
@@ -118,6 +132,11 @@ def _describe_proof(proof: Proof) -> str:
     if proof.before and not proof.before.exit_code:
         return f"{text}\nWithout the fix, exit code 0:\n{proof.before.output.rstrip()}"
     return text
+
+
+def _describe_earlier_proofs(verdict: PatchVerdict) -> str:
+    failed = (check for check in verdict.checks if check.kind == "earlier_proof" and check.result != "passed")
+    return "\n".join(f"An earlier round's proof, `{c.command}`, fails now:\n{c.output.rstrip()}" for c in failed)
 
 
 def _describe_breakage(verdict: PatchVerdict) -> str:

@@ -26,7 +26,7 @@ from ctxagent.common.errors import DiskFullError, InputError
 from ctxagent.common.events import ignore
 from ctxagent.common.redaction.redactor import Redactor
 from ctxagent.common.text import encodable
-from ctxagent.sandbox.contract import Progress
+from ctxagent.sandbox.contract import Environment, Progress
 from ctxagent.sandbox.files import EXECUTABLE, REGULAR, Change, File, relative
 from ctxagent.sandbox.output import shorten
 from ctxagent.sandbox.shell import FileOperationError
@@ -60,6 +60,7 @@ class Toolbox:
 
     `sees_images` is asked each time, because a server may refuse images only once it is sent one. A reply holds
     `max_output` characters of output. A replay keeps several times as much of a command's, by `output_kept`.
+    `base` is the environment without the patch, if the workspace has another.
     """
 
     workspace: Workspace
@@ -75,6 +76,7 @@ class Toolbox:
     max_timeout: float = 0
     instructions: Instructions | None = None
     output_kept: int = 1
+    base: Environment | None = None
 
     def __post_init__(self) -> None:
         self._old_commits = OldCommits(self.workspace, self.gate)
@@ -137,7 +139,7 @@ class Toolbox:
         if isinstance(action, Edit):
             return await self._edit(action)
         self._old_commits.check_submit()
-        examiner = Examiner(self.workspace.environment, self.checks, self._clean, self.progress)
+        examiner = Examiner(self.base or self.workspace.environment, self.checks, self._clean, self.progress)
         fields = await submit(action, self.gate, examiner, self.kind, self.time_limit)
         return _Result(fields.pop("text"), fields=fields)
 

@@ -110,4 +110,4 @@ def _describes(entry: Entry, end: End) -> bool:
 
 
 def _same_task(one: Start, other: Start) -> bool:
-    return (one.tree, one.commit, one.issue) == (other.tree, other.commit, other.issue)
+    return all(getattr(one, name) == getattr(other, name) for name in ("tree", "commit", "issue", "revision"))

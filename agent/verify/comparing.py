@@ -20,7 +20,7 @@ from ctxagent.store.trajectory import CheckedCitation, End, FileChange, Image, P
 
 # Each of these is checked elsewhere, or listed in `unchecked.py`. Any other field of the end must equal the replay's.
 _END_APART = {"status", "proof", "usage", "seconds", "left_out", "images_left_out", "patch_sha256"}
-_END_APART |= PatchVerdict.model_fields.keys()
+_END_APART |= {"interdiff", *PatchVerdict.model_fields}
 _LISTED_SCRATCH = re.compile(
     r"(?m)^(Scratch, not in the patch|Left out of the patch, as [^:\n]*): (.*?)(?: and \d+ more)?$"
 )

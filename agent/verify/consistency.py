@@ -19,6 +19,8 @@ def impossibility(run: StoredRun) -> str | None:
     """What the record holds that no run writes, and that keeps it from being followed."""
     if not run.start.issue.strip():
         return "The issue is empty, and no run begins without one."
+    if run.start.revision and not (run.start.revision.request.strip() and run.sessions[0].briefing.output_limit):
+        return "The request is empty, or the run is older than rounds are."
     if len({session.briefing.evidence for session in run.sessions}) > 1:
         return "The gate's mode changes midway."
     if any(reply.final for reply in run.replies[:-1]):

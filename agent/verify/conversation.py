@@ -13,6 +13,7 @@ from ctxagent.agent.gate.gate import Gate
 from ctxagent.agent.history import History
 from ctxagent.agent.loop import with_advice
 from ctxagent.agent.prompts.briefing import Project, new_history, output_limit, task_prompt
+from ctxagent.agent.revising.briefing import round_prompt
 from ctxagent.agent.verify.outputs import lacking, lines_of, same_but_for_secrets
 from ctxagent.agent.verify.record import Session, StoredRun
 from ctxagent.agent.verify.report import Remark
@@ -25,12 +26,12 @@ from ctxagent.store.config import AgentConfig
 from ctxagent.store.trajectory import Fold, Step
 
 
-def check_prompts(run: StoredRun, session: Session, environment: Environment) -> Iterator[Remark]:
+def check_prompts(run: StoredRun, session: Session, environment: Environment, gate: Gate) -> Iterator[Remark]:
     """The prompts must be what the templates give for the recorded issue, the run's files and its settings."""
     briefing = session.briefing
     is_first_release = briefing.output_limit is None and run.start.version == 1
     candidates = list(
-        _first_histories(run, session, environment) if is_first_release else _histories(run, session, environment)
+        _first_histories(run, session, environment) if is_first_release else _histories(run, session, environment, gate)
     )
     if not candidates:
         yield Remark(
@@ -47,18 +48,19 @@ def check_prompts(run: StoredRun, session: Session, environment: Environment) ->
         yield _contradiction("prompt", message, briefing.task_prompt, tasks[-1])
 
 
-def _histories(run: StoredRun, session: Session, environment: Environment) -> Iterator[History]:
+def _histories(run: StoredRun, session: Session, environment: Environment, gate: Gate) -> Iterator[History]:
     """Yield each beginning that the run can have had. The window is not recorded, but the output limit bounds it."""
     agent, checks, limit = session.recorded, session.checks, session.briefing.output_limit or 0
     windows = [size for size in (None, 2 * limit, 2 * limit + 1) if limit > 0 and output_limit(agent, size) == limit]
     tests = environment.recipe.test_commands(checks)
+    rounds = {hide: round_prompt(gate, agent, limit, hide) for hide in _ways_to_hide(agent) if windows}
     # A resumed run may have had history where the first part had none. The sentence on it is fixed either way.
-    for hide, window, has_history in itertools.product(_ways_to_hide(agent), windows, (False, True)):
+    for hide, window, has_history in itertools.product(rounds, windows, (False, True)):
         project = Project(tests, checks.required, has_history, hide)
         task = task_prompt(
             agent, window, hide(run.start.issue), environment.snapshot, run.start.missing_images, project
         )
-        yield new_history(agent, window, task)
+        yield new_history(agent, window, rounds[hide].after(task))
 
 
 def _first_histories(run: StoredRun, session: Session, environment: Environment) -> Iterator[History]:

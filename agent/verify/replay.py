@@ -9,6 +9,8 @@ from ctxagent.agent.issues.issue import Issue
 from ctxagent.agent.prompts.briefing import instructions_for, offered_tools
 from ctxagent.agent.proof.forks import Forks
 from ctxagent.agent.proof.scratch import files_of_proof
+from ctxagent.agent.revising.briefing import round_prompt
+from ctxagent.agent.revising.sandboxes import open_workspace
 from ctxagent.agent.tools.toolbox import Toolbox
 from ctxagent.agent.verify import format_1
 from ctxagent.agent.verify.comparing import compare_replies
@@ -51,20 +53,22 @@ class Replay:
         start, agent, snapshot = run.start, run.sessions[-1].agent, environment.snapshot
         self._secrets = [*secrets, *snapshot.secrets]
         shown = self._redactor(run.sessions[-1]).for_model
-        as_recorded = Gate(snapshot, shown(start.issue), agent.evidence, start.images)
+        as_recorded = Gate(snapshot, shown(start.issue), agent.evidence, start.images, start.revision)
         text, images = (issue.text, issue.images or start.images) if issue else (start.issue, start.images)
         self.gate = TwinGate(snapshot, shown(text), images, as_recorded, run.replies)
         first = run.sessions[0].briefing
         self.episode = Episode(self.gate, agent, earlier=Spent(first.tries - 1, first.spent or Usage()))
         self.outputs: dict[tuple[str, str], Output] = {}
-        self.remarks = [remark for session in run.sessions for remark in check_prompts(run, session, environment)]
+        self.remarks = [
+            each for session in run.sessions for each in check_prompts(run, session, environment, self.gate)
+        ]
         self._loop = LoopCheck(run, snapshot)
 
     async def execute(self) -> None:
         for session in self._run.sessions:
             self._loop.begin(session)
             self._checks = session.checks
-            async with await Workspace.start(self._environment, self._rebuilt_files()) as workspace:
+            async with open_workspace(self._environment, self.gate, self._rebuilt_files(), ignore) as workspace:
                 toolbox = self._toolbox(workspace, session)
                 for event in session.events:
                     if isinstance(event, Fold):
@@ -78,11 +82,12 @@ class Replay:
         """A resumed run began in a new sandbox, with the files whose content the trajectory had kept."""
         changes = (change for reply in self.gate.replies.values() if not reply.undone for change in reply.changes)
         kept = {change.path: change.splices is not None for change in changes}
-        return {path: version.file for path, version in self.gate.tracker.files().items() if kept[path]}
+        return {path: version.file for path, version in self.gate.tracker.files().items() if kept.get(path, True)}
 
     def _toolbox(self, workspace: Workspace, session: Session) -> Toolbox:
         agent, redactor, is_first = session.agent, self._redactor(session), session.briefing.output_limit is None
         limit = max(_LEAST_OUTPUT, min(session.briefing.output_limit or agent.max_output_chars, agent.max_output_chars))
+        self.gate.show(round_prompt(self.gate, agent, limit, redactor.for_model).sources)
         return (Format1Toolbox if is_first else Toolbox)(
             workspace,
             self.gate,
@@ -96,6 +101,7 @@ class Replay:
             sees_images=lambda: not self._was_blind(self.gate.expected),
             kind=session.agent.kind,
             progress=lambda text: self._listener(Notice(text, transient=True)),
+            base=self._environment,
         )
 
     def _redactor(self, session: Session) -> Redactor:

@@ -23,7 +23,7 @@ class Remark(Record):
 
 
 class Citations(Record):
-    """Of the citations that stand behind the patch. `on_trust` counts those of an issue that was not given again."""
+    """Of the citations that stand behind the patch. `on_trust` counts those of a request, or of a recorded issue."""
 
     total: int = 0
     reproduced: int = 0

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ctxagent.agent.delivery.sharing import local_runs
-from ctxagent.agent.run_folder import output_paths
+from ctxagent.agent.run_folder import outputs_of_rounds
 from ctxagent.agent.verify.record import StoredRun, stored_section
 from ctxagent.agent.verify.report import Kind, Remark
 from ctxagent.common.errors import InputError
@@ -138,7 +138,7 @@ def _find_files(stack: contextlib.ExitStack, run: StoredRun, repo: str | None, l
 
     def copied(patterns: Sequence[str]) -> Snapshot:
         return stack.enter_context(
-            contextlib.closing(take_snapshot(checkout.folder, output_paths(run.folder), patterns))
+            contextlib.closing(take_snapshot(checkout.folder, outputs_of_rounds(run.folder, run.start), patterns))
         )
 
     snapshot = copied(let_in)

@@ -1,6 +1,6 @@
 """The real gate, twice: once shown what the calls print now, and once what the record says that they printed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ctxagent.agent.gate.gate import Gate, Review
@@ -25,7 +25,7 @@ class TwinGate(Gate):
     def __init__(
         self, snapshot: Snapshot, issue: str, images: Sequence[Image], as_recorded: Gate, recorded: Sequence[Reply]
     ) -> None:
-        super().__init__(snapshot, issue, as_recorded.mode, images)
+        super().__init__(snapshot, issue, as_recorded.mode, images, as_recorded.revision)
         self.as_recorded = as_recorded
         self._recorded = recorded
         self.doubts: list[Remark] = []
@@ -56,6 +56,10 @@ class TwinGate(Gate):
         self._recorded_outputs[reply.id] = old.shown_output
         self.as_recorded.record(updated(reply, text=old.text, output=old.output, image=old.image), files, own_words)
 
+    def show(self, sources: Mapping[str, str]) -> None:
+        super().show(sources)
+        self.as_recorded.show(sources)
+
     def show_replies(self) -> None:
         super().show_replies()
         self.as_recorded.show_replies()
@@ -78,7 +82,7 @@ class TwinGate(Gate):
         else:
             message = f"This citation of {source} rests on the record alone. In the replay it is `{new.verdict}`."
         self.doubts.append(Remark(kind="unconfirmed", where=where, message=message, recorded=quote.splitlines()))
-        self.unconfirmed.add((where, citation))
+        self.unconfirmed.add((where, updated(citation, source=old.source)))
 
     def _as_it_reads_now(self, citation: Citation, proposal: Proposal) -> str | None:
         """A command's lines that differ from the quote only in what varies, if the gate would accept those."""

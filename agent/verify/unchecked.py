@@ -43,6 +43,10 @@ OLD_LINES = Unchecked(what="The line numbers of the evidence, which this older f
 ISSUE = Unchecked(what="That the recorded issue is the real one. Pass --issue to check it.", fields=[])
 ISSUE_URL = Unchecked(what="The issue's address. Pass it as --issue to check it.", fields=["start.issue_url"])
 ISSUE_IMAGES = Unchecked(what="The issue's images. Pass them with --attach to check them.", fields=["start.images"])
+REQUESTS = Unchecked(
+    what="That each round's request is the real one, and where its earlier rounds and its pull request were.",
+    fields=["start.revision.earlier.folder", "start.revision.origin.url", "start.revision.threads"],
+)
 EARLIER_TRIES = Unchecked(what="The earlier tries, and what they cost. Each is a run that can be verified.", fields=[])
 STOP = Unchecked(what="Why the run stopped, and the words of its error.", fields=["end.stop_reason", "end.error"])
 JUDGE = Unchecked(what="The scores and the explanations of the judge, which is a model.", fields=["best_of.judge"])
@@ -62,6 +66,8 @@ def unchecked_parts(run: StoredRun, issue: Issue | None) -> Iterator[Unchecked]:
         yield ISSUE_URL
     if run.start.images and not (issue and issue.images):
         yield ISSUE_IMAGES
+    if run.start.revision:
+        yield REQUESTS
     if run.sessions[0].briefing.tries > 1:
         yield EARLIER_TRIES
     if run.end.stop_reason != "submitted":

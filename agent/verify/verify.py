@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import NamedTuple, get_args
 
 from ctxagent.agent.events import Listener
+from ctxagent.agent.gate.citations import REQUEST
 from ctxagent.agent.gate.gate import Gate
 from ctxagent.agent.issues.issue import Issue, read_attachments, read_issue, with_images
 from ctxagent.agent.result import SUCCESSES
+from ctxagent.agent.revising.inheritance import in_round
 from ctxagent.agent.tools.submit import standing_verdict
 from ctxagent.agent.verify import best_of, format_1
 from ctxagent.agent.verify.comparing import compare_ends, output_remark, same_image
@@ -22,7 +24,8 @@ from ctxagent.agent.verify.outputs import same_but_for_secrets
 from ctxagent.agent.verify.record import StoredRun, read_run
 from ctxagent.agent.verify.replay import Replay
 from ctxagent.agent.verify.report import Citations, Kind, Remark, Verification, verdict_of
-from ctxagent.agent.verify.tree import check_commit, history_note, open_tree
+from ctxagent.agent.verify.rounds import check_beginning, check_interdiff, read_earlier_rounds
+from ctxagent.agent.verify.tree import Tree, check_commit, history_note, open_tree
 from ctxagent.agent.verify.unchecked import unchecked_parts
 from ctxagent.common.digests import digest
 from ctxagent.common.errors import InputError, explained_os_errors
@@ -74,7 +77,9 @@ async def verify(folder: Path, reviewer: Reviewer, listener: Listener = ignore) 
             return Verification(status="contradicted", run=str(folder), recorded_status=run.end.status, remarks=remarks)
         listener(Notice("Copying the repository", transient=True))
         tree = await asyncio.to_thread(open_tree, stack, run, reviewer.repo, reviewer.config.sandbox.let_in)
-        commit = await asyncio.to_thread(check_commit, run.start, tree)
+        rounds = read_earlier_rounds(run, reviewer.config.agent)
+        # The base may have been the checkout only when the first round began.
+        commit = await asyncio.to_thread(check_commit, next(iter(rounds.values()), run).start, tree)
         issue = None
         if reviewer.issue is not None:
             issue = await asyncio.to_thread(read_issue, reviewer.issue, tree.checkout)
@@ -84,8 +89,17 @@ async def verify(folder: Path, reviewer: Reviewer, listener: Listener = ignore) 
         )
         replay, end, patch_matches, remarks = await _check(run, environment, issue, reviewer, listener)
         remarks += await _check_best_of(run, replay.gate, environment, reviewer, listener)
+        remarks += await asyncio.to_thread(list, check_beginning(run, rounds, tree))
+        doubted = set(replay.gate.unconfirmed)
+        for number, earlier in rounds.items():
+            listener(Notice(f"Replaying round {number}", transient=True))
+            found, unconfirmed = await _check_earlier_round(earlier, rounds, tree, issue, reviewer, listener)
+            remarks += [updated(remark, where=f"round {number}, {remark.where}") for remark in found]
+            doubted |= {(in_round(number, r), updated(c, source=in_round(number, c.source))) for r, c in unconfirmed}
 
-    remarks += filter(None, [commit.remark, *_compare_issues(run, issue), *_lacking_support(replay, end)])
+    remarks += filter(
+        None, [commit.remark, *_compare_issues(run, issue), *_lacking_evidence(replay.gate), _lacking_proof(end)]
+    )
     notes = [*_notes(run, end, issue, description), commit.note, *not_granted(run.sessions[-1], reviewer.config)]
     notes.append(history_note(run.start, tree))
     return Verification(
@@ -96,7 +110,7 @@ async def verify(folder: Path, reviewer: Reviewer, listener: Listener = ignore) 
         environment=description,
         calls=len(run.replies),
         patch_matches=patch_matches,
-        citations=_count_citations(replay, end, issue),
+        citations=_count_citations(end, doubted, issue),
         proof=end.proof,
         evidence=end.evidence,
         kind=end.kind,
@@ -135,7 +149,31 @@ async def _check(
         remarks.append(Remark(kind="contradicted", where="end", message="The recorded checksum is not the patch's."))
     recorded_end = format_1.comparable_end(run.end, end) if is_format_1 else run.end
     remarks += compare_ends(recorded_end, end, _standing_submission(run, replay.gate))
+    remarks += await asyncio.to_thread(list, check_interdiff(run, replay.gate))
     return _Checked(replay, end, patch_matches, [*remarks, *inconsistencies(run)])
+
+
+async def _check_earlier_round(
+    run: StoredRun,
+    rounds: dict[int, StoredRun],
+    tree: Tree,
+    issue: Issue | None,
+    reviewer: Reviewer,
+    listener: Listener,
+) -> tuple[list[Remark], set[tuple[str, Citation]]]:
+    """Replay a round whose changes the patch may still hold. It need not have been proven itself.
+
+    Returns the remarks, and the citations that did not come again.
+    """
+    if problem := impossibility(run):
+        return [_impossible(problem)], set()
+    with contextlib.ExitStack() as stack:
+        if run.start.version == 1:
+            tree = tree._replace(snapshot=stack.enter_context(contextlib.closing(tree.snapshot.as_in_format_1())))
+        environment, _ = await open_environment(stack, tree, run, reviewer.config, reviewer.allow_setup, listener)
+        checked = await _check(run, environment, issue, reviewer, listener)
+        beginning = await asyncio.to_thread(list, check_beginning(run, rounds, tree))
+    return [*checked.remarks, *beginning, *_lacking_evidence(checked.replay.gate)], checked.replay.gate.unconfirmed
 
 
 def _standing_submission(run: StoredRun, gate: Gate) -> Reply | None:
@@ -189,30 +227,35 @@ def _same_picture(recorded: Image, own: Image) -> bool:
     return same_image(recorded, updated(own, name=recorded.name))
 
 
-def _lacking_support(replay: Replay, end: End) -> Iterator[Remark]:
+def _lacking_evidence(gate: Gate) -> Iterator[Remark]:
     """A true record need not be that of a good run. Else switching the gate off would be the easiest forgery."""
-    if replay.gate.mode == "off":
+    if gate.mode == "off":
         yield Remark(kind="unsupported", where="gate", message="The run had `--evidence off`, so it cites nothing.")
-    for reply in replay.gate.replies.values():
+    for reply in gate.replies.values():
         if reply.findings and reply.changes and not reply.undone:
             message = f"`--evidence warn` let this change stand, which the gate refuses: {reply.findings[0].code}."
             yield Remark(kind="unsupported", where=reply.id, message=message)
-    if end.status not in SUCCESSES:
-        unproven = "The patch breaks something that worked." if end.breaks_something else "The fix is not proven."
-        said = {"no_patch": "There is no patch.", "error": "The run ended with an error."}.get(end.status)
-        yield Remark(kind="unsupported", where="proof", message=said or unproven)
 
 
-def _count_citations(replay: Replay, end: End, issue: Issue | None) -> Citations:
+def _lacking_proof(end: End) -> Remark | None:
+    if end.status in SUCCESSES:
+        return None
+    unproven = "The patch breaks something that worked." if end.breaks_something else "The fix is not proven."
+    said = {"no_patch": "There is no patch.", "error": "The run ended with an error."}.get(end.status)
+    return Remark(kind="unsupported", where="proof", message=said or unproven)
+
+
+def _count_citations(end: End, doubted: set[tuple[str, Citation]], issue: Issue | None) -> Citations:
     behind = {(hunk.reply, cited) for hunk in end.evidence for cited in hunk.citations}
     holding = [
         cited
         for reply, cited in behind
         if cited.verdict == "valid"
-        if (reply, Citation(source=cited.source, quote=cited.quote, region=cited.region)) not in replay.gate.unconfirmed
+        if (reply, Citation(source=cited.source, quote=cited.quote, region=cited.region)) not in doubted
     ]
-    of_issue = [cited for cited in holding if cited.source not in replay.gate.replies]
+    of_issue = [cited for cited in holding if cited.source.startswith("issue")]
     on_trust = sum(issue is None or bool(cited.region and not issue.images) for cited in of_issue)
+    on_trust += sum(cited.source.endswith(REQUEST) for cited in holding)
     return Citations(total=len(behind), reproduced=len(holding) - on_trust, on_trust=on_trust)
 
 
@@ -222,6 +265,10 @@ def _notes(run: StoredRun, end: End, issue: Issue | None, environment: str) -> I
         yield "Your copy of the issue differs from the recorded one. Quotes were checked against yours."
     if told := commands_told(run):
         yield told
+    if (revision := run.start.revision) and revision.earlier:
+        yield f"This is round {revision.number}. The earlier runs that came with it were replayed too."
+    if revision and revision.origin:
+        yield f"It began with the pull request's commit {revision.origin.head}, for whose own changes nothing is cited."
     if run.best_of:
         yield f"This is the winner of {run.best_of.size} attempts."
     if briefing.tries > 1:

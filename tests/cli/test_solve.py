@@ -83,7 +83,7 @@ BAD_INPUT = {
     "missing repository": (["{tmp}/nowhere", ISSUE], "does not exist"),
     "a file for a repository": (["{repo}/calc.py", ISSUE], "is not a folder"),
     "empty issue": (["{repo}", " \n"], "issue is empty"),
-    "missing issue file": (["{repo}", "isue.md"], "Cannot read the issue file"),
+    "missing issue file": (["{repo}", "isue.md"], "Cannot read the file"),
     "endless issue file": (["{repo}", "/dev/zero"], "over 200,000 characters"),
     "no issue": (["{repo}"], "Give a repository and an issue"),
     "bad number": (["{repo}", ISSUE, "--max-steps", "0"], "max_steps"),

@@ -41,7 +41,7 @@ def test_a_last_line_cut_short_loses_that_line_at_most(tmp_path, cut, has_end):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("", "does not begin"), ('{"type": "start", "version": 3}\n', "Upgrade"), ("\n[1]\n", "line 2")],
+    [("", "does not begin"), ('{"type": "start", "version": 4}\n', "Upgrade"), ("\n[1]\n", "line 2")],
 )
 def test_other_files_are_refused(tmp_path, content, message):
     (tmp_path / "t").write_text(content)

@@ -3,7 +3,7 @@
 import contextlib
 import json
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ctxagent.agent.delivery import sharing
@@ -78,10 +78,27 @@ def kept_runs(nights: list[NightFolder]) -> list[Path]:
 
 
 def read_verdicts(folder: NightFolder) -> dict[str, FeedbackVerdict]:
-    """Read users' verdicts on the runs of this night and earlier ones. An unreadable one counts as a rejection."""
-    own = Folder(state_dir())
-    judged = {run.name for run in kept_runs(folder.so_far())}.intersection(own.ids("feedback"))
-    return {name: feedback.verdict if (feedback := _read_feedback(own, name)) else "reject" for name in judged}
+    """Read users' verdicts on the runs of this night and earlier ones. An unreadable one counts as a rejection.
+
+    Accepting a later round rejects the rounds that it changed, unless they have a verdict of their own.
+    """
+    own, runs = Folder(state_dir()), {run.name: run for run in kept_runs(folder.so_far())}
+    verdicts: dict[str, FeedbackVerdict] = {
+        name: feedback.verdict if (feedback := _read_feedback(own, name)) else "reject"
+        for name in runs.keys() & own.ids("feedback")
+    }
+    accepted = [runs[name] for name, verdict in verdicts.items() if verdict == "accept"]
+    replaced: dict[str, FeedbackVerdict] = {name: "reject" for run in accepted for name in _replaced_by(run, runs)}
+    return replaced | verdicts
+
+
+def _replaced_by(run: Path, runs: Mapping[str, Path]) -> Iterator[str]:
+    """Name the earlier rounds of `run` that are among the `runs`, and had another patch."""
+    if revision := read_trajectory(run).start.revision:
+        patch = (run / PATCH_NAME).read_bytes()
+        for name in (earlier.run for earlier in revision.earlier if earlier.run in runs):
+            if (runs[name] / PATCH_NAME).read_bytes() != patch:
+                yield name
 
 
 def rejected_runs(folder: NightFolder) -> set[str]:

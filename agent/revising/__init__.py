@@ -1,0 +1,1 @@
+"""Later rounds: going on from a finished run or a pull request, with a reviewer's request."""
