@@ -29,7 +29,7 @@ async def holds_on_commit(
     `committed` holds the commit's versions of the files that differ in the `snapshot`, and `patched` the patch's files
     as they stand on the new branch.
     """
-    episode = Episode(Gate(snapshot, "", "off"), config.agent)
+    episode = Episode(Gate(snapshot, "", "off", revision=run.start.revision), config.agent)
     episode.replay(run.events)
     scratch, _ = files_of_proof(episode.gate, proof)
     timeout = max(config.agent.command_timeout, config.agent.max_command_timeout)

@@ -49,8 +49,10 @@ def statements(verdict: PatchVerdict, proof: Proof | None, kind: str) -> list[St
 
 def caveat(verdict: PatchVerdict) -> str:
     """What to say beside the status, so that a success is not taken for more than it is."""
-    results = {check.result for check in verdict.checks}
+    results = {check.result for check in verdict.checks if check.kind != "earlier_proof"}
     parts = [counted(len(verdict.changed_tests), "changed test")] if verdict.changed_tests else []
+    if any(check.kind == "earlier_proof" and check.result != "passed" for check in verdict.checks):
+        parts.append("an earlier round's proof fails now")
     if not results or "unknown" in results:
         parts.append("not fully checked")
     elif "partial" in results:
@@ -96,6 +98,13 @@ def _of_hunks(verdict: PatchVerdict, proof: Proof | None) -> Iterator[Statement]
 
 
 def _of_check(check: Check) -> Iterator[Statement]:
+    if check.kind == "earlier_proof":
+        if check.result == "passed":
+            yield Statement("good", "Earlier proof", "It still passes.", [check.command or ""])
+        else:
+            said = "It fails now. Make sure that the request calls for that."
+            yield Statement("warn", "Earlier proof", said, [check.command or ""])
+        return
     label = {"tests": "Tests", "required": "Required", "dependencies": "Dependencies"}[check.kind]
     details = [text for text in (check.command, check.not_run) if text]
     ran = "Its tests are not counted." if check.tests_run is None else f"{counted(check.tests_run, 'test')} ran."
