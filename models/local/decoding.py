@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 import transformers
+from torch.nn.functional import pad, scaled_dot_product_attention
 
 from ctxagent.models.local.vision import PromptSlice, Sight, alike_positions, image_arguments
 from ctxagent.models.prompts import shared_length
@@ -36,6 +37,9 @@ class Feed(NamedTuple):
 
 
 class Decoder(Protocol):
+    can_rewind: bool
+    """Whether a sequence may be cut back, by dropping the last of its `ids`."""
+
     def branch(self, prompt: list[int], idle: list[CachedSequence], busy: list[CachedSequence]) -> CachedSequence:
         """Return a sequence with as much of `prompt` as is known, never all of it. It may be taken out of `idle`."""
 
@@ -68,6 +72,8 @@ def _arguments(feeds: list[Feed], model: Any) -> dict[str, Any]:
 class PackedDecoder:
     """All sequences go through the weights as one row. On a CPU, reading the weights is most of a step's cost."""
 
+    can_rewind = True
+
     def __init__(self, model: Any) -> None:
         self._model = model
         transformers.AttentionInterface.register(_ATTENTION, _packed_attention)
@@ -78,7 +84,8 @@ class PackedDecoder:
         if length == len(best.ids) and best in idle:
             idle.remove(best)
             return best
-        cache = {layer: held[..., :length, :].clone() for layer, held in best.cache.items()} if length else {}
+        room = (0, 0, 0, len(prompt) - length + _GROWTH)
+        cache = {layer: pad(held[..., :length, :], room) for layer, held in best.cache.items()} if length else {}
         return CachedSequence(prompt[:length], cache)
 
     def extend(self, feeds: list[Feed]) -> list[torch.Tensor]:
@@ -113,18 +120,24 @@ def _packed_attention(
         start, end = len(feed.sequence.ids), len(feed.sequence.ids) + len(feed.ids)
         held = feed.sequence.cache.get(module.layer_idx, fresh[..., :0, :])
         if held.size(3) < end:
-            held = torch.nn.functional.pad(held, (0, 0, 0, end + _GROWTH - held.size(3)))
+            held = pad(held, (0, 0, 0, end + _GROWTH - held.size(3)))
             feed.sequence.cache[module.layer_idx] = held
         held[..., start:end, :] = fresh
-        visible = asking.new_ones(end - start, end, dtype=torch.bool).tril(start) if end - start > 1 else None
         keys, values = held[..., :end, :].unbind()
-        attend = torch.nn.functional.scaled_dot_product_attention
-        outputs.append(attend(asking, keys, values, visible, scale=options.get("scaling"), enable_gqa=True))
+        # Heads that share their keys go as further rows of one query, so that the cache is read once for all.
+        rows = asking.reshape(1, keys.size(1), -1, keys.size(3))
+        visible = (
+            asking.new_ones(end - start, end, dtype=torch.bool).tril(start).repeat(query.size(1) // key.size(1), 1)
+        )
+        output = scaled_dot_product_attention(rows, keys, values, visible, scale=options.get("scaling"))
+        outputs.append(output.reshape_as(asking))
     return torch.cat(outputs, 2).transpose(1, 2), None
 
 
 class OneByOneDecoder:
     """For any architecture. Its own cache may be one that cannot be cut back, so it is only ever continued."""
+
+    can_rewind = False
 
     def __init__(self, model: Any) -> None:
         self._model = model

@@ -71,3 +71,29 @@ def test_a_cancelled_request_leaves_the_others_running(loaded):
         return await sampler.sample([7, 8], Sampling(3, seed=0))
 
     assert len(asyncio.run(cancel_one()).ids) == 3
+
+
+def test_shared_and_guessed_rows_save_passes_and_change_no_sample(loaded, monkeypatch):
+    """The prompt repeats two letters and the grammar allows no others, so many guesses come true."""
+    model, tokenizer = loaded
+    letters = [tokenizer.convert_tokens_to_ids(letter) for letter in "qz"]
+    prompt, seeds = random.Random(0).choices(letters, k=60), [1, 2, 3, 1, 1]
+
+    def run(seeds):
+        sampler, fed = Sampler(model, tokenizer), []
+        extend = sampler._decoder.extend
+        monkeypatch.setattr(sampler._decoder, "extend", lambda feeds: fed.extend(feeds) or extend(feeds))
+
+        async def sample_all():
+            return await asyncio.gather(*(sampler.sample(prompt, Sampling(24, "[qz]+", 1, seed=n)) for n in seeds))
+
+        return asyncio.run(sample_all()), len(fed)
+
+    together, feeds = run(seeds)
+    can_rewind = decoder_for(model).can_rewind
+    monkeypatch.setattr(PackedDecoder, "can_rewind", False)
+    alone = {seed: run([seed]) for seed in set(seeds)}
+    for seed, sample in zip(seeds, together, strict=True):
+        (expected,), _ = alone[seed]
+        assert (sample.ids, sample.logprobs) == (expected.ids, pytest.approx(expected.logprobs, abs=1e-3))
+    assert feeds < sum(count for _, count in alone.values()) * (0.9 if can_rewind else 1)
