@@ -29,7 +29,7 @@ def load_trainable(start: StartingModel, recipe: Recipe) -> Any:
         for parameter in set(model.parameters()) - language_parameters(model):
             parameter.requires_grad = False
     if start.adapter:
-        return peft.PeftModel.from_pretrained(model, start.name, is_trainable=True)
+        return _without_upcasts(peft.PeftModel.from_pretrained(model, start.name, is_trainable=True))
     if recipe.launch.fsdp:
         gather_head_early(model)
     return with_new_adapter(model, recipe.lora) if recipe.lora.rank else model
@@ -37,9 +37,16 @@ def load_trainable(start: StartingModel, recipe: Recipe) -> Any:
 
 def with_new_adapter(model: Any, lora: LoraConfig) -> Any:
     rank, targets = lora.rank, list(adapted_modules(model, lora))
-    return peft.get_peft_model(
-        model, peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets, task_type="CAUSAL_LM")
-    )
+    config = peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets, task_type="CAUSAL_LM")
+    return _without_upcasts(peft.get_peft_model(model, config))
+
+
+def _without_upcasts(model: Any) -> Any:
+    """Keep PEFT from copying each adapted map's input to fp32, only for autocast to copy it back and keep that too."""
+    for module in model.modules():
+        if isinstance(module, peft.tuners.lora.LoraLayer):
+            module.cast_input_dtype_enabled = False
+    return model
 
 
 def gather_head_early(model: Any) -> None:

@@ -8,15 +8,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import peft
 import torch
+import transformers
+from torch.nn.attention.bias import causal_lower_right
 from torch.nn.utils.rnn import pad_sequence
 
 from ctxagent.models.local.decoding import has_plain_attention
 from ctxagent.models.prompts import shared_length
 from ctxagent.training.data.sft_examples import IGNORED
 
-# A tree's attention mask grows with the square of its size.
+# Each branch of a tree holds its own copy of the keys and values that it shares.
 MAX_TREE_TOKENS = 16_384
+
+_TREE_ATTENTION = "ctxagent_tree"
 
 
 class Row(NamedTuple):
@@ -45,15 +50,13 @@ class Passes:
 
     micro_batch: int
     tree_tokens: int
-    hidden_size: int
 
     @classmethod
     def of(cls, model: Any, micro_batch: int, max_tokens: int, *, has_images: bool) -> "Passes":
         config = model.config.get_text_config()
-        takes_a_tree = has_plain_attention(config) and config._attn_implementation == "sdpa" and not has_images
-        return cls(
-            micro_batch, min(micro_batch * max_tokens, MAX_TREE_TOKENS) if takes_a_tree else 0, config.hidden_size
-        )
+        uses_sdpa = config._attn_implementation in ("sdpa", _TREE_ATTENTION)
+        takes_a_tree = has_plain_attention(config) and uses_sdpa and not has_images
+        return cls(micro_batch, min(micro_batch * max_tokens, MAX_TREE_TOKENS) if takes_a_tree else 0)
 
     def plan(self, rows: Sequence[Row]) -> list[list[Row]]:
         if not self.tree_tokens:
@@ -64,9 +67,7 @@ class Passes:
         for row in sorted(rows, key=lambda row: row.keys):
             shared = shared_length(passes[-1][-1].keys, row.keys) if passes else 0
             own = len(row.ids) - shared
-            # Each new token also meets the tree's other branches, and 3 * hidden_size such pairs cost about one token.
-            pays = shared * 3 * self.hidden_size > own * size
-            if passes and size + own <= self.tree_tokens and (pays or len(passes[-1]) < self.micro_batch):
+            if passes and size + own <= self.tree_tokens:
                 passes[-1].append(row)
                 size += own
             else:
@@ -80,10 +81,17 @@ class Passes:
         return _tree(rows, device) if self.tree_tokens and len(rows) > 1 else _side_by_side(rows, device)
 
 
+class Branch(NamedTuple):
+    """The next `size` tokens of a tree, and the places of all tokens of their row, which end with their own."""
+
+    size: int
+    path: torch.Tensor
+
+
 class Layout(NamedTuple):
     """The model's `inputs`, their `labels`, and for each row the places of its positions in the flattened labels."""
 
-    inputs: dict[str, torch.Tensor]
+    inputs: dict[str, Any]
     labels: torch.Tensor
     places: dict[int, torch.Tensor]
 
@@ -97,29 +105,56 @@ def _side_by_side(rows: Sequence[Row], device: torch.device) -> Layout:
 
 
 def _tree(rows: Sequence[Row], device: torch.device) -> Layout:
-    """Pack sorted rows into one sequence, in which a token attends to the tokens before it in its own row alone."""
+    """Pack rows into one sequence, in which a token attends to the tokens before it in its own row alone."""
     ids: list[int] = []
     labels: list[int] = []
     positions: list[int] = []
-    branches: list[tuple[int, list[int]]] = []
-    for before, row in zip([Row(0, [], []), *rows], rows, strict=False):
-        shared = shared_length(before.keys, row.keys)
-        path = branches[-1][1][:shared] if branches else []
-        branches.append((shared, [*path, *range(len(ids), len(ids) + len(row.ids) - shared)]))
+    places: dict[int, torch.Tensor] = {}
+    branches: list[Branch] = []
+    keys: list[int] = []
+    path: list[int] = []
+    for own_keys, row in sorted((row.keys, row) for row in rows):
+        shared, keys = shared_length(keys, own_keys), own_keys
+        size = len(row.ids) - shared
+        path = [*path[:shared], *range(len(ids), len(ids) + size)]
         ids += row.ids[shared:]
         labels += row.labels[shared:]
         positions += range(shared, len(row.ids))
-    visible = torch.zeros(len(ids), len(ids), dtype=torch.bool, device=device)
-    for shared, path in branches:
-        if own := path[shared:]:
-            visible[own[0] : own[-1] + 1, path] = True
+        places[row.number] = torch.tensor(path, device=device)
+        if size:
+            branches.append(Branch(size, places[row.number]))
     inputs = {
         "input_ids": torch.tensor([ids], device=device),
         "position_ids": torch.tensor([positions], device=device),
-        "attention_mask": visible.tril()[None, None],
+        # It is never read. Without one, transformers would build a mask of the whole tree's square.
+        "attention_mask": torch.ones(1, 1, 1, 1, dtype=torch.bool, device=device),
+        "branches": branches,
     }
-    places = {row.number: torch.tensor(path, device=device) for row, (_, path) in zip(rows, branches, strict=True)}
     return Layout(inputs, torch.tensor([labels], device=device), places)
+
+
+def _tree_attention(
+    module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: Any, **options: Any
+) -> Any:
+    """Let each branch attend to its own path alone. Shapes are [1, heads, tokens, width]."""
+    if not (branches := options.pop("branches", None)):
+        return transformers.AttentionInterface()["sdpa"](module, query, key, value, mask, **options)
+    outputs = [
+        torch.nn.functional.scaled_dot_product_attention(
+            asking.to(value.dtype),
+            key.index_select(2, path).to(value.dtype),
+            value.index_select(2, path),
+            causal_lower_right(size, len(path)),
+            scale=options.get("scaling"),
+            enable_gqa=True,
+        )
+        for asking, (size, path) in zip(torch.split(query, [each.size for each in branches], 2), branches, strict=True)
+    ]
+    return torch.cat(outputs, 2).transpose(1, 2), None
+
+
+transformers.AttentionInterface.register(_TREE_ATTENTION, _tree_attention)
+transformers.AttentionMaskInterface.register(_TREE_ATTENTION, transformers.AttentionMaskInterface()["sdpa"])
 
 
 class Scores(NamedTuple):
@@ -130,8 +165,12 @@ class Scores(NamedTuple):
     router_loss: torch.Tensor | None
 
 
-def score(model: Any, backbone: Any, layout: Layout, shape: torch.Size, **arguments: Any) -> Scores:
+def score(model: Any, accelerator: Any, layout: Layout, shape: torch.Size, **arguments: Any) -> Scores:
     """Run one pass through TRL's fused LM head, which is handed only the hidden states of labelled positions."""
+    unwrapped = accelerator.unwrap_model(model)
+    backbone = (unwrapped.get_base_model() if isinstance(unwrapped, peft.PeftModel) else unwrapped).base_model
+    if "branches" in layout.inputs:  # It stays set, since checkpointed layers run again in the backward pass.
+        backbone.config.get_text_config()._attn_implementation = _TREE_ATTENTION
     is_wanted = layout.labels.ne(IGNORED).any(0)
     is_wanted[0] |= ~is_wanted.any()  # Even an empty pass must reach every weight.
 
@@ -139,7 +178,7 @@ def score(model: Any, backbone: Any, layout: Layout, shape: torch.Size, **argume
         output.last_hidden_state = output.last_hidden_state[:, is_wanted]
         return output
 
-    with backbone.register_forward_hook(keep_wanted):
+    with backbone.register_forward_hook(keep_wanted), accelerator.autocast():
         output = model(**layout.inputs, **arguments, shift_labels=layout.labels[:, is_wanted], fused_lm_head=True)
 
     def by_row(values: torch.Tensor) -> torch.Tensor:

@@ -16,6 +16,7 @@ from ctxagent.training.data.sft_examples import IGNORED, SftExample
 from ctxagent.training.data.visual import with_images
 from ctxagent.training.folder import TrainingFolder
 from ctxagent.training.recipe import Recipe
+from ctxagent.training.rl.passes import Passes, rows_of, score
 from ctxagent.training.steps import StepCallback, common_arguments
 
 
@@ -31,6 +32,8 @@ class SupervisedTrainer(trl.SFTTrainer):  # type: ignore[misc]
     ) -> None:
         self._vision = vision
         self._examples = examples
+        longest = max(len(example.ids) for example in examples)
+        self._passes = Passes.of(model, arguments["per_device_train_batch_size"], longest, has_images=bool(vision))
         config = trl.SFTConfig(
             **arguments, max_length=None, remove_unused_columns=False, dataset_kwargs={"skip_prepare_dataset": True}
         )
@@ -67,21 +70,22 @@ class SupervisedTrainer(trl.SFTTrainer):  # type: ignore[misc]
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        """Compute the cross-entropy. On a CPU the LM head runs on labelled positions alone.
-
-        There TRL would run it on all positions, which is a third of a small model's work.
-        """
-        images = inputs.pop("example_images")
-        image_inputs = self._vision.arguments(inputs["input_ids"], images) if self._vision else {}
-        if self.accelerator.device.type != "cpu":
+        """Compute the cross-entropy, with the LM head on labelled positions alone, and a shared prompt read once."""
+        images, ids = inputs.pop("example_images"), inputs["input_ids"]
+        # The count is of all processes' labels in the step, and their gradients are averaged.
+        share = self.accelerator.num_processes / num_items_in_batch
+        if self._passes.tree_tokens and len(ids) > 1:
+            layout = self._passes.lay_out(rows_of(ids, inputs["labels"][:, 1:].ne(IGNORED)), ids.device)
+            return -score(model, self.accelerator, layout, ids[:, 1:].shape).logprobs.sum() * share
+        image_inputs = self._vision.arguments(ids, images) if self._vision else {}
+        if self.accelerator.device.type != "cpu":  # On a CPU, TRL would run the head on all positions.
             return super().compute_loss(model, inputs | image_inputs, return_outputs, num_items_in_batch)
         labels = inputs["labels"][:, 1:]
         (positions,) = labels.ne(IGNORED).any(0).nonzero(as_tuple=True)
         tokens = {name: inputs[name] for name in ("input_ids", "attention_mask")}
         logits = model(**tokens, **image_inputs, logits_to_keep=positions, use_cache=False).logits
         total = torch.nn.functional.cross_entropy(logits.flatten(0, 1), labels[:, positions].flatten(), reduction="sum")
-        # The count is of all processes' labels in the step, and their gradients are averaged.
-        return total * self.accelerator.num_processes / num_items_in_batch
+        return total * share
 
 
 def sft_trainer(

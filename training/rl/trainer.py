@@ -18,7 +18,6 @@ from statistics import fmean
 from typing import Any
 
 import datasets
-import peft
 import torch
 import trl
 from accelerate.utils import gather_object
@@ -270,10 +269,7 @@ class ContextRLTrainer(trl.GRPOTrainer):  # type: ignore[misc]
         if self.vision:
             images = [self._images[row.number] for row in rows] or [()]
             arguments |= self.vision.arguments(layout.inputs["input_ids"], images)
-        unwrapped = self.accelerator.unwrap_model(model)
-        backbone = (unwrapped.get_base_model() if isinstance(unwrapped, peft.PeftModel) else unwrapped).base_model
-        with self.accelerator.autocast():
-            scores = score(model, backbone, layout, ids[:, 1:].shape, **arguments)
+        scores = score(model, self.accelerator, layout, ids[:, 1:].shape, **arguments)
         if scores.router_loss is None:
             return scores
         return scores._replace(router_loss=scores.router_loss * len(rows) / len(ids))  # TRL expects one pass a step.
