@@ -45,8 +45,8 @@ class AlignedBlock(NamedTuple):
 
 def hunk_lines(diff: str) -> HunkLines:
     first, *body = diff.split("\n")
-    if not (header := _HEADER.match(first)):  # A new mode, an empty file or a binary one.
-        return HunkLines("", [DiffLine("remark", [(line, False)]) for line in (first, *body[:20])], 0, 0, 0)
+    if not (header := _HEADER.match(first)):  # A move, a new mode, an empty file or a binary one.
+        return HunkLines("", [], 0, 0, 0)
     if all(line.endswith("\r") or line.startswith("\\") for line in body[:-1]):
         body = [line.removesuffix("\r") for line in body]
     old, new = int(header[1]), int(header[2])

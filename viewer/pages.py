@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import shlex
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,8 +16,8 @@ from ctxagent.viewer.highlighting import edit_lines, hunk_lines, marked_lines, s
 from ctxagent.viewer.records import TABS, Tab
 
 _FOLDER = Path(__file__).with_name("templates")
-_STYLE = "".join((_FOLDER / f"{name}.css").read_text("utf-8") for name in ("page", "run", "lists"))
-_SCRIPT = "".join((_FOLDER / f"{name}.js").read_text("utf-8") for name in ("page", "evidence", "filters"))
+_STYLE = "".join((_FOLDER / f"{name}.css").read_text("utf-8") for name in ("page", "run", "decision", "lists"))
+_SCRIPT = "".join((_FOLDER / f"{name}.js").read_text("utf-8") for name in ("page", "evidence", "patch", "filters"))
 
 
 def _digest(text: str) -> str:
@@ -28,6 +29,11 @@ CONTENT_POLICY = (
     "base-uri 'none'; form-action 'self'"
 )
 
+
+def base64_text(data: bytes) -> Markup:
+    return Markup(base64.b64encode(data).decode())
+
+
 _TEMPLATES = Environment(
     loader=FileSystemLoader(_FOLDER),
     autoescape=True,
@@ -37,7 +43,7 @@ _TEMPLATES = Environment(
     auto_reload=False,
     finalize=lambda value: wording.visible(value) if type(value) is str else value,
 )
-_FILTERS = (*wording.FILTERS, edit_lines, hunk_lines, marked_lines, side_by_side)
+_FILTERS = (*wording.FILTERS, edit_lines, hunk_lines, marked_lines, side_by_side, base64_text, shlex.quote)
 _TEMPLATES.filters |= {each.__name__: each for each in _FILTERS}
 _TEMPLATES.globals |= {"style": Markup(_STYLE), "script": Markup(_SCRIPT), "content_policy": CONTENT_POLICY}
 _TEMPLATES.globals["support_words"] = SUPPORT_WORDS

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal, get_args
+from itertools import groupby
+from typing import Literal, NamedTuple, get_args
 
-from ctxagent.agent.proof.statements import Statement
+from ctxagent.agent.proof.statements import Tone
 from ctxagent.store.best_of import BestOfRecord
 from ctxagent.store.night import Night
 from ctxagent.store.pair import Pair
 from ctxagent.store.policy import Lineage, Score
 from ctxagent.store.training import StepMetrics
-from ctxagent.store.trajectory import Finding, Image, Proof, RefusalCode, Region, StopReason, Support, Usage
+from ctxagent.store.trajectory import End, Finding, Image, Proof, RefusalCode, Region, StopReason, Support, Usage
 
 Tab = Literal["runs", "batches", "pairs", "training", "nightly"]
 TABS: tuple[Tab, ...] = get_args(Tab)
@@ -22,6 +23,7 @@ class Evidence:
     """A citation. `spans` are its places in the text of `source`, where the quote stands `matches` times.
 
     `seen` is no citation: it marks where the lines that an uncited hunk replaces were first shown.
+    `places` name the files and lines that the source shows there, as far as they are known.
     """
 
     number: int
@@ -31,17 +33,48 @@ class Evidence:
     region: Region | None = None
     spans: tuple[Span, ...] = ()
     matches: int = 0
+    places: tuple[str, ...] = ()
+
+
+class Label(NamedTuple):
+    tone: Tone
+    text: str
 
 
 @dataclass(frozen=True)
 class HunkView:
-    """One hunk of the patch, with its evidence and the ids of the `calls` that made it."""
+    """One hunk of the patch, with its evidence and the ids of the `calls` that made it.
+
+    `labels` say what it does to tests. A change to a whole file, such as a move, has no `diff`.
+    """
 
     path: str
     diff: str
     evidence: list[Evidence] = field(default_factory=list)
     calls: list[str] = field(default_factory=list)
     support: list[Support] = field(default_factory=list)
+    file_labels: list[Label] = field(default_factory=list)
+    labels: list[Label] = field(default_factory=list)
+
+
+class FileView(NamedTuple):
+    """What a patch does to one file. `hunk` is the number of its first."""
+
+    path: str
+    hunk: int
+    added: int
+    removed: int
+    labels: list[Label]
+
+
+@dataclass(frozen=True)
+class PatchView:
+    """The patch to take, exact to the byte. A page may hold it unless there is a reason why it is `withheld`."""
+
+    data: bytes
+    name: str
+    is_text: bool
+    withheld: str = ""
 
 
 @dataclass
@@ -59,7 +92,7 @@ class CallView:
     findings: list[Finding] = field(default_factory=list)
     undone: bool = False
     changed: list[str] = field(default_factory=list)
-    proof: Proof | None = None
+    proof_holds: bool | None = None
     folded: bool = False
     seconds: float = 0
 
@@ -94,6 +127,16 @@ class RunRow:
     seconds: float | None = None
     started_at: datetime | None = None
     problem: str = ""
+    caveat: str = ""
+    evidence_mode: str = ""
+    keywords: str = ""
+    """The other words that a search finds it by: those of its issue, its summary and the paths that it changes."""
+    run_id: str = ""
+    round: int = 1
+    request: str = ""
+    earlier_rounds: tuple[str, ...] = ()
+    """The ids of the runs that it revises."""
+    revised_in: int | None = None
 
 
 @dataclass(frozen=True)
@@ -107,8 +150,37 @@ class Relative:
 
 
 @dataclass
+class RoundView:
+    """One round of a revised run, with the `hunks` that it changed. `key` is that of its own page, if it has one.
+
+    `sources` are its request and the patch that it began with. Only an earlier round has its `steps` here.
+    The first round has an `origin` if it was someone's pull request.
+    """
+
+    number: int
+    when: Literal["earlier", "this", "later"]
+    request: str = ""
+    status: str = ""
+    caveat: str = ""
+    summary: str = ""
+    key: str = ""
+    origin: str = ""
+    problem: str = ""
+    hunks: list[HunkView] | None = None
+    sources: list[CallView] = field(default_factory=list)
+    steps: list[StepView] = field(default_factory=list)
+
+    @property
+    def calls(self) -> list[CallView]:
+        return [*self.sources, *(call for step in self.steps for call in step.calls)]
+
+
+@dataclass
 class RunView:
-    """A whole run. `issue` holds the issue with its first image, and then each further image."""
+    """A whole run. `issue` holds the issue with its first image, and then each further image.
+
+    `end` is None unless the run's verdict is about the patch that is there now.
+    """
 
     row: RunRow
     path: str = ""
@@ -117,9 +189,11 @@ class RunView:
     hunks: list[HunkView] = field(default_factory=list)
     summary: str = ""
     proof: Proof | None = None
-    verdict: list[Statement] = field(default_factory=list)
-    failures: list[str] = field(default_factory=list)
+    patch: PatchView | None = None
+    end: End | None = None
+    settings: dict[str, str] = field(default_factory=dict)
     is_check: bool = False
+    is_in_folder: bool = False
     commit: str = ""
     evidence_mode: str = ""
     prompts: dict[str, str] = field(default_factory=dict)
@@ -127,10 +201,21 @@ class RunView:
     test_output: str = ""
     best_of: BestOfRecord | None = None
     relatives: list[Relative] = field(default_factory=list)
+    rounds: list[RoundView] = field(default_factory=list)
 
     @property
     def calls(self) -> list[CallView]:
         return [call for step in self.steps for call in step.calls]
+
+    @property
+    def files(self) -> list[FileView]:
+        files = []
+        for path, group in groupby(enumerate(self.hunks, 1), lambda numbered: numbered[1].path):
+            numbers, hunks = zip(*group, strict=True)
+            added, removed = (sum(hunk.diff.count(f"\n{sign}") for hunk in hunks) for sign in "+-")
+            labels = dict.fromkeys(label for hunk in hunks for label in (*hunk.file_labels, *hunk.labels))
+            files.append(FileView(path, numbers[0], added, removed, list(labels)))
+        return files
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import zip_longest
 from pathlib import Path
 from urllib.parse import quote
 
@@ -13,32 +12,20 @@ from ctxagent.store.policy import Measure
 from ctxagent.store.secrets import users_redactor
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME
 from ctxagent.viewer.charts import stage_charts
-from ctxagent.viewer.highlighting import aligned
+from ctxagent.viewer.decision import decide
 from ctxagent.viewer.loading.catalogue import single_run
 from ctxagent.viewer.pages import Navigation, render
-from ctxagent.viewer.records import Evidence, HunkView, RunView
+from ctxagent.viewer.records import Evidence, RunView
 
 
 def run_page(run: RunView, site: Navigation | None = None) -> bytes:
-    lists = [hunk.evidence for hunk in run.hunks] + [call.evidence for call in run.calls]
+    hunks = [*run.hunks, *(hunk for each in run.rounds for hunk in each.hunks or ())]
+    calls = [*run.calls, *(call for each in run.rounds for call in each.calls)]
+    lists = [hunk.evidence for hunk in hunks] + [call.evidence for call in calls]
     cited: defaultdict[str, list[Evidence]] = defaultdict(list)
     for each in {each.number: each for evidence in lists for each in evidence}.values():
         cited[each.source].append(each)
-    return render("run", site, run=run, cited=cited)
-
-
-def comparison_page(left: RunView, right: RunView, site: Navigation) -> bytes:
-    """Render two runs side by side, lined up where both made the same call."""
-    calls = left.calls, right.calls
-    keys = [[ascii((call.tool, call.arguments)) for call in side] for side in calls]
-    timeline = [
-        (same, pair)
-        for same, lefts, rights in aligned(*keys)
-        for pair in zip_longest(calls[0][lefts], calls[1][rights])
-    ]
-    shared = set(map(_change, left.hunks)) & set(map(_change, right.hunks))
-    hunks = [[(hunk, _change(hunk) in shared) for hunk in run.hunks] for run in (left, right)]
-    return render("compare", site, runs=(left, right), hunks=hunks, timeline=timeline)
+    return render("run", site, run=run, cited=cited, decision=decide(run))
 
 
 def write_report(run: RunView, out: Path) -> None:
@@ -47,10 +34,6 @@ def write_report(run: RunView, out: Path) -> None:
         raise InputError(f"--out {out} is no HTML file's name. Give one that ends in .html, such as report.html.")
     with replacing(out) as file:
         file.write(run_page(run).decode())
-
-
-def _change(hunk: HunkView) -> tuple[str, str]:
-    return hunk.path, hunk.diff.partition("\n")[2]
 
 
 MEASURES: dict[Measure, str] = {

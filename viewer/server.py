@@ -11,8 +11,9 @@ from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs
 
 from ctxagent.common.errors import CtxagentError, InputError
-from ctxagent.viewer.loading.catalogue import Catalogue, UnknownKey
+from ctxagent.viewer.loading.catalogue import Catalogue, Removed, UnknownKey
 from ctxagent.viewer.pages import CONTENT_POLICY
+from ctxagent.viewer.records import PatchView
 from ctxagent.viewer.site import Site
 
 DEFAULT_PORT = 8765
@@ -88,12 +89,17 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             with self.server.lock:
                 page = site.page(parts, query)
+        except Removed:
+            status, page = HTTPStatus.NOT_FOUND, site.notice("This has been removed", "Its files are no longer there.")
         except UnknownKey:
-            status, page = HTTPStatus.NOT_FOUND, site.notice("There is no such page", "It may have been removed.")
+            status, page = HTTPStatus.NOT_FOUND, site.notice("There is no such page", "Check the address.")
         except (CtxagentError, OSError) as error:
             status, page = HTTPStatus.INTERNAL_SERVER_ERROR, site.notice("This cannot be read", str(error))
         if isinstance(page, str):
             self._send(HTTPStatus.FOUND, b"", {"Location": page})
+        elif isinstance(page, PatchView):
+            attachment = {"Content-Disposition": f'attachment; filename="{page.name}"'}
+            self._send(status, page.data, {"Content-Type": "application/octet-stream"} | attachment)
         else:
             self._send(status, page, {"Content-Type": "text/html; charset=utf-8"})
 

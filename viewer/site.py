@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from functools import partial
 
 from ctxagent.viewer.charts import stage_charts
-from ctxagent.viewer.loading.catalogue import Catalogue, UnknownKey
+from ctxagent.viewer.comparing import comparison_page
+from ctxagent.viewer.loading.catalogue import Catalogue, Removed, UnknownKey
+from ctxagent.viewer.loading.pairs import PairFilter
 from ctxagent.viewer.pages import Navigation, render
-from ctxagent.viewer.records import TABS, RunRow
-from ctxagent.viewer.reports import NIGHTS_IN_TREND, comparison_page, night_page, run_page
+from ctxagent.viewer.records import TABS, PatchView, RunRow
+from ctxagent.viewer.reports import NIGHTS_IN_TREND, night_page, run_page
 
 Query = dict[str, list[str]]
 
@@ -19,8 +21,8 @@ class Site:
         self._catalogue = catalogue
         self._root = root
 
-    def page(self, parts: Sequence[str], query: Query) -> bytes | str:
-        """A page, or the address to go to instead. Raises UnknownKey if there is neither."""
+    def page(self, parts: Sequence[str], query: Query) -> bytes | str | PatchView:
+        """A page, the address to go to instead, or a patch to download. Raises UnknownKey if there is none."""
         catalogue, nav = self._catalogue, Navigation(self._root, parts[0] if parts else "")
         if len(parts) <= 1 and nav.tab != "compare":
             catalogue.scan()
@@ -30,7 +32,14 @@ class Site:
             case ["runs"]:
                 return render("runs", nav, **_table(catalogue.runs()), unread=catalogue.unread())
             case ["runs", key]:
+                if catalogue.stands_alone(key):  # It may have been revised since the last scan.
+                    catalogue.scan()
                 return run_page(catalogue.run(key), nav)
+            case ["runs", key, name] if name.endswith(".diff"):
+                # The name holds the digest, so this is the patch that the page showed, or none.
+                if not (patch := catalogue.run(key).patch) or patch.name != name:
+                    raise Removed(name)
+                return patch
             case ["compare"] if len(keys := query.get("run", [])) == 2:
                 return comparison_page(catalogue.run(keys[0]), catalogue.run(keys[1]), nav._replace(tab="runs"))
             case ["batches"]:
@@ -72,10 +81,10 @@ class Site:
         return f"{self._root}{kind}/" + (f"{keys[0]}/" if len(keys) == 1 else "")
 
     def _pairs(self, key: str, query: Query, nav: Navigation) -> bytes:
-        kind, split, asked = (query.get(name, [""])[0] for name in ("kind", "split", "page"))
+        asked, *filters = (query.get(name, [""])[0] for name in ("page", *PairFilter._fields))
         page = int(asked) if re.fullmatch("[1-9][0-9]{0,8}", asked) else 1
-        view = self._catalogue.pairs(key, page, kind, split)
-        return render("pairs", nav, view=view, page=page, pages=view.pages, chosen={"kind": kind, "split": split})
+        view = self._catalogue.pairs(key, page, wanted := PairFilter(*filters))
+        return render("pairs", nav, view=view, page=page, pages=view.pages, chosen=wanted._asdict())
 
 
 def _table(rows: Sequence[RunRow]) -> dict[str, object]:

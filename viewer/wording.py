@@ -3,7 +3,11 @@
 import re
 from collections.abc import Callable
 
+from markupsafe import Markup
+
+from ctxagent.agent.proof.statements import Tone
 from ctxagent.common.text import counted, shortened
+from ctxagent.store.trajectory import Check, CheckResult
 from ctxagent.viewer.records import CallView
 
 # Control characters, and those that reorder text, with which a patch could read as other than it runs.
@@ -14,6 +18,13 @@ _TONES = {
     "good": ("proven", "checked", "resolved", "promoted", "served", "valid", "finished"),
     "warn": ("unproven", "unfinished", "test_timeout", "infrastructure", "image_missing"),
     "bad": ("error", "damaged", "altered", "unresolved", "forged", "overfit", "patch_failed", "malformed"),
+}
+_CHECK_RESULTS: dict[CheckResult, tuple[Tone, str]] = {
+    "passed": ("good", "passed"),
+    "partial": ("warn", "ran in part"),
+    "already_failing": ("warn", "failed before"),
+    "failed": ("bad", "failed"),
+    "unknown": ("warn", "unknown"),
 }
 _MEANINGS = {
     "no_evidence": "It changed the project's files and cited nothing.",
@@ -78,11 +89,24 @@ def meaning(code: str | None) -> str:
     return _MEANINGS.get(code or "", "")
 
 
+def code_spans(text: str) -> Markup:
+    """Set what stands between backticks as code. It is for ctxagent's own sentences."""
+    parts = visible(text).split("`")
+    return Markup("").join(Markup("<code>{}</code>").format(part) if at % 2 else part for at, part in enumerate(parts))
+
+
+def check_result(check: Check) -> tuple[Tone, str]:
+    fails_now = check.kind == "earlier_proof" and check.result != "passed"
+    return ("warn", "fails now") if fails_now else _CHECK_RESULTS[check.result]
+
+
 def caption(call: CallView) -> str:
     """One line that tells a call from its neighbours."""
     given = call.arguments
     if call.tool == "issue":
         return call.image.name if call.image and not call.text else shortened(call.text.strip().partition("\n")[0], 160)
+    if call.tool == "patch" and not given:
+        return "The patch that this round began with"
     parts = [given[name] for name in ("command", "path") if name in given] or list(given.values())[:1]
     if "start" in given or "end" in given:
         parts.append(f"{given.get('start', '1')}\N{EN DASH}{given.get('end', '')}")
@@ -100,4 +124,6 @@ FILTERS: tuple[Callable[..., object], ...] = (
     tone,
     meaning,
     caption,
+    code_spans,
+    check_result,
 )

@@ -42,7 +42,7 @@ def store_run(folder, issue="It subtracts.", outputs=("x = a - b",), quote="x = 
         evidence = [HunkEvidence(path="a.py", line=1, reply="o1", citations=cited)]
         fields = {"status": "unproven", "stop_reason": "submitted", "refusals": [], "evidence": evidence} | end
         writer.append(End(**fields, steps=len(outputs), usage=Usage(), seconds=1))
-        (folder / "patch.diff").write_text(patch)
+        (folder / "patch.diff").write_bytes(patch if isinstance(patch, bytes) else patch.encode())
     return folder
 
 

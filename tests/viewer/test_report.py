@@ -1,26 +1,26 @@
 """The page of one run."""
 
+import itertools
 import json
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ctxagent.common.diffs import read_hunks
+from ctxagent.sandbox.line_diff import hunks
 from ctxagent.store import InputError
+from ctxagent.store.trajectory import FileChange, Reply, Splice
 from ctxagent.viewer.highlighting import hunk_lines, marked_lines, side_by_side
 from ctxagent.viewer.loading.catalogue import single_run
+from ctxagent.viewer.loading.edits import edits_so_far
 from ctxagent.viewer.records import Evidence
-from ctxagent.viewer.reports import run_page
 from support.actions import CHECK, FROM_ISSUE, bash, cite, edit, fix, submit, view
 from support.best_of import STRONG, attempt, by_attempt
 from support.command import ctxagent
 from support.logs import mini_log, save_logs
-from support.pages import inside
+from support.pages import download_in, first_screen, inside, report_of
 from support.stored_runs import PATCH, store_run
-
-
-def page_of(path, secrets=()):
-    return run_page(single_run(str(path), secrets)).decode()
 
 
 def test_a_report_shows_the_patch_then_the_proof_the_refusals_and_the_timeline(run, tmp_path):
@@ -41,7 +41,7 @@ def test_a_report_shows_the_patch_then_the_proof_the_refusals_and_the_timeline(r
 def test_a_best_of_run_shows_each_attempt(run):
     script = by_attempt(attempt("5"), attempt("a + b", STRONG))
     solved = run(*[next(script)] * 8, agent={"best_of": 2}, model={"seed": 0}, judge={"name": "none"})
-    attempts = page_of(solved.result.out).partition('<section id="attempts">')[2]
+    attempts = report_of(solved.result.out).partition('<section id="attempts">')[2]
     first, second = attempts.split("<details")[1:]
     assert "passes 1 of 2 proofs" in first and ">chosen<" not in first and "5" in inside("em", first)
     assert "passes 2 of 2 proofs" in second and ">chosen<" in second
@@ -67,14 +67,14 @@ def test_the_record_of_a_best_of_run_is_redacted_when_it_is_loaded(tmp_path):
     ],
 )
 def test_the_lit_text_is_what_the_gate_matched(tmp_path, output, quote, lit):
-    assert inside("mark", page_of(store_run(tmp_path, outputs=[output], quote=quote))) == lit
+    assert inside("mark", report_of(store_run(tmp_path, outputs=[output], quote=quote))) == lit
 
 
 def test_text_stays_text_and_secrets_stay_out(tmp_path):
     token, odd = "ghp_" + "a1" * 18, '</script><img src=x onerror="1">{{ 7*7 }}\x1b[2J\u202e\ud800'
     patch = PATCH.replace("a + b", f"'my-own-key' + '{token}' + '</span><img>'")
     store_run(tmp_path, odd, [f"{token}\n{odd}\nx = a - b"], patch=patch, summary=odd, error=odd)
-    page = page_of(tmp_path, ["my-own-key"])
+    page = report_of(tmp_path, ["my-own-key"])
     assert "<img" not in page and page.count("</script>") == 1 and "{{ 7*7 }}␛[2J&lt;U+202E&gt;\ufffd" in page
     assert token not in page and "my-own-key" not in page
     assert inside("mark", page) == ["x = a - b"]
@@ -84,13 +84,13 @@ def test_unfinished_runs_and_earlier_tries_open(tmp_path):
     store_run(tmp_path / "earlier-1", patch=PATCH.replace("a + b", "a * b"))
     with (store_run(tmp_path, ended=False) / "trajectory.jsonl").open("a") as file:
         file.write('{"type": "step", "num')
-    page = page_of(tmp_path)
+    page = report_of(tmp_path)
     assert "There is no patch yet." in page and 'id="at-o1"' in page
     assert "Earlier try 1" in page and "*" in inside("em", page)
 
 
 def test_an_imported_run_shows_where_the_replaced_lines_were_seen(tmp_path):
-    page = page_of(save_logs(tmp_path, [mini_log("first")]) / "0.traj.json")
+    page = report_of(save_logs(tmp_path, [mini_log("first")]) / "0.traj.json")
     assert "imported from mini-swe-agent-1" in page and "Not cited." in page and 'id="proof"' not in page
     assert inside("mark", page) == ["subtotal = sum(prices[1:])"]
 
@@ -141,5 +141,38 @@ def test_a_patch_that_was_changed_after_the_run_is_not_shown_as_proven(run):
     assert single_run(str(out)).row.status == "proven"
     (out / "patch.diff").write_text((out / "patch.diff").read_text().replace("a + b", "launch()"))
     altered = single_run(str(out))
-    assert altered.row.status == "altered" and "changed after the run" in page_of(out)
+    assert altered.row.status == "altered" and "changed after the run" in report_of(out)
     assert [each.verdict for each in altered.hunks[0].evidence] == ["seen"]
+
+
+def test_a_killed_run_shows_its_edits_with_their_citations(run):
+    twice = edit("calc.py", "a + b", "b + a")
+    relabel = edit("calc.py", "total of", "sum of", cite("o1", 'label = f"total of {total}"'))
+    out = run(bash("cat .gitignore calc.py"), fix(FROM_ISSUE), fix([]), relabel, twice).result.out
+    file = out / "trajectory.jsonl"
+    file.write_text("".join(file.read_text().splitlines(keepends=True)[:-1]))
+    page, (first, second) = report_of(out), single_run(str(out)).hunks
+    assert first.diff == "@@ -2,1 +2,1 @@\n-    return a - b\n+    return b + a" and first.calls == ["o2", "o5"]
+    assert [each.source for each in first.evidence] == ["issue"] and second.evidence[0].places == ("calc.py:11",)
+    assert "Not cited" not in page and "No verdict yet" in first_screen(page) and download_in(page) is None
+
+
+@settings(max_examples=80)
+@given(st.lists(st.lists(st.sampled_from(["a\n", "b\n", "c\n"]), max_size=6), min_size=2, max_size=5))
+def test_the_edits_so_far_lead_from_the_base_to_the_file_as_it_is(versions):
+    replies = []
+    for old, new in itertools.pairwise(versions):
+        splices = [
+            Splice(start=h.old.start, removed=[old[i] for i in h.old], added=[new[i] for i in h.new])
+            for h in hunks(old, new)
+        ]
+        change = FileChange(path="a", role="patch", mode="100644", splices=splices)
+        replies.append(Reply(id=f"o{len(replies)}", call_id="c", tool="bash", text="", changes=[change]))
+    lines = list(versions[0])
+    for edit_made in edits_so_far(replies):
+        (hunk,) = read_hunks(edit_made.as_patch)
+        removed, added = ([f"{line[1:]}\n" for line in hunk.lines if line[0] == sign] for sign in "-+")
+        place = slice(hunk.new_start - 1, hunk.new_start - 1 + len(removed))
+        assert lines[place] == removed == versions[0][hunk.old_start - 1 :][: len(removed)]
+        lines[place] = added
+    assert lines == versions[-1]

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 
 from ctxagent.evals.statistics import wilson_interval
 from ctxagent.store import InputError
+from ctxagent.store.config import AgentConfig
 from ctxagent.store.night import Night, save_night
 from ctxagent.store.pair import ImagePair, Pair
 from ctxagent.store.policy import Lineage
@@ -23,7 +25,7 @@ from ctxagent.viewer.loading.catalogue import Catalogue
 from ctxagent.viewer.server import ViewerServer
 from support.command import CTXAGENT
 from support.logs import REAL, mini_log, needs_real_runs, save_logs
-from support.pages import inside, keys, served
+from support.pages import inside, keys, served, text_of
 from support.pictures import scene
 from support.repos import write_files
 from support.stored_runs import PATCH, store_batch, store_run
@@ -101,7 +103,7 @@ def test_damaged_and_unfinished_runs_are_listed_beside_the_rest(tmp_path):
         assert "Upgrade ctxagent" in listing and "cut.json" in listing
         assert all(client.get(f"runs/{key}/").status_code == 200 for key in keys("runs", listing))
         store_run(tmp_path / "later")
-        (tmp_path / "going/trajectory.jsonl").write_bytes((tmp_path / "good/trajectory.jsonl").read_bytes())
+        shutil.copytree(tmp_path / "good", tmp_path / "going", dirs_exist_ok=True)
         assert client.get("runs/").text.count('data-status="unproven"') == 4
 
 
@@ -140,6 +142,74 @@ def test_pairs_have_their_difference_marked(tmp_path):
         assert inside("em", client.get(first.url, params={"page": 2}).text) == ["10", "99", "11", "99"]
         images = client.get(first.url, params={"kind": "image"}).text
         assert images.count('class="edge" x="44" y="69" width="63" height="63"') == 2 and "<em>" not in images
+
+
+def test_pairs_are_searched_over_all_their_pages(tmp_path):
+    pairs = [Pair(query=f"Why {n}?", answer="a", supporting=f"x = {n}", near_miss=f"Café{n} = 0") for n in range(540)]
+    (tmp_path / "pairs.jsonl").write_text("\n".join(pair.model_dump_json() for pair in pairs))
+    with served(tmp_path) as client:
+        first = client.get("")
+        assert "Page 1 of 54" in first.text and "page=54" in first.text
+        found = client.get(first.url, params={"q": " WHY café531"}).text
+        assert "1 couple<" in found and "Why 531?" in found
+        many = client.get(first.url, params={"q": "café5"}).text
+        assert "Page 1 of 6" in many and "q=caf%C3%A95&amp;page=2" in many
+        nothing = client.get(first.url, params={"q": '"><b>'}).text
+        assert "No pair matches." in nothing and '"><b>"' not in nothing
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_the_pairs_and_checks_of_a_state_folder_are_listed(tmp_path, monkeypatch, is_named):
+    monkeypatch.setenv("CTXAGENT_HOME", str(tmp_path))
+    pair = Pair(query="q", answer="a", supporting="1", near_miss="2").model_dump_json()
+    night = "nightly/nights/00001"
+    listed = ["mine.jsonl", "practice/60/pairs-train.jsonl", f"{night}/data/evidence-pairs.jsonl"]
+    listed += [f"{night}/data/pairs.jsonl", f"{night}/work/training-pairs.jsonl"]
+    write_files(tmp_path, dict.fromkeys([*listed, "cache/snapshots/a/pairs.jsonl", "sources/a/pairs.jsonl"], pair))
+    write_files(tmp_path, {"practice/60/train.jsonl": '{"instance_id": "a"}', "nightly/ledger/00001.json": "{"})
+    store_run(tmp_path / "checks/one", "A checked change.")
+    with served(*[tmp_path] * is_named) as client:
+        names = [name for name in inside("a", client.get("pairs/").text) if name.endswith(".jsonl")]
+        assert sorted(name.removeprefix("nightly/") for name in names) == sorted(
+            name.removeprefix("nightly/") for name in listed
+        )
+        runs = client.get("runs/").text
+        assert "A checked change." in runs and "Not read as runs" not in runs
+
+
+def test_what_was_deleted_is_said_to_be_removed(tmp_path):
+    info = TrainingInfo(ctxagent="0.1.0", recipe={}, data="", counts={}).model_dump_json()
+    pair = Pair(query="q", answer="a", supporting="1", near_miss="2").model_dump_json()
+    given = write_files(tmp_path / "given", {"training/training.json": info, "a.jsonl": pair, "b.jsonl": pair})
+    store_run(given / "run"), store_batch(given / "batch", 1), save_logs(given / "logs", [mini_log("first")])
+    store_run(tmp_path / "emptied")
+    with served(tmp_path) as client:
+        kinds = ("runs", "batches", "pairs", "training")
+        addresses = [f"{kind}/{key}/" for kind in kinds for key in keys(kind, client.get(f"{kind}/").text)]
+        runs = keys("runs", client.get("runs/").text)
+        addresses.append(f"compare/?run={runs[0]}&run={runs[1]}")
+        assert [client.get(address).status_code for address in addresses] == [200] * 9
+        shutil.rmtree(given)
+        (tmp_path / "emptied/trajectory.jsonl").unlink()
+        for _ in ("before a scan", "after one"):
+            answers = [client.get(address) for address in reversed(addresses)]
+            assert all(each.status_code == 404 and "has been removed" in each.text for each in answers)
+            assert not keys("runs", client.get("runs/").text)
+
+
+def test_two_runs_of_one_task_are_told_apart(tmp_path):
+    on, off = (store_run(tmp_path / name / "out") for name in ("on", "off"))
+    text = (off / "trajectory.jsonl").read_text().replace('"evidence":"enforce"', '"evidence":"off"')
+    config = {"agent": {"max_steps": 7}, "model": {"extra": {"token": "ghp_" + "a1" * 18}}}
+    (off / "trajectory.jsonl").write_text(text.replace('"config":{}', f'"config":{json.dumps(config)}'))
+    with served(on, off) as client:
+        listing = client.get("runs/").text
+        assert "off/out · evidence: off" in listing
+        page = client.get("compare/", params={"run": keys("runs", listing)[::-1]}).text
+    assert inside("title", page) == ["off/out and on/out · ctxagent"] and page.count('class="quote">x = a - b<') == 2
+    settings = text_of(page.partition('id="settings">')[2].partition("</tbody>")[0])
+    default = AgentConfig().max_steps
+    assert settings == f"agent.evidence off enforce agent.max_steps 7 {default} model.extra.token [redacted] not set"
 
 
 def metrics(values, name="reward", stage="rl"):

@@ -1,6 +1,7 @@
 """Finding the runs, batches, pairs, training runs and nights under some paths. A damaged one hides no other."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -20,6 +21,7 @@ from ctxagent.store.policy import Score
 from ctxagent.store.training import INFO_NAME, METRICS_NAME
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME
 from ctxagent.viewer.loading import pairs
+from ctxagent.viewer.loading.rounds import copy_of_round, with_later_rounds
 from ctxagent.viewer.loading.run_rows import is_own_file, outcome_beside, own_row
 from ctxagent.viewer.loading.runs import baseline_run, imported_rows, imported_run, own_run, relative_files
 from ctxagent.viewer.loading.scope import UNREADABLE, Scope, describe
@@ -36,16 +38,22 @@ from ctxagent.viewer.records import (
 )
 
 _NOT_ENTERED = {"node_modules", "site-packages", "__pycache__"}
-_STATE_SUBFOLDERS = {"runs", "training", "nightly"}
+_STATE_SUBFOLDERS = {"runs", "checks", "training", "nightly"}
+# The other folders of a state folder are searched for pairs alone. These hold whole repositories, or no pairs.
+_STATE_WITHOUT_PAIRS = {
+    *("cache", "work", "applying", "sources", "policies", "feedback", "logs"),
+    *("verdicts", "reviews", "embeddings", "edits", "images", "pulled-images", "own-settings"),
+}
+_PAIRS_OF_A_NIGHT = ("data/*pairs.jsonl", "work/*pairs.jsonl", "work/evaluation/probe/pairs.jsonl")
 
 
 class FoundPath(NamedTuple):
     """Something that a scan found, and the training run or night that made it, if one did.
 
-    The path of a `run` is its trajectory. A `file` may hold another agent's runs, or pairs.
+    The path of a `run` is its trajectory. A `file` may hold another agent's runs, or pairs, and `rows` may be pairs.
     """
 
-    kind: Literal["run", "file", "batches", "pairs", "training", "nightly"]
+    kind: Literal["run", "file", "rows", "batches", "pairs", "training", "nightly"]
     path: Path
     owner: Path | None = None
 
@@ -66,6 +74,7 @@ def _find(root: Path) -> Iterator[FoundPath]:
             yield from _nightly(folder)
         elif _is_state_folder(folder):
             entered = [child for child in children if child in _STATE_SUBFOLDERS]
+            yield from _rows_in_state(folder)
         else:
             entered = [child for child in children if not child.startswith(".") and child not in _NOT_ENTERED]
             yield from _loose_files(folder, names)
@@ -76,9 +85,22 @@ def _attempts_of(batch: Path) -> list[Path]:
     return sorted(folder / TRAJECTORY_NAME for folder in batch.glob("attempts/*/*/") if folder.name.isdecimal())
 
 
+def _may_lack_a_trajectory(file: Path) -> bool:
+    """Whether a run is there all the same: its attempts are under way, or its patch was only graded."""
+    is_attempt = len(file.parts) > 4 and file.parts[-4] == "attempts" and file.parent.is_dir()
+    return is_attempt or any(file.with_name(name).exists() for name in (OUTCOME_NAME, BEST_OF_NAME))
+
+
 def _is_state_folder(folder: Path) -> bool:
     """Whether this is a state folder, whose caches hold whole repositories and must not be searched."""
     return any(os.path.isdir(folder / part) for part in ("cache/snapshots", "nightly/ledger", "runs/elsewhere"))
+
+
+def _rows_in_state(state: Path) -> Iterator[FoundPath]:
+    for parent, children, names in os.walk(state):
+        closed = _STATE_SUBFOLDERS | _STATE_WITHOUT_PAIRS if parent == str(state) else {"work", *_NOT_ENTERED}
+        children[:] = sorted(child for child in children if child not in closed and not child.startswith("."))
+        yield from (FoundPath("rows", Path(parent, name)) for name in sorted(names) if name.endswith(".jsonl"))
 
 
 def _loose_files(folder: Path, names: list[str]) -> Iterator[FoundPath]:
@@ -100,13 +122,17 @@ def _nightly(folder: Path) -> Iterator[FoundPath]:
     for night in sorted(folder.glob("nights/*"), reverse=True):
         batches = [*night.glob("data/*/batch.json"), *night.glob("work/evaluation/*/batch.json")]
         yield from (FoundPath("batches", path.parent, folder) for path in sorted(batches))
-        yield from (FoundPath("pairs", path) for path in night.glob("data/pairs.jsonl") if os.path.getsize(path))
+        yield from (FoundPath("rows", path) for pattern in _PAIRS_OF_A_NIGHT for path in sorted(night.glob(pattern)))
         for info in sorted(night.glob(f"work/*/{INFO_NAME}")):
             yield from _training(info.parent) if info.with_name(METRICS_NAME).exists() else ()
 
 
 class UnknownKey(LookupError):
     """A request named something that no scan has found."""
+
+
+class Removed(UnknownKey):
+    """A request named something that was there at an earlier scan, and is gone."""
 
 
 class Catalogue:
@@ -118,6 +144,7 @@ class Catalogue:
         self._paths = [path.expanduser().resolve() for path in paths]
         self._scope = Scope([place for path in self._paths or [home()] for place in _paths_belonging_to(path)], secrets)
         self._found: dict[str, FoundPath] = {}
+        self._ever_found: set[str] = set()
         self._runs: dict[str, tuple[Path, int | None]] = {}
         self._unread: list[Skipped] = []
 
@@ -126,10 +153,11 @@ class Catalogue:
         found: dict[str, FoundPath] = {}
         self._unread = []
         for each in self._walk():
-            if known := self._identified(each) if each.kind == "file" else each:
+            if known := self._identified(each) if each.kind in ("file", "rows") else each:
                 found[self._scope.item(known.path).key] = known
                 progress(len(found))
         self._found = found
+        self._ever_found.update(found)
 
     def items(self, kind: Tab) -> list[Link]:
         kinds = ("run", "file", "batches") if kind == "runs" else (kind,)
@@ -141,11 +169,11 @@ class Catalogue:
 
     def runs(self) -> list[RunRow]:
         """List the runs, newest first. Rollouts are left to the page of the training run or night that made them."""
-        rows: list[RunRow] = []
+        own = sorted(self._own_rows(), key=lambda row: row.round)
+        last_rounds = {earlier: row.round for row in own for earlier in row.earlier_rounds}
+        rows = [replace(row, revised_in=last_rounds.get(row.run_id)) for row in own]
         for each in self._found.values():
-            if each.kind == "run":
-                rows.append(self._row(each.path))
-            elif each.kind == "file":
+            if each.kind == "file":
                 rows += self._imported(each.path)
             elif each.kind == "batches" and not each.owner:
                 rows += self._attempts(each.path)
@@ -155,13 +183,22 @@ class Catalogue:
         if key not in self._runs:
             raise UnknownKey(key)
         file, number = self._runs[key]
-        if number is not None and self._scope.has_file(file):
+        if not (self._scope.has_file(file) or (number is None and _may_lack_a_trajectory(file))):
+            raise Removed(key)
+        if number is not None:
             return imported_run(file, number, self._scope)
         if self._scope.has_file(file.with_name(MINI_TRAJECTORY_NAME)):
             return baseline_run(file, self._scope)
         for _, _, relative in relative_files(file.parent):
             self._runs[self._scope.item(relative).key] = relative, None
-        return own_run(file, self._scope)
+        run = own_run(file, self._scope)
+        self._runs |= {each.key: (copy_of_round(file, each.number), None) for each in run.rounds if each.key}
+        run.rounds = with_later_rounds(run.row, run.rounds, self._own_rows())
+        return run
+
+    def stands_alone(self, key: str) -> bool:
+        """Whether a key is that of a run in a folder of its own, which is what a later round can revise."""
+        return key in self._found and self._found[key].kind == "run"
 
     def batch(self, key: str) -> BatchView:
         folder, model, harness, problem = self._path(key, "batches"), "", "", ""
@@ -173,10 +210,10 @@ class Catalogue:
             problem = str(error)
         return BatchView(self._scope.item(folder), model, harness, self._attempts(folder), self._rate(folder), problem)
 
-    def pairs(self, key: str, page: int, kind: str = "", split: str = "") -> PairsView:
+    def pairs(self, key: str, page: int, wanted: pairs.PairFilter) -> PairsView:
         if not self._scope.has_file(file := self._path(key, "pairs")):
             raise UnknownKey(key)
-        return pairs.read_page(file, self._scope, page, kind, split)
+        return pairs.read_page(file, self._scope, page, wanted)
 
     def training(self, key: str) -> TrainingView:
         folder = self._path(key, "training")
@@ -192,16 +229,18 @@ class Catalogue:
         return self._row(file).key if self._scope.has_file(file) else None
 
     def _walk(self) -> Iterator[FoundPath]:
-        roots = self._paths
+        roots, loose = self._paths, iter(list[FoundPath]())
         if not roots:
             roots = [home() / name for name in sorted(_STATE_SUBFOLDERS)]
             roots += [folder for folder in local_runs() if folder.parent != (home() / "runs").resolve()]
-            for root in roots:
-                self._scope.add(root)
-        return (each for root in roots for each in _find(root) if self._scope.holds(each.path))
+            self._scope.add(roots)
+            loose = _rows_in_state(home())
+        return (each for each in itertools.chain(*map(_find, roots), loose) if self._scope.holds(each.path))
 
     def _identified(self, found: FoundPath) -> FoundPath | None:
         file = found.path
+        if found.kind == "rows":
+            return FoundPath("pairs", file) if file.is_file() and pairs.holds_pairs(file, self._scope) else None
         try:
             if not file.is_file():
                 raise InputError("It is not a regular file.")
@@ -218,9 +257,12 @@ class Catalogue:
         return found if len(skipped) < len(rows) else None
 
     def _path(self, key: str, kind: str) -> Path:
-        if key not in self._found or self._found[key].kind != kind:
+        found = self._found.get(key)
+        if key in self._ever_found and not (found and found.path.exists()):
+            raise Removed(key)
+        if not found or found.kind != kind:
             raise UnknownKey(key)
-        return self._found[key].path
+        return found.path
 
     def _made_by(self, owner: Path) -> list[Link]:
         made = {key: each.path for key, each in self._found.items() if each.owner == owner}
@@ -230,6 +272,9 @@ class Catalogue:
         row = own_row(file, self._scope)
         self._runs[row.key] = file, None
         return row
+
+    def _own_rows(self) -> list[RunRow]:
+        return [self._row(each.path) for each in self._found.values() if each.kind == "run"]
 
     def _imported(self, file: Path) -> list[RunRow]:
         rows = {n: row for n, row in imported_rows(file, self._scope).items() if isinstance(row, RunRow)}

@@ -1,25 +1,35 @@
 """Where each quote stands in what the model was shown. The gate's own matcher finds it."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from ctxagent.agent.delivery.annotated_patch import annotate
 from ctxagent.agent.gate.quotes import ShownLine, find_quote, read_output
 from ctxagent.agent.gate.tracker import bare
-from ctxagent.store.trajectory import CheckedCitation, HunkEvidence, HunkSupport
+from ctxagent.common.diffs import read_patch
+from ctxagent.store.trajectory import CheckedCitation, HunkEvidence, PatchVerdict
+from ctxagent.viewer.loading.edits import Edit
+from ctxagent.viewer.loading.labels import TestLabels, file_labels
+from ctxagent.viewer.loading.places import Place, known_file, places_of_lines
 from ctxagent.viewer.loading.scope import Scope
-from ctxagent.viewer.records import CallView, Evidence, HunkView, Span
+from ctxagent.viewer.records import CallView, Evidence, HunkView, Label, Span
 
 _MATCHES_LIT = 20
 
 
 class CitationLocator:
-    """Finds quotes in the text of their sources, and gives each distinct citation one number."""
+    """Finds quotes in the text of their sources, and gives each distinct citation one number.
 
-    def __init__(self, sources: Sequence[CallView], scope: Scope) -> None:
+    `sources` are in the order in which they were shown. The run's `patch` helps to tell which file a line is from.
+    """
+
+    def __init__(self, sources: Sequence[CallView], scope: Scope, patch: bytes = b"") -> None:
         self._sources = {source.id: source for source in sources}
         self._clean = scope.clean
+        self._known = {file.old_path: known_file(file) for file in read_patch(patch) if file.old_path}
         self._lines: dict[str, tuple[list[ShownLine], list[int]]] = {}
+        self._places: dict[str, dict[int, Place]] = {}
         self._located: dict[object, Evidence] = {}
         self._numbers = itertools.count(1)
 
@@ -29,18 +39,50 @@ class CitationLocator:
         if key not in self._located:
             quote = self._clean(citation.quote or "")
             matches = self._find(quote, source) if source in self._sources and verdict != "unknown_source" else []
-            spans = tuple(span for match in matches for span in match)
-            number = next(self._numbers)
-            self._located[key] = Evidence(number, self._clean(source), verdict, quote, region, spans, len(matches))
+            evidence = Evidence(next(self._numbers), self._clean(source), verdict, quote, region)
+            self._located[key] = self._placed(evidence, matches)
         return self._located[key]
 
-    def hunks(self, patch: bytes, evidence: list[HunkEvidence], support: Sequence[HunkSupport] = ()) -> list[HunkView]:
-        hunks = []
-        for hunk in annotate(patch, evidence, support):
-            diff = self._clean(hunk.diff)
+    def cite(self, call: CallView, citations: Sequence[CheckedCitation]) -> None:
+        """Give a call its citations, in place of the argument that held them."""
+        call.evidence = list(map(self.locate, citations))
+        if call.evidence:
+            call.arguments.pop("evidence", None)
+
+    def hunks(
+        self, patch: bytes, evidence: Sequence[HunkEvidence] = (), verdict: PatchVerdict | None = None
+    ) -> list[HunkView]:
+        files, verdict = read_patch(patch), verdict or PatchVerdict()
+        tests, hunks = TestLabels(files, verdict.changed_tests), []
+        parts = ((file, hunk) for file in files for hunk in file.hunks or [None])
+        for (file, part), hunk in zip(parts, annotate(patch, evidence, verdict.hunks), strict=True):
+            diff = self._clean(hunk.diff) if part else ""
             found = list(map(self.locate, hunk.citations)) or list(itertools.islice(self._sightings(diff), 1))
-            hunks.append(HunkView(hunk.path, diff, found, hunk.replies, hunk.support))
+            labels = self._cleaned(file_labels(file)), self._cleaned(tests.of(part) if part else ())
+            hunks.append(HunkView(self._clean(hunk.path), diff, found, hunk.replies, hunk.support, *labels))
         return hunks
+
+    def edit(self, edit: Edit, citations: Mapping[str, Sequence[CheckedCitation]]) -> HunkView:
+        """Show an edit of a run that has not ended, given the `citations` of each call."""
+        cited = dict.fromkeys(self.locate(citation) for call in edit.calls for citation in citations[call])
+        labels = self._cleaned([Label("bad" if edit.label == "deleted" else "plain", edit.label)] if edit.label else [])
+        return HunkView(self._clean(edit.path), self._clean(edit.diff), list(cited), edit.calls, file_labels=labels)
+
+    def _cleaned(self, labels: Iterable[Label]) -> list[Label]:
+        return [Label(tone, self._clean(text)) for tone, text in labels]
+
+    def _placed(self, evidence: Evidence, matches: list[list[Span]]) -> Evidence:
+        if not matches:
+            return evidence
+        source = self._sources[evidence.source]
+        if source.id not in self._places:
+            earlier = itertools.takewhile(lambda other: other is not source, self._sources.values())
+            changed = {path for other in earlier if not other.undone for path in other.changed}
+            known = {path: file for path, file in self._known.items() if path not in changed}
+            self._places[source.id] = places_of_lines(source, known)
+        found = (self._places[source.id].get(source.text.count("\n", 0, match[0][0])) for match in matches)
+        places = tuple(dict.fromkeys(map(str, filter(None, found))))
+        return replace(evidence, spans=tuple(itertools.chain(*matches)), matches=len(matches), places=places)
 
     def _sightings(self, diff: str) -> Iterator[Evidence]:
         """Yield the places where the model was shown the first lines that a hunk removes."""
@@ -48,9 +90,9 @@ class CitationLocator:
         removed = next(([line[1:] for line in lines] for is_removed, lines in blocks if is_removed), [])
         longest, quote = max(map(bare, removed), key=len, default=""), "\n".join(removed)
         for source in self._sources.values():
-            if longest and source.tool != "issue" and longest in source.text and (seen := self._find(quote, source.id)):
-                spans = tuple(span for match in seen for span in match)
-                yield Evidence(next(self._numbers), source.id, "seen", quote, None, spans, len(seen))
+            may_show = longest and source.tool not in ("issue", "patch") and longest in source.text
+            if may_show and (seen := self._find(quote, source.id)):
+                yield self._placed(Evidence(next(self._numbers), source.id, "seen", quote), seen)
 
     def _find(self, quote: str, source: str) -> list[list[Span]]:
         text = self._sources[source].text

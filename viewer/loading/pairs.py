@@ -27,6 +27,14 @@ class _Entry(NamedTuple):
     characters: int
 
 
+class PairFilter(NamedTuple):
+    """Which couples to show. Each word of `q` must be in one of a couple's texts, in either case."""
+
+    kind: str = ""
+    split: str = ""
+    q: str = ""
+
+
 def holds_pairs(file: Path, scope: Scope) -> bool:
     def read() -> bool:
         return any("near_miss" in row.fields for row in itertools.islice(read_rows(str(file)), 2))
@@ -37,15 +45,30 @@ def holds_pairs(file: Path, scope: Scope) -> bool:
         return False
 
 
-def read_page(file: Path, scope: Scope, page: int, kind: str, split: str) -> PairsView:
+def read_page(file: Path, scope: Scope, page: int, wanted: PairFilter) -> PairsView:
     entries, problems = scope.cached("pairs", [file], lambda: _index(file))
-    matching = [each for each in entries if kind in ("", each.kind) and split in ("", each.split)]
+    matching = [each for each in entries if wanted.kind in ("", each.kind) and wanted.split in ("", each.split)]
+    if words := wanted.q.lower().split():
+        found = {n for n, pairs in enumerate(couples_of(_pairs(file, [])), 1) if _has_words(pairs, words)}
+        matching = [each for each in matching if each.number in found]
     pages = list(_paged(matching))
     numbers = pages[page - 1] if page <= len(pages) else []
     read = itertools.islice(couples_of(_pairs(file, [])), max(numbers, default=0))
     couples = [_couple(number, pairs, scope) for number, pairs in enumerate(read, 1) if number in numbers]
     kinds, splits = Counter(each.kind for each in entries), Counter(each.split for each in entries)
     return PairsView(scope.item(file), couples, len(matching), len(pages), dict(kinds), dict(splits), problems)
+
+
+def _has_words(pairs: list[Pair], words: list[str]) -> bool:
+    texts = {getattr(pair, name) for pair in pairs for name in (*_TEXTS, "id", "kind", "verdict")}
+    texts |= {
+        text
+        for pair in pairs
+        for side in (pair.supporting_from, pair.near_miss_from)
+        for text in (side.repo, side.task)
+    }
+    whole = "\n".join(texts).lower()
+    return all(word in whole for word in words)
 
 
 def _index(file: Path) -> tuple[list[_Entry], list[str]]:

@@ -2,31 +2,32 @@
 
 import contextlib
 import itertools
-import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from ctxagent.agent.history import image_ids
-from ctxagent.agent.proof.statements import statements
-from ctxagent.agent.run_folder import PATCH_NAME
+from ctxagent.common.diffs import patch_bytes
 from ctxagent.common.digests import digest
 from ctxagent.common.records import updated
 from ctxagent.evals.batch.folder import MINI_TRAJECTORY_NAME
-from ctxagent.evals.importing.chat import call_of
 from ctxagent.evals.importing.record import LoggedRun, Skipped
 from ctxagent.evals.importing.sources import read_source
+from ctxagent.sandbox.line_diff import encoding_of
 from ctxagent.store.best_of import BEST_OF_NAME, read_best_of
-from ctxagent.store.trajectory import Briefing, Fold, Proof, Reply, Start, Step, ToolCall
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, Trajectory, read_trajectory
 from ctxagent.viewer.loading.citations import CitationLocator
-from ctxagent.viewer.loading.run_rows import outcome_beside, own_row, title_of
+from ctxagent.viewer.loading.edits import edits_so_far
+from ctxagent.viewer.loading.rounds import Rounds
+from ctxagent.viewer.loading.run_rows import is_altered, keywords_of, outcome_beside, own_row, patch_beside, title_of
 from ctxagent.viewer.loading.scope import UNREADABLE, Scope, describe
-from ctxagent.viewer.records import CallView, Relative, RunRow, RunView, StepView
+from ctxagent.viewer.loading.settings import run_settings
+from ctxagent.viewer.loading.timeline import issue_of, shown_arguments, steps_of, text_source
+from ctxagent.viewer.records import CallView, PatchView, Relative, RunRow, RunView, StepView
 
 _TEST_OUTPUT_NAME = "test_output.txt"
 _TEST_OUTPUT_BYTES = 20_000
+_LARGEST_PATCH = 8 << 20
 
 
 def own_run(file: Path, scope: Scope) -> RunView:
@@ -36,13 +37,16 @@ def own_run(file: Path, scope: Scope) -> RunView:
         trajectory = read_trajectory(file) if scope.has_file(file) else None
     except UNREADABLE as error:
         trajectory, run.row = None, replace(run.row, status="damaged", problem=describe(error))
+    patch, run.is_in_folder = patch_beside(file, scope), file.name == TRAJECTORY_NAME
     if trajectory:
-        _add_trajectory(run, trajectory, _patch_beside(file, scope), scope)
+        _add_trajectory(run, file, trajectory, patch, scope)
     else:
-        run.hunks = CitationLocator([], scope).hunks(_patch_beside(file, scope), [])
+        run.hunks, run.patch = CitationLocator([], scope).hunks(patch), _patch_to_take(patch, scope)
     _add_grading(run, file, scope)
-    if file.name == TRAJECTORY_NAME:
-        run.relatives = list(_relatives(file.parent, scope))
+    if run.is_in_folder:
+        # A round that was given its run's own folder has set that run aside, where it would be shown twice.
+        relatives = _relatives(file.parent, scope)
+        run.relatives = [each for each in relatives if each.row.run_id not in run.row.earlier_rounds]
         with contextlib.suppress(*UNREADABLE):
             if scope.has_file(file.with_name(BEST_OF_NAME)) and (best_of := read_best_of(file.parent)):
                 run.best_of = scope.clean_record(best_of)
@@ -71,112 +75,53 @@ def _add_grading(run: RunView, file: Path, scope: Scope) -> None:
             run.test_output = scope.clean("…\n" + text.partition("\n")[2] if cut else text)
 
 
-def _shown_arguments(arguments: Mapping[str, Any], scope: Scope) -> dict[str, str]:
-    given = {name: value for name, value in arguments.items() if value is not None}
-    return {name: scope.clean(value if isinstance(value, str) else json.dumps(value)) for name, value in given.items()}
-
-
-def _add_trajectory(run: RunView, trajectory: Trajectory, patch: bytes, scope: Scope) -> None:
+def _add_trajectory(run: RunView, file: Path, trajectory: Trajectory, patch: bytes, scope: Scope) -> None:
     start, end = trajectory.start, trajectory.end
-    run.issue, run.commit = _issue(start, scope), start.commit or ""
+    run.issue, run.steps, run.commit = issue_of(start, scope), steps_of(trajectory, scope), start.commit or ""
+    run.settings, run.is_check = run_settings(trajectory, scope), bool(end and not trajectory.events and not end.error)
     if briefing := trajectory.briefing:
         run.evidence_mode, run.row = briefing.evidence, replace(run.row, model=briefing.model)
         run.prompts = {"system": scope.clean(briefing.system_prompt), "task": scope.clean(briefing.task_prompt)}
-    for event in trajectory.events:
-        if isinstance(event, Step):
-            run.steps.append(_step(event, scope))
-        elif run.steps:
-            run.steps[-1].notes.append(_interlude(event))
-    folded = {name for event in trajectory.events if isinstance(event, Fold) for name in event.folded}
-    locator = CitationLocator([*run.issue, *run.calls], scope)
-    is_altered = end and end.patch_sha256 not in (None, digest(patch))
-    run.hunks = locator.hunks(patch, end.evidence, end.hunks) if end and not is_altered else locator.hunks(patch, [])
-    if end and patch and not is_altered:
-        found = statements(end, end.proof, end.kind)
-        run.verdict = [each._replace(details=list(map(scope.clean, each.details))) for each in found]
-        run.failures = [scope.clean(check.output) for check in end.checks if check.result == "failed" and check.output]
-        run.is_check = not trajectory.events
-    if is_altered:
-        run.row = replace(run.row, status="altered")
-        run.notes.append(
-            f"{PATCH_NAME} is missing or was changed after the run. The citations and proof are not its own."
-        )
-    for call, reply in zip(run.calls, (reply for step in trajectory.steps for reply in step.replies), strict=True):
-        call.folded, call.evidence = call.id in folded, list(map(locator.locate, reply.citations))
-        if call.evidence:
-            call.arguments.pop("evidence", None)
+    replies = [reply for step in trajectory.steps for reply in step.replies]
+    edits = [] if end else list(edits_so_far(replies))
+    if not end:  # Any patch that lies there is from before the run was resumed.
+        patch = patch_bytes("".join(edit.as_patch for edit in edits))
+    rounds = Rounds(file, trajectory, scope)
+    locator, run.rounds = CitationLocator([*run.issue, *rounds.sources, *run.calls], scope, patch), rounds.views
+    if not end:
+        citations = {reply.id: reply.citations for reply in replies}
+        run.hunks = [locator.edit(edit, citations) for edit in edits]
+    elif is_altered(end, patch):
+        run.hunks, run.patch = locator.hunks(patch), _patch_to_take(patch, scope)
+    else:
+        run.hunks, run.patch = locator.hunks(patch, end.evidence, end), _patch_to_take(patch, scope)
+        run.end = scope.clean_record(updated(end, evidence=[], interdiff=None))
+        run.proof = run.end.proof
+    for call, reply in zip(run.calls, replies, strict=True):
+        locator.cite(call, reply.citations)
+    rounds.locate(locator)
     if end:
-        run.summary, run.proof = scope.clean(end.summary or ""), _cleaned(end.proof, scope)
+        run.summary = scope.clean(end.summary or "")
         run.notes += [scope.clean(end.error)] if end.error else []
         if end.images_left_out:
             run.notes.append(f"The model was not shown these images: {scope.clean(', '.join(end.images_left_out))}")
 
 
-def _issue(start: Start, scope: Scope) -> list[CallView]:
-    text = scope.clean(start.issue)
-    sources = {"issue": CallView("issue", "issue", text=text, output=(0, len(text)))}
-    for name, image in zip(image_ids(len(start.images)), start.images, strict=True):
-        sources.setdefault(name, CallView(name, "issue")).image = image
-    return list(sources.values())
-
-
-def _step(step: Step, scope: Scope) -> StepView:
-    turn = step.turn
-    prose = turn.text.partition("<action>")[0] if turn.form == "text" and turn.calls else turn.text
-    calls = [*turn.calls, *[None] * len(step.replies)]
-    shown = [_call(call, reply, scope) for call, reply in zip(calls, step.replies, strict=False)]
-    reasoning = next(filter(None, map((turn.native or {}).get, ("reasoning_content", "reasoning"))), "")
-    notes = ["The model's turn was cut short."] if turn.cut_short else []
-    if step.note:
-        notes.append(scope.clean(step.note))
-    return StepView(scope.clean(prose.strip()), shown, scope.clean(str(reasoning)), notes)
-
-
-def _call(call: ToolCall | None, reply: Reply, scope: Scope) -> CallView:
-    """Shape a call and its reply. The text is redacted in parts, so that the citable span stays right."""
-    start, end = reply.output
-    before, output, after = map(scope.clean, (reply.text[:start], reply.text[start:end], reply.text[end:]))
-    return CallView(
-        reply.id,
-        reply.tool,
-        _shown_arguments(call_of(call.name, call.arguments, call.id).arguments if call else {}, scope),
-        before + output + after,
-        (len(before), len(before) + len(output)),
-        reply.image,
-        reply.exit_code,
-        findings=[updated(each, message=scope.clean(each.message)) for each in reply.findings],
-        undone=reply.undone,
-        changed=[change.path for change in reply.changes if change.role == "patch"],
-        proof=_cleaned(reply.proof, scope),
-        seconds=reply.seconds,
-    )
-
-
-def _interlude(event: Briefing | Fold) -> str:
-    if isinstance(event, Briefing):
-        return f"The run was resumed, with {event.model}."
-    return f"To make room, {len(event.folded)} replies were folded away and {len(event.dropped)} steps dropped."
-
-
-def _cleaned(proof: Proof | None, scope: Scope) -> Proof | None:
-    if proof is None:
+def _patch_to_take(patch: bytes, scope: Scope) -> PatchView | None:
+    """Its name holds its digest, so that `git apply NAME` cannot take an earlier download."""
+    if not patch:
         return None
-    before, after = (run and updated(run, output=scope.clean(run.output)) for run in (proof.before, proof.after))
-    command, reason = scope.clean(proof.command), scope.clean(proof.reason)
-    return updated(proof, command=command, reason=reason, before=before, after=after)
+    is_text = b"\0" not in patch and encoding_of(patch) == "utf-8"
+    too_large = f"The patch is over {_LARGEST_PATCH >> 20} MB, which is too large for a page."
+    withheld = too_large if len(patch) > _LARGEST_PATCH else scope.why_withheld(patch)
+    return PatchView(patch, f"patch-{digest(patch, 8)}.diff", is_text, withheld or "")
 
 
 def _relatives(folder: Path, scope: Scope) -> Iterator[Relative]:
     for kind, number, file in relative_files(folder):
         if scope.holds(file):
-            yield Relative(
-                kind, number, own_row(file, scope), CitationLocator([], scope).hunks(_patch_beside(file, scope), [])
-            )
-
-
-def _patch_beside(file: Path, scope: Scope) -> bytes:
-    path = file.with_name(PATCH_NAME)
-    return path.read_bytes() if scope.has_file(path) else b""
+            hunks = CitationLocator([], scope).hunks(patch_beside(file, scope))
+            yield Relative(kind, number, own_row(file, scope), hunks)
 
 
 _GRADES = {True: "resolved", False: "unresolved", None: ""}
@@ -200,18 +145,19 @@ def imported_run(file: Path, number: int, scope: Scope) -> RunView:
         item, problem = scope.item(file, number), f"{logged.place} gives no run: {logged.reason}."
         return RunView(RunRow(item.key, item.name, status="damaged", problem=problem))
     run = RunView(_imported_row(logged, file, number, scope), logged.place, commit=logged.commit)
-    run.issue = [CallView("issue", "issue", text=(issue := scope.clean(logged.issue)), output=(0, len(issue)))]
+    run.issue = [text_source("issue", scope.clean(logged.issue))]
     run.prompts = {name: scope.clean(text) for name, text in (("system", logged.system), ("task", logged.prompt))}
     run.notes = [f"Warning: {logged.warning}."] if logged.warning else []
     numbers = itertools.count(1)
     for step in logged.steps:
         calls = []
         for action in step.actions:
-            text, arguments = scope.clean(action.output or ""), _shown_arguments(action.arguments, scope)
+            text, arguments = scope.clean(action.output or ""), shown_arguments(action.arguments, scope)
             calls.append(CallView(f"o{next(numbers)}", action.tool, arguments, text, (0, len(text))))
         notes = [scope.clean(step.note)] if step.note else []
         run.steps.append(StepView(scope.clean(step.text.strip()), calls, scope.clean(step.reasoning), notes))
-    run.hunks = CitationLocator(run.calls, scope).hunks(logged.patch.encode(errors="replace"), [])
+    patch = patch_bytes(logged.patch)
+    run.hunks, run.patch = CitationLocator(run.calls, scope, patch).hunks(patch), _patch_to_take(patch, scope)
     return run
 
 
@@ -224,14 +170,15 @@ def baseline_run(file: Path, scope: Scope) -> RunView:
 
 
 def _imported_row(run: LoggedRun, file: Path, number: int, scope: Scope) -> RunRow:
-    item = scope.item(file, number)
+    item, issue = scope.item(file, number), scope.clean(run.issue)
     return RunRow(
         item.key,
         run.task or item.name + run.place.removeprefix(str(file)),
-        title_of(scope.clean(run.issue)),
+        title_of(issue),
         grade=_GRADES[run.resolved],
         harness=run.format,
         model=run.model,
         repo=run.repo,
         steps=len(run.steps),
+        keywords=keywords_of([issue], run.patch, scope),
     )

@@ -2,14 +2,16 @@
 
 import functools
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from ctxagent.common.digests import digest
 from ctxagent.common.errors import InputError
 from ctxagent.common.redaction.redactor import Redactor
 from ctxagent.store.records import R
+from ctxagent.store.redacted_runs import why_withheld
 from ctxagent.viewer.records import Link
 
 T = TypeVar("T")
@@ -23,11 +25,13 @@ class Scope:
     def __init__(self, roots: Sequence[Path], secrets: Sequence[str] = ()) -> None:
         self._roots = {os.path.realpath(root) for root in roots}
         self._named_roots = set(self._roots) if len(roots) > 1 else set()
+        self._names = distinct_names(list(self._roots))
         self._redactor = Redactor(secrets)
         self._read: dict[tuple[str, Path], tuple[object, object]] = {}
 
-    def add(self, root: Path) -> None:
-        self._roots.add(os.path.realpath(root))
+    def add(self, roots: Sequence[Path]) -> None:
+        self._roots.update(map(os.path.realpath, roots))
+        self._names = distinct_names(list(self._roots))
 
     def holds(self, path: Path) -> bool:
         """Whether `path` lies under the given paths. A link that leads out of them does not."""
@@ -39,16 +43,21 @@ class Scope:
     def item(self, path: Path, row: int | None = None) -> Link:
         """Name `path` relative to the given folder that holds it, with that folder's name if there are several."""
         root = self._root_of(str(path)) or str(path)
-        name = str(path).removeprefix(root).lstrip("/") or path.name
+        outer, inner = self._names.get(root, path.name), str(path).removeprefix(root).lstrip("/")
         key = digest(os.fsencode(f"{path}\0{row}"), 16)
-        several = root in self._named_roots and root != str(path)
-        return Link(key, f"{os.path.basename(root)}/{name}" if several else name)
+        return Link(key, f"{outer}/{inner}" if inner and root in self._named_roots else inner or outer)
 
     def clean(self, text: str) -> str:
         return self._redactor.for_publishing(text)
 
     def clean_record(self, record: R) -> R:
-        return record.model_validate(self._redactor.json_for_publishing(record.model_dump()))
+        return record.model_validate(self.clean_json(record.model_dump()))
+
+    def clean_json(self, value: Any) -> Any:
+        return self._redactor.json_for_publishing(value)
+
+    def why_withheld(self, patch: bytes) -> str | None:
+        return why_withheld(patch, self._redactor)
 
     def cached(self, purpose: str, files: Sequence[Path], read: Callable[[], T]) -> T:
         """Return what `read` gives, calling it again only once one of `files` has changed."""
@@ -60,6 +69,17 @@ class Scope:
 
     def _root_of(self, path: str) -> str | None:
         return next((place for place in _places_above(path) if place in self._roots), None)
+
+
+def distinct_names(paths: Sequence[str]) -> dict[str, str]:
+    """Name each path by as few of its last parts as tell it from the others, as in `gate-on/out` and `gate-off/out`."""
+    names: dict[str, str] = {}
+    parts = {path: path.split("/") for path in paths}
+    for count in range(1, max(map(len, parts.values()), default=0) + 1):
+        tails = {path: "/".join(own[-count:]) for path, own in parts.items()}
+        times = Counter(tails.values())
+        names = {path: tail for path, tail in tails.items() if times[tail] == 1} | names
+    return {path: names[path] for path in parts}
 
 
 def describe(error: Exception) -> str:

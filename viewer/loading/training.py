@@ -1,10 +1,7 @@
 """A training run, and the ledger and policies of any state folder, less the records that are damaged."""
 
-import json
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from ctxagent.common.redaction.redactor import redact_values
 from ctxagent.store.night import Night
@@ -13,6 +10,7 @@ from ctxagent.store.records import R, read_record
 from ctxagent.store.registry import LINEAGE_NAME
 from ctxagent.store.training import INFO_NAME, METRICS_NAME, read_info, read_metrics
 from ctxagent.viewer.loading.scope import UNREADABLE, Scope, describe
+from ctxagent.viewer.loading.settings import dotted
 from ctxagent.viewer.records import Link, NightlyView, TrainingView
 
 
@@ -22,7 +20,7 @@ def read_training(folder: Path, batches: list[Link], scope: Scope) -> TrainingVi
         if scope.has_file(metrics):
             view = replace(view, steps=scope.cached("metrics", [metrics], lambda: read_metrics(folder)))
         if scope.has_file(folder / INFO_NAME) and (info := read_info(folder)):
-            view = replace(view, settings=dict(_dotted(redact_values(info.recipe))), counts=info.counts)
+            view = replace(view, settings=dict(dotted(redact_values(info.recipe))), counts=info.counts)
             return replace(view, state="finished" if info.finished else "unfinished")
     except UNREADABLE as error:
         return replace(view, state="damaged", problem=describe(error))
@@ -48,11 +46,3 @@ def read_nightly(folder: Path, batches: list[Link], scope: Scope) -> NightlyView
     versions = sorted(read(Lineage, f"policies/v[0-9]*/{LINEAGE_NAME}"), key=lambda each: (len(each.id), each.id))
     policies = [(each, states.get(each.id, "")) for each in versions]
     return NightlyView(scope.item(folder), nights, policies, batches, problems)
-
-
-def _dotted(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for name, value in settings.items():
-        if isinstance(value, dict):
-            yield from _dotted(value, f"{prefix}{name}.")
-        elif value is not None:
-            yield prefix + name, value if isinstance(value, str) else json.dumps(value)

@@ -2,6 +2,9 @@
 // Choosing a hunk lights its citations in the timeline, and copies those observations into the pane beside it.
 
 const CONTEXT_LINES = 3;
+const BAR = 48;
+const MARGIN = 24;
+const LEAST_OF_A_HUNK = 120; // The pixels at the top of a chosen hunk that its evidence never covers.
 
 function element(tag, className, text = "") {
   return Object.assign(document.createElement(tag), { className, textContent: text });
@@ -55,9 +58,16 @@ function closeUps(picture) {
   });
 }
 
-function excerpt(call) {
+// It is headed by the files and lines that the hunk's quotes show, or by its call if they are not known.
+function excerpt(call, hunk) {
   const head = element("div", "head");
-  head.append(...all("summary > :is(.id, .tool, .caption)", call).map((part) => part.cloneNode(true)));
+  const [id, ...rest] = all(":scope > summary > :is(.id, .tool, .caption)", call).map((part) => part.cloneNode(true));
+  const places = new Set(all(`a[href="#${call.id}"] + .place`, hunk).map((place) => place.textContent));
+  if (places.size) {
+    const isFileView = one(".tool", call).textContent === "view";
+    rest.splice(0, 2, element("span", "path", [...places].join(", ")), element("span", "heading", isFileView ? "" : rest[1].textContent));
+  }
+  head.append(id, ...rest);
   head.append(Object.assign(element("a", "", "In the timeline"), { href: `#${call.id}` }));
   const observation = one(".observation", call).cloneNode(true);
   all(".lines", observation).forEach(foldUnlit);
@@ -81,6 +91,15 @@ function reveal(id) {
   lit.scrollIntoView({ block: "nearest" });
 }
 
+const firstLit = (pane) => one("mark.lit, .region.lit", pane);
+
+function scrollToLit(pane) {
+  pane.scrollTop = 0;
+  const lit = firstLit(pane)?.getClientRects()[0];
+  const box = pane.getBoundingClientRect();
+  if (lit && lit.bottom > box.bottom) pane.scrollTop = lit.top - box.top - Math.max(0, box.height - lit.height) / 2;
+}
+
 function setUpHunks(pane) {
   const narrow = matchMedia("(width < 60rem)");
   // Level with the hunk, unless that would push it off the screen or past the last hunk.
@@ -102,16 +121,33 @@ function setUpHunks(pane) {
       one("button", each).ariaPressed = each === hunk;
     }
     const nothing = hunk.dataset.lights ? "What this hunk cites is not in what the model was shown." : pane.dataset.nothing;
-    pane.replaceChildren(...(calls.length ? calls.map(excerpt) : [element("p", "empty", nothing)]));
+    pane.replaceChildren(...(calls.length ? calls.map((call) => excerpt(call, hunk)) : [element("p", "empty", nothing)]));
     pane.hidden = false;
     place();
-    pane.scrollTop = 0;
     scrollBy(0, hunk.getBoundingClientRect().top - top); // On a phone, the pane has just left the space above.
+    scrollToLit(pane);
+  };
+  // In a narrow window, a pinned pane stays at the bottom of the screen for as long as its hunk is on it.
+  const show = (hunk) => {
+    choose(hunk);
+    pane.classList.add("pinned");
+    scrollToLit(pane);
+    const least = Math.min(hunk.offsetHeight, LEAST_OF_A_HUNK);
+    hunk.parentElement.style.setProperty("--uncovered", `${least}px`);
+    const lit = firstLit(pane) ?? pane;
+    const box = lit.getClientRects()[0];
+    const { top, height } = hunk.getBoundingClientRect();
+    const ofHunk = Math.min(height, Math.max(least, innerHeight - pane.offsetHeight - 2 * MARGIN - BAR));
+    const lowest = narrow.matches ? top + ofHunk + pane.offsetHeight : Math.min(box.bottom, box.top + innerHeight / 2);
+    scrollBy(0, Math.max(0, lowest + MARGIN - innerHeight));
+    if (!narrow.matches) lit.scrollIntoView({ block: "nearest" });
   };
   for (const hunk of all(".hunk")) {
-    hunk.addEventListener("click", (event) => event.target.closest("a") || choose(hunk));
-    hunk.addEventListener("focusin", (event) => event.target.matches(":focus-visible") && choose(hunk));
+    // A click that ends a selection of text must not move the page.
+    hunk.addEventListener("click", (event) => event.target.closest("a") || (getSelection().isCollapsed ? show : choose)(hunk));
+    hunk.addEventListener("focusin", (event) => event.target.matches(":focus-visible") && show(hunk));
   }
+  for (const link of all(".files a")) link.addEventListener("click", () => setTimeout(show, 0, one(link.hash)));
   narrow.addEventListener("change", place);
   pane.addEventListener("click", () => light(one(".hunk.chosen").dataset.lights));
   shortcuts.o = () => one("a", pane)?.click();

@@ -53,7 +53,7 @@ whenReady(() => {
     "/": () => one("input[type=search]")?.focus(),
     "?": () => one("#keys").showModal(),
   });
-  for (const number of [1, 2, 3, 4, 5]) shortcuts[number] = () => goToSection(number);
+  for (const number of [1, 2, 3, 4, 5, 6]) shortcuts[number] = () => goToSection(number);
   document.addEventListener("keydown", (event) => {
     const busy = event.target.matches("input[type=search], select") || one("#keys").open;
     if (busy || event.ctrlKey || event.metaKey || event.altKey || !shortcuts[event.key]) return;
