@@ -8,7 +8,17 @@ from ctxagent.evals.tasks.splits import is_evaluation_task
 from ctxagent.store.trajectory import CheckedCitation
 
 Format = Literal[
-    "ctxagent", "mini-swe-agent-1", "mini-swe-agent-2", "swe-agent", "swe-smith", "openhands", "atif", "chat"
+    "ctxagent",
+    "mini-swe-agent-1",
+    "mini-swe-agent-2",
+    "swe-agent",
+    "swe-smith",
+    "openhands",
+    "atif",
+    "chat",
+    "codex",
+    "gemini-cli",
+    "claude-code",
 ]
 Json = dict[str, Any]
 
@@ -17,7 +27,7 @@ Json = dict[str, Any]
 class Action:
     """A tool call. `output` is the reply as the model saw it, and None if there was none.
 
-    Only our own runs have `citations`, and know whether the call changed the project's files (`edits`).
+    Only our own runs have `citations`. `edits` says that the call is known to edit the project's files.
     """
 
     tool: str

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from ctxagent.agent.run_folder import PATCH_NAME
 from ctxagent.common.errors import InputError
-from ctxagent.common.text import one_line
+from ctxagent.common.text import one_line, some_of
 from ctxagent.evals.batch.folder import MINI_TRAJECTORY_NAME
-from ctxagent.evals.importing import atif, mini, openhands, own, swe_agent
+from ctxagent.evals.importing import atif, claude, codex, gemini, mini, openhands, own, swe_agent
 from ctxagent.evals.importing.details import complete
 from ctxagent.evals.importing.record import Json, LoggedRun, Skipped
 from ctxagent.evals.rows import SourceRow, read_rows
@@ -26,7 +26,16 @@ _READERS: tuple[tuple[Callable[[Json], bool], Callable[[Json], LoggedRun]], ...]
     (openhands.is_evaluation_row, openhands.read_evaluation_row),
     (swe_agent.is_chat_row, swe_agent.read_chat_row),
 )
-_UNKNOWN = "it is no trajectory of ctxagent, mini-swe-agent, SWE-agent, SWE-smith, OpenHands or ATIF"
+# A file of these holds one session, with an event in each row.
+_SESSION_READERS: tuple[tuple[Callable[[Json], bool], Callable[[Iterable[Json]], LoggedRun]], ...] = (
+    (codex.is_codex, codex.read_codex),
+    (gemini.is_gemini, gemini.read_gemini),
+    (claude.is_claude, claude.read_claude),
+)
+_UNKNOWN = (
+    "it is no trajectory of ctxagent, Codex, Gemini CLI, Claude Code, mini-swe-agent, SWE-agent, SWE-smith, "
+    "OpenHands or ATIF"
+)
 
 
 def read_runs(paths: Iterable[str]) -> Iterator[LoggedRun | Skipped]:
@@ -93,6 +102,8 @@ def _from_file(file: Path, only: Container[int] | None) -> Iterator[tuple[int, L
     elif openhands.is_event(first.fields):
         events = [_whole(row) for row in rows]
         yield 0, _imported(lambda: complete(openhands.read_events(events), {}, file), str(file))
+    elif read := next((read for matches, read in _SESSION_READERS if any(matches(row.fields) for row in head)), None):
+        yield 0, _imported(lambda: complete(_session(read, rows), {}, file), str(file))
     elif not any(row.problem or _reader(row.fields) for row in head):
         raise InputError(_UNKNOWN)
     elif len(head) == 1:
@@ -129,6 +140,23 @@ def _imported(read: Callable[[], LoggedRun], place: str) -> LoggedRun | Skipped:
         return Skipped(place, f"it is not laid out as its format says ({said})")
     run.place = place
     return run if run.steps else Skipped(place, "the model never takes a turn in it")
+
+
+def _session(read: Callable[[Iterable[Json]], LoggedRun], rows: Iterable[SourceRow]) -> LoggedRun:
+    """Read past damaged rows. The agent may still be writing its last, and it goes on after a crash."""
+    damaged: list[str] = []
+
+    def events() -> Iterator[Json]:
+        for row in rows:
+            if row.problem:
+                damaged.append(row.place.rpartition(", ")[2])
+            else:
+                yield row.fields
+
+    run = read(events())
+    if damaged:
+        run.warning = "; ".join(filter(None, (run.warning, f"it was read without the damaged {some_of(damaged, 3)}")))
+    return run
 
 
 def _whole(row: SourceRow) -> Json:
