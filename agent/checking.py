@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 import os
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ctxagent.agent.change import read_change
+from ctxagent.agent.change import ChangeOnBase, read_change
 from ctxagent.agent.environment import prepare_environment
 from ctxagent.agent.events import Listener
 from ctxagent.agent.issues.issue import Issue
@@ -41,6 +42,8 @@ from ctxagent.store.trajectory import End, PatchVerdict, Proof, Usage
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, TrajectoryWriter
 
 StrPath = str | os.PathLike[str]
+ChangeReader = Callable[[contextlib.ExitStack, Sequence[Path], Sequence[str]], ChangeOnBase]
+"""Takes a stack that keeps the change's files, the paths to leave out, and the patterns to let in."""
 
 _NO_TESTS = (
     "The change adds or alters no test that could be run. Add one, name a command with --proof, "
@@ -82,14 +85,29 @@ async def check_async(
     on_event: Listener | None = None,
 ) -> Result:
     """`check`, inside a running event loop."""
-    config, listener, began = config or load_config(), on_event or ignore, time.monotonic()
+
+    def read(stack: contextlib.ExitStack, leave_out: Sequence[Path], let_in: Sequence[str]) -> ChangeOnBase:
+        return read_change(stack, repo, base, patch, leave_out, let_in)
+
+    return await check_change(read, config or load_config(), proof, out, on_event or ignore)
+
+
+async def check_change(
+    read: ChangeReader,
+    config: Config,
+    proof: str | None = None,
+    out: StrPath | None = None,
+    listener: Listener = ignore,
+) -> Result:
+    """Examine the change that `read` finds, and record the verdict."""
+    began = time.monotonic()
     folder = Path(out).expanduser().resolve() if out else new_run_folder("checks")
     _check_command(proof, config)
     with explained_os_errors(), contextlib.ExitStack() as stack:
         check_run_folder(folder, REPORT_NAME)
         listener(Notice("Reading the change", transient=True))
         leave_out = [*output_paths(folder), folder / REPORT_NAME]
-        change = await asyncio.to_thread(read_change, stack, repo, base, patch, leave_out, config.sandbox.let_in)
+        change = await asyncio.to_thread(read, stack, leave_out, config.sandbox.let_in)
         for note in change.notes:
             listener(Notice(note))
         # The change may be a stranger's, so the set-up and the checks are those of the base.

@@ -1,6 +1,9 @@
-"""`ctxagent check`."""
+"""`ctxagent check`, and the same check of another agent's turn."""
 
+import asyncio
+import contextlib
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +11,11 @@ import typer
 from typer import Argument
 
 from ctxagent.agent import Result, check_async
-from ctxagent.agent.change import MAX_PATCH_BYTES
+from ctxagent.agent.change import MAX_PATCH_BYTES, ChangeOnBase
+from ctxagent.agent.checking import check_change
+from ctxagent.agent.hooks.feedback import feedback_on
+from ctxagent.agent.hooks.turn_change import read_turn
+from ctxagent.agent.hooks.turns import Feedback, Turn
 from ctxagent.agent.run_folder import REPORT_NAME
 from ctxagent.cli import options
 from ctxagent.cli.options import OUTPUT, option
@@ -16,7 +23,10 @@ from ctxagent.cli.output import Printer
 from ctxagent.cli.progress import ProgressDisplay
 from ctxagent.cli.result import show_patch, show_status, show_verdict
 from ctxagent.cli.running import Interrupted, fail, reported_errors, run_interruptibly
-from ctxagent.common.text import redacted_json
+from ctxagent.common.errors import CtxagentError, explained_os_errors
+from ctxagent.common.files import remove_tree
+from ctxagent.common.text import printable, redacted_json
+from ctxagent.store.config_sources import load_config
 from ctxagent.store.secrets import redactor_for
 from ctxagent.viewer.loading.catalogue import single_run
 from ctxagent.viewer.reports import write_report
@@ -79,6 +89,32 @@ def check(
     else:
         _show(Printer(secrets), result)
     raise typer.Exit(result.exit_code)
+
+
+def check_turn(turn: Turn, kind: str, timeout: int) -> Feedback | None:
+    """Check what an agent changed in one turn, and write the report. None if that is nothing."""
+    config, found = load_config(overrides={"agent": {"kind": kind}}), list[ChangeOnBase]()
+
+    def read(stack: contextlib.ExitStack, leave_out: Sequence[Path], let_in: Sequence[str]) -> ChangeOnBase:
+        found.append(read_turn(turn, stack, leave_out, let_in))
+        return found[0]
+
+    try:
+        with explained_os_errors():
+            result = run_interruptibly(asyncio.wait_for(check_change(read, config), timeout))
+    except TimeoutError:
+        cure = "Install the hook again with a longer --timeout, or lower `budget` under `[checks]` in ctxagent.toml."
+        raise CtxagentError(f"The check took over {timeout} s. {cure}") from None
+    except Interrupted as interruption:
+        raise SystemExit(interruption.exit_code) from None  # The turn stays open, so the next stop checks it.
+    except CtxagentError as error:
+        raise CtxagentError(redactor_for(config).for_publishing(str(error))) from error
+    if not result.patch:
+        remove_tree(result.out)
+        return Feedback("no verdict", printable("\n".join(found[0].notes)), "") if found[0].notes else None
+    redactor = redactor_for(config, found[0].secrets)
+    write_report(single_run(str(result.out), redactor.values), result.out / REPORT_NAME)
+    return feedback_on(result, found[0].notes, redactor.for_model)
 
 
 def _show(out: Printer, result: Result) -> None:
