@@ -12,6 +12,7 @@ from typing import Annotated, get_args
 
 from typer import Argument, Option
 
+from ctxagent.agent.delivery.sharing import find_run
 from ctxagent.cli import options
 from ctxagent.cli.options import option
 from ctxagent.cli.progress import ProgressDisplay
@@ -29,7 +30,7 @@ def report(
     out: Annotated[Path, option("FILE.html", "The page to write.")] = Path("report.html"),
     as_json: options.Json = False,
 ) -> None:
-    """Write one self-contained HTML page for a run: the patch with its evidence, the proof and the timeline."""
+    """Write one self-contained HTML page for a run: the verdict, the patch to take, its evidence and the steps."""
     with reported_errors(as_json=as_json):
         write_report(single_run(run, users_redactor().values), out.expanduser())
     print(json.dumps({"out": str(out)}) if as_json else printable(f"Wrote {out}."))
@@ -38,7 +39,9 @@ def report(
 def view(
     paths: Annotated[
         list[Path] | None,
-        Argument(metavar="[PATH]...", help="Runs, batches, pairs, training or state folders. By default your own."),
+        Argument(
+            metavar="[PATH]...", help="Runs, `last`, batches, pairs, training or state folders. By default yours."
+        ),
     ] = None,
     port: Annotated[
         int | None, option("N", "The port. By default 8765, or a free one if that is taken.", min=0, max=65535)
@@ -49,7 +52,8 @@ def view(
     """Browse runs, batches, pairs, training curves and nights. It serves this machine alone, until Ctrl-C."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with reported_errors(as_json=as_json), contextlib.suppress(KeyboardInterrupt):
-        catalogue = Catalogue(paths or [], users_redactor().values)
+        given = [find_run("last") if path == Path("last") and not path.exists() else path for path in paths or []]
+        catalogue = Catalogue(given, users_redactor().values)
         with ViewerServer(catalogue, port) as server:
             with ProgressDisplay(status="Looking for runs") as progress:
                 catalogue.scan(lambda found: progress.count("Looking for runs", found))

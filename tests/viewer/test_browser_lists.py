@@ -27,7 +27,7 @@ def stored(tmp_path_factory):
     folder = tmp_path_factory.mktemp("night")
     general = save_rows(folder / "general.jsonl", [task(make_repo(folder / "calc", FILES))])
     gate = {"alpha": 0.3, "nights": 1, "tasks": 2, "attempts": 2, "general": str(general)}
-    options = {"nightly": {"repos": [str(repo_of(folder / "shop", FUNCTIONS))]}, "gate": gate}
+    options = {"nightly": {"repos": [str(repo_of(folder / "shop", FUNCTIONS))], "hours": 100}, "gate": gate}
     with pytest.MonkeyPatch.context() as patch, fixing_server() as server:
         patch.setenv("CTXAGENT_HOME", str(folder / "home"))
         settings = load_settings("smoke", None, options | {"model": {"name": "base", "base_url": server.url}})

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 import shutil
 import signal
@@ -31,12 +32,14 @@ from support.repos import write_files
 from support.stored_runs import PATCH, store_batch, store_run
 
 
-def test_the_command_serves_this_machines_runs_until_it_is_stopped(tmp_path, monkeypatch):
+@pytest.mark.parametrize("paths", [[], pytest.param(["last"], marks=pytest.mark.full)])
+def test_the_command_serves_this_machines_runs_until_it_is_stopped(tmp_path, monkeypatch, paths):
     monkeypatch.setenv("CTXAGENT_HOME", str(tmp_path / "home"))
     store_run(tmp_path / "home/runs/one", "Kept at home.")
+    os.utime(tmp_path / "home/runs/one/trajectory.jsonl", (0, 0))
     (tmp_path / "home/runs/elsewhere").mkdir()
     (tmp_path / "home/runs/elsewhere/a").symlink_to(store_run(tmp_path / "out", "Kept elsewhere."))
-    command = [CTXAGENT, "view", "--port", "0", "--json"]
+    command = [CTXAGENT, "view", *paths, "--port", "0", "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             url = json.loads(process.stdout.readline())["url"]
@@ -44,7 +47,8 @@ def test_the_command_serves_this_machines_runs_until_it_is_stopped(tmp_path, mon
         finally:
             process.send_signal(signal.SIGINT)
         assert process.communicate()[0] == "" and process.returncode == 0
-    assert url.startswith("http://127.0.0.1:") and {"Kept at home.", "Kept elsewhere."} < set(inside("a", page))
+    assert url.startswith("http://127.0.0.1:") and "Kept elsewhere." in inside("h1" if paths else "a", page)
+    assert ("Kept at home." in page) == (not paths)
 
 
 def test_only_a_loopback_name_with_the_key_is_answered(tmp_path):

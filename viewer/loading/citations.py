@@ -81,7 +81,7 @@ class CitationLocator:
             known = {path: file for path, file in self._known.items() if path not in changed}
             self._places[source.id] = places_of_lines(source, known)
         found = (self._places[source.id].get(source.text.count("\n", 0, match[0][0])) for match in matches)
-        places = tuple(dict.fromkeys(map(str, filter(None, found))))
+        places = tuple(dict.fromkeys(self._clean(str(place)) for place in found if place))
         return replace(evidence, spans=tuple(itertools.chain(*matches)), matches=len(matches), places=places)
 
     def _sightings(self, diff: str) -> Iterator[Evidence]:

@@ -89,7 +89,7 @@ def places_of_lines(call: CallView, known: Mapping[str, KnownFile]) -> dict[int,
     lines = [line[:_LONGEST_PREFIX].rstrip() for line in call.text.rstrip().split("\n")]
     if path := call.arguments.get("path") or call.arguments.get("file_path"):
         return {at: Place(relative(path), number) for at, line in enumerate(lines) if (number := _number(line))}
-    command = call.arguments.get("command", "")
+    command = call.arguments.get("command") or call.arguments.get("cmd", "")
     parts, named = _parts(command), paths_named_in(command)
     known = {path: file for path, file in known.items() if _is_named(path, named)}
     is_search = re.search(rf"\b({'|'.join(_SEARCHES)})\b", command) is not None

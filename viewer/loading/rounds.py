@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ctxagent.agent.gate.citations import PATCH, REQUEST
-from ctxagent.agent.run_folder import INTERDIFF_NAME, round_folder
+from ctxagent.agent.run_folder import INTERDIFF_NAME, PATCH_NAME, round_folder
 from ctxagent.common.digests import digest
 from ctxagent.common.errors import InputError
 from ctxagent.common.records import updated
 from ctxagent.store.shared import run_id
-from ctxagent.store.trajectory import CheckedCitation, EarlierRound, HunkEvidence
+from ctxagent.store.trajectory import CheckedCitation, EarlierRound, HunkEvidence, PatchVerdict
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, Trajectory, read_trajectory
 from ctxagent.viewer.loading.citations import CitationLocator
 from ctxagent.viewer.loading.run_rows import own_row, patch_beside
@@ -59,12 +59,12 @@ class Rounds:
                 locator.cite(call, [_in_round(view, citation) for citation in reply.citations])
             if not (end := trajectory.end):
                 continue
-            if not end.interdiff:
-                view.hunks = locator.hunks(patch_beside(file, self._scope), _evidence_in_round(view, end.evidence))
-            elif digest(interdiff := patch_beside(file, self._scope, INTERDIFF_NAME)) == end.interdiff.sha256:
-                view.hunks = locator.hunks(interdiff, _evidence_in_round(view, end.interdiff.evidence))
-            else:
+            patch = patch_beside(file, self._scope, INTERDIFF_NAME if end.interdiff else PATCH_NAME)
+            if end.interdiff and digest(patch) != end.interdiff.sha256:
                 view.problem = f"Its {INTERDIFF_NAME} was changed or removed, so what it changed is not shown."
+            else:
+                evidence = _evidence_in_round(view, (end.interdiff or end).evidence)
+                view.hunks = locator.hunks(patch, evidence, PatchVerdict(changed_tests=end.changed_tests))
 
     def _earlier(self, stored: EarlierRound, file: Path) -> RoundView:
         scope = self._scope

@@ -61,13 +61,13 @@ function closeUps(picture) {
 // It is headed by the files and lines that the hunk's quotes show, or by its call if they are not known.
 function excerpt(call, hunk) {
   const head = element("div", "head");
-  const [id, ...rest] = all(":scope > summary > :is(.id, .tool, .caption)", call).map((part) => part.cloneNode(true));
+  const parts = all(":scope > summary > :is(.id, .tool, .caption)", call).map((part) => part.cloneNode(true));
   const places = new Set(all(`a[href="#${call.id}"] + .place`, hunk).map((place) => place.textContent));
-  if (places.size) {
-    const isFileView = one(".tool", call).textContent === "view";
-    rest.splice(0, 2, element("span", "path", [...places].join(", ")), element("span", "heading", isFileView ? "" : rest[1].textContent));
-  }
-  head.append(id, ...rest);
+  const path = [...places].join(", ");
+  const caption = parts.at(-1).textContent;
+  const repeatsPath = path.startsWith(caption.split(" ")[0]);
+  if (path) head.append(parts[0], element("span", "path", path), element("span", "heading", repeatsPath ? "" : caption));
+  else head.append(...parts);
   head.append(Object.assign(element("a", "", "In the timeline"), { href: `#${call.id}` }));
   const observation = one(".observation", call).cloneNode(true);
   all(".lines", observation).forEach(foldUnlit);
