@@ -21,7 +21,7 @@ from ctxagent.evals.tasks.making.factory import (
     snapshot_at,
 )
 from ctxagent.evals.tasks.making.functions import Function, Module, functions_changed
-from ctxagent.evals.tasks.making.inspection import inspect_task
+from ctxagent.evals.tasks.making.inspection import MOST_PROBLEMS, by_function, inspect_task
 from ctxagent.evals.tasks.making.issue_text import FailedTest
 from ctxagent.evals.tasks.making.repository import SourceRepo
 from ctxagent.evals.tasks.making.suite import Pytest, SuiteRun, junit_name, run_with
@@ -159,6 +159,9 @@ class CommitMiner:
                     return "set-up fails at that commit"
                 if isinstance(checked := await self._check(environment, tests, fix, command), str):
                     return checked
+                new = _new_failures(failures := self._failures(checked, tests), tests)
+                if len(by_function(new)) > MOST_PROBLEMS:
+                    return "its tests ask for too much for one issue"
                 task = factory.task(
                     instance_id=commit.instance_id,
                     base_commit=commit.parent,
@@ -170,9 +173,9 @@ class CommitMiner:
                 )
                 if not (inspection := await inspect_task(task, environment, self.timeout)):
                     return "hangs, or exhausts memory"
-        if not (issue := inspection.issue(self._failures(checked, tests), hidden=True)):
+        if not (issue := inspection.issue_on_each_test(new) if new else inspection.issue(failures, hidden=True)):
             return "the failure gives the fix away"
-        origin = updated(origin, weak=inspection.is_weak(hidden=True))
+        origin = updated(origin, weak=inspection.is_weak(hidden=True, problems=issue.problems))
         return MadeTask(updated(task, problem_statement=issue.text, origin=origin), functions)
 
     def _command(self, tests: list[Change]) -> str | None:
@@ -218,6 +221,12 @@ class CommitMiner:
                 test, module = known.get(without_parameters(name), (name, None))
                 failures.append(FailedTest(test, *said, module, name, new_helpers=helpers))
         return failures
+
+
+def _new_failures(failures: list[FailedTest], tests: list[Change]) -> list[FailedTest]:
+    """Keep the failures of the test functions that a commit adds or changes. Any others follow from its fixtures."""
+    changed = {name.rpartition("::")[2].split(".")[-1] for change in tests for name in functions_changed(change)}
+    return [each for each in failures if without_parameters(each.name).rpartition("::")[2] in changed]
 
 
 def _functions(commit: Commit, changes: list[Change]) -> list[str]:

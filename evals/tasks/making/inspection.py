@@ -1,24 +1,37 @@
 """What varied inputs show of a new task: whether a hard-coded patch would be caught, and how a user would meet it."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from ctxagent.evals.grading.junit import without_parameters
 from ctxagent.evals.grading.runner import KilledError, TestRunner
 from ctxagent.evals.grading.variants import Standard, VariantRunner, has_variants
 from ctxagent.evals.tasks.making.examples import Example, confirmed, examples_in
 from ctxagent.evals.tasks.making.functions import Module
-from ctxagent.evals.tasks.making.issue_text import FailedTest, gives_away, names_function, quoting, report_of, values_of
+from ctxagent.evals.tasks.making.issue_text import (
+    FailedTest,
+    gives_away,
+    listing,
+    names_function,
+    quoting,
+    report_of,
+    values_of,
+)
 from ctxagent.sandbox.contract import Environment
 from ctxagent.store.task import Task
 
+MOST_PROBLEMS = 4
+
 
 class IssueText(NamedTuple):
-    """An issue, and the JUnit name of the test that it was made from."""
+    """An issue, and the JUnit name of the test that it was made from. It reports so many `problems`."""
 
     text: str
     test: str
+    problems: int = 1
 
 
 @dataclass(frozen=True)
@@ -40,11 +53,12 @@ class Inspection:
     def has_indirect_example(self) -> bool:
         return bool(self.examples) and not names_function(self.examples[0].code, self.functions)
 
-    def is_weak(self, *, hidden: bool) -> bool:
-        """Whether a patch could pass by hard-coding the input in the issue and those of the tests that it can read."""
+    def is_weak(self, *, hidden: bool, problems: int = 1) -> bool:
+        """Whether a patch could pass by hard-coding the inputs in the issue and those of the tests that it can read."""
         if self.standard and self.standard.is_telling:
             return False
-        return not hidden or (self.standard.distinct_inputs if self.standard else len(self.task.FAIL_TO_PASS)) < 2
+        inputs = self.standard.distinct_inputs if self.standard else len(self.task.FAIL_TO_PASS)
+        return not hidden or inputs <= problems
 
     def issue(self, failures: Sequence[FailedTest], *, hidden: bool) -> IssueText | None:
         """Choose the best issue that does not give the fix away, and if possible does not name a faulty function.
@@ -61,12 +75,31 @@ class Inspection:
         fair = [issue for issue in issues if not gives_away(issue.text, task.patch)]
         return min(fair, key=lambda issue: names_function(issue.text, self.functions), default=None)
 
+    def issue_on_each_test(self, failures: Sequence[FailedTest]) -> IssueText | None:
+        """Report one case of each hidden test function. A fix may do several things, and each must be asked for."""
+        issues = []
+        for group in by_function(failures):
+            examples = [each for each in self.examples if any(each.test == failure.name for failure in group)]
+            if not (issue := replace(self, examples=examples).issue(group, hidden=True)):
+                return None
+            issues.append(issue)
+        texts = list(dict.fromkeys(issue.text for issue in issues))
+        return IssueText(listing(texts), issues[0].test, len(texts))
+
     def _completed(self, failure: FailedTest) -> FailedTest:
         """Add the test's parameters, and its source if it inherits that from a class elsewhere."""
         if not self.standard or not (found := self.standard.sound.tests.get(failure.name)):
             return failure
         module = self.test_modules.get(found.definition.partition("::")[0])
         return replace(failure, test=found.definition, module=module, parameters=found.parameters)
+
+
+def by_function(failures: Sequence[FailedTest]) -> list[list[FailedTest]]:
+    """Group the cases of each test function, whichever class has inherited it."""
+    groups = defaultdict(list)
+    for failure in failures:
+        groups[without_parameters(failure.name).rpartition("::")[2]].append(failure)
+    return list(groups.values())
 
 
 async def inspect_task(task: Task, environment: Environment, timeout: float) -> Inspection | None:

@@ -55,9 +55,14 @@ def report_of(examples: Sequence[Example], seed: str, unnamed: Collection[str]) 
             told = [chance.choice(_OPENINGS), _block(example.code, MAX_TEST_LINES, "python")]
         contrast = chance.choice(_CONTRASTS).format(expected=_said(example.expected), actual=_said(example.actual))
         parts.append("\n\n".join([*told, contrast]))
-    if len(parts) > 1:
-        parts = [f"I found {len(parts)} problems.", *(f"### Problem {n}\n\n{part}" for n, part in enumerate(parts, 1))]
-    return printable(_ADDRESS.sub("0x...", "\n\n".join(parts)))
+    return printable(_ADDRESS.sub("0x...", listing(parts)))
+
+
+def listing(problems: Sequence[str]) -> str:
+    if len(problems) == 1:
+        return problems[0]
+    numbered = (f"### Problem {number}\n\n{problem}" for number, problem in enumerate(problems, 1))
+    return "\n\n".join([f"I found {len(problems)} problems.", *numbered])
 
 
 def _without_the_name(example: Example, chance: random.Random) -> list[str]:

@@ -12,7 +12,7 @@ from ctxagent.evals.tasks.making.bugs import Bug, combined
 from ctxagent.evals.tasks.making.examples import confirmed
 from ctxagent.evals.tasks.making.factory import MadeTask, Rejection, TaskFactory, TaskOrRejection, patch_text
 from ctxagent.evals.tasks.making.functions import Function, Module, parse
-from ctxagent.evals.tasks.making.inspection import Inspection, inspect_task
+from ctxagent.evals.tasks.making.inspection import MOST_PROBLEMS, Inspection, by_function, inspect_task
 from ctxagent.evals.tasks.making.issue_text import FailedTest, gives_away, names_function, report_of
 from ctxagent.evals.tasks.making.suite import Pytest, SuiteRun, Survey, Test, junit_name, run_with
 from ctxagent.sandbox.contract import Environment
@@ -120,10 +120,14 @@ class BugPlanter:
         """Write the issue. Tests are hidden only behind an example that runs without naming the faulty function."""
         task, origin, found = draft.task, draft.bug.origin, inspection or Inspection(draft.task)
         can_hide = found.has_indirect_example and 0 < len(found.definitions) <= MOST_HIDDEN_TESTS
-        hide = hide and can_hide
-        if not (issue := found.issue(draft.failures, hidden=hide)):
+        is_revert = origin.kind == "revert"
+        hide = hide and can_hide and not (is_revert and len(by_function(draft.failures)) > MOST_PROBLEMS)
+        issue = (
+            found.issue_on_each_test(draft.failures) if hide and is_revert else found.issue(draft.failures, hidden=hide)
+        )
+        if not issue:
             return Rejection(task.instance_id, "the failure gives the fix away")
-        origin = updated(origin, weak=inspection.is_weak(hidden=hide) if inspection else None)
+        origin = updated(origin, weak=inspection.is_weak(hidden=hide, problems=issue.problems) if inspection else None)
         if hide:
             origin = updated(origin, kind="hidden") if origin.kind == "procedural" else origin
             task = updated(task, hidden_tests=found.definitions)

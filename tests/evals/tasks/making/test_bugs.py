@@ -139,6 +139,15 @@ def test_an_issue_quotes_the_new_fixture_that_fails_and_no_line_of_a_hidden_file
     assert "def make():" in text and "warns(A)\nDID NOT WARN" in text and "other" not in text and "t.py" not in text
 
 
+def test_a_real_fixs_issue_asks_for_what_each_hidden_test_does_and_is_weak_if_it_tells_every_input():
+    names = ["t::test_mode[1]", "t::test_mode[2]", "t::test_links"]
+    failures = [FailedTest(name, f"{name} failed", "", name=name) for name in names]
+    inspection = Inspection(updated(task("a"), patch=FIX, FAIL_TO_PASS=names))
+    issue = inspection.issue_on_each_test(failures)
+    assert issue.problems == 2 and [f"{name} failed" in issue.text for name in names] == [True, False, True]
+    assert [inspection.is_weak(hidden=True, problems=count) for count in (2, 3)] == [False, True]
+
+
 def test_commits_share_an_environment_unless_they_build_the_project_otherwise(tmp_path):
     factory = TaskFactory(SimpleNamespace(name="r"), None, None, EnvironmentConfig(), shares_builds=True)
 
