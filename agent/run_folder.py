@@ -1,6 +1,7 @@
 """The folder that a run writes its patch and trajectory into."""
 
 import itertools
+import json
 import os
 import re
 import secrets
@@ -13,7 +14,7 @@ from ctxagent.common.files import locked, make_private_folder
 from ctxagent.common.home import state_dir
 from ctxagent.common.log import LOG_NAME
 from ctxagent.sandbox.git import succeeds
-from ctxagent.store.best_of import BEST_OF_NAME, read_best_of
+from ctxagent.store.best_of import BEST_OF_NAME, attempt_folder, read_best_of
 from ctxagent.store.records import read_record, write_record
 from ctxagent.store.trajectory import PullRequest, Start
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME
@@ -53,12 +54,17 @@ def check_run_folder(folder: Path, *also: str) -> None:
     """Refuse a folder in which a run would move or replace files that are the user's own."""
     taken = [name for name in (*_RUN_FILES, *also) if os.path.lexists(folder / name)]
     taken += [path.name for path in folder.glob("attempt-[0-9]*") if any(path.glob(PATCH_NAME))]
-    taken += [path.name for path in folder.glob("round-[0-9]*") if any(path.glob(PATCH_NAME))]
     for name in taken:
         is_foreign = not _holds_a_run(folder / name if (folder / name).is_dir() else folder)
         if is_foreign or succeeds(folder, "ls-files", "--error-unmatch", "--", name):
             owner = "no run wrote" if is_foreign else "git tracks"
             raise InputError(f"{folder} holds a {name} that {owner}, and a run would move it. Choose another --out.")
+
+
+def check_room_for_rounds(folder: Path) -> None:
+    """Refuse a folder in which a later round's copies would replace the user's own files or runs."""
+    if taken := set(folder.glob("round-[0-9]*")).difference(_round_paths(folder)):
+        raise InputError(f"{folder} holds {min(taken).name}, and a later round needs that name. Choose another --out.")
 
 
 def set_aside_earlier_run(folder: Path, *, with_rounds: bool = True) -> Path | None:
@@ -93,7 +99,17 @@ def _round_paths(folder: Path) -> list[Path]:
     if not _holds_a_run(folder):
         return []
     files = [folder / name for name in (INTERDIFF_NAME, PULL_REQUEST_NAME) if (folder / name).is_file()]
-    return [*files, *filter(_holds_a_run, folder.glob("round-[0-9]*"))]
+    copies = list(filter(_holds_a_run, folder.glob("round-[0-9]*")))
+    are_its_own = copies and any(map(_holds_a_later_round, (folder, attempt_folder(folder, 1))))
+    return [*files, *copies] if are_its_own else files
+
+
+def _holds_a_later_round(folder: Path) -> bool:
+    try:
+        with (folder / TRAJECTORY_NAME).open("rb") as file:
+            return bool(json.loads(file.readline()).get("revision"))
+    except (OSError, ValueError, AttributeError):
+        return False
 
 
 def _holds_a_run(folder: Path) -> bool:

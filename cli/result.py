@@ -37,14 +37,14 @@ def show_patch(out: Printer, result: Result) -> None:
     _show_hunks(out, annotate(result.patch, result.evidence, result.hunks), PATCH_NAME, has_a_model=result.steps > 0)
 
 
-def show_round(out: Printer, round: Round, patch: bytes) -> None:
+def show_round(out: Printer, this: Round, patch: bytes) -> None:
     """Print what a later round has changed, which its reviewer has not seen yet, and name the whole patch's files."""
-    last = f"round {round.number - 1}" if round.earlier_run else "the pull request's head"
-    if round.interdiff:
-        out.line((f"Round {round.number}: what changed since {last}", "bold"))
-        _show_hunks(out, annotate(round.interdiff, round.evidence), INTERDIFF_NAME, has_a_model=True)
+    last = f"round {this.number - 1}" if this.earlier_run else "the pull request's head"
+    if this.interdiff:
+        out.line((f"Round {this.number}: what changed since {last}", "bold"))
+        _show_hunks(out, annotate(this.interdiff, this.evidence), INTERDIFF_NAME, has_a_model=True)
     else:
-        out.line((f"Round {round.number}: nothing changed since {last}.", "bold yellow"))
+        out.line((f"Round {this.number}: nothing changed since {last}.", "bold yellow"))
     if patch:
         out.field("Patch", f"The verdict is on all of {PATCH_NAME}, which changes {some_of(touched_paths(patch))}.")
 

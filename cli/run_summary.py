@@ -84,7 +84,7 @@ def _show_summary(out: Printer, result: Result, delivery: Delivery) -> None:
     show_status(out, result, totals)
     if result.stop_reason in _STOPS:
         why, cure = _STOPS[result.stop_reason]
-        undelivered = [] if result.applied or result.branch or result.pull_request else delivery.options
+        undelivered = [] if result.applied or result.branch else delivery.options
         out.field(
             "Stopped", f"{why} To go on: ctxagent solve --resume {shlex.join([str(result.out), *undelivered])}{cure}"
         )

@@ -1,5 +1,6 @@
 """A verdict as notes on lines of files, which GitHub shows beside a pull request's diff."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -59,7 +60,7 @@ def place_of_test(test: str, project: Path) -> tuple[str | None, int | None]:
         parts = test.partition(" ")[0].split(".")
         candidates = [("/".join(parts[:count]) + ".py", parts[count:]) for count in range(len(parts), 0, -1)]
     for path, names in candidates:
-        if not {"", ".."}.isdisjoint(path.split("/")) or "\0" in path:
+        if not {"", ".."}.isdisjoint(path.split("/")) or not os.path.isfile(project / path):
             continue
         if (found := read_file(project, path)) and found.is_text and found.mode != SYMLINK:
             return path, _line_of(names, found.data.decode(errors="replace"))

@@ -72,6 +72,7 @@ def check_delivery(delivery: Delivery, checkout: Checkout, listener: Listener, p
     if delivery.branch is not None:
         _check_branch_name(delivery.branch, checkout)
     if pull:
+        listener(Notice(f"The commit will go on top of {pull.url}."))
         _check_pull_branch(pull, checkout, will_push=delivery.pull_request)
     elif delivery.pull_request:
         _pull_request_base(checkout)

@@ -18,7 +18,13 @@ from ctxagent.agent.revising.from_pull_request import read_pull_files
 from ctxagent.agent.revising.from_run import LastRound
 from ctxagent.agent.revising.review import read_review
 from ctxagent.agent.run import new_start
-from ctxagent.agent.run_folder import note_pull_request, output_paths, outputs_of_rounds, pull_request_of
+from ctxagent.agent.run_folder import (
+    check_room_for_rounds,
+    note_pull_request,
+    output_paths,
+    outputs_of_rounds,
+    pull_request_of,
+)
 from ctxagent.common.errors import InputError
 from ctxagent.common.events import Notice
 from ctxagent.common.records import updated
@@ -68,6 +74,7 @@ async def after_run(stack: contextlib.ExitStack, last: LastRound, asked: Asked, 
         raise InputError('Say what to change, as in `ctxagent revise RUN "Also handle an empty list."`.')
     if asked.out.is_relative_to(last.folder) or last.folder in output_paths(asked.out):
         raise InputError(f"The run in {last.folder} stays as it is. Choose another --out, outside that folder.")
+    check_room_for_rounds(asked.out)
     if len(images := (*first.images, *asked.images)) > MAX_IMAGES:
         raise InputError(
             f"The run has {len(first.images)} images already, and the limit is {MAX_IMAGES}. Attach fewer."

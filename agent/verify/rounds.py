@@ -15,6 +15,7 @@ from ctxagent.agent.verify.report import Kind, Remark
 from ctxagent.agent.verify.tree import Tree
 from ctxagent.common.digests import digest
 from ctxagent.common.errors import InputError
+from ctxagent.common.records import updated
 from ctxagent.sandbox.git import offline_git
 from ctxagent.sandbox.patch import make_patch
 from ctxagent.store.config import AgentConfig
@@ -32,8 +33,17 @@ def read_earlier_rounds(run: StoredRun, own: AgentConfig) -> dict[int, StoredRun
     return dict(sorted(rounds.items()))
 
 
-def check_beginning(run: StoredRun, rounds: dict[int, StoredRun], tree: Tree) -> Iterator[Remark]:
-    """Compare the round's record of what it began with, with the round before it or with the pull request's head."""
+def check_beginnings(run: StoredRun, rounds: dict[int, StoredRun], tree: Tree) -> list[Remark]:
+    """Compare what each round says that it began with, with the round before it or with the pull request's head."""
+    return [
+        updated(remark, where=f"round {each.start.revision.number}")
+        for each in (*rounds.values(), run)
+        if each.start.revision
+        for remark in _check_beginning(each, rounds, tree)
+    ]
+
+
+def _check_beginning(run: StoredRun, rounds: dict[int, StoredRun], tree: Tree) -> Iterator[Remark]:
     if not (revision := run.start.revision):
         return
     if not revision.earlier:

@@ -24,7 +24,7 @@ from ctxagent.agent.verify.outputs import same_but_for_secrets
 from ctxagent.agent.verify.record import StoredRun, read_run
 from ctxagent.agent.verify.replay import Replay
 from ctxagent.agent.verify.report import Citations, Kind, Remark, Verification, verdict_of
-from ctxagent.agent.verify.rounds import check_beginning, check_interdiff, read_earlier_rounds
+from ctxagent.agent.verify.rounds import check_beginnings, check_interdiff, read_earlier_rounds
 from ctxagent.agent.verify.tree import Tree, check_commit, history_note, open_tree
 from ctxagent.agent.verify.unchecked import unchecked_parts
 from ctxagent.common.digests import digest
@@ -73,11 +73,13 @@ async def verify(folder: Path, reviewer: Reviewer, listener: Listener = ignore) 
     with explained_os_errors(), contextlib.ExitStack() as stack:
         run = read_run(folder, reviewer.config.agent)
         if problem := impossibility(run) or (run.best_of and best_of.false_winner(folder, run.best_of)):
-            remarks = [_impossible(problem)]
-            return Verification(status="contradicted", run=str(folder), recorded_status=run.end.status, remarks=remarks)
+            return _not_replayed(run, [_impossible(problem)])
         listener(Notice("Copying the repository", transient=True))
         tree = await asyncio.to_thread(open_tree, stack, run, reviewer.repo, reviewer.config.sandbox.let_in)
         rounds = read_earlier_rounds(run, reviewer.config.agent)
+        beginnings = await asyncio.to_thread(check_beginnings, run, rounds, tree)
+        if any(remark.kind == "contradicted" for remark in beginnings):  # Its calls would run on other files.
+            return _not_replayed(run, beginnings)
         # The base may have been the checkout only when the first round began.
         commit = await asyncio.to_thread(check_commit, next(iter(rounds.values()), run).start, tree)
         issue = None
@@ -89,11 +91,11 @@ async def verify(folder: Path, reviewer: Reviewer, listener: Listener = ignore) 
         )
         replay, end, patch_matches, remarks = await _check(run, environment, issue, reviewer, listener)
         remarks += await _check_best_of(run, replay.gate, environment, reviewer, listener)
-        remarks += await asyncio.to_thread(list, check_beginning(run, rounds, tree))
+        remarks += beginnings
         doubted = set(replay.gate.unconfirmed)
         for number, earlier in rounds.items():
             listener(Notice(f"Replaying round {number}", transient=True))
-            found, unconfirmed = await _check_earlier_round(earlier, rounds, tree, issue, reviewer, listener)
+            found, unconfirmed = await _check_earlier_round(earlier, tree, issue, reviewer, listener)
             remarks += [updated(remark, where=f"round {number}, {remark.where}") for remark in found]
             doubted |= {(in_round(number, r), updated(c, source=in_round(number, c.source))) for r, c in unconfirmed}
 
@@ -149,13 +151,12 @@ async def _check(
         remarks.append(Remark(kind="contradicted", where="end", message="The recorded checksum is not the patch's."))
     recorded_end = format_1.comparable_end(run.end, end) if is_format_1 else run.end
     remarks += compare_ends(recorded_end, end, _standing_submission(run, replay.gate))
-    remarks += await asyncio.to_thread(list, check_interdiff(run, replay.gate))
+    remarks += await asyncio.to_thread(lambda: list(check_interdiff(run, replay.gate)))
     return _Checked(replay, end, patch_matches, [*remarks, *inconsistencies(run)])
 
 
 async def _check_earlier_round(
     run: StoredRun,
-    rounds: dict[int, StoredRun],
     tree: Tree,
     issue: Issue | None,
     reviewer: Reviewer,
@@ -172,8 +173,7 @@ async def _check_earlier_round(
             tree = tree._replace(snapshot=stack.enter_context(contextlib.closing(tree.snapshot.as_in_format_1())))
         environment, _ = await open_environment(stack, tree, run, reviewer.config, reviewer.allow_setup, listener)
         checked = await _check(run, environment, issue, reviewer, listener)
-        beginning = await asyncio.to_thread(list, check_beginning(run, rounds, tree))
-    return [*checked.remarks, *beginning, *_lacking_evidence(checked.replay.gate)], checked.replay.gate.unconfirmed
+    return [*checked.remarks, *_lacking_evidence(checked.replay.gate)], checked.replay.gate.unconfirmed
 
 
 def _standing_submission(run: StoredRun, gate: Gate) -> Reply | None:
@@ -199,6 +199,10 @@ async def _check_best_of(
     if best_of.has_attempts(run.folder, run.best_of):
         remarks += await best_of.check_attempts(run, run.best_of, winner, replay_rival, environment)
     return remarks
+
+
+def _not_replayed(run: StoredRun, remarks: list[Remark]) -> Verification:
+    return Verification(status="contradicted", run=str(run.folder), recorded_status=run.end.status, remarks=remarks)
 
 
 def _impossible(problem: str) -> Remark:

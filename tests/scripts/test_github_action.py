@@ -12,33 +12,49 @@ from pathlib import Path
 import pytest
 import yaml
 
+from support import github
 from support.actions import CALC, CHECK, FROM_ISSUE, ISSUE, bash, fix, submit, view
 from support.best_of import WEAK
+from support.changes import BREAKING_FIX, GOOD_FIX, PROJECT, THOUSANDS, change
 from support.command import ctxagent, wait_until
 from support.credentials import JWT, PASSWORD, VENDOR_TOKENS
-from support.repos import git, read_tree, write_files
+from support.github import FORK, SLUG, hub  # noqa: F401
+from support.repos import commit, git, read_tree, write_files
+from support.rounds import REQUEST, SECOND
 from support.servers import Http, JsonServer, ModelServer
 
 ROOT = Path(__file__).parents[2]
 ACTION = yaml.safe_load((ROOT / "action.yml").read_text())
-EXAMPLE = ROOT / "examples/github-action/ctxagent.yml"
+EXAMPLES = {path.name: path.read_text() for path in (ROOT / "examples/github-action").glob("*.yml")}
 SERVER = "https://github.example"
 TOKEN, KEY = "ghs_runner_token", "sk-the-model-key"
 TITLE = 'add is wrong"; $(touch injected) `touch injected`'
 SAID = "::error::forged ##[error]forged"
 
 
+CHECKED_EVENTS = ("issue_comment", "pull_request")
+
+
 class Runner:
-    def __init__(self, folder, api):
-        self.folder, self.api = folder, api
+    def __init__(self, folder, api, server=SERVER, api_url=None):
+        self.api, self.places = api, {"SERVER_URL": server, "API_URL": api_url or api.root}
         self.workspace, self.temp = folder / "workspace", folder / "temp"
+        self.temp.mkdir()
+        (self.temp / "ctxagent").symlink_to(sys.prefix)
+
+    def on(self, name, event):
+        event = self.api.published.event(name, event) if self.api.published and name in CHECKED_EVENTS else event
+        (self.temp / "event.json").write_text(json.dumps(event))
+        self.places |= {"EVENT_NAME": name, "EVENT_PATH": self.temp / "event.json"}
+        return self
 
     def start(self, url, **given):
-        (step,) = (step for step in ACTION["runs"]["steps"] if step.get("id") == "solve")
+        name = "check" if given.get("mode") == "check" else "solve"
+        (step,) = (step for step in ACTION["runs"]["steps"] if step.get("id") == name)
         inputs = {name: spec.get("default", "") for name, spec in ACTION["inputs"].items()}
         inputs |= {"issue": "7", "github-token": TOKEN, "api-key": KEY, "base-url": url} | given
         env = {name: inputs[re.fullmatch(r"\${{ inputs\.(\S+) }}", value)[1]] for name, value in step["env"].items()}
-        places = {"ACTION_PATH": ROOT, "WORKSPACE": self.workspace, "SERVER_URL": SERVER, "API_URL": self.api.root}
+        places = {"ACTION_PATH": ROOT, "WORKSPACE": self.workspace, **self.places}
         places |= {"REPOSITORY": "acme/calc", "OUTPUT": self.temp / "output", "STEP_SUMMARY": self.temp / "summary"}
         env |= {f"GITHUB_{name}": str(value) for name, value in places.items()} | {"RUNNER_TEMP": str(self.temp)}
         command = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]]
@@ -69,8 +85,6 @@ def runner(repo, tmp_path, monkeypatch):
     write_files(tmp_path, {"gitconfig": f'[url "file://{tmp_path}/origin.git"]\ninsteadOf = {SERVER}/acme/calc\n'})
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
     git(tmp_path, "clone", "--quiet", "--depth=1", f"{SERVER}/acme/calc", "workspace")
-    (tmp_path / "temp").mkdir()
-    (tmp_path / "temp/ctxagent").symlink_to(sys.prefix)
     with JsonServer(lambda request: answers[request.path.removeprefix("/repos/acme/calc").partition("?")[0]]) as api:
         yield Runner(tmp_path, api)
 
@@ -145,9 +159,104 @@ def test_bad_inputs(runner, inputs, message):
     assert runner.outputs["status"] == "error" and not runner.api.requests
 
 
+@pytest.fixture
+def on_hub(hub, tmp_path, monkeypatch):  # noqa: F811
+    """A runner for the GitHub on loopback. It has no credentials but those of the action's inputs."""
+    monkeypatch.delenv("GITHUB_TOKEN")
+    (tmp_path / "gitconfig").write_text("")
+    git(tmp_path, "clone", "--quiet", f"{hub.root}/{SLUG}", "workspace")
+    return Runner(tmp_path, hub, hub.root, hub.variables["GITHUB_API_URL"])
+
+
+def commented(runner, body, url, login="maintainer", action="created", **inputs):
+    event = {"action": action, "issue": {"number": 8, "pull_request": {"html_url": runner.api.url}}}
+    event["comment"] = {"body": body, "user": {"login": login}}
+    given = {"mode": "revise", "github-token": github.TOKEN} | inputs
+    return runner.finish(runner.on("issue_comment", event).start(url, **given))
+
+
+def checked(runner, repo, edits, event="pull_request", **inputs):
+    """Open a pull request from a fork, check out its head as actions/checkout does, and run the action."""
+    commit(repo, "Prices", PROJECT)
+    git(repo, "push", "--quiet", runner.api.bare(), "main")
+    base = {"ref": "main", "sha": git(repo, "rev-parse", "HEAD").strip()}
+    runner.api.open_pull(change(repo, edits), {}, slug=FORK)
+    git(runner.workspace, "fetch", "--quiet", "origin", "main", head := runner.api.head)
+    git(runner.workspace, "checkout", "--quiet", head)
+    runner.on(event, {"action": "synchronize", "pull_request": {"base": base}})
+    return runner.finish(runner.start("", mode="check", **inputs))
+
+
+@pytest.mark.full
+def test_a_comment_adds_a_commit_whose_run_verifies(on_hub, repo, tmp_path):
+    api = on_hub.api
+    api.open_pull(repo, {"calc.py": CALC.replace("a - b", "a + b")})
+    with ModelServer(SECOND) as model:
+        assert commented(on_hub, f"/ctxagent --branch x\r\n{REQUEST} {TITLE}\n{SAID}", model.url) == 0
+    assert (on_hub.outputs["status"], on_hub.outputs["pushed"], on_hub.commands) == ("proven", api.head, [])
+    assert "float(a)" in api.show("calc.py") and "github-actions[bot]" in git(api.bare(), "show", api.head)
+    assert f"[request]\n--branch x\n{REQUEST} {TITLE}" in model.completions[0]["messages"][1]["content"]
+    assert "issuecomment-1" in (on_hub.temp / "summary").read_text() and len(api.comments) == 1
+    assert git(on_hub.workspace, "status", "--short") == "" and not list(tmp_path.rglob("injected"))
+    assert ctxagent("verify", on_hub.outputs["run"], "--repo", repo).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("body", "event", "slug", "code", "message"),
+    [
+        ("/ctxagent Go.", {"login": "stranger"}, SLUG, 0, "Only someone with write access"),
+        ("/ctxagent Go.", {}, FORK, 2, "is from a fork"),
+        pytest.param("/ctxagents are nice", {}, SLUG, 0, "not a new comment", marks=pytest.mark.full),
+        pytest.param("/ctxagent Go.", {"action": "edited"}, SLUG, 0, "not a new comment", marks=pytest.mark.full),
+        pytest.param("/ctxagent", {}, SLUG, 2, "no open review", marks=pytest.mark.full),
+    ],
+)
+def test_a_comment_that_may_not_or_cannot_start_a_run(on_hub, repo, body, event, slug, code, message):
+    on_hub.api.open_pull(repo, {"calc.py": "Theirs.\n"}, slug=slug)
+    with ModelServer([]) as model:
+        assert commented(on_hub, body, model.url, **event) == code
+    assert message in on_hub.commands[0] and on_hub.outputs["status"] == ("error" if code else "skipped")
+    assert not model.requests and on_hub.api.head not in git(on_hub.workspace, "fsck", "--unreachable")
+    assert [message in text for text in on_hub.api.posted("/comments")] == ([True] if code else [])
+
+
+@pytest.mark.full
+def test_check_annotates_a_regression_without_a_key_or_a_token(on_hub, repo):
+    noisy = {"odd,na:me%.py": f"print({SAID!r})\n", "ctxagent.toml": '[checks]\ntest = "true"\n'}
+    assert checked(on_hub, repo, BREAKING_FIX | noisy) == 1
+    assert on_hub.commands[0].startswith(
+        f"::error title=ctxagent%3A Regression,file=test_prices.py,line=10::{THOUSANDS}"
+    )
+    assert any("file=odd%2Cna%3Ame%25.py" in line for line in on_hub.commands) and not on_hub.api.requests
+    summary = (on_hub.temp / "summary").read_text()
+    assert summary.startswith("### ctxagent check: unproven") and THOUSANDS in summary
+    assert Path(on_hub.outputs["run"], "report.html").is_file()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("edits", "inputs", "code", "status"),
+    [
+        (GOOD_FIX, {"fail-on": "unproven"}, 0, "proven"),
+        ({"README.md": "Parses prices.\n"}, {}, 0, "unproven"),
+        ({"README.md": "Parses prices.\n"}, {"fail-on": "unproven"}, 1, "unproven"),
+        (GOOD_FIX, {"event": "pull_request_target"}, 2, "error"),
+    ],
+)
+def test_when_check_fails(on_hub, repo, edits, inputs, code, status):
+    assert (checked(on_hub, repo, edits, **inputs), on_hub.outputs["status"]) == (code, status)
+
+
+def test_the_step_and_the_workflow_that_run_a_forks_code_hold_no_secret():
+    (step,) = (step for step in ACTION["runs"]["steps"] if step.get("id") == "check")
+    assert not re.search("token|key|secret", json.dumps(step), re.IGNORECASE)
+    workflow = yaml.safe_load(EXAMPLES["ctxagent-check.yml"])
+    assert workflow["jobs"]["check"]["permissions"] == {"contents": "read"} and "secrets." not in json.dumps(workflow)
+
+
 def test_no_expression_is_pasted_into_a_script():
-    steps = ACTION["runs"]["steps"] + yaml.safe_load(EXAMPLE.read_text())["jobs"]["solve"]["steps"]
-    assert not any("${{" in step.get("run", "") for step in steps)
+    jobs = [ACTION["runs"], *(job for text in EXAMPLES.values() for job in yaml.safe_load(text)["jobs"].values())]
+    assert not any("${{" in step.get("run", "") for job in jobs for step in job["steps"])
 
 
 @pytest.mark.skipif(not all(map(shutil.which, ["actionlint", "shellcheck"])), reason="needs actionlint and shellcheck")
@@ -158,7 +267,7 @@ def test_actionlint(tmp_path):
     job["outputs"] = {name: output["value"] for name, output in ACTION["outputs"].items()}
     files = {
         "action.yml": (ROOT / "action.yml").read_text(),
-        ".github/workflows/example.yml": EXAMPLE.read_text().replace("uses: OWNER/ctxagent@COMMIT", "uses: ./"),
+        **{f".github/workflows/{name}": text.replace("OWNER/ctxagent@COMMIT", "./") for name, text in EXAMPLES.items()},
         ".github/workflows/steps.yml": yaml.dump({"on": {"workflow_call": {"inputs": inputs}}, "jobs": {"steps": job}}),
     }
     git(write_files(tmp_path, files), "init", "--quiet")

@@ -26,7 +26,9 @@ _PASSED_TO_GIT = ("git-protocol", "content-encoding")
 @pytest.fixture(params=["plain", pytest.param("published", marks=pytest.mark.full)])
 def hub(request, repo, tmp_path, tmp_path_factory, monkeypatch):
     """A GitHub that holds `repo`, for a user whose git has the token. The slow variant checks it by the schemas."""
-    published = Published(*install(tmp_path_factory)) if request.param == "published" else None
+    published = (
+        Published(*install(tmp_path_factory.getbasetemp() / "schemas")) if request.param == "published" else None
+    )
     (tmp_path / "gitconfig").write_text(f'[credential]\nhelper = "!echo username=me; echo password={TOKEN}; :"\n')
     with GitHub(tmp_path / "github", repo, published) as hub:
         for name, value in (hub.variables | {"GIT_CONFIG_GLOBAL": str(tmp_path / "gitconfig")}).items():

@@ -28,11 +28,11 @@ _FILLERS = {"string": "text", "integer": 1, "number": 1, "boolean": False, "arra
 
 
 @functools.cache
-def install(tmp_path_factory):
+def install(folder):
     """Fetch the schemas, once for all tests."""
     if not shutil.which("npm"):
         pytest.skip("needs npm, for GitHub's published schemas")
-    folder = tmp_path_factory.mktemp("schemas")
+    folder.mkdir()
     quietly = {"cwd": folder, "check": True, "capture_output": True, "text": True}
     subprocess.run(["npm", "install", "--prefix=.", "--ignore-scripts", "--no-audit", *PACKAGES], **quietly)
     # Unpacked, this one would take 400 MB.

@@ -192,6 +192,18 @@ def test_a_change_that_had_no_evidence_is_not_cleared_by_a_later_round(run, revi
     assert (checked.status, [remark.where for remark in checked.remarks]) == ("unsupported", ["round 1, o2"])
 
 
+@full
+def test_a_folder_that_is_used_again_loses_no_run(run, revised, tmp_path):
+    first = run(*WHOLE_FIX, out=tmp_path / "runs/round-1").result.out
+    with pytest.raises(InputError, match="holds round-1"):
+        revised(first, REQUEST, out=tmp_path / "runs")
+    for _ in range(2):
+        out = revised(first, REQUEST, out=tmp_path / "again").out
+    assert read_tree(out / "earlier-1/round-1") == read_tree(out / "round-1") != {}
+    with pytest.raises(InputError, match="stays as it is"):
+        revised(out / "round-1", REQUEST, out=out)
+
+
 def test_the_command_keeps_the_runs_settings_and_refuses_bad_input(repo, tmp_path):
     typed = f"view calc.py\ncite o1 return a - b\nedit calc.py\na - b\n.\na + b\n.\nbash {CHECK}\nsubmit o3 Adds.\n"
     first = tmp_path / "first"

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel
 
-from ctxagent.agent import resume, solve
+from ctxagent.agent import resume, revise, solve
 from ctxagent.agent.verify import unchecked
 from ctxagent.agent.verify.report import Unchecked
 from ctxagent.store import InputError, load_config
@@ -23,8 +23,10 @@ from ctxagent.store.trajectory import Line
 from support.actions import BUG, CALC, ISSUE, bash, edit, fix, submit, view
 from support.best_of import STRONG, WEAK, attempt, by_attempt
 from support.changes import CONFIG
+from support.github import GitHub
 from support.pictures import encoded, scene
 from support.repos import make_repo
+from support.rounds import LAST_REQUEST, REQUEST, SECOND, THIRD
 from support.servers import ModelServer, failure
 
 RECORDS = {model.model_fields["type"].default: model for model in typing.get_args(typing.get_args(Line)[0])}
@@ -32,7 +34,9 @@ LISTED = [part for part in vars(unchecked).values() if isinstance(part, Unchecke
 # With the reviewer's own issue and all the attempts at hand, these are checked.
 CHECKED_HERE = (unchecked.ISSUE_IMAGES, unchecked.STOP, unchecked.RIVALS)
 NEVER_CHECKED = [name for part in LISTED if part not in CHECKED_HERE for name in part.fields]
-NEVER_STORED = "end.evidence.citations.crop"  # A crop is kept in its reply alone.
+OF_ROUNDS = ("start.revision.", "end.interdiff.")
+# A crop is kept in its reply alone.
+NEVER_STORED = [f"{record}evidence.citations.crop" for record in ("end.", *OF_ROUNDS)]
 
 
 def fields_of(annotation, path, owner=None):
@@ -51,11 +55,11 @@ def cases():
     seen = set()
     for record, model in (RECORDS | {"best_of": BestOfRecord}).items():
         for path, owner in fields_of(model, record):
-            if not any(f"{path}.".startswith(f"{name}.") for name in [*NEVER_CHECKED, NEVER_STORED]):
+            if not any(f"{path}.".startswith(f"{name}.") for name in [*NEVER_CHECKED, *NEVER_STORED]):
                 is_quick = owner not in seen and owner[1] != "type" and record != "best_of"
-                is_quick = is_quick and ".checks." not in path
+                is_quick = is_quick and ".checks." not in path and not path.startswith(OF_ROUNDS)
                 yield pytest.param(path, owner[0].model_fields[owner[1]], id=path, marks=[pytest.mark.full][is_quick:])
-                seen.add(owner)
+                seen.update([] if path.startswith(OF_ROUNDS) else [owner])
 
 
 @pytest.fixture(scope="module")
@@ -94,6 +98,23 @@ def runs(tmp_path_factory):
     }
 
 
+@pytest.fixture(scope="module")
+def rounds(tmp_path_factory):
+    """A third round, which began as a pull request."""
+    folder = tmp_path_factory.mktemp("rounds")
+    repo = make_repo(folder / "repo", {"calc.py": CALC})
+    with GitHub(folder / "github", repo) as hub, pytest.MonkeyPatch.context() as patch:
+        for name, value in hub.variables.items():
+            patch.setenv(name, value)
+        hub.open_pull(repo, {"calc.py": CALC.replace("a - b", "a + b")})
+        target = hub.url
+        for name, request, script in (("second", REQUEST, SECOND), ("third", LAST_REQUEST, THIRD)):
+            with ModelServer(script) as model:
+                config = load_config(overrides={"model": {"base_url": model.url}})
+                target = revise(target, request, config=config, out=folder / name).out
+    return {target: {"repo": repo}}
+
+
 def places(value, names, place=()):
     """The keys that lead to each value of a field."""
     if not names:
@@ -128,11 +149,19 @@ def test_the_runs_are_honest(runs, check):
         result = check(folder, **reviewer)
         assert (result.status, result.remarks) == ("verified", [])
         listed = {name for part in result.unchecked for name in part.fields}
-        assert listed == set(NEVER_CHECKED) - {"start.issue_url", "best_of.judge"}
+        assert listed == set(NEVER_CHECKED) - {"start.issue_url", "best_of.judge", *unchecked.REQUESTS.fields}
+
+
+@pytest.mark.full
+def test_the_rounds_are_honest(rounds, check):
+    ((folder, reviewer),) = rounds.items()
+    result = check(folder, **reviewer)
+    assert (result.status, result.remarks) == ("verified", []) and unchecked.REQUESTS in result.unchecked
 
 
 @pytest.mark.parametrize(("path", "field"), list(cases()))
-def test_an_altered_field_is_noticed(runs, check, tmp_path, path, field):
+def test_an_altered_field_is_noticed(request, check, tmp_path, path, field):
+    runs = request.getfixturevalue("rounds" if path.startswith(OF_ROUNDS) else "runs")
     record, *names = path.split(".")
     found = []
     for folder in runs:

@@ -7,12 +7,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from ctxagent.agent import solve
+from ctxagent.agent import revise, solve
 from ctxagent.agent.delivery.sharing import give_feedback
 from ctxagent.store import load_config, read_trajectory
 from ctxagent.store.config import ShareConfig
 from ctxagent.store.night import Night
 from ctxagent.store.shared import open_place
+from ctxagent.training.data.sft_examples import is_well_cited
 from ctxagent.training.nightly import collect, mine
 from ctxagent.training.nightly.settings import load_settings
 from ctxagent.training.nightly.train import choose_runs_to_imitate
@@ -69,6 +70,25 @@ def night(number, repo, **sections):
 
 def to_imitate(context):
     return asyncio.run(choose_runs_to_imitate(context))[0]
+
+
+@pytest.mark.full
+def test_an_accepted_round_is_imitated_and_rejects_the_round_that_it_changed(shop):
+    first, (old, new) = solved(shop, "net"), FIXES["gross"]
+    script = [view("bill.py"), edit("bill.py", old, new, cite("request", "The tax is added."))]
+    with ModelServer(script) as server:
+        config = load_config(overrides={"model": {"base_url": server.url}, "agent": {"max_steps": 2}})
+        second = revise(first, "The tax is added.", config=config).out
+    one = night(1, shop)
+    assert (one.record.counts["real_runs"], collect.rejected_runs(one.folder)) == (2, set())
+
+    give_feedback(str(second), "accept", "", ShareConfig())
+    (chosen,) = to_imitate(one.context)
+    trajectory = read_trajectory(chosen.run)
+    assert is_well_cited(trajectory) and "[request]\nThe tax is added." in trajectory.briefing.task_prompt
+    assert collect.rejected_runs(one.folder) == {trajectory.start.revision.earlier[0].run}
+    give_feedback(str(first), "accept", "", ShareConfig())
+    assert collect.rejected_runs(one.folder) == set()
 
 
 def test_a_night_takes_only_what_is_new_and_heeds_later_verdicts(shop, tmp_path, home, monkeypatch):
