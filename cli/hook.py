@@ -2,9 +2,10 @@
 
 import functools
 import json
+import re
 import sys
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 from typer import Argument, Option
 
@@ -25,6 +26,7 @@ Rounds = Annotated[int, Option(metavar="N", min=0, max=7, help="How often the ag
 Timeout = Annotated[int, Option(metavar="S", min=1, max=86_400, help="The time limit for one check, with its set-up.")]
 
 _ROUNDS, _SECONDS = 3, 900
+_AS_INSTALLED = rf"({'|'.join(AGENTS)})(?: --kind=(change|fix) --rounds=([0-7]) --timeout=([1-9][0-9]{{0,4}}))?"
 
 
 def install(
@@ -70,6 +72,14 @@ def run(agent: Agent, kind: Kind = "change", rounds: Rounds = _ROUNDS, timeout: 
     """
     event = b"" if sys.stdin.isatty() else sys.stdin.buffer.read(MAX_EVENT_BYTES + 1)
     print(json.dumps(answer_event(AGENTS[agent], event, rounds, functools.partial(_check, kind, timeout))))
+
+
+def run_if_as_installed(arguments: list[str]) -> bool:
+    """Call `run` if its arguments are as `install` writes them. Typer would load pydantic, and double the time."""
+    if found := re.fullmatch(_AS_INSTALLED, " ".join(arguments)):
+        agent, kind = cast(AgentName, found[1]), cast(Kind, found[2] or "change")
+        run(agent, kind, int(found[3] or _ROUNDS), int(found[4] or _SECONDS))
+    return found is not None
 
 
 def _settings_file(agent: HookedAgent, of_project: bool) -> Path:

@@ -101,6 +101,7 @@ def test_a_ctxagent_that_is_gone_says_so_and_refuses_nothing(tmp_path):
     assert uninstall_hook(AGENTS["gemini"], file) and not file.exists()
 
 
+@pytest.mark.full
 def test_the_command_finds_the_users_settings_and_the_projects(tmp_path, repo, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setenv("CODEX_HOME", str(tmp_path / "codex"))
