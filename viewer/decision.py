@@ -65,7 +65,7 @@ def _headline(run: RunView, end: End, concerns: tuple[Statement, ...]) -> tuple[
 def _without_verdict(run: RunView) -> tuple[Tone, str, str]:
     status = run.row.status
     if status == "altered":
-        what = "was changed after the run" if run.hunks else "was removed or emptied after the run"
+        what = "was changed after the run" if run.patch else "was removed or emptied after the run"
         return "bad", "Not the patch that was tested", f"{PATCH_NAME} {what}, so the run's verdict says nothing of it."
     if status == "damaged":
         return "bad", "No verdict", "The run's record cannot be read."

@@ -54,7 +54,7 @@ class CitationLocator:
     ) -> list[HunkView]:
         files, verdict = read_patch(patch), verdict or PatchVerdict()
         tests, hunks = TestLabels(files, verdict.changed_tests), []
-        parts = ((file, hunk) for file in files for hunk in file.hunks or [None])
+        parts = ((file, hunk) for file in files for hunk in file.hunks or (None,))
         for (file, part), hunk in zip(parts, annotate(patch, evidence, verdict.hunks), strict=True):
             diff = self._clean(hunk.diff) if part else ""
             found = list(map(self.locate, hunk.citations)) or list(itertools.islice(self._sightings(diff), 1))

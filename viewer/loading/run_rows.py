@@ -48,9 +48,9 @@ def patch_beside(file: Path, scope: Scope, name: str = PATCH_NAME) -> bytes:
 
 def is_altered(end: End, patch: bytes) -> bool:
     """Whether `patch` is not the one that the run ended with. A run that failed may never have written its own."""
-    if not patch:
-        return end.status not in ("no_patch", "error")
-    return end.status == "no_patch" or end.patch_sha256 not in (None, digest(patch))
+    if end.status == "error" and not patch:
+        return False
+    return digest(patch) != end.patch_sha256 if end.patch_sha256 else bool(patch) == (end.status == "no_patch")
 
 
 def keywords_of(texts: Sequence[str], patch: str | bytes, scope: Scope) -> str:
