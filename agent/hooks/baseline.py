@@ -69,7 +69,7 @@ def find_uncommitted(project: Path) -> Uncommitted:
     if head == "(initial)":
         raise InputError(f"{project} has no commit, so there is no base. Commit one first.")
     prefix = f"{project}/".removeprefix(f"{find_root(project)}/")
-    stamps = {}
+    stamps: dict[str, str] = {}
     for fields in (row.split(" ", 10 if row[0] == "u" else 8) for row in status if row[0] != "#"):
         path = fields[-1].removeprefix(prefix)
         if fields[2].startswith("S") and (project / path / ".git").exists():

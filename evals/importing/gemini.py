@@ -72,7 +72,7 @@ def _project_folder(project_hash: str, calls: list[Json]) -> str:
         for path in re.findall(r"(?:[A-Za-z]:\\|/)[^\n\"]{1,1000}", f"{_edited_path(call)}\n{_first_reply(call)}"):
             for end in (found.start() for found in re.finditer(r"[/\\]", path)):
                 if digest(path[:end].encode(errors="replace")) == project_hash:
-                    return path[:end]
+                    return str(path[:end])
     return ""
 
 
