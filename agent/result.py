@@ -119,7 +119,8 @@ def with_round(result: Result, start: Start, end: End, interdiff: bytes) -> Resu
     if not (revision := start.revision):
         return result
     earlier = revision.earlier[-1].folder if revision.earlier else None
-    origin, evidence = revision.origin and revision.origin.url, end.interdiff.evidence if end.interdiff else []
+    origin = revision.origin.url if revision.origin else None
+    evidence = end.interdiff.evidence if end.interdiff else []
     return replace(result, round=Round(revision.number, revision.request, earlier, origin, interdiff, evidence))
 
 

@@ -11,7 +11,15 @@ from typing import NamedTuple
 
 from ctxagent.agent.delivery.apply import apply_round, apply_to, report_merged
 from ctxagent.agent.delivery.branch import Committer
-from ctxagent.agent.delivery.pull_branch import NO_PROMPT, PUSH, PullBranch, fetch, paths_changed, remote_for
+from ctxagent.agent.delivery.pull_branch import (
+    NO_PROMPT,
+    PUSH,
+    PullBranch,
+    changes_a_submodule,
+    fetch,
+    paths_changed,
+    remote_for,
+)
 from ctxagent.agent.delivery.pull_request import pull_request_body
 from ctxagent.agent.delivery.replies import reply, why_not_pushed
 from ctxagent.agent.events import Listener
@@ -137,11 +145,9 @@ class Courier:
                     pushed = await asyncio.to_thread(self._push, branch, commit)
                     result = replace(result, pushed=pushed, pull_request=self.pull.url)
                     doing = "reply on the pull request"
-                    threads, said = (
-                        self.revision.threads if self.revision else [],
-                        replace(commit.result, pushed=pushed),
-                    )
-                    url = await asyncio.to_thread(reply, branch.pull, said, threads, self.redactor, commit.uncommitted)
+                    threads = self.revision.threads if self.revision else []
+                    told = replace(commit.result, pushed=pushed)
+                    url = await asyncio.to_thread(reply, branch.pull, told, threads, self.redactor, commit.uncommitted)
                     result = replace(result, reply=url)
                 elif self.delivery.pull_request and commit.id:
                     doing = "open the pull request"
@@ -195,9 +201,7 @@ class Courier:
         if why or not commit.id:
             return None
         # What the branch holds already is published, whoever wrote it.
-        added = user_git(
-            self.checkout.folder, "diff-tree", "--patch", "--binary", f"{commit.id}^", commit.id, "--", ":/"
-        )
+        added = user_git(self.checkout.folder, "diff-tree", "--patch", "--binary", f"{commit.id}^", commit.id)
         if path := self.redactor.leak_in_patch(added):
             raise InputError(f"the patch adds a secret to {path}. Remove it first")
         branch.push(commit.id)
@@ -208,7 +212,10 @@ class Courier:
         self, proof: Proof, result: Result, committer: Committer, committed: Files, patched: Files
     ) -> str | None:
         """Why the proof cannot be claimed for the commit. None if it can."""
-        if committer.submodules_differ():
+        if origin := self.revision and self.revision.origin:  # Its files came from commits, and not from the checkout.
+            if changes_a_submodule(self.checkout.folder, self.checkout.commit or "HEAD", origin.head):
+                return "The proof ran without the pull request's change to a submodule."
+        elif committer.submodules_differ():
             return "The proof ran with changes to a submodule that this commit lacks."
         if not committed:
             return None

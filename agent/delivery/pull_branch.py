@@ -91,9 +91,18 @@ def fetch(folder: Path, remote: str, *commits: str) -> None:
 
 def paths_changed(folder: Path, base: str, head: str) -> list[str]:
     """The files under `folder` in which two commits differ. A submodule is not a file."""
+    differing = _differing(folder, base, head)
+    return sorted({path for path, _ in differing} - {path for path, mode in differing if mode == GITLINK})
+
+
+def changes_a_submodule(folder: Path, base: str, head: str) -> bool:
+    return any(mode == GITLINK for _, mode in _differing(folder, base, head))
+
+
+def _differing(folder: Path, base: str, head: str) -> list[tuple[str, int]]:
+    """The path and the mode of each entry that only one of the commits has."""
     before, after = (blobs(user_git(folder, "ls-tree", "-rz", commit)) for commit in (base, head))
-    differing = before.items() ^ after.items()
-    return sorted({path for path, _ in differing} - {path for path, (mode, _) in differing if mode == GITLINK})
+    return [(path, mode) for path, (mode, _) in before.items() ^ after.items()]
 
 
 def _said(error: GitError) -> str:

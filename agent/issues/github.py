@@ -18,7 +18,7 @@ from ctxagent.agent.issues.image_links import links_in
 from ctxagent.common.errors import InputError
 from ctxagent.common.events import interrupted
 from ctxagent.common.http import send_bounded
-from ctxagent.common.text import counted, shortened, without_credentials
+from ctxagent.common.text import counted, printable, shortened, without_credentials
 
 _ITEMS_PER_PAGE = 100
 _MAX_PAGES = 50
@@ -70,11 +70,11 @@ class GitHubRepo:
         """Read an issue, or a pull request's description, with the comments that ctxagent did not write."""
         issue = self.request(f"/issues/{number}")
         comments = [c for c in self.pages(f"/issues/{number}/comments") if not is_ours(c.get("body") or "")]
-        parts = []
+        is_pull_request, parts = bool(issue.get("pull_request")), []
+        set_off = indented if is_pull_request else str
         for comment in comments:
             author = (comment.get("user") or {}).get("login", "a deleted user")
-            parts.append(f"Comment by {author}:\n{comment.get('body') or ''}".strip())
-        is_pull_request = bool(issue.get("pull_request"))
+            parts.append(f"Comment by {author}:\n{set_off(comment.get('body') or '')}".strip())
         if is_pull_request:  # Its conversation is only background, and no one could shorten it.
             sizes = itertools.accumulate(map(len, reversed(parts)))
             if older := len(parts) - sum(size <= _MAX_CONVERSATION_CHARS for size in sizes):
@@ -82,7 +82,7 @@ class GitHubRepo:
         links = [
             link for post in (issue, *comments) for link in links_in(post.get("body") or "", post.get("body_html"))
         ]
-        text = "\n\n".join([f"{issue['title']}\n\n{issue.get('body') or ''}".strip(), *parts])
+        text = "\n\n".join([f"{issue['title']}\n\n{set_off(issue.get('body') or '')}".strip(), *parts])
         return Posts(text, issue["html_url"], links, is_pull_request)
 
     def can_write(self, login: str) -> bool:
@@ -139,6 +139,11 @@ class Posts(NamedTuple):
     url: str
     image_links: list[str]
     is_pull_request: bool
+
+
+def indented(text: str) -> str:
+    """Set off what anyone may have written, so that none of its lines can pass for a heading of the prompt."""
+    return "\n".join(f"    {line}".rstrip() for line in printable(text).strip("\n").splitlines())
 
 
 def is_ours(comment: str) -> bool:

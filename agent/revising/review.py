@@ -6,8 +6,8 @@ Anyone can comment, and any test can print. So all their text is indented, and n
 from typing import NamedTuple
 
 from ctxagent.agent.events import Listener
-from ctxagent.agent.issues import github
 from ctxagent.agent.issues.failed_checks import FailedCheck, failed_checks
+from ctxagent.agent.issues.github import indented, is_ours
 from ctxagent.agent.issues.image_links import links_in
 from ctxagent.agent.issues.pull_requests import Comment, Pull, Thread, open_threads, standing_reviews
 from ctxagent.common.errors import InputError
@@ -78,7 +78,7 @@ def _record(thread: Thread, text: str) -> ReviewThread:
         path=thread.path,
         line=thread.lines[1] if thread.lines else None,
         outdated=thread.outdated,
-        answered=github.is_ours(thread.comments[-1].body),
+        answered=is_ours(thread.comments[-1].body),
         text=text,
     )
 
@@ -91,10 +91,10 @@ def _thread_text(thread: Thread) -> str:
         heading += f", line {end}" if start >= end else f", lines {start} to {end}"
         heading += " of the base, where the pull request removes it" if thread.on_removed else ""
         lines = thread.hunk.rstrip("\n").split("\n")[-max(_HUNK_LINES, min(end - start + 1, 20)) :]
-        parts.append(_indented("\n".join(shortened(line, _HUNK_LINE_CHARS) for line in lines)))
+        parts.append(indented("\n".join(shortened(line, _HUNK_LINE_CHARS) for line in lines)))
     if thread.outdated:
         heading += " (outdated: the code has changed since, so this may have moved, or been dealt with)"
-    said = ["  ctxagent answered." if github.is_ours(c.body) else f"  {_comment_text(c)}" for c in thread.comments]
+    said = ["  ctxagent answered." if is_ours(c.body) else f"  {_comment_text(c)}" for c in thread.comments]
     # The first comment raises the point, and the last ones say what came of it.
     dropped = 0
     while sum(map(len, said)) > _THREAD_CHARS and len(said) > 2:
@@ -106,15 +106,11 @@ def _thread_text(thread: Thread) -> str:
 
 def _comment_text(comment: Comment) -> str:
     role = "" if comment.is_of_team else " (not of the team)"
-    return f"{_one_line(comment.author)}{role}:\n{_indented(shortened(comment.body, _COMMENT_CHARS))}"
+    return f"{_one_line(comment.author)}{role}:\n{indented(shortened(comment.body, _COMMENT_CHARS))}"
 
 
 def _check_text(check: FailedCheck) -> str:
-    return f"Failed check {_one_line(check.name)}:\n{_indented(check.text or '(It gives no reason.)')}"
-
-
-def _indented(text: str) -> str:
-    return "\n".join(f"    {line}".rstrip() for line in printable(text).strip("\n").splitlines())
+    return f"Failed check {_one_line(check.name)}:\n{indented(check.text or '(It gives no reason.)')}"
 
 
 def _one_line(text: str) -> str:

@@ -34,8 +34,13 @@ async def submit(
     """Have the patch examined, and return the fields of the reply."""
     replies = list(gate.replies.values())
     fields: dict[str, Any] = {"summary": action.summary}
+    may_overlook_refusal = any(reply.undone for reply in replies) and all(reply.summary is None for reply in replies)
+    if may_overlook_refusal and gate.tracker.inherited() and not gate.tracker.interdiff():
+        return fields | {
+            "text": "This round has changed nothing: a refused change is undone. Make it again, or submit."
+        }
     if not (changes := gate.tracker.patch()):
-        if any(reply.summary is not None for reply in replies) or not any(reply.undone for reply in replies):
+        if not may_overlook_refusal:
             return fields | {"text": "Submitted, with no changes.", "final": True}
         return fields | {"text": "The patch is empty: a refused change is undone. Make it again, then submit."}
     if earlier := standing_verdict(gate):
@@ -49,7 +54,8 @@ async def submit(
     finding = check_proof(gate, action.proof) if kind == "fix" else None
     text, claim, proof = "Submitted.", None, None
     if finding and gate.mode != "off":
-        last_word = last_word or any(finding.message == other.message for other in replies[-1].findings)
+        said_last = replies[-1].findings if replies else []  # A later round has a patch before its first call.
+        last_word = last_word or any(finding.message == other.message for other in said_last)
         ending = "The run ends unproven." if last_word else "Submitting the same again ends the run unproven."
         text, fields["findings"] = f"Refused (bad_proof): {finding.message} {ending}", [finding]
     if finding and not (last_word and examiner.checks):

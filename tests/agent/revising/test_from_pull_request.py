@@ -146,6 +146,16 @@ def test_the_users_own_checkout_and_a_project_in_a_sub_folder(hub, repo, revised
 
 
 @full
+def test_a_moved_submodule_stays_and_the_proof_is_not_claimed_for_it(hub, repo, revised):
+    (repo / "vendor").mkdir()
+    git(repo, "update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},vendor")
+    hub.open_pull(repo, {"calc.py": ADDING})
+    run = revised(hub.url, REQUEST, *SECOND, delivery=PUSH)
+    assert "1" * 40 in git(hub.bare(), "ls-tree", run.result.pushed) and "are not tested: vendor" in run.notices
+    assert "without the pull request's change to a submodule" in hub.posted("/comments")[0]
+
+
+@full
 def test_a_record_cannot_pass_its_own_changes_off_as_the_authors(hub, repo, revised, verified):
     hub.open_pull(repo, {"calc.py": ADDING})
     honest = hub.head

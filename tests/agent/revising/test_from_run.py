@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -10,7 +11,7 @@ from ctxagent.agent.delivery.apply import apply_run
 from ctxagent.common.diffs import touched_paths
 from ctxagent.common.events import ignore
 from ctxagent.common.home import home
-from ctxagent.store import InputError, load_config
+from ctxagent.store import InputError, load_config, read_trajectory
 from support.actions import CALC, CHECK, FROM_ISSUE, ISSUE, WHOLE_FIX, bash, cite, edit, fix, submit, view, write
 from support.command import ctxagent
 from support.pictures import encoded, scene
@@ -92,6 +93,7 @@ def test_the_patch_so_far_is_guarded_like_the_project(run, revised):
     assert sources(second.result.evidence) == [(2, "round1.o2", "round1.o1")]
 
 
+@full
 def test_a_round_that_brings_the_first_bug_back_is_told_and_says_so(run, revised, verified):
     script = write("/tmp/sum.py", "from calc import add\nassert add(2, 3) == 5")
     first = run(view(), fix(), script, bash("PYTHONPATH=. python /tmp/sum.py"), submit("o4")).result.out
@@ -204,6 +206,27 @@ def test_a_folder_that_is_used_again_loses_no_run(run, revised, tmp_path):
         revised(out / "round-1", REQUEST, out=out)
 
 
+@full
+def test_a_round_whose_only_change_was_refused_is_told_so_once(run, revised):
+    uncited = edit("calc.py", "a + b", "b + a")
+    second = revised(run(*WHOLE_FIX).result.out, REQUEST, uncited, bash(CHECK), submit("o2"), submit("o2"))
+    assert "changed nothing" in second.replies["o3"].text
+    assert (second.result.status, second.result.round.interdiff) == ("proven", b"")
+
+
+@full
+def test_a_run_of_the_first_release_can_be_revised(revised, verified, tmp_path):
+    released = Path(__file__).parents[2] / "released"
+    first = shutil.copytree(released / "state/home/runs/proven", tmp_path / "first")
+    git(tmp_path, "clone", "--quiet", released / "repos/till.bundle", "till")
+    notes = edit("NOTES.txt", "", "Fixed.\n", cite("request", "Add a note."))
+    proof = bash(read_trajectory(first).end.proof.command)
+    second = revised(first, "Add a note.", notes, proof, submit("o2"), repo=tmp_path / "till")
+    assert (second.result.status, touched_paths(second.result.round.interdiff)) == ("proven", ["NOTES.txt"])
+    assert verified(second.out, tmp_path / "till").status == "verified"
+
+
+@full
 def test_the_command_keeps_the_runs_settings_and_refuses_bad_input(repo, tmp_path):
     typed = f"view calc.py\ncite o1 return a - b\nedit calc.py\na - b\n.\na + b\n.\nbash {CHECK}\nsubmit o3 Adds.\n"
     first = tmp_path / "first"
