@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shlex
 import subprocess
 import sys
 
@@ -15,6 +16,7 @@ from ctxagent.agent.hooks.turn_change import read_turn
 from ctxagent.agent.hooks.turns import Feedback, answer_event
 from ctxagent.store import SandboxError
 from support.changes import change
+from support.command import ctxagent
 from support.fuzzing import damaged_json
 from support.repos import commit, git, make_repo, read_tree, write_files
 
@@ -83,15 +85,19 @@ def test_a_turn_that_changed_nothing_in_a_dirty_tree_is_not_checked(dirty, turn)
     assert (session.stop(), session.checks) == ({}, 0)
 
 
-def test_such_a_turn_loads_nothing_slow_and_leaves_the_repository_alone(dirty):
+def test_such_a_turn_loads_nothing_slow_and_leaves_the_repository_alone(dirty, tmp_path, monkeypatch):
+    monkeypatch.setenv("CODEX_HOME", str(tmp_path))
+    ctxagent("hook", "install", "codex")
+    [group] = json.loads((tmp_path / "hooks.json").read_text())["hooks"]["Stop"]
+    _, *arguments = shlex.split(group["hooks"][0]["command"].partition(" || ")[0])
     (dirty / "c").touch()
     before = {path: path.read_bytes() for path in dirty.rglob("*") if path.is_file()}
     code = "import sys, atexit; atexit.register(lambda: print(*sys.modules)); from ctxagent.cli.app import main; main()"
     for name in ("UserPromptSubmit", "Stop"):
         event = json.dumps({"hook_event_name": name, "cwd": str(dirty)})
-        command = [sys.executable, "-c", code, "hook", "run", "codex"]
+        command = [sys.executable, "-c", code, *arguments]
         answer, *modules = subprocess.check_output(command, input=event, text=True).split()
-        assert answer == "{}" and {"pydantic", "asyncio", "httpx", "rich"}.isdisjoint(modules)
+        assert answer == "{}" and {"pydantic", "asyncio", "httpx", "pathspec", "rich"}.isdisjoint(modules)
     assert {path: path.read_bytes() for path in dirty.rglob("*") if path.is_file()} == before
 
 
