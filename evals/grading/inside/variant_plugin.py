@@ -13,6 +13,7 @@ import functools
 import hashlib
 import importlib
 import inspect
+import io
 import json
 import os
 import random
@@ -112,6 +113,8 @@ def described(value: Any, depth: int = 5, inside: bool = False) -> str:
         if depth and isinstance(value, (list, tuple, set, frozenset)):
             items = [described(item, depth - 1, inside) for item in value]
             return "[" + ", ".join(items if isinstance(value, (list, tuple)) else sorted(items)) + "]"
+        if kind in (io.StringIO, io.BytesIO):
+            return f"{kind.__name__}({value.getvalue()!r})"
         if isinstance(value, type):
             return value.__name__
         if inside and depth and _is_project(kind):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import decimal
 import fractions
+import io
 import random
 import string
 from typing import Any
@@ -27,6 +28,8 @@ def varied(value: Any, chance: random.Random) -> Any:
         return _text(value, chance)
     if kind is bytes:
         return _text(value.decode("latin-1"), chance).encode("latin-1")
+    if kind in (io.StringIO, io.BytesIO) and value.getvalue() and not value.tell():  # Others are for output.
+        return kind(varied(value.getvalue(), chance))
     if kind is datetime.timedelta:
         return datetime.timedelta(seconds=varied(int(value.total_seconds()), chance), microseconds=value.microseconds)
     if isinstance(value, datetime.date):

@@ -65,6 +65,8 @@ MIX: Mapping[TaskKind, float] = {
 }
 # Commits are slow to check, so only this many for each task of their share are tried ahead of the planted bugs.
 COMMITS_PER_TASK = 4
+# So are groups of functions, and where the tests rest on mocks or files, nearly none gives a combined task.
+GROUPS_PER_TASK = 2
 # An issue that names the faulty function leaves nothing to find, so only one in so many may.
 TASKS_PER_NAMING = 3
 
@@ -190,9 +192,9 @@ class Search:
                 if self._is_new(commit.revert_id):
                     yield partial(self._revert, planter, commit, tested)
         elif kind == "combined":
-            for name, group in groups_of(functions, repo).items():
-                if self._is_new(name):
-                    yield partial(planter.combine, name, [small_bugs(f, survey, repo, kind) for f in group])
+            groups = ((name, group) for name, group in groups_of(functions, repo).items() if self._is_new(name))
+            for name, group in islice(groups, GROUPS_PER_TASK * wanted):
+                yield partial(planter.combine, name, [small_bugs(f, survey, repo, kind) for f in group])
         else:
             made = Counter(origin.function for origin in self._file.origins(repo))
             functions = list(filter(planter.is_tested_indirectly, functions)) if kind == "hidden" else functions

@@ -1,11 +1,14 @@
 """Patches that pass a made task's tests, against inputs that they never saw. Real sandboxes, git and pytest."""
 
 import asyncio
+import io
+import random
 
 import pytest
 
 from ctxagent.common.events import ignore
 from ctxagent.evals.batch.attempt import Attempt, Job, open_worker
+from ctxagent.evals.grading.inside.vary import varied
 from ctxagent.evals.grading.variants import Probe, Runs, Standard, Variant
 from ctxagent.sandbox.files import Change, File
 from ctxagent.sandbox.patch import make_patch
@@ -85,6 +88,12 @@ def test_only_a_fix_for_every_input_resolves(tmp_path, style):
     special, constant, other = outcomes(tmp_path, style, [HARD_CODED, 'return "Tea: 14"', OTHER_FIX])
     assert (special.status, constant.status, other.status) == ("overfit", "overfit", "resolved")
     assert special.official and "still there" in special.detail and "where the sound code gives" in constant.detail
+
+
+def test_a_stream_to_read_is_varied_and_one_to_write_to_is_not():
+    source, sink = io.StringIO("key=value"), io.StringIO()
+    assert len({varied(source, random.Random(seed)).getvalue() for seed in range(5)}) > 1
+    assert varied(sink, random.Random(0)) is sink and source.getvalue() == "key=value"
 
 
 def verdict(sound, buggy, patched):

@@ -8,7 +8,7 @@ from random import Random
 
 from ctxagent.agent.gate.quotes import read_output
 from ctxagent.evals.importing.record import LoggedRun
-from ctxagent.evals.tasks.making.functions import Function
+from ctxagent.evals.tasks.making.functions import Function, last_line
 from ctxagent.evals.tasks.making.mutations import mutations_of
 from ctxagent.training.pairs.fix import Fix
 from ctxagent.training.pairs.neighbours.repository import Excerpt
@@ -45,11 +45,15 @@ def from_run(run: LoggedRun, origin: TwinOrigin, random: Random) -> Iterator[Twi
 
 def from_function(excerpt: Excerpt, function: Function, random: Random) -> Iterator[Twin]:
     """Yield twins of the function with a bug of `tasks make` planted in it, whose fix is the real line."""
-    mutations = mutations_of(function)
+    mutations, first = mutations_of(function), function.node.body[0]
+    docstring = excerpt.lines[first.lineno - 1 : last_line(first)] if function.has_docstring else []
+    prose = {line.strip() for line in docstring}  # As the wrong line, it would be told from the right one at a glance.
     for mutation in random.sample(mutations, min(len(mutations), 8)):
         lines = mutation.applied_to(function.module.data).decode().split("\n")[:-1]
         changed = [index for index, (a, b) in enumerate(zip(lines, excerpt.lines, strict=False)) if a != b]
-        if len(lines) == len(excerpt.lines) and len(changed) == 1 and (related := _related(lines, changed[0])):
+        if len(lines) != len(excerpt.lines) or len(changed) != 1:
+            continue
+        if related := [line for line in _related(lines, changed[0]) if line not in prose]:
             yield from _twin(excerpt.origin, lines, changed[0], excerpt.lines[changed[0]], random.choice(related))
 
 

@@ -150,3 +150,10 @@ def test_no_citation_pair_is_made_where_two_lines_could_be_the_one_fixed():
     text = "def f(total, count):\n    first = total / count + 1\n    second = total / count + 1"
     assert twins(citations, text.replace("second = total / count + 1", "return describe(first)"))
     assert not twins(citations, text.replace("second", "first"))
+
+
+def test_a_line_of_the_docstring_is_never_the_wrong_citation():
+    text = 'def f(total, count):\n    """Divide.\n\n    Like divide(total, by), roughly.\n    """\n'
+    text += "    return total / count + 1"
+    assert not any("roughly" in twin.versions[1] for twin in twins(citations, text))
+    assert twins(citations, text.replace("    return", '    log(total, "is to be divided")\n    return'))
