@@ -53,6 +53,7 @@ def download_in(page):
 
 
 def texts(page, selector):
+    page.wait_for_load_state()  # A click returns as soon as the next page has begun to arrive.
     return page.locator(selector).locator("visible=true").all_text_contents()
 
 

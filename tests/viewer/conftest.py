@@ -6,6 +6,11 @@ import pytest
 
 
 @pytest.fixture(scope="module")
+def stored():
+    """A module overrides this to make its real runs."""
+
+
+@pytest.fixture(scope="module")
 def browser(stored):
     """After the module's `stored` work, since no run can start its event loop inside Playwright's."""
     playwright = pytest.importorskip("playwright.sync_api", reason="the `browser` extra is not installed")

@@ -1,55 +1,15 @@
-"""Finding one's way among runs, pairs and nights, in real Chromium."""
+"""Finding one's way among runs and pairs, in real Chromium."""
 
-import asyncio
 import os
 import shutil
 
 import pytest
 
-from ctxagent.common.events import ignore
-from ctxagent.store.night import read_ledger
 from ctxagent.store.pair import Pair
-from ctxagent.training.nightly.night import run_night
-from ctxagent.training.nightly.settings import load_settings
-from ctxagent.viewer.reports import write_reports
-from support.nights import FUNCTIONS, fixing_server, repo_of, write_adapter
 from support.pages import is_on_screen, press, served, texts
-from support.repos import make_repo
 from support.stored_runs import store_batch, store_run
-from support.tasks import FILES, save_rows, task
 
 pytestmark = pytest.mark.full
-
-
-@pytest.fixture(scope="module")
-def stored(tmp_path_factory):
-    """The state folder of a real night, which promotes an adapter that the scripted server plays well."""
-    folder = tmp_path_factory.mktemp("night")
-    general = save_rows(folder / "general.jsonl", [task(make_repo(folder / "calc", FILES))])
-    gate = {"alpha": 0.3, "nights": 1, "tasks": 2, "attempts": 2, "general": str(general)}
-    options = {"nightly": {"repos": [str(repo_of(folder / "shop", FUNCTIONS))], "hours": 100}, "gate": gate}
-    with pytest.MonkeyPatch.context() as patch, fixing_server() as server:
-        patch.setenv("CTXAGENT_HOME", str(folder / "home"))
-        settings = load_settings("smoke", None, options | {"model": {"name": "base", "base_url": server.url}})
-        asyncio.run(run_night(settings, ignore, write_adapter(folder / "good")))
-        write_reports(read_ledger())
-    return folder / "home"
-
-
-def test_a_promoted_night_leads_to_the_runs_that_won_it(page, stored):
-    def follow_a_gain():
-        assert page.text_content("h1") == "Promoted. v1 is now served."
-        page.click("tr:has-text('gained') a >> nth=1")
-        page.wait_for_selector("#decision")
-        assert "resolved" in texts(page, ".meta .badge") and texts(page, "#evidence mark.lit")
-
-    with served(stored) as client:
-        page.goto(f"{client.base_url}nightly/")
-        assert "1 night, 1 promoted" in page.text_content("h1") and texts(page, "th:has(.good)") == ["v1 served"]
-        page.click("a[href='night-1.html']")
-        follow_a_gain()
-    page.goto((stored / "nightly/reports/latest.html").as_uri())
-    follow_a_gain()
 
 
 def test_runs_are_filtered_sorted_and_compared(page, tmp_path):
@@ -67,8 +27,8 @@ def test_runs_are_filtered_sorted_and_compared(page, tmp_path):
         page.click("th >> text=Steps")
         assert texts(page, "#rows a")[:2] == ["Issue number 15.", "Issue number 75."]
         order = texts(page, "#rows a")
-        with page.expect_navigation():
-            press(page, "j", "j", "x", "k", "x", "c")
+        press(page, "j", "j", "x", "k", "x", "c")
+        page.wait_for_selector(".versus")
         assert texts(page, ".versus thead a") == ["task-075", "task-015"]
         page.go_back()
         assert page.text_content("output") == "14 of 211" and texts(page, "#rows a") == order

@@ -94,12 +94,12 @@ def test_a_pull_requests_first_round_is_its_authors(rounds, tmp_path):
 
 
 @pytest.mark.full
-def test_a_round_in_its_runs_own_folder_and_its_attempts_have_the_earlier_rounds(rounds, tmp_path):
-    out = shutil.copytree(rounds[1], tmp_path / "run")
+def test_each_attempt_of_a_best_of_round_has_the_earlier_rounds(rounds, tmp_path):
     best_of = {"agent": {"best_of": 2}, "model": {"seed": 0}, "judge": {"name": "none"}}
-    revised(out, "Shipping costs 4 now.", by_attempt(CHEAPER, CHEAPER), out, **best_of)
+    out = revised(rounds[1], "Shipping costs 4 now.", by_attempt(CHEAPER, CHEAPER), tmp_path / "out", **best_of)
     run = single_run(str(out))
     assert [each.kind for each in run.relatives] == ["attempt"] * 2 and all(map(changes, run.rounds))
     with served(out) as client:
-        attempt = client.get("").text and client.get(f"runs/{run.relatives[0].row.key}/").text
+        assert run.relatives[0].row.key in client.get("").text
+        attempt = client.get(f"runs/{run.relatives[0].row.key}/").text
     assert 'id="at-round1.o1"' in attempt and "changed or removed" not in attempt

@@ -44,9 +44,7 @@ def own_run(file: Path, scope: Scope) -> RunView:
         run.hunks, run.patch = CitationLocator([], scope).hunks(patch), _patch_to_take(patch, scope)
     _add_grading(run, file, scope)
     if run.is_in_folder:
-        # A round that was given its run's own folder has set that run aside, where it would be shown twice.
-        relatives = _relatives(file.parent, scope)
-        run.relatives = [each for each in relatives if each.row.run_id not in run.row.earlier_rounds]
+        run.relatives = list(_relatives(file.parent, scope))
         with contextlib.suppress(*UNREADABLE):
             if scope.has_file(file.with_name(BEST_OF_NAME)) and (best_of := read_best_of(file.parent)):
                 run.best_of = scope.clean_record(best_of)
