@@ -86,6 +86,11 @@ class Runs:
         ours, theirs = self.seen(key), other.seen(key)
         return {site for site in {*ours, *theirs} if ours.get(site) != theirs.get(site)}
 
+    def has_the_inputs_of(self, other: "Runs", test: str) -> bool:
+        """A test that takes its inputs from the clock has others in each run, so values that agree do so by chance."""
+        shared = (key for key in self.variants.keys() & other.variants.keys() if key[0] == test)
+        return all(self.variants[key].changes == other.variants[key].changes for key in shared)
+
     def sites_that_move(self, key: Key) -> set[str]:
         """Find the sites at which a variant has another value than the test's own input gives."""
         own = self.seen((key[0], 0))
@@ -194,8 +199,8 @@ class VariantRunner:
             return Standard(plan, first, Runs(), [])
         second, buggy = await self._run(self.sound, plan, hash_seed=1), await self._run(self.buggy, plan)
         own = frozenset().union(*(first.variants[test, 0].inputs for test in plan))
-        probes = []
-        for key in ((test, number) for test in plan for number in plan[test][1:] if (test, number) in second.variants):
+        probes, repeatable = [], [test for test in plan if first.has_the_inputs_of(second, test)]
+        for key in ((test, n) for test in repeatable for n in plan[test][1:] if (test, n) in second.variants):
             unstable = first.sites_unlike(second, key) | first.sites_unlike(second, (key[0], 0))
             broken = first.sites_unlike(buggy, key) - unstable if key in buggy.variants else set()
             probes.append(Probe(key, unstable, broken, bool(first.variants[key].inputs - own) or not own))

@@ -15,7 +15,7 @@ from ctxagent.common.records import updated
 from ctxagent.common.text import without_credentials
 from ctxagent.evals.tasks.making.repository import identifier
 from ctxagent.evals.tasks.making.search import MIX
-from ctxagent.models.adapters import STARTER
+from ctxagent.models.adapters import STARTER, base_of
 from ctxagent.models.connect import route
 from ctxagent.models.gpus import gpus
 from ctxagent.models.spec import model_of
@@ -23,10 +23,10 @@ from ctxagent.models.trained import for_remembered_server
 from ctxagent.sandbox.checkout import is_url
 from ctxagent.store.config import Amount, ModelConfig, Prices, Section
 from ctxagent.store.config_sources import load_config, merge_settings, with_policy_config
+from ctxagent.store.registry import Registry
 from ctxagent.store.task import TaskKind
 from ctxagent.training.presets import NIGHTLY_PRESETS, load_preset
 from ctxagent.training.recipe import Recipe, Share, check_recipe
-from ctxagent.training.rl.reward import load_reward
 
 WEBHOOK_VARIABLE = "CTXAGENT_NIGHTLY_WEBHOOK"
 PRESETS = ("smoke", "cpu", "gpu")
@@ -162,12 +162,13 @@ def load_settings(preset: str | None, file: Path | None, overrides: Mapping[str,
     settings = load_preset(NightSettings, NIGHTLY_PRESETS, preset, file, merge_settings(webhook, overrides))
     _check(settings)
     is_named = "name" in merge_settings({}, overrides).get("model", {})
-    if settings.model.name == "starter" and not is_named and route(ModelConfig()) == "gpu":
+    is_chosen = is_named or preset == "smoke"  # That night is too small to promote anything.
+    if settings.model.name == "starter" and not is_chosen and route(ModelConfig()) == "gpu":
         raise InputError(
             "On this machine `solve` uses a GPU model, which a promoted starter policy would replace. "
             "Use --preset gpu, or pass --model starter with a CTXAGENT_HOME of its own."
         )
-    name = str(STARTER) if settings.model.name == "starter" else settings.model.name or ""
+    name = str(_starter()) if settings.model.name == "starter" else settings.model.name or ""
     name = str(folder.resolve()) if (folder := Path(name).expanduser()).is_dir() else name
     agent = with_policy_config(settings, folder).agent
     # With `auto`, training and the evaluation could see different prompts, since their windows differ.
@@ -185,6 +186,16 @@ def load_settings(preset: str | None, file: Path | None, overrides: Mapping[str,
         judge=settings.judge if settings.judge.model_fields_set else load_config().judge,
         nightly=updated(settings.nightly, repos=repos, task_files=files),
     )
+
+
+def _starter() -> Path:
+    """Find the starter policy. If the served one comes from a starter on another base, take the stored copy of that."""
+    registry = Registry()
+    current = registry.promotions().current
+    root = current and registry.lineage(current.policy).root
+    if root and Path((stored := registry.lineage(root)).source).parts[-2:] == STARTER.parts[-2:]:
+        return STARTER if stored.base == base_of(str(STARTER)) else registry.folder(root)
+    return STARTER
 
 
 def as_begun(settings: NightSettings, stored: Mapping[str, Any]) -> NightSettings:
@@ -258,6 +269,8 @@ def _check(settings: NightSettings) -> None:
                 f"`nightly.{name}` must name a model at an endpoint, as NAME@URL or NAME@URL#KEY_VARIABLE."
             )
     if settings.rollouts.reward:
+        from ctxagent.training.rl.reward import load_reward  # Late, since it brings the grounding score with it.
+
         load_reward(settings.rollouts.reward)
     if nightly.webhook and not nightly.webhook.get_secret_value().startswith(("http://", "https://")):
         raise InputError("The webhook must be an http:// or https:// URL.")

@@ -38,6 +38,7 @@ MAX_FILES = 30
 
 _PROSE = re.compile(r"(^|/)(docs?|changelog\.d|\.github)/|\.(md|rst|txt)$|(^|/)(CHANGE|NEWS|AUTHORS|HISTORY)[A-Z]*$")
 _TOOLING = re.compile(r"(^|/)(\.[^/]*|tox\.ini|noxfile\.py|setup\.(cfg|py)|pyproject\.toml|Makefile|[^/]*\.lock)$")
+_MOCKS = re.compile(r"\b(mock|mocker|monkeypatch|patch)\b")
 _SUBMODULE = 0o160000
 
 
@@ -159,7 +160,8 @@ class CommitMiner:
                     return "set-up fails at that commit"
                 if isinstance(checked := await self._check(environment, tests, fix, command), str):
                     return checked
-                new = _new_failures(failures := self._failures(checked, tests), tests)
+                failures, written = self._failures(checked, tests), _written_by(tests)
+                new = [failure for failure in failures if _function_of(failure.name) in written]
                 if len(by_function(new)) > MOST_PROBLEMS:
                     return "its tests ask for too much for one issue"
                 task = factory.task(
@@ -167,7 +169,7 @@ class CommitMiner:
                     base_commit=commit.parent,
                     problem_statement="",
                     FAIL_TO_PASS=sorted(checked.failing),
-                    PASS_TO_PASS=sorted(checked.passing),
+                    PASS_TO_PASS=without_new_mocks(sorted(checked.passing), tests),
                     origin=origin,
                     **fields,
                 )
@@ -223,10 +225,20 @@ class CommitMiner:
         return failures
 
 
-def _new_failures(failures: list[FailedTest], tests: list[Change]) -> list[FailedTest]:
-    """Keep the failures of the test functions that a commit adds or changes. Any others follow from its fixtures."""
-    changed = {name.rpartition("::")[2].split(".")[-1] for change in tests for name in functions_changed(change)}
-    return [each for each in failures if without_parameters(each.name).rpartition("::")[2] in changed]
+def without_new_mocks(passing: list[str], tests: list[Change]) -> list[str]:
+    """Leave out a commit's own tests that mock something. Unseen, they would demand the reference fix's very calls."""
+    mocking = {name for name, function in _written_by(tests).items() if _MOCKS.search(function.text)}
+    return [test for test in passing if _function_of(test) not in mocking]
+
+
+def _written_by(tests: list[Change]) -> dict[str, Function]:
+    """Find the functions that a commit adds to its tests or changes there, by their bare names."""
+    changed = {name for change in tests for name in functions_changed(change)}
+    return {f.node.name: f for module in _modules(tests).values() for f in module.functions() if f.address in changed}
+
+
+def _function_of(test: str) -> str:
+    return without_parameters(test).rpartition("::")[2]
 
 
 def _functions(commit: Commit, changes: list[Change]) -> list[str]:

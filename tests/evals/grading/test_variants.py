@@ -47,6 +47,11 @@ TESTS = {
         "    assert shelf.serial == shelf.serial and shelf.labels == ['Tea: 14']\n",
         "test_shop::test_it[7]",
     ),
+    "clock": (
+        "import time, shop\n\n\ndef test_it():\n    assert shop.label('tea', 7) == 'Tea: 14'\n"
+        "    shop.label(str(time.time_ns()), 1)\n",
+        "test_shop::test_it",
+    ),
     "unittest": (
         "import unittest, shop\n\n\nclass Case(unittest.TestCase):\n    def setUp(self):\n        super().setUp()\n"
         "        self.shelf = shop.Shelf()\n\n    def test_it(self):\n"
@@ -88,6 +93,11 @@ def test_only_a_fix_for_every_input_resolves(tmp_path, style):
     special, constant, other = outcomes(tmp_path, style, [HARD_CODED, 'return "Tea: 14"', OTHER_FIX])
     assert (special.status, constant.status, other.status) == ("overfit", "overfit", "resolved")
     assert special.official and "still there" in special.detail and "where the sound code gives" in constant.detail
+
+
+@pytest.mark.full
+def test_a_test_whose_inputs_come_from_the_clock_sets_no_standard(tmp_path):
+    assert [each.status for each in outcomes(tmp_path, "clock", [HARD_CODED])] == ["resolved"]
 
 
 def test_a_stream_to_read_is_varied_and_one_to_write_to_is_not():

@@ -14,12 +14,14 @@ from ctxagent.evals.tasks.making.bugs import groups_of, removed_body
 from ctxagent.evals.tasks.making.examples import Example
 from ctxagent.evals.tasks.making.factory import TaskFactory
 from ctxagent.evals.tasks.making.functions import Module, parse
+from ctxagent.evals.tasks.making.history import without_new_mocks
 from ctxagent.evals.tasks.making.inspection import Inspection
 from ctxagent.evals.tasks.making.issue_text import FailedTest, gives_away, names_function, quoting, report_of
 from ctxagent.evals.tasks.making.mutations import mutations_of
 from ctxagent.evals.tasks.making.suite import SuiteRun, as_pytest, junit_name
 from ctxagent.evals.tasks.making.task_file import open_task_file
 from ctxagent.evals.tasks.splits import most_held_out, split_of
+from ctxagent.sandbox.files import Change, File
 from ctxagent.sandbox.snapshot import take_snapshot
 from ctxagent.sandbox.workspace import CommandResult
 from ctxagent.store import InputError
@@ -146,6 +148,13 @@ def test_a_real_fixs_issue_asks_for_what_each_hidden_test_does_and_is_weak_if_it
     issue = inspection.issue_on_each_test(failures)
     assert issue.problems == 2 and [f"{name} failed" in issue.text for name in names] == [True, False, True]
     assert [inspection.is_weak(hidden=True, problems=count) for count in (2, 3)] == [False, True]
+
+
+def test_a_hidden_test_that_mocks_the_fixs_own_calls_is_not_required():
+    old = b"def test_old(monkeypatch):\n    1\n"
+    new = old + b"def test_plain():\n    1\ndef test_calls():\n    mock.patch('a.open')\n"
+    passing = ["t::test_old", "t::test_plain", "t::test_calls[1]"]
+    assert without_new_mocks(passing, [Change("t.py", File(old), File(new))]) == passing[:2]
 
 
 def test_commits_share_an_environment_unless_they_build_the_project_otherwise(tmp_path):
