@@ -113,6 +113,8 @@ def main() -> None:
     atexit.register(gc.freeze)  # Spares the last collection, which takes half a second after swebench or torch.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A terminal that is not UTF-8 must not cost the result.
+    if sys.argv[1:3] == ["hook", "run"] and _imported("ctxagent.cli.hook:run_if_as_installed")(sys.argv[3:]):
+        return  # Another agent waits for this twice in every turn.
     app = build_app()
     if "--json" not in sys.argv:
         app()

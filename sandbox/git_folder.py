@@ -20,11 +20,11 @@ from ctxagent.common.events import Notice
 from ctxagent.common.files import write_atomically
 from ctxagent.common.leases import lease_temporary, publish
 from ctxagent.common.text import shortened
+from ctxagent.sandbox.by_products import ALWAYS_IGNORED
 from ctxagent.sandbox.copying import Blob
 from ctxagent.sandbox.files import SYMLINK, parents
 from ctxagent.sandbox.git import GITLINK, BackgroundJob, GitError, blobs, new_git_folder, private_git, quoted_path
 from ctxagent.sandbox.history import History, add_history
-from ctxagent.sandbox.ignore import ALWAYS_IGNORED
 
 BRANCH = "main"
 

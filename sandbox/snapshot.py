@@ -24,6 +24,7 @@ from ctxagent.common.events import Notice, ignore
 from ctxagent.common.files import write_atomically
 from ctxagent.common.home import home, state_dir
 from ctxagent.common.leases import Lease, evict, lease_existing, lease_temporary, publish
+from ctxagent.sandbox.by_products import BY_PRODUCTS
 from ctxagent.sandbox.checkout import check_out_into, submodules_at
 from ctxagent.sandbox.copying import Blob, blob_at, copy_files, tree_id
 from ctxagent.sandbox.credentials import credentials_in, credentials_in_edited, holds_credentials
@@ -32,7 +33,7 @@ from ctxagent.sandbox.git import GitError, blobs, offline_git, private_git, user
 from ctxagent.sandbox.git_folder import GitFolder
 from ctxagent.sandbox.handover import restore_tree, superseded_snapshots, take_over_tree
 from ctxagent.sandbox.history import History, find_history
-from ctxagent.sandbox.ignore import BY_PRODUCTS, IgnoreRules, files_matching
+from ctxagent.sandbox.ignore import IgnoreRules, files_matching
 
 MAX_FILES = 500_000
 MAX_BYTES = 8 << 30

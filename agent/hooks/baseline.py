@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from ctxagent.common.errors import InputError
 from ctxagent.common.home import home
+from ctxagent.sandbox.by_products import ALWAYS_IGNORED
 from ctxagent.sandbox.git import GITLINK, GitError, offline_git
-from ctxagent.sandbox.ignore import ALWAYS_IGNORED
 
 MAX_COPIED_BYTES = 64 << 20
 

@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from ctxagent.sandbox.by_products import is_cache_folder
 from ctxagent.sandbox.contract import Stat
-from ctxagent.sandbox.ignore import is_cache_folder
 from ctxagent.sandbox.snapshot import Snapshot
 
 # File times advance in ticks, so a file this young could change again and keep its time.

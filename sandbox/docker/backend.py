@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ctxagent.common.errors import SandboxError
+from ctxagent.sandbox.by_products import CACHE_FOLDER_PREFIX, CACHE_FOLDERS, is_cache_folder
 from ctxagent.sandbox.contract import Box, Environment, Overrun, Progress, Stat
 from ctxagent.sandbox.docker.container import Container
 from ctxagent.sandbox.docker.engine import connect, explained, sweep_containers
@@ -19,7 +20,6 @@ from ctxagent.sandbox.environments.ecosystem import SetupStep
 from ctxagent.sandbox.environments.grants import PRIVATE
 from ctxagent.sandbox.environments.recipe import EnvironmentRecipe, choose_recipe
 from ctxagent.sandbox.files import ROOT, absolute, relative
-from ctxagent.sandbox.ignore import CACHE_FOLDER_PREFIX, CACHE_FOLDERS, is_cache_folder
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.config import EnvironmentConfig, SandboxConfig
 

@@ -27,6 +27,7 @@ Kind = Literal["prose", "command", "output"]
 _WRAPPING = re.compile(
     r"\A(?:\[o\d+\] (?:exit code 0\b)?|OBSERVATION:|<returncode>0</returncode>)"
     r"|<warning>\s*The output of your last command was too long[^<]*</warning>|</?output(?:_head|_tail)?>"
+    r"|(?m:^(?:Chunk ID|Wall time|Original token count|Process Group PGID): .*)|</?untrusted_context>"
 )
 _PROMPT = re.compile(r"\(Open file: .*\)\s+\(Current directory: .*\)\s+bash-\$\s*\Z")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -42,6 +43,8 @@ _PLANS_THE_FIX = re.compile(
     r"\b(?:fix(?:es|ing)?|solution|patch)\b|\b(?:should|must) (?:\w+ )?(?:be|use|return|check|call|handle|raise)\b"
     r"|\b(?:i|we|let)(?:'ll|'s| \w+){0,3} (?:modify|change|replace|add|remove|update|insert|move|wrap|implement)\b"
 )
+_SHELLS = {"bash", "execute_bash", "terminal", "run", "bash_command"}
+_SHELLS |= {"Bash", "exec_command", "shell", "shell_command", "run_shell_command"}
 _ENDINGS = ("submit", "finish", "mark_task_complete")
 
 
@@ -176,8 +179,8 @@ def _sentence(text: str) -> str:
 def _command(action: Action) -> str:
     """Write a call as a command line, without its citations, which quote the issue and the faulty lines."""
     given = {name: value for name, value in action.arguments.items() if name not in ("evidence", "security_risk")}
-    if action.tool in ("bash", "execute_bash", "terminal", "run", "bash_command"):
-        return str(given.get("command") or given.get("keystrokes") or "").strip()
+    if action.tool in _SHELLS:
+        return str(given.get("command") or given.get("keystrokes") or given.get("cmd") or "").strip()
     verb = given.pop("command", action.tool)
     return " ".join(str(value) for value in (verb, *given.values()) if value is not None)
 
