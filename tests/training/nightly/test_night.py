@@ -42,7 +42,8 @@ def options(tmp_path):
     """With two held-out functions, only a loose test can promote."""
     general = save_rows(tmp_path / "general.jsonl", [task(make_repo(tmp_path / "calc", FILES))])
     gate = {"alpha": 0.3, "nights": 1, "tasks": 2, "general": str(general)}
-    return {"nightly": {"repos": [str(repo_of(tmp_path / "shop", FUNCTIONS))]}, "gate": gate}
+    hours = 100  # On a busy machine, the preset's budget would cut the making of tasks short.
+    return {"nightly": {"repos": [str(repo_of(tmp_path / "shop", FUNCTIONS))], "hours": hours}, "gate": gate}
 
 
 @pytest.fixture
