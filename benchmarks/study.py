@@ -1,98 +1,118 @@
-"""The four methods from one warm start, on the practice data. Run it again to resume; docs/results.md has the result.
+"""The warm start, `grpo` and `contextrl` on the practice data. Run it again to resume.
 
-python benchmarks/study.py OUT
+python benchmarks/study.py OUT [--split dev] [--limit N] [--arms warm contextrl]
+
+Both methods start from the warm start, and sample the same number of rollouts on the same tasks. Each arm then has one
+try of three steps at each held-out task. Choose settings with `--split dev`, never on the test split.
 """
 
+import argparse
 import json
 import subprocess
-import sys
+from collections import Counter
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+from scripted import CTXAGENT
+
+from ctxagent.common.diffs import read_hunks
 from ctxagent.evals.batch.folder import BatchFolder
 from ctxagent.evals.batch.summary import compare
+from ctxagent.evals.grounding.score import fix_of, score_against
 from ctxagent.evals.statistics import wilson_interval
+from ctxagent.evals.tasks.loading import TaskSet
 from ctxagent.store import read_trajectory
-from ctxagent.store.training import read_metrics
+from ctxagent.store.task import Task
+from ctxagent.training.practice.tasks import changed_line
 
-WEIGHTS = (1.0, 10.0)
-DEVELOPMENT_PAIRS = 30
-HELD_OUT_TASKS = 50
-WARM_START = ("sft.epochs=0.6", "train.learning_rate=1e-3", "train.schedule=linear", "train.warmup_steps=5")
+ARMS = ("warm", "grpo", "contextrl")
+FIRST_TRY = ("--tries=1", "--max-steps=3", "--set=model.temperature=0.6", "--set=model.seed=0", "--workers=16")
+ENDINGS = ("resolved", "wrong fix of the faulty line", "wrong line", "no patch")
+PAIRS = 200
 
 
 def ctxagent(*arguments: object) -> Any:
-    command = [str(Path(sys.executable).with_name("ctxagent")), *map(str, arguments), "--json"]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    done = subprocess.run([CTXAGENT, *map(str, arguments), "--json"], stdout=subprocess.PIPE, check=True)
+    return json.loads(done.stdout)
 
 
 def practice(split: str, *options: str) -> str:
     return str(ctxagent("tasks", "practice", "--split", split, *options)["out"])
 
 
-def train(out: Path, method: str, start: Path | None, *settings: str) -> Path:
-    options = [word for setting in settings for word in ("--set", setting)] + (["--model", start] if start else [])
-    ctxagent("train", "--preset", "cpu", "--method", method, *options, "--out", out)
-    return out
+def trained(out: Path, arm: str) -> Path:
+    options = ["--preset=starter"] if arm == "warm" else ["--preset=cpu", f"--method={arm}", f"--model={out / 'warm'}"]
+    ctxagent("train", *options, "--out", out / arm)
+    return out / arm
 
 
-def probe(model: Path, split: str, *options: object) -> Any:
-    pairs, out = practice(split, "--pairs"), f"{model}-probe-{split}"
-    return ctxagent("eval", "probe", pairs, "--model", model, *options, "--out", out)["models"][0]
-
-
-def solve(model: Path) -> BatchFolder:
-    options = (
-        "--set",
-        "model.seed=0",
-        "--workers",
-        16,
-        "--limit",
-        HELD_OUT_TASKS,
-        "--out",
-        out := Path(f"{model}-tasks"),
+def first_tries(model: Path, split: str, limit: int) -> BatchFolder:
+    out = Path(f"{model}-{split}")
+    ctxagent(
+        "eval", "swebench", "--tasks", practice(split), "--limit", limit, "--model", model, *FIRST_TRY, "--out", out
     )
-    ctxagent("eval", "swebench", "--tasks", practice("test"), "--model", model, *options)
     return BatchFolder(out)
 
 
-def citations_are_valid(batch: BatchFolder) -> list[bool]:
-    """For each attempt that cited anything."""
-    runs = (read_trajectory(batch.attempt(outcome.instance_id, 1)) for outcome in batch.outcomes())
-    cited = ([c.verdict for step in run.steps for reply in step.replies for c in reply.citations] for run in runs)
-    return [set(verdicts) == {"valid"} for verdicts in cited if verdicts]
+def ending(task: Task, status: str, run: Path) -> str:
+    """Tell a wrong fix from a failure of form, after which the gate or the tools have let no edit through."""
+    removed = [
+        line[1:] for hunk in read_hunks((run / "patch.diff").read_text()) for line in hunk.lines if line[0] == "-"
+    ]
+    if status in ("resolved", "empty_patch"):
+        return ENDINGS[0 if status == "resolved" else 3]
+    return ENDINGS[1 if changed_line(task)[0] in removed else 2]
 
 
 def shown(rate: float, interval: tuple[float, float]) -> str:
-    return f"{100 * rate:.1f} [{100 * interval[0]:.0f}, {100 * interval[1]:.0f}]"
+    return f"{100 * rate:.1f} [{100 * interval[0]:.1f}, {100 * interval[1]:.1f}]"
 
 
-def share(flags: list[bool]) -> str:
-    rate = sum(flags) / max(1, len(flags))
-    return f"{shown(rate, wilson_interval(rate, len(flags)))} of {len(flags)}"
+def share(count: int, total: int) -> str:
+    return shown(count / total, wilson_interval(count / total, total))
 
 
-def main(out: Path) -> None:
-    warm = train(out / "warm", "sft", None, *WARM_START)
-    arms = {method: train(out / method, method, warm) for method in ("da-sft", "grpo", "da-rl")}
-    tried = {w: train(out / f"contextrl-{w:g}", "contextrl", warm, f"selection.weight={w}") for w in WEIGHTS}
-    scores = {w: probe(model, "dev", "--limit", DEVELOPMENT_PAIRS)["accuracy"] for w, model in tried.items()}
-    for weight, score in scores.items():
-        print(f"Weight {weight:g} on the development pairs: {shown(score['value'], score['interval'])}")
-    arms["contextrl"] = tried[max(WEIGHTS, key=lambda weight: scores[weight]["value"])]
+def report_tries(batch: BatchFolder, tasks: dict[str, Task]) -> None:
+    runs = [(tasks[each.instance_id], each.status, batch.attempt(each.instance_id, 1)) for each in batch.outcomes()]
+    endings = Counter(ending(*run) for run in runs)
+    scores = [score_against(read_trajectory(run), fix_of(task), task.FAIL_TO_PASS).score for task, _, run in runs]
+    for name in ENDINGS:
+        print(f"  {name}: {share(endings[name], len(runs))} of {len(runs)}")
+    print(f"  mean grounding score: {fmean(scores):.2f}")
 
-    batches = {method: solve(model) for method, model in arms.items()}
-    print("| Method | Resolved | Valid citations | Selection | Minutes |\n|---|---|---|---|---|")
-    for method, model in arms.items():
-        resolved = share([outcome.status == "resolved" for outcome in batches[method].outcomes()])
-        accuracy = probe(model, "test")["accuracy"]
-        selection = shown(accuracy["value"], accuracy["interval"])
-        minutes = sum(step.seconds for step in read_metrics(model)) / 60
-        print(
-            f"| {method} | {resolved} | {share(citations_are_valid(batches[method]))} | {selection} | {minutes:.0f} |"
-        )
-    print("contextrl against grpo:", compare(batches["grpo"].outcomes(), batches["contextrl"].outcomes()))
+
+def report_selection(models: list[Path], split: str, out: Path) -> None:
+    """Probe all arms at once, so that each is compared with the first on the same pairs."""
+    names = [f"--model={model}" for model in models]
+    result = ctxagent("eval", "probe", practice(split, "--pairs"), "--limit", PAIRS, *names, "--out", out)
+    for model, score in zip(models, result["models"], strict=True):
+        for kind, group in {"all": score, **score["by_kind"]}.items():
+            rate = group["accuracy"]
+            print(f"Selection, {model.name}, {kind}: {shown(rate['value'], rate['interval'])} of {rate['pairs']}")
+        if difference := score["versus_first"]:
+            print(f"  over {models[0].name}: {shown(difference['value'], difference['interval'])}")
+
+
+def main(out: Path, split: str, limit: int, arms: list[str]) -> None:
+    trained(out, "warm")
+    tasks = {task.instance_id: task for task in TaskSet(practice(split))}
+    batches = {arm: first_tries(trained(out, arm), split, limit) for arm in arms}
+    for arm, batch in batches.items():
+        print(arm)
+        report_tries(batch, tasks)
+    for first, second in ((a, b) for number, a in enumerate(arms) for b in arms[number + 1 :]):
+        found = compare(batches[first].outcomes(), batches[second].outcomes())
+        print(f"Resolved, {second} over {first}: {shown(found['difference'], found['interval'])}")
+    baseline_first = sorted(arms, key=lambda arm: arm != "grpo")
+    report_selection([out / arm for arm in baseline_first], split, out / f"probe-{split}")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--split", choices=("dev", "test"), default="test")
+    parser.add_argument("--limit", type=int, default=1000)
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
+    options = parser.parse_args()
+    main(options.out.resolve(), options.split, options.limit, options.arms)

@@ -23,7 +23,6 @@ from ctxagent.models.vllm import VllmModel
 from ctxagent.store.images import to_record
 from ctxagent.store.task import Task
 from ctxagent.training.recipe import Recipe
-from ctxagent.training.rl.reward import load_reward
 
 if TYPE_CHECKING:
     from ctxagent.models.local.image_tokens import ImageTokens
@@ -50,6 +49,8 @@ def check_hardware(recipe: Recipe) -> None:
     if recipe.launch.fsdp and recipe.launch.world_size == 1:
         raise InputError("FSDP needs two processes or more. On one GPU set `launch.fsdp=false`, or use --preset gpu.")
     if recipe.rollouts.reward:
+        from ctxagent.training.rl.reward import load_reward  # Late, since it brings in the grounding score.
+
         load_reward(recipe.rollouts.reward)
     if recipe.is_visual:
         require("math_verify", "train")

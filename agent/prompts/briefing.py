@@ -72,6 +72,7 @@ def offered_tools(agent: AgentConfig) -> list[ToolSpec]:
         bash_only=agent.tools == "bash",
         proof=agent.kind == "fix",
         basic=agent.prompt == "bare",
+        terse=agent.prompt == "bare",
     )
 
 

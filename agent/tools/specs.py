@@ -23,6 +23,7 @@ def _string(description: str) -> dict[str, Any]:
     return {"type": "string", "description": description}
 
 
+_TERSE_DESCRIPTIONS = {"bash": "Run a command.", "view": "Show a file.", "edit": "Replace text.", "submit": "Finish."}
 _PROOF = _string("The id of a `bash` reply whose command fails on the bug and passes now.")
 _EVIDENCE = {
     "type": "array",
@@ -43,8 +44,10 @@ _EVIDENCE = {
 }
 
 
-def tool_specs(*, evidence: bool, bash_only: bool = False, proof: bool = True, basic: bool = False) -> list[ToolSpec]:
-    """Describe the tools. The `basic` ones lack the `EXTRA_ARGUMENTS`."""
+def tool_specs(
+    *, evidence: bool, bash_only: bool = False, proof: bool = True, basic: bool = False, terse: bool = False
+) -> list[ToolSpec]:
+    """Describe the tools. `basic` ones lack the `EXTRA_ARGUMENTS`, and `terse` ones explain no argument."""
     cited = {"evidence": _EVIDENCE} if evidence else {}
     when_to_cite = " Give `evidence` only if it changes the project." if evidence else ""
     specs = [
@@ -96,4 +99,9 @@ def tool_specs(*, evidence: bool, bash_only: bool = False, proof: bool = True, b
     for spec in specs if basic else ():
         for name in EXTRA_ARGUMENTS:
             spec.properties.pop(name, None)
-    return [spec for spec in specs if spec.name in ("bash", "submit") or not bash_only]
+    return [_terse(spec) if terse else spec for spec in specs if spec.name in ("bash", "submit") or not bash_only]
+
+
+def _terse(spec: ToolSpec) -> ToolSpec:
+    types = {name: {"type": each["type"]} for name, each in spec.properties.items()}
+    return ToolSpec(spec.name, _TERSE_DESCRIPTIONS[spec.name], types, spec.required)

@@ -24,13 +24,18 @@ def read_own(file: Path) -> LoggedRun:
     run = LoggedRun("ctxagent", [_step(step) for step in trajectory.steps], issue=start.issue)
     run.repo, run.commit = without_credentials(start.repo), start.commit or start.tree
     run.patch = patch.read_bytes().decode(errors="replace") if patch.is_file() else ""
+    run.is_later_round = start.revision is not None
     if briefing := trajectory.briefing:
         run.system, run.prompt, run.model = briefing.system_prompt, briefing.task_prompt, briefing.model
         agent = briefing.config.get("agent", {})
-        bash_only = agent.get("tools") == "bash"
-        basic = briefing.output_limit is None or agent.get("prompt") == "bare"
-        proof = agent.get("kind", "fix") == "fix"
-        for spec in tool_specs(evidence=briefing.evidence != "off", bash_only=bash_only, proof=proof, basic=basic):
+        is_format_1, is_bare = briefing.output_limit is None, agent.get("prompt") == "bare"
+        for spec in tool_specs(
+            evidence=briefing.evidence != "off",
+            bash_only=agent.get("tools") == "bash",
+            proof=agent.get("kind", "fix") == "fix",
+            basic=is_format_1 or is_bare,
+            terse=is_bare and not is_format_1,
+        ):
             function = {"name": spec.name, "description": spec.description, "parameters": spec.schema}
             run.tools.append({"type": "function", "function": function})
     return run

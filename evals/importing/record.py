@@ -79,6 +79,7 @@ class LoggedRun:
     place: str = ""
     warning: str = ""
     """What was wrong with the log, though the rest of it could be read."""
+    is_later_round: bool = False
 
     @property
     def actions(self) -> list[Action]:

@@ -202,8 +202,8 @@ def _new_night(settings: NightSettings, given: Path | None, last: Night | None) 
                 f"{base_of(start)}. Pass --model {incumbent.base}, or give this night its own CTXAGENT_HOME."
             )
         incumbent = None
-    earlier = last if last and (last.served_after, last.start) == (served, start) else None
-    carry, best = (_if_whole(earlier.carry), _if_whole(earlier.best)) if earlier else (None, None)
+    earlier = last if last and last.served_after == served and (incumbent or last.start == start) else None
+    carry, best = (_if_usable(each, start) for each in ((earlier.carry, earlier.best) if earlier else (None, None)))
     return Night(
         number=last.number + 1 if last else 1,
         started_at=datetime.now(UTC),
@@ -219,9 +219,11 @@ def _new_night(settings: NightSettings, given: Path | None, last: Night | None) 
     )
 
 
-def _if_whole(policy: str | None) -> str | None:
+def _if_usable(policy: str | None, start: str) -> str | None:
+    """Keep a version if it is whole and on the start's base. An upgrade can give the starter policy another."""
     with contextlib.suppress(DamagedPolicyError):
-        return policy and Registry().verified_folder(policy).name
+        if policy and Registry().lineage(policy).base == base_of(start):
+            return Registry().verified_folder(policy).name
     return None
 
 

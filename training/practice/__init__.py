@@ -1,1 +1,1 @@
-"""Practice data for small models: one-line bugs in small functions, with demonstrations and pairs."""
+"""Practice data for small models: bugs in small modules, with demonstrations and pairs."""

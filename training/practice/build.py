@@ -1,28 +1,25 @@
 """Building the practice data, each part once: tasks, demonstrations, pairs, and charts for a tiny vision model."""
 
-import re
-from collections.abc import Iterator
+import asyncio
 from pathlib import Path
 
 from ctxagent.agent.events import Listener
-from ctxagent.agent.run_folder import claimed
 from ctxagent.common.events import Notice
 from ctxagent.common.home import state_dir
 from ctxagent.common.leases import temporary_folder
 from ctxagent.common.records import updated
 from ctxagent.evals.tasks.loading import TaskSet
 from ctxagent.store.config import Config
-from ctxagent.store.pair import Pair, Provenance, Split
+from ctxagent.store.pair import Split
 from ctxagent.store.records import write_lines
-from ctxagent.store.task import Task
 from ctxagent.training.pairs.images.render import RenderSettings, render
 from ctxagent.training.pairs.saving import save_pairs
 from ctxagent.training.practice.demonstrations import demonstrate
-from ctxagent.training.practice.tasks import broken_function, changed_line, function_name, practice_tasks
+from ctxagent.training.practice.pairs import practice_pairs
+from ctxagent.training.practice.tasks import practice_tasks
 from ctxagent.training.recipe import Recipe
 
 ALL_FUNCTIONS = 1000
-NEAR_MISSES = 2
 
 _CHART_KINDS = ("large-number", "large-bars")
 
@@ -31,7 +28,7 @@ class Practice:
     """The practice data in the state folder. `functions` limits each split. Work that was interrupted resumes."""
 
     def __init__(self, functions: int, config: Config, listener: Listener) -> None:
-        self._folder = state_dir("practice", str(functions))
+        self._folder = state_dir("practice", f"modules-{functions}")
         self._functions = functions
         self._config = Config(sandbox=config.sandbox)
         self._listener = listener
@@ -40,20 +37,21 @@ class Practice:
         path = self._folder / f"{split}.jsonl"
         if not path.exists():
             self._listener(Notice(f"Making the practice tasks of the {split} split, once."))
-            with claimed(work := self._folder / "work"):
-                tasks = await practice_tasks(split, self._functions, work, self._config, self._listener)
-            write_lines(path, tasks)
+            write_lines(path, await asyncio.to_thread(practice_tasks, split, self._functions, self._folder / split))
         return path
 
     async def demonstrations(self, split: Split) -> Path:
-        batch = self._folder / f"demonstrations-{split}"
-        await demonstrate(TaskSet(str(await self.tasks(split))), batch, self._config, self._listener)
-        return batch
+        """Demonstrate one bug of each function. Those come first in the file."""
+        runs, tasks = self._folder / f"demonstrations-{split}", list(TaskSet(str(await self.tasks(split))))
+        functions = {task.origin.function for task in tasks if task.origin}
+        await demonstrate(tasks[: len(functions)], runs, self._config, self._listener)
+        return runs
 
     async def pairs(self, split: Split) -> Path:
         path = self._folder / f"pairs-{split}.jsonl"
         if not path.exists():
-            write_lines(path, practice_pairs(list(TaskSet(str(await self.tasks(split))))))
+            self._listener(Notice(f"Making the practice pairs of the {split} split, once."))
+            write_lines(path, await asyncio.to_thread(practice_pairs, split, self._functions))
         return path
 
 
@@ -72,32 +70,6 @@ async def with_practice_data(recipe: Recipe, listener: Listener) -> Recipe:
     if not recipe.uses_tasks:
         found["runs"] = [str(await practice.demonstrations("train"))]
     return updated(recipe, data=updated(data, **found))
-
-
-def practice_pairs(tasks: list[Task]) -> Iterator[Pair]:
-    """Pair each broken function with the most similar other ones. `tasks` must be of one split.
-
-    Matching names solves these pairs. They exercise the selection loss, and say little about reading real runs.
-    """
-    sources = {task.instance_id: broken_function(task) for task in tasks}
-    words = {name: set(re.findall("[a-z]+", source)) for name, source in sources.items()}
-    for task in tasks:
-        assert task.origin
-        own = words[task.instance_id]
-        others = {function_name(other): other for other in tasks if function_name(other) != function_name(task)}
-        likeness = {name: len(own & theirs) / len(own | theirs) for name, theirs in words.items()}
-        for other in sorted(others.values(), key=lambda other: -likeness[other.instance_id])[:NEAR_MISSES]:
-            yield Pair(
-                id=f"{task.instance_id}/{other.instance_id}",
-                kind="practice",
-                query=task.problem_statement,
-                answer=(changed_line(task) or ("", ""))[1].strip(),
-                supporting=sources[task.instance_id],
-                near_miss=sources[other.instance_id],
-                supporting_from=Provenance(repo=task.repo, task=task.instance_id),
-                near_miss_from=Provenance(repo=other.repo, task=other.instance_id),
-                split=task.origin.split,
-            )
 
 
 async def practice_charts(pairs: int, split: Split, listener: Listener) -> Path:

@@ -1,78 +1,106 @@
-"""The small, model-written functions in `functions/`, laid out as repositories that `tasks make` can break."""
+"""The model-written modules in `modules/`, and the repositories that they are laid out as.
+
+Each module begins with `# module: NAME (SPLIT)`. After each function come a user's words for its result, and six calls.
+A split is of whole modules, so no policy has seen a held-out function even as a sound neighbour.
+"""
 
 import ast
-import keyword
 import random
-import sys
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple, cast
 
-from ctxagent.evals.tasks.splits import split_of
 from ctxagent.store.pair import Split
 
-FUNCTIONS_PER_REPOSITORY = 45  # pytest starts more slowly in a larger folder.
-SHARE_WITH_NEIGHBOUR = 0.2
+MODULES_PER_REPOSITORY = 3
+VISIBLE_EXAMPLES = 2
+
+_HEADING = re.compile(r"^# module: (\w+) \((train|dev|test)\)\n", re.MULTILINE)
+
+
+class Example(NamedTuple):
+    """A `call` of a function, what the sound code gives for it, and `what` a user would call that."""
+
+    function: str
+    call: str
+    expected: object
+    what: str
+    is_visible: bool
+
+    @property
+    def test(self) -> str:
+        return f"test_{self.function}"
 
 
 @dataclass(frozen=True)
-class PracticeFunction:
-    """`examples` are the asserts that follow it in its file."""
-
+class PracticeModule:
     name: str
-    topic: str
+    split: Split
     source: str
-    examples: list[str]
+    examples: tuple[Example, ...]
+
+    @property
+    def path(self) -> str:
+        return f"{self.name}.py"
+
+    @property
+    def functions(self) -> list[str]:
+        return list(dict.fromkeys(example.function for example in self.examples))
+
+    def test_module(self, *, visible: bool) -> str:
+        return f"test_{self.name}" if visible else f"test_{self.name}_further"
+
+    def files(self) -> dict[str, str]:
+        tests = {f"{self.test_module(visible=visible)}.py": self._tests(visible) for visible in (True, False)}
+        return {self.path: self.source, **tests}
+
+    def _tests(self, visible: bool) -> str:
+        parts = [f"from {self.name} import {', '.join(sorted(self.functions))}"]
+        for function in self.functions:
+            own = (each for each in self.examples if (each.function, each.is_visible) == (function, visible))
+            checks = (f"    assert {each.call} == {each.expected!r}" for each in own)
+            parts.append("\n".join([f"def test_{function}():", *checks]))
+        return "\n\n\n".join(parts) + "\n"
 
 
-def read_functions() -> dict[str, PracticeFunction]:
-    functions: dict[str, PracticeFunction] = {}
-    for file in sorted(Path(__file__).with_name("functions").glob("*.txt")):
-        text = file.read_text("utf-8")
-        examples: list[str] = []
-        for node in ast.parse(text).body:
-            source = ast.get_source_segment(text, node) or ""
-            if isinstance(node, ast.FunctionDef):
-                examples = []
-                functions[node.name] = PracticeFunction(node.name, file.stem, source, examples)
-            elif isinstance(node, ast.Assert):
-                examples.append(source)
-    return functions
+@cache
+def read_modules(split: Split) -> list[PracticeModule]:
+    """Read a split's modules, in a fixed order that mixes the topics."""
+    modules = []
+    for file in sorted(Path(__file__).with_name("modules").glob("*.txt")):
+        _, *parts = _HEADING.split(file.read_text("utf-8"))
+        sections = zip(parts[::3], parts[1::3], parts[2::3], strict=True)
+        modules += [_module(name, split, text) for name, own, text in sections if own == split]
+    return random.Random(split).sample(modules, len(modules))
 
 
-def write_repositories(split: Split, folder: Path, most: int) -> dict[Path, int]:
-    """Each repository and its number of tested functions. Nothing in one is of another split."""
-    chance = random.Random(split)
-    functions = [function for function in read_functions().values() if split_of(function.name) == split]
-    chance.shuffle(functions)
-    functions = functions[:most]
-    sizes = {}
-    for start in range(0, len(functions), FUNCTIONS_PER_REPOSITORY):
-        repository = folder / f"{split}{start // FUNCTIONS_PER_REPOSITORY}"
-        repository.mkdir(parents=True, exist_ok=True)
-        taken: set[str] = set()
-        for function in functions[start : start + FUNCTIONS_PER_REPOSITORY]:
-            taken.add(module := _module_name(function, taken, chance))
-            _write_module(repository, module, function, functions, chance)
-        sizes[repository] = len(taken)
-    return sizes
+def repositories(split: Split, functions: int) -> Iterator[list[PracticeModule]]:
+    """Yield the modules of each repository, until they hold this many functions."""
+    modules = read_modules(split)
+    for start in range(0, len(modules), MODULES_PER_REPOSITORY):
+        if sum(len(module.functions) for module in modules[:start]) < functions:
+            yield modules[start : start + MODULES_PER_REPOSITORY]
 
 
-def _module_name(function: PracticeFunction, taken: set[str], chance: random.Random) -> str:
-    unusable = taken | sys.stdlib_module_names | {*keyword.kwlist, "py", "pip", "test", "tests", "setup"}
-    words = [word for word in (function.topic, *function.name.split("_")) if len(word) > 3 and word not in unusable]
-    return chance.choice(words) if words else function.name
+def _module(name: str, split: Split, text: str) -> PracticeModule:
+    body = ast.parse(text).body
+    definitions = cast("list[ast.FunctionDef]", body[::3])
+    source = "\n\n\n".join(ast.get_source_segment(text, node) or "" for node in definitions) + "\n"
+    names: dict[str, object] = {}
+    exec(source, names)  # The code is this package's own.
+    examples = []
+    for node, words, calls in zip(definitions, body[1::3], body[2::3], strict=True):
+        phrase = ast.literal_eval(cast("ast.Expr", words).value)
+        for number, call in enumerate(each for each in ast.walk(calls) if isinstance(each, ast.Call)):
+            values = {parameter.arg: _shown(value) for parameter, value in zip(node.args.args, call.args, strict=True)}
+            written = ast.unparse(call)
+            what = phrase.format(**values)
+            examples.append(Example(node.name, written, eval(written, names), what, number < VISIBLE_EXAMPLES))
+    return PracticeModule(name, split, source, tuple(examples))
 
 
-def _write_module(
-    folder: Path, module: str, function: PracticeFunction, others: list[PracticeFunction], chance: random.Random
-) -> None:
-    """Some modules hold a sound function too, so that the policy must find the right one."""
-    sources = [function.source]
-    if chance.random() < SHARE_WITH_NEIGHBOUR:
-        alike = [other for other in others if other.topic == function.topic and other is not function]
-        sources += [other.source for other in chance.sample(alike, min(1, len(alike)))]
-        chance.shuffle(sources)
-    (folder / f"{module}.py").write_text("\n\n\n".join(sources) + "\n")
-    checks = "".join(f"    {example}\n" for example in function.examples)
-    test = f"from {module} import {function.name}\n\n\ndef test_{function.name}():\n{checks}"
-    (folder / f"test_{module}.py").write_text(test)
+def _shown(value: ast.expr) -> str:
+    return repr(ast.literal_eval(value))

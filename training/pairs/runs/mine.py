@@ -107,6 +107,8 @@ class Miner:
         self.funnel.add(READ)
         for done, source in enumerate(sources):
             for number, run in [(0, source)] if isinstance(source, Skipped) else read_source(source):
+                if isinstance(run, LoggedRun) and run.is_later_round:
+                    run = Skipped(run.place, "it is a later round, whose steps lead to only a part of its patch")
                 self.funnel.passes(READ, isinstance(run, LoggedRun))
                 if isinstance(run, Skipped):
                     self.skipped.append(run)
