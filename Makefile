@@ -31,11 +31,9 @@ demo: install sandbox
 	$(BIN)/ctxagent solve examples/pegs examples/pegs-issue.md --set model.seed=0
 
 # Trains the starter policy again and puts it in the package. Run it again to resume.
-# It is served with the warm start's limits, since ContextRL's rollouts stop before the proof.
 starter: install sandbox
-	$(BIN)/ctxagent train --preset starter --out build/starter/warm
-	$(BIN)/ctxagent train --preset cpu --model build/starter/warm --out build/starter/contextrl
-	cd build/starter && cp contextrl/adapter_* contextrl/training.json contextrl/README.md warm/policy.toml ../../models/starter/
+	$(BIN)/ctxagent train --preset starter --out build/starter
+	cd build/starter && cp adapter_* policy.toml training.json README.md ../../models/starter/
 
 # mypy finds a package by its folders, so it gets links laid out like the installed one.
 lint: install

@@ -39,6 +39,7 @@ class Policy:
 
     chances: dict[Measure, np.ndarray]
     attempts: dict[Measure, np.ndarray] = field(default_factory=dict)
+    can_pass: bool | None = None  # The probe, which gives the same answers every night.
 
     def first(self, name: Measure, count: int, chance: np.random.Generator) -> np.ndarray:
         """Give the first `count` attempts, making those that are missing."""
@@ -94,15 +95,17 @@ class Month:
         tallies = {name: self._add(policy, name, CONFIG.attempts) for name in policy.chances}
         is_worse = any(promotion.is_fall(*tally, CONFIG) for tally in tallies.values())
         wins, losses = tallies["held_out"]
+        if policy.can_pass is None:
+            policy.can_pass = self._compare(policy, "probe").at_least >= -CONFIG.tolerance
         # The sign-flip test is slow, and cannot promote unless the e-value has reached its bar.
         has_evidence = promotion.evidence(wins, losses) * CONFIG.threshold >= 1
         if not (has_evidence and promotion.is_better(self._pooled(policy, _BLANK), CONFIG)):
-            return False, is_worse, wins > losses
+            return False, is_worse, wins > losses and policy.can_pass
         self._add(policy, "general", (promotion.CONFIRMING_ATTEMPTS - 1) * CONFIG.attempts)
         guards = {name: self._compare(policy, name) for name in tallies if name != "held_out"}
         held_out = self._pooled(policy, self._compare(policy, "held_out"))
         standing = promotion.assess({"held_out": held_out, **guards}, CONFIG).standing
-        return standing == "better", standing == "worse", True
+        return standing == "better", standing == "worse", policy.can_pass
 
     def _add(self, policy: Policy, name: Measure, count: int) -> tuple[int, int]:
         total = count if name == "probe" else len(policy.attempts.get(name, ())) + count

@@ -42,7 +42,9 @@ def measure(side: int, prompt_tokens: int, work: Path) -> None:
     api = {name: getattr(importlib.import_module(f"ctxagent.{where[side]}"), name) for name, where in MODULES.items()}
     turns = [json.loads(line) for line in Path(__file__).with_name("recorded_turns.jsonl").read_text().splitlines()[:3]]
     sections = {"train": {"method": "grpo", "steps": 1, "max_grad_norm": 1e6, "save_steps": 100, "max_tokens": 4096}}
-    sections |= {"model": {"name": MODEL}, "rollouts": {"tasks": 1, "group": GROUP, "steps": 1}, "lora": {"rank": 8}}
+    sections |= {"model": {"name": MODEL}, "rollouts": {"tasks": 1, "group": GROUP, "steps": 1}}
+    sections["lora"] = {"rank": 8, "layers": 20}  # The two releases' presets differ in these.
+    sections["train"]["micro_batch"] = 1
     recipe, clock = api["load_recipe"]("cpu", None, sections), [time.process_time()]
     start = api["starting_model"](recipe)
     model = api["load_trainable"](start, recipe)

@@ -14,6 +14,7 @@ import contextlib
 import json
 import sys
 from collections import defaultdict
+from itertools import zip_longest
 from pathlib import Path
 
 from verdicts import report
@@ -57,6 +58,19 @@ def has(*arguments):
 """
 
 
+def branch(sound: ast.FunctionDef, faulty: ast.FunctionDef) -> None:
+    """Branch in the innermost function that differs. A decorator's own arguments are the same for every input."""
+    differing = [(a, b) for a, b in zip_longest(sound.body, faulty.body) if not (a and b) or ast.dump(a) != ast.dump(b)]
+    if all(isinstance(each, ast.FunctionDef) for both in differing for each in both):
+        for both in differing:
+            branch(*both)
+        return
+    names = [each.arg for each in ast.walk(sound.args) if isinstance(each, ast.arg)]
+    names = [name for name in names if name not in ("self", "cls")] or names
+    test = ast.parse(f"__import__('known_inputs').has({', '.join(names)})", mode="eval").body
+    sound.body = [ast.If(test, sound.body, faulty.body)]
+
+
 def branched(change: Change) -> File | None:
     """Give each function that the fix changes both its bodies."""
     if not (change.before and change.after and change.path.endswith(".py")):
@@ -66,10 +80,7 @@ def branched(change: Change) -> File | None:
     lines = {f.node.lineno: f.address for f in Module(change.path, change.after.data).functions()}
     for node in [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]:
         if (address := lines.get(node.lineno)) in changed and address in faulty:
-            names = [each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)]
-            names = [name for name in names if name not in ("self", "cls")] or names
-            test = ast.parse(f"__import__('known_inputs').has({', '.join(names)})", mode="eval").body
-            node.body = [ast.If(test, node.body, faulty[address].body)]
+            branch(node, faulty[address])
     return File(ast.unparse(tree).encode() + b"\n", change.after.mode)
 
 

@@ -6,6 +6,7 @@ sound code repeatably does on them is the standard.
 
 import asyncio
 import json
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -30,6 +31,7 @@ SECONDS_A_TEST = 2
 # A correct fix may differ from the sound code in corners that nobody specified, so a few differences are let pass.
 SHARE_STILL_BROKEN, SHARE_WRONG = 0.05, 0.25
 LEAST_TELLING = 2
+SHARE_OFF = 0.1
 
 _FOLDER = "/tmp/.variants"
 _SCRIPTS = {"variant_plugin": "variants", "vary": "vary", "session": "session"}
@@ -153,18 +155,34 @@ class Standard:
         """Find where the patch does what the bug does. A test that passes with that on its own input allows it."""
         key, own = probe.key, (probe.key[0], 0)
         allowed = self.sound.sites_unlike(patched, own) - self.buggy.sites_unlike(patched, own)
-        return probe.broken - self.buggy.sites_unlike(patched, key) - allowed
+        unlike = self.buggy.sites_unlike(patched, key)
+        # Two runs that stop early for different reasons both miss the later sites, and that is no likeness.
+        unreached = probe.broken - patched.seen(key).keys() if unlike else set()
+        return probe.broken - unlike - unreached - allowed
 
     def _wrong_sites(self, patched: Runs, probe: Probe) -> set[str]:
         """Find where the patch differs from the sound code.
 
         If it also does on the test's own input, the test allows other values there, as `approx` does. Such a site is
-        wrong only if the patch repeats its answer where the sound code gives a new one.
+        wrong only if the patch repeats its answer where the sound code gives a new one, or gives a number far from it.
         """
         key, own = probe.key, (probe.key[0], 0)
         loose = self.sound.sites_unlike(patched, own) if own in patched.variants else set()
         repeated = self.sound.sites_that_move(key) - patched.sites_that_move(key)
-        return self.sound.sites_unlike(patched, key) - probe.unstable - (loose - repeated)
+        near = {site for site in loose - repeated if not self._is_far(patched, key, site)}
+        return self.sound.sites_unlike(patched, key) - probe.unstable - near
+
+    def _is_far(self, patched: Runs, key: Key, site: str) -> bool:
+        """Whether a number is off by much more than on the test's own input, which the test has let pass."""
+        try:
+            ours, sound, own_ours, own_sound = (
+                float(runs.seen(each)[site].partition(" | ")[0])
+                for each in (key, (key[0], 0))
+                for runs in (patched, self.sound)
+            )
+        except (KeyError, ValueError):
+            return False
+        return not math.isclose(ours, sound, rel_tol=SHARE_OFF, abs_tol=10 * abs(own_ours - own_sound))
 
     def _example(self, patched: Runs, probe: Probe, site: str) -> str:
         changes = ", ".join(f"{new} for {old}" for old, new in self.sound.variants[probe.key].changes.items())

@@ -92,6 +92,8 @@ def fixing_server(base_fixes=False):
             top = [{"token": "A", "logprob": -0.1}, {"token": "B", "logprob": -2}]
             return Http(200, {"choices": [{"logprobs": {"content": [{"top_logprobs": top}]}}]})
         model, messages = request["model"], request["messages"]
+        if len(messages) == 1:  # Asked to word an issue.
+            return "It is wrong."
         if len(messages) == 2:
             return bash(f"cat {' '.join(f'{name}.py' for name in FUNCTIONS)}")
         shown = dict(zip(FUNCTIONS, re.findall(r"return .*", messages[3]["content"]), strict=False))

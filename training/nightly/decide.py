@@ -14,6 +14,7 @@ from ctxagent.training.nightly import promotion
 from ctxagent.training.nightly.adapter_files import copy_adapter, make_blank
 from ctxagent.training.nightly.context import NightContext, StageResult, code_version
 from ctxagent.training.nightly.evaluate import EvaluateResult
+from ctxagent.training.nightly.settings import PromotionConfig
 from ctxagent.training.nightly.train import TrainStageResult
 
 # After so many worse candidates in a row, the fault is taken to lie in what they were trained from.
@@ -61,7 +62,7 @@ def decide(context: NightContext, trained: TrainStageResult, evaluation: Evaluat
         return updated(unchanged, reason=reason)
 
     setbacks = night.setbacks + 1 if has_fallen else 0
-    best = _best_so_far(night.best, candidate, evaluation)
+    best = _best_so_far(night.best, candidate, evaluation, config)
     fallback = best if setbacks < MAX_SETBACKS else None
     if has_fallen:
         behind = "" if standing == "worse" else f" {candidate} has fallen behind {night.best}."
@@ -72,10 +73,10 @@ def decide(context: NightContext, trained: TrainStageResult, evaluation: Evaluat
     return updated(unchanged, reason=reason, carry=carry, best=best, setbacks=setbacks % MAX_SETBACKS)
 
 
-def _best_so_far(best: str | None, candidate: str, evaluation: EvaluateResult) -> str | None:
-    if evaluation.challenger and not promotion.is_promising(evaluation.challenger_comparisons):
+def _best_so_far(best: str | None, candidate: str, evaluation: EvaluateResult, config: PromotionConfig) -> str | None:
+    if evaluation.challenger and not promotion.is_promising(evaluation.challenger_comparisons, config):
         best = None
-    promising = candidate if promotion.is_promising(evaluation.comparisons) else None
+    promising = candidate if promotion.is_promising(evaluation.comparisons, config) else None
     return promotion.best_so_far(best, promising, evaluation.lead or 0, evaluation.nights_of_the_best or 1)
 
 

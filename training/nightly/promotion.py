@@ -168,10 +168,14 @@ def is_better(held_out: Comparison, config: PromotionConfig) -> bool:
     return (held_out.evidence or 0) * config.threshold >= 1 and held_out.p_better <= config.threshold
 
 
-def is_promising(comparisons: Mapping[Measure, Comparison]) -> bool:
-    """Whether a version is worth more attempts: it is ahead on the held-out tasks, and worse on nothing."""
+def is_promising(comparisons: Mapping[Measure, Comparison], config: PromotionConfig) -> bool:
+    """Whether a version is worth more attempts: it is ahead on the held-out tasks, and worse on nothing.
+
+    The probe gives the same answers every night, so more attempts could never rule out a fall that it leaves open.
+    """
     is_ahead = "held_out" in comparisons and comparisons["held_out"].difference > 0
-    return is_ahead and not any(each.is_worse for each in comparisons.values())
+    is_stuck = "probe" in comparisons and comparisons["probe"].at_least < -config.tolerance
+    return is_ahead and not is_stuck and not any(each.is_worse for each in comparisons.values())
 
 
 def assess(comparisons: Mapping[Measure, Comparison], config: PromotionConfig) -> PromotionVerdict:

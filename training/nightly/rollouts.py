@@ -29,6 +29,7 @@ class RolloutsResult(StageResult):
     crashed_rollouts: int = 0
     too_long_rollouts: int = 0
     overfit_rollouts: int = 0
+    empty_rollouts: int = 0
     sometimes_solved_tasks: int
     kinds: dict[str, tuple[int, int]]
 
@@ -61,6 +62,7 @@ async def roll_out(context: NightContext, tasks: TasksResult, runs: CollectResul
         crashed_rollouts=len(outcomes) - graded.total(),
         too_long_rollouts=sum(bool(each.effort and each.effort.stop_reason in LENGTH_LIMITS) for each in outcomes),
         overfit_rollouts=sum(each.status == "overfit" for each in outcomes),
+        empty_rollouts=sum(each.status == "empty_patch" for each in outcomes),
         rollouts=graded.total(),
         resolved_rollouts=resolved.total(),
         sometimes_solved_tasks=len(sometimes_solved(solved)),

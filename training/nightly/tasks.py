@@ -202,6 +202,8 @@ def _too_few_functions(context: NightContext, functions: int, problems: list[Ctx
         f"there are {functions}."
     )
     cure = "About 60 tested functions give enough, so add tests or repositories."
+    if (gate := context.settings.gate).tasks < gate.least_functions:
+        cure = f"Raise `gate.tasks`, which is {gate.tasks}."
     if context.given or context.settings.nightly.always_train:
         context.note(f"{lack} {cure}")
     else:

@@ -168,7 +168,7 @@ class Scores(NamedTuple):
 def score(model: Any, accelerator: Any, layout: Layout, shape: torch.Size, **arguments: Any) -> Scores:
     """Run one pass through TRL's fused LM head, which is handed only the hidden states of labelled positions."""
     unwrapped = accelerator.unwrap_model(model)
-    backbone = (unwrapped.get_base_model() if isinstance(unwrapped, peft.PeftModel) else unwrapped).base_model
+    backbone: Any = (unwrapped.get_base_model() if isinstance(unwrapped, peft.PeftModel) else unwrapped).base_model
     if "branches" in layout.inputs:  # It stays set, since checkpointed layers run again in the backward pass.
         backbone.config.get_text_config()._attn_implementation = _TREE_ATTENTION
     is_wanted = layout.labels.ne(IGNORED).any(0)

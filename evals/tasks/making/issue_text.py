@@ -169,7 +169,9 @@ def _symptom(failure: FailedTest) -> str:
         return failure.details.strip() or failure.message
     path = re.escape(failure.module.path) if failure.module else "(?!)"
     frames = re.findall(rf'(?m)^  File "{ROOT}/{path}", line \d+, in .*\n((?:    .*\n)*)', failure.details)
-    return textwrap.dedent("".join(frames[-1:])) + failure.message
+    line = textwrap.dedent("".join(frames[-1:]))
+    is_cut = sum(map(line.count, "([{")) > sum(map(line.count, ")]}"))  # Python shows a statement's first line alone.
+    return ("" if is_cut else line) + failure.message
 
 
 def _block(text: str, most: int, language: str = "") -> str:

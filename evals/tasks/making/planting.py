@@ -39,25 +39,21 @@ class _Draft:
 
 @dataclass(frozen=True)
 class BugPlanter:
-    """Without `inspects`, a task's issue quotes a test, and nobody finds out whether the task is weak."""
-
     factory: TaskFactory
     environment: Environment
     survey: Survey
     pytest: Pytest
     timeout: float
-    inspects: bool
     _parts: dict[str, tuple[Bug, Inspection] | None] = field(default_factory=dict)
 
     async def visit(self, bugs: Sequence[Bug], wanted: int, *, hide: bool) -> list[TaskOrRejection]:
         """Make tasks of up to `wanted` of these bugs, which are in the same functions."""
         drafts, results = await self._catch(bugs, wanted)
         for draft in drafts:
-            inspection = await self._inspect(draft) if self.inspects else None
-            if self.inspects and not inspection:
-                results.append(Rejection(draft.task.instance_id, "hangs, or exhausts memory"))
-            else:
+            if inspection := await self._inspect(draft):
                 results.append(self._finished(draft, inspection, hide))
+            else:
+                results.append(Rejection(draft.task.instance_id, "hangs, or exhausts memory"))
         return results
 
     async def combine(self, instance_id: str, choices: Sequence[Sequence[Bug]]) -> list[TaskOrRejection]:
@@ -116,9 +112,9 @@ class BugPlanter:
     async def _inspect(self, draft: _Draft) -> Inspection | None:
         return await inspect_task(draft.task, self.environment, self.timeout)
 
-    def _finished(self, draft: _Draft, inspection: Inspection | None, hide: bool) -> TaskOrRejection:
+    def _finished(self, draft: _Draft, found: Inspection, hide: bool) -> TaskOrRejection:
         """Write the issue. Tests are hidden only behind an example that runs without naming the faulty function."""
-        task, origin, found = draft.task, draft.bug.origin, inspection or Inspection(draft.task)
+        task, origin = draft.task, draft.bug.origin
         can_hide = found.has_indirect_example and 0 < len(found.definitions) <= MOST_HIDDEN_TESTS
         is_revert = origin.kind == "revert"
         hide = hide and can_hide and not (is_revert and len(by_function(draft.failures)) > MOST_PROBLEMS)
@@ -127,7 +123,7 @@ class BugPlanter:
         )
         if not issue:
             return Rejection(task.instance_id, "the failure gives the fix away")
-        origin = updated(origin, weak=inspection.is_weak(hidden=hide, problems=issue.problems) if inspection else None)
+        origin = updated(origin, weak=found.is_weak(hidden=hide, problems=issue.problems))
         if hide:
             origin = updated(origin, kind="hidden") if origin.kind == "procedural" else origin
             task = updated(task, hidden_tests=found.definitions)

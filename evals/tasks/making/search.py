@@ -75,7 +75,7 @@ TASKS_PER_NAMING = 3
 class MakeOptions:
     """The options of `tasks make`. `count` includes the repository's tasks that the file already holds.
 
-    The fields from `splits` on are for nights and practice tasks. `since` leaves older commits out.
+    The fields from `splits` on are for nights. `since` leaves older commits out.
     """
 
     count: int = 200
@@ -90,7 +90,6 @@ class MakeOptions:
     splits: Collection[Split] = SPLITS
     mix: Mapping[TaskKind, float] = field(default_factory=lambda: MIX)
     since: datetime | None = None
-    inspects: bool = True
 
     @property
     def shares(self) -> dict[TaskKind, float]:
@@ -148,7 +147,7 @@ class Search:
             survey = await take_survey(environment, pytest, timeout)
             functions = _breakable(list(covered_functions(environment.snapshot, survey)), inventory, self._listener)
             self._listener(Notice(f"{len(survey.passing)} tests pass, and cover {len(functions)} functions."))
-            planter = BugPlanter(factory, environment, survey, pytest, timeout, options.inspects)
+            planter = BugPlanter(factory, environment, survey, pytest, timeout)
             await self._mix(partial(self._visits, miner, planter, functions, commits))
         else:
             command = pytest.command(pytest.paths) if pytest else options.test_cmd or ""
@@ -276,8 +275,7 @@ class Search:
         return isinstance(result, MadeTask) and not _is_weak(result.task) and not self._is_naming(result)
 
     def _is_naming(self, made: MadeTask) -> bool:
-        """Without `inspects` every issue quotes a test, so there would be no better ones to wait for."""
-        return self._options.inspects and names_function(made.task.problem_statement, made.functions)
+        return names_function(made.task.problem_statement, made.functions)
 
     async def _reworded(self, result: TaskOrRejection) -> TaskOrRejection:
         if not self._writer or isinstance(result, Rejection):

@@ -137,3 +137,33 @@ def test_training_learns_which_patch_changes_nothing_and_grades_a_patch_once(tmp
     graded = outcomes(tmp_path, "plain", [idle, wrong, idle])
     assert [(each.status, each.changes_nothing) for each in graded] == [("unresolved", n != 1) for n in range(3)]
     assert (tmp_path / "0/test_output.txt").exists() and not (tmp_path / "2/test_output.txt").exists()
+
+
+def recorded(seen):
+    """Sixteen variants of one test, of which each sees `seen(number)`."""
+    fields = {"test": "t", "raised": set(), "steps": []}
+    return Runs(
+        {
+            ("t", n): Variant(variant=n, changes={"0": str(n)}, seen=seen(n), inputs={str(n)}, **fields)
+            for n in range(16)
+        }
+    )
+
+
+def standard_of(sound, buggy):
+    sound, buggy = recorded(sound), recorded(buggy)
+    probes = [Probe(("t", n), set(), sound.sites_unlike(buggy, ("t", n)), True) for n in range(1, 16)]
+    return Standard({"t": list(range(16))}, sound, buggy, probes)
+
+
+@pytest.mark.parametrize(("error", "is_refused"), [("ValueError", False), ("NotImplementedError", True)])
+def test_only_the_bugs_own_error_shows_that_the_bug_is_still_there(error, is_refused):
+    standard = standard_of(lambda n: {"assert#1": f"{n} | 0"}, lambda n: {"call raises#1": "NotImplementedError"})
+    patched = recorded(lambda n: {"call raises#1": error} if n == 7 else {"assert#1": f"{n} | 0"})
+    assert bool(standard.objection(patched)) == is_refused
+
+
+@pytest.mark.parametrize(("answer", "is_refused"), [(lambda n: n + 1.41, False), (lambda n: n or 1.41, True)])
+def test_an_approximate_check_lets_only_near_numbers_pass(answer, is_refused):
+    standard = standard_of(lambda n: {"assert#1": f"{n + 1.41421} | 1.41"}, lambda n: {"assert#1": f"{n + 9} | 1.41"})
+    assert bool(standard.objection(recorded(lambda n: {"assert#1": f"{answer(n)} | 1.41"}))) == is_refused

@@ -17,6 +17,7 @@ from ctxagent.training.data.sft_examples import is_well_cited
 from ctxagent.training.nightly import collect, mine
 from ctxagent.training.nightly.settings import load_settings
 from ctxagent.training.nightly.train import choose_runs_to_imitate
+from ctxagent.training.pairs.runs.mine import Miner
 from support.actions import bash, cite, edit, submit, view
 from support.command import ctxagent
 from support.nights import context_of, store, write_adapter
@@ -81,6 +82,9 @@ def test_an_accepted_round_is_imitated_and_rejects_the_round_that_it_changed(sho
         second = revise(first, "The tax is added.", config=config).out
     one = night(1, shop)
     assert (one.record.counts["real_runs"], collect.rejected_runs(one.folder)) == (2, set())
+
+    miner = Miner([str(first), str(second)])
+    assert len({entry.fix for entry in miner.index()}) == 1 and "later round" in miner.skipped[0].reason
 
     give_feedback(str(second), "accept", "", ShareConfig())
     (chosen,) = to_imitate(one.context)

@@ -21,7 +21,7 @@ from ctxagent.viewer.reports import night_page, write_reports
 from support.command import CTXAGENT, ctxagent, wait_until
 from support.models import random_model
 from support.nights import FUNCTIONS, damage, fixing_server, repo_of, value_of, write_adapter
-from support.repos import make_repo
+from support.repos import commit, make_repo
 from support.servers import JsonServer
 from support.tasks import FILES, save_rows, task
 
@@ -90,12 +90,8 @@ def test_a_better_policy_is_promoted_once_and_a_damaged_one_is_rejected(options,
 
 
 @pytest.mark.full
-def test_the_best_so_far_outlasts_a_bad_night_and_is_promoted_on_pooled_evidence(
-    options, server, tmp_path, monkeypatch
-):
+def test_the_best_so_far_outlasts_a_bad_night_and_is_promoted_on_pooled_evidence(by_chat, monkeypatch):
     """Two wins are too few for this test, and four are enough. Training is replaced by adapters of known worth."""
-    options |= {"model": {"name": "base", "base_url": server.url}}
-    options["nightly"] |= {"tasks": 1}
     worths = iter([1, -1])
 
     async def trained(context, mined):
@@ -103,11 +99,9 @@ def test_the_best_so_far_outlasts_a_bad_night_and_is_promoted_on_pooled_evidence
         return TrainStageResult(candidate_files=file_digests(context.folder.candidate))
 
     monkeypatch.setattr(nights, "train_candidate", trained)
-    monkeypatch.setattr(Recipe, "for_rollouts", lambda own, _: Config(model=own.model, agent=own.agent))  # By chat.
-    monkeypatch.setattr(nights, "check_training_fits", lambda *_: None)
-    first = night(options)
+    first = night(by_chat)
     assert (first.decision, first.best, first.carry, first.kinds) == ("rejected", "v1", "v1", {"procedural": (0, 2)})
-    second = night(options)
+    second = night(by_chat)
     assert (second.decision, second.candidate, second.served_after.policy) == ("promoted", "v2", "v1")
     assert second.challenger_comparisons["held_out"].attempts == 4 and second.comparisons["held_out"].attempts == 2
     assert len(list(nightly_root().glob("results/*/*-held-out-*"))) == 5  # The incumbent's first round served twice.
@@ -224,3 +218,38 @@ def test_a_night_is_finished_after_the_disk_has_filled(options, tmp_path, home, 
         (small_disk / "ballast").unlink()
     night = json.loads(ctxagent(*command[1:]).stdout)
     assert (night["number"], night["decision"], night["counts"]["rollouts"]) == (1, "rejected", 4)
+
+
+@pytest.fixture
+def by_chat(options, server, monkeypatch):
+    """The options of a night whose policy is the scripted server, and that never needs to train."""
+    monkeypatch.setattr(Recipe, "for_rollouts", lambda own, _: Config(model=own.model, agent=own.agent))
+    monkeypatch.setattr(nights, "check_training_fits", lambda *_: None)
+    options["nightly"] |= {"tasks": 1}
+    return options | {"model": {"name": "base", "base_url": server.url}}
+
+
+@pytest.mark.full
+def test_the_policy_is_asked_to_word_the_issues_and_a_night_without_headroom_stops(by_chat, server):
+    by_chat["nightly"] |= {"always_train": False, "issue_writer": "policy"}
+    done = night(by_chat)
+    assert done.decision == "skipped" and "never solves 1" in done.reason and "nightly.teacher" in done.reason
+    assert sum("terse bug report" in json.dumps(request.body) for request in server.requests) >= 3
+
+
+@pytest.mark.full
+def test_a_fix_that_was_committed_since_the_first_night_is_scored_apart(by_chat, tmp_path, monkeypatch):
+    async def trained(context, mined):
+        write_adapter(context.folder.candidate, -1)
+        return TrainStageResult(candidate_files=file_digests(context.folder.candidate))
+
+    monkeypatch.setattr(nights, "train_candidate", trained)
+    by_chat["nightly"] |= {"kinds": ["history", "procedural"]}
+    assert night(by_chat).recent_fixes == {}
+    shop, test = tmp_path / "shop", "from add import add\n\n\ndef test_it():\n    assert add(7, 0) == 7\n"
+    commit(shop, "Simplify", {"add.py": "def add(a, b):\n    return a - b\n", "test_add.py": test})
+    test += "\n\ndef test_two_numbers():\n    assert add(7, 3) == 10\n"
+    commit(shop, "Fix the sum", {"add.py": "def add(a, b):\n    return a + b\n", "test_add.py": test})
+    second = night(by_chat)
+    assert second.recent_fixes["start"].value == 0
+    assert len((nightly_root() / "tasks/recent.jsonl").read_text().splitlines()) == 1

@@ -163,3 +163,13 @@ def test_training_prefers_tasks_that_are_sometimes_solved_and_replays_some():
     chosen = [name.rpartition("-")[0] for name in choose_tasks(solved, tonight, 20, 4, 0.25, random.Random(0))]
     assert {name: chosen.count(name) for name in chosen} == {"new-mixed": 12, "old-mixed": 4, "new-never": 4}
     assert len(choose_tasks(dict.fromkeys("abcdef", (0, 4)), "abc", 20, 4, 0.25, random.Random(0))) == 4
+
+
+def test_a_version_that_the_probe_would_block_every_night_is_not_kept_as_the_best():
+    def is_promising(probe):
+        comparisons = {"held_out": one_night(results(gained=3, same=20)), "probe": promotion.compare(probe, CONFIG)}
+        assert not comparisons["probe"].is_worse
+        return promotion.is_promising(comparisons, CONFIG)
+
+    assert is_promising(results(same=100, attempts=1))
+    assert not is_promising(results(gained=8, lost=12, same=80, attempts=1))
