@@ -60,7 +60,7 @@ def test_completing_a_commands_name_imports_no_command(monkeypatch):
 
 def test_solve_imports_no_other_command_and_nothing_that_it_does_not_run(monkeypatch):
     modules = imported_by(monkeypatch, "solve", "--help")
-    shared = {"app", "options", "output", "progress", "result", "running"}
+    shared = {"app", "options", "output", "progress", "result", "run_summary", "running"}
     assert {name.split(".")[2] for name in modules if name.startswith("ctxagent.cli.")} == {"solve", *shared}
     assert not modules & {"ctxagent.evals", "ctxagent.training", "ctxagent.viewer", "torch"}
 
