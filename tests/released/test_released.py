@@ -146,8 +146,8 @@ def test_the_night_that_was_killed_is_finished(root, server):
     first, cut_off = read_ledger()
     options = ["--preset", "smoke", "--config", root / "night.toml", "--model", "base", "--base-url", server.url]
     # That release's values of the `smoke` preset, as the changelog says to give them.
-    earlier = "model.max_reply_tokens=64 agent.max_steps=2 gate.max_steps=2 rollouts.group=2 rollouts.grounding_weight=0"
-    options += [f"--set={setting}" for setting in earlier.split()]
+    earlier = "model.max_reply_tokens=64 agent.max_steps=2 gate.max_steps=2 rollouts.group=2"
+    options += [f"--set={setting}" for setting in (*earlier.split(), "rollouts.grounding_weight=0")]
     night = printed("nightly", *options, "--candidate", root / "bad")
     assert (night["number"], night["decision"], night["candidate"], night["notes"]) == (2, "rejected", "v2", [])
     assert night["comparisons"]["held_out"]["difference"] == -1
