@@ -63,6 +63,12 @@ def url_secrets(text: str) -> list[str]:
     return sorted(values, key=lambda value: (-len(value), value))
 
 
+def code_block(text: str, language: str) -> str:
+    """Put text into a Markdown block of code that nothing in it can end."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
 def shortened(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 

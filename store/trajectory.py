@@ -203,6 +203,10 @@ class Check(Record):
     dropped: list[str] = []
     output: str = ""
 
+    @property
+    def is_broken_proof(self) -> bool:
+        return self.kind == "earlier_proof" and self.result != "passed"
+
 
 class HunkSupport(Record):
     """What stands behind the change at `line` (1-based) of the patched file. Line 0 stands for the whole file."""

@@ -96,8 +96,7 @@ def code_spans(text: str) -> Markup:
 
 
 def check_result(check: Check) -> tuple[Tone, str]:
-    fails_now = check.kind == "earlier_proof" and check.result != "passed"
-    return ("warn", "fails now") if fails_now else _CHECK_RESULTS[check.result]
+    return ("warn", "fails now") if check.is_broken_proof else _CHECK_RESULTS[check.result]
 
 
 def caption(call: CallView) -> str:

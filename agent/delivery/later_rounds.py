@@ -7,7 +7,7 @@ from ctxagent.agent.delivery.merge import merge_patch
 from ctxagent.agent.gate.change_records import from_record
 from ctxagent.agent.gate.tracker import FileTracker, texts_of
 from ctxagent.agent.run_folder import round_folder
-from ctxagent.common.leases import lease_temporary
+from ctxagent.common.leases import temporary_folder
 from ctxagent.sandbox.files import FOLDER, Change, File, read_file
 from ctxagent.sandbox.line_diff import hunks
 from ctxagent.sandbox.patch import make_patch
@@ -42,12 +42,9 @@ def _files(changes: Sequence[FileChange], base: Snapshot) -> State:
 
 
 def _patched(patch: bytes, base: Snapshot) -> State:
-    work = lease_temporary()
-    try:
-        files = merge_patch(patch, base.root, lambda path: [base.read(path)], work.folder).files
+    with temporary_folder() as work:
+        files = merge_patch(patch, base.root, lambda path: [base.read(path)], work).files
         return {path: file and File(file.data, file.mode) for path, file in files.items()}
-    finally:
-        work.discard()
 
 
 def _distance(one: File | None, other: File | None) -> int:

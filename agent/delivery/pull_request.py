@@ -3,7 +3,6 @@
 Text from the model, the repository or a comment is fenced, so it cannot mention, link or render.
 """
 
-import re
 from collections.abc import Callable, Container, Iterable, Sequence
 
 from ctxagent.agent.best_of.choice import HEADINGS, standings
@@ -11,7 +10,7 @@ from ctxagent.agent.delivery.annotated_patch import AnnotatedHunk, annotate, des
 from ctxagent.agent.proof.statements import SUPPORT_WORDS, statements
 from ctxagent.agent.result import SUCCESSES, Result
 from ctxagent.common.redaction.redactor import Redactor
-from ctxagent.common.text import encodable, shortened
+from ctxagent.common.text import code_block, encodable, shortened
 from ctxagent.store.trajectory import ReviewThread
 
 MAX_BODY_CHARS = 60_000  # GitHub takes 65,536.
@@ -106,7 +105,4 @@ def _with_hunks(
 
 
 def fenced(text: str, language: str = "text") -> str:
-    """Put text into a block of code that nothing in it can end."""
-    text = shortened(text.rstrip(), 4000)
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text}\n{fence}"
+    return code_block(shortened(text.rstrip(), 4000), language)

@@ -216,3 +216,8 @@ def _not_found(message: str) -> Finding:
 
 def _offer(lead: str, text: str | None) -> str:
     return f" {lead}:\n{shortened(text, 800)}" if text else ""
+
+
+def in_round(number: int, name: str) -> str:
+    """Name a reply or a source of the round `number` for the later ones, since each counts its replies from o1."""
+    return name if name.startswith(("issue", "round")) else f"round{number}.{name}"

@@ -51,7 +51,7 @@ def caveat(verdict: PatchVerdict) -> str:
     """What to say beside the status, so that a success is not taken for more than it is."""
     results = {check.result for check in verdict.checks if check.kind != "earlier_proof"}
     parts = [counted(len(verdict.changed_tests), "changed test")] if verdict.changed_tests else []
-    if any(check.kind == "earlier_proof" and check.result != "passed" for check in verdict.checks):
+    if any(check.is_broken_proof for check in verdict.checks):
         parts.append("an earlier round's proof fails now")
     if not results or "unknown" in results:
         parts.append("not fully checked")

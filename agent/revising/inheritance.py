@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ctxagent.agent.gate.change_records import to_records
+from ctxagent.agent.gate.citations import in_round
 from ctxagent.agent.gate.gate import Gate
 from ctxagent.agent.gate.roles import Roles
 from ctxagent.agent.gate.tracker import FileTracker
@@ -28,7 +29,7 @@ def next_round(last: Trajectory, end: End, gate: Gate, patch: bytes, folder: str
         summary=end.summary,
     )
     # A proof that the last round was allowed to break is out of date.
-    broken = {check.command for check in end.checks if check.kind == "earlier_proof" and check.result != "passed"}
+    broken = {check.command for check in end.checks if check.is_broken_proof}
     proofs = [command for command in (before.proofs if before else []) if command not in broken]
     scratch = {path: version.file for path, version in gate.tracker.files(0).items() if version.role == "scratch"}
     if end.proof and end.proof.proven:
@@ -51,11 +52,6 @@ def as_records(base: Snapshot, patch: Sequence[Change], scratch: Files) -> list[
     # A plain copy, since a file's `source` says that the base has it under that name.
     others = [Change(path, None, File(f.data, f.mode)) for path, f in scratch.items() if f and path not in patched]
     return to_records([*patch, *others], Roles(patched, {}, set()), FileTracker(base))
-
-
-def in_round(number: int, name: str) -> str:
-    """Name a reply or a source of the round `number` for the later ones, since each counts its replies from o1."""
-    return name if name.startswith(("issue", "round")) else f"round{number}.{name}"
 
 
 def _of_round(number: int, item: HunkEvidence) -> HunkEvidence:

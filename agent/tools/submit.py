@@ -141,7 +141,7 @@ def _describe_proof(proof: Proof) -> str:
 
 
 def _describe_earlier_proofs(verdict: PatchVerdict) -> str:
-    failed = (check for check in verdict.checks if check.kind == "earlier_proof" and check.result != "passed")
+    failed = (check for check in verdict.checks if check.is_broken_proof)
     return "\n".join(f"An earlier round's proof, `{c.command}`, fails now:\n{c.output.rstrip()}" for c in failed)
 
 

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import NamedTuple, get_args
 
 from ctxagent.agent.events import Listener
-from ctxagent.agent.gate.citations import REQUEST
+from ctxagent.agent.gate.citations import REQUEST, in_round
 from ctxagent.agent.gate.gate import Gate
 from ctxagent.agent.issues.issue import Issue, read_attachments, read_issue, with_images
 from ctxagent.agent.result import SUCCESSES
-from ctxagent.agent.revising.inheritance import in_round
 from ctxagent.agent.tools.submit import standing_verdict
 from ctxagent.agent.verify import best_of, format_1
 from ctxagent.agent.verify.comparing import compare_ends, output_remark, same_image

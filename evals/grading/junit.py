@@ -28,6 +28,10 @@ def without_parameters(name: str) -> str:
     return name.partition("[")[0]
 
 
+def function_of(name: str) -> str:
+    return without_parameters(name).rpartition("::")[2]
+
+
 def cases_in(report: bytes) -> Cases:
     """List a report's tests by name. There are none if the report is missing or broken."""
     try:

@@ -5,6 +5,7 @@ from ctxagent.store import load_config
 from ctxagent.store.config_sources import merge_settings
 from support.actions import bash, cite, edit, view, write
 from support.changes import CONFIG
+from support.changes import TESTS as PARSE_TESTS
 from support.repos import make_repo
 from support.servers import ModelServer
 
@@ -24,19 +25,8 @@ def shipping(subtotal):
         return 0
     return 5
 '''
-TESTS = """\
-import unittest
-
-import prices
-
-
-class PriceTest(unittest.TestCase):
-    def test_plain(self):
-        self.assertEqual(prices.parse("1.5"), 1.5)
-
-    def test_thousands(self):
-        self.assertEqual(prices.parse("1,000"), 1000)
-
+TESTS = f"""\
+{PARSE_TESTS}
     def test_small_order(self):
         self.assertEqual(prices.shipping(20), 5)
 """

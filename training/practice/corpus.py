@@ -30,10 +30,6 @@ class Example(NamedTuple):
     what: str
     is_visible: bool
 
-    @property
-    def test(self) -> str:
-        return f"test_{self.function}"
-
 
 @dataclass(frozen=True)
 class PracticeModule:

@@ -8,9 +8,9 @@ from ctxagent.agent.proof.paths import is_test, suffix
 from ctxagent.common.diffs import DiffHunk, FileDiff
 from ctxagent.common.text import some_of
 from ctxagent.sandbox.files import EXECUTABLE, SYMLINK
+from ctxagent.sandbox.git import GITLINK
 from ctxagent.viewer.records import Label
 
-_SUBMODULE = 0o160000
 _NAMES_SHOWN = 3
 _LONGEST_LINE = 500
 
@@ -35,7 +35,7 @@ def file_labels(file: FileDiff) -> list[Label]:
         labels.append(Label("bad", "deleted"))
     elif file.old_path != file.new_path:
         labels.append(Label("plain", f"{'copied' if file.is_copy else 'moved'} from {file.old_path}"))
-    if (mode := file.new_mode) in (SYMLINK, _SUBMODULE):
+    if (mode := file.new_mode) in (SYMLINK, GITLINK):
         labels.append(Label("warn", "symbolic link" if mode == SYMLINK else "submodule"))
     elif mode and (mode == EXECUTABLE) != (file.old_mode == EXECUTABLE):
         labels.append(Label("warn", "made executable" if mode == EXECUTABLE else "no longer executable"))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ctxagent.agent.gate.citations import PATCH, REQUEST
+from ctxagent.agent.gate.citations import PATCH, REQUEST, in_round
 from ctxagent.agent.run_folder import INTERDIFF_NAME, PATCH_NAME, round_folder
 from ctxagent.common.digests import digest
 from ctxagent.common.errors import InputError
@@ -56,7 +56,7 @@ class Rounds:
         for view, file, trajectory in self._stored:
             replies = (reply for step in trajectory.steps for reply in step.replies)
             for call, reply in zip((call for step in view.steps for call in step.calls), replies, strict=False):
-                locator.cite(call, [_in_round(view, citation) for citation in reply.citations])
+                locator.cite(call, [_citation_in_round(view, citation) for citation in reply.citations])
             if not (end := trajectory.end):
                 continue
             patch = patch_beside(file, self._scope, INTERDIFF_NAME if end.interdiff else PATCH_NAME)
@@ -106,15 +106,19 @@ def with_later_rounds(row: RunRow, rounds: list[RoundView], others: Sequence[Run
 
 def _name_in_round(view: RoundView, name: str) -> str:
     """Name a call or a source of a round as a later round's record does."""
-    return name if view.when == "this" or name.startswith(("issue", "round")) else f"round{view.number}.{name}"
+    return name if view.when == "this" else in_round(view.number, name)
 
 
-def _in_round(view: RoundView, citation: CheckedCitation) -> CheckedCitation:
+def _citation_in_round(view: RoundView, citation: CheckedCitation) -> CheckedCitation:
     return updated(citation, source=_name_in_round(view, citation.source))
 
 
 def _evidence_in_round(view: RoundView, evidence: Iterable[HunkEvidence]) -> list[HunkEvidence]:
     return [
-        updated(each, reply=_name_in_round(view, each.reply), citations=[_in_round(view, c) for c in each.citations])
+        updated(
+            each,
+            reply=_name_in_round(view, each.reply),
+            citations=[_citation_in_round(view, c) for c in each.citations],
+        )
         for each in evidence
     ]

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from ctxagent.agent.proof.paths import is_test
 from ctxagent.common.errors import SandboxError
 from ctxagent.common.records import updated
-from ctxagent.evals.grading.junit import without_parameters
+from ctxagent.evals.grading.junit import function_of, without_parameters
 from ctxagent.evals.tasks.making.factory import (
     MadeTask,
     Rejection,
@@ -161,7 +161,7 @@ class CommitMiner:
                 if isinstance(checked := await self._check(environment, tests, fix, command), str):
                     return checked
                 failures, written = self._failures(checked, tests), _written_by(tests)
-                new = [failure for failure in failures if _function_of(failure.name) in written]
+                new = [failure for failure in failures if function_of(failure.name) in written]
                 if len(by_function(new)) > MOST_PROBLEMS:
                     return "its tests ask for too much for one issue"
                 task = factory.task(
@@ -228,17 +228,13 @@ class CommitMiner:
 def without_new_mocks(passing: list[str], tests: list[Change]) -> list[str]:
     """Leave out a commit's own tests that mock something. Unseen, they would demand the reference fix's very calls."""
     mocking = {name for name, function in _written_by(tests).items() if _MOCKS.search(function.text)}
-    return [test for test in passing if _function_of(test) not in mocking]
+    return [test for test in passing if function_of(test) not in mocking]
 
 
 def _written_by(tests: list[Change]) -> dict[str, Function]:
     """Find the functions that a commit adds to its tests or changes there, by their bare names."""
     changed = {name for change in tests for name in functions_changed(change)}
     return {f.node.name: f for module in _modules(tests).values() for f in module.functions() if f.address in changed}
-
-
-def _function_of(test: str) -> str:
-    return without_parameters(test).rpartition("::")[2]
 
 
 def _functions(commit: Commit, changes: list[Change]) -> list[str]:

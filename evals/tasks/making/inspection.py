@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ctxagent.evals.grading.junit import without_parameters
+from ctxagent.evals.grading.junit import function_of
 from ctxagent.evals.grading.runner import KilledError, TestRunner
 from ctxagent.evals.grading.variants import Standard, VariantRunner, has_variants
 from ctxagent.evals.tasks.making.examples import Example, confirmed, examples_in
@@ -98,7 +98,7 @@ def by_function(failures: Sequence[FailedTest]) -> list[list[FailedTest]]:
     """Group the cases of each test function, whichever class has inherited it."""
     groups = defaultdict(list)
     for failure in failures:
-        groups[without_parameters(failure.name).rpartition("::")[2]].append(failure)
+        groups[function_of(failure.name)].append(failure)
     return list(groups.values())
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ctxagent.common.diffs import read_hunks
-from ctxagent.common.text import printable, shortened
+from ctxagent.common.text import code_block, printable, shortened
 from ctxagent.evals.tasks.making.examples import Example, Result
 from ctxagent.evals.tasks.making.functions import Function, Module, last_line
 from ctxagent.sandbox.files import ROOT
@@ -177,8 +177,7 @@ def _symptom(failure: FailedTest) -> str:
 def _block(text: str, most: int, language: str = "") -> str:
     lines = [shortened(line, 240) for line in text.strip("\r\n").splitlines() if line.strip(" ^~") or not line]
     body = "\n".join([*lines[:most], "..."] if len(lines) > most else lines)
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
-    return f"{fence}{language}\n{body}\n{fence}"
+    return code_block(body, language)
 
 
 def _squeezed(text: str) -> str:
