@@ -129,8 +129,9 @@ async def _read_examples(
             elif task and (fix := fix_of(task)) and not score_against(trajectory, fix, task.FAIL_TO_PASS).is_grounded:
                 left_out["runs whose citations do not support the fix"] += 1
             else:
-                limit, form = recipe.train.max_tokens, recipe.model.actions
-                ids, labels, _ = await to_example(trajectory, prompts, recipe.agent, limit, form)
+                form, reply_limit = recipe.model.actions, recipe.model.max_reply_tokens
+                window = recipe.train.max_tokens
+                ids, labels, _ = await to_example(trajectory, prompts, recipe.agent, window, form, reply_limit)
                 if len(ids) > recipe.train.max_tokens:
                     left_out["runs over `train.max_tokens`"] += 1
                 else:

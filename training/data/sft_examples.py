@@ -62,11 +62,16 @@ def _resolved(folder: Path, left_out: Counter[str]) -> Iterator[Chosen]:
 
 
 async def to_example(
-    trajectory: Trajectory, prompts: PromptBuilder, agent: AgentConfig, window: int, actions: ActionForm = "text"
+    trajectory: Trajectory,
+    prompts: PromptBuilder,
+    agent: AgentConfig,
+    window: int,
+    actions: ActionForm = "text",
+    reply_limit: int | None = None,
 ) -> SftExample:
     """Encode a run in the student's form, with labels on only those turns that the gate and the tools accepted.
 
-    Steps past the student's own limit are left out.
+    Steps past the student's own limit are left out, and so are words that would take a turn past its `reply_limit`.
     """
     assert trajectory.briefing
     paths = (reply.path for step in trajectory.steps for reply in step.replies if reply.path)
@@ -75,11 +80,17 @@ async def to_example(
     native = await ToolPrompts.create(prompts, tool_form.chat_tools(history.tools)) if actions == "tools" else None
     ids: list[int] = []
     labels: list[int] = []
-    steps = (_whole_turns if native else _single_actions)(trajectory.steps, prose=not history.brief)
+    if native:
+        steps = _whole_turns(trajectory.steps, thinks=not history.brief)
+    else:
+        steps = _single_actions(trajectory.steps, prose=not history.brief)
     for step in islice(steps, agent.max_steps):
         if native:
             prompt = (await native.conversation(history.system, tool_form.conversation(history))).ids
             answer = await native.answer(tool_form.said(step.turn))
+            if reply_limit and len(answer) > reply_limit:
+                step = updated(step, turn=Turn(calls=step.turn.calls))
+                answer = await native.answer(tool_form.said(step.turn))
         else:
             prompt = (await prompts.conversation(*text_form.conversation(history))).ids
             answer = await prompts.answer(text_form.said(step.turn))
@@ -90,11 +101,12 @@ async def to_example(
     return SftExample(ids, labels)
 
 
-def _whole_turns(steps: list[Step], *, prose: bool) -> Iterator[Step]:
+def _whole_turns(steps: list[Step], *, thinks: bool) -> Iterator[Step]:
     """Keep of each turn that acted its words and the calls that were carried out, and none of the teacher's ids."""
     for step in filter(lambda step: step.replies, steps):
-        thinking, said = text_form.thinking_and_prose(step.turn) if prose else ("", "")
-        turn = Turn(text=said.strip(), calls=step.turn.calls[: len(step.replies)], native={"reasoning": thinking})
+        thinking, said = text_form.thinking_and_prose(step.turn)
+        native = {"reasoning": thinking if thinks else ""}
+        turn = Turn(text=said.strip(), calls=step.turn.calls[: len(step.replies)], native=native)
         yield Step(number=step.number, turn=turn, replies=step.replies)
 
 

@@ -16,6 +16,7 @@ from ctxagent.agent.policies import tool_form
 from ctxagent.agent.policies.base import PolicyQuit
 from ctxagent.agent.run import Resources, Run, new_start
 from ctxagent.agent.run_folder import PATCH_NAME, claimed
+from ctxagent.common.diffs import read_hunks
 from ctxagent.common.errors import CtxagentError
 from ctxagent.common.events import Notice, ignore
 from ctxagent.common.files import make_private_folder, write_atomically
@@ -56,7 +57,8 @@ class Demonstrator:
         if len(history.steps) == 3 and random.Random(task.instance_id).random() >= self._share_to_the_end:
             raise PolicyQuit
         name, arguments = _action(task, [step.replies[0].shown_output for step in history.steps])
-        return Turn(calls=tool_form.with_ids([ToolCall(id="", name=name, arguments=json.dumps(arguments))], history))
+        calls = tool_form.with_ids([ToolCall(id="", name=name, arguments=json.dumps(arguments))], history)
+        return Turn(text=_rewrite(task) if name == "edit" else "", calls=calls)
 
 
 def _action(task: Task, outputs: list[str]) -> tuple[str, dict[str, Any]]:
@@ -75,6 +77,20 @@ def _action(task: Task, outputs: list[str]) -> tuple[str, dict[str, Any]]:
         old, new = ((before + line).strip() for line in (broken, sound))
         return "edit", {"path": path, "old": old, "new": new, "evidence": evidence}
     return "submit", {"summary": f"Fix {function}.", "proof": "o4"}
+
+
+def _rewrite(task: Task) -> str:
+    """Write the function out as it should be, down to the line that changes.
+
+    A tiny model can seldom point at a faulty line, but as it copies code it often writes the right token in its place.
+    """
+    assert task.origin and task.path
+    path, _, function = task.origin.function.partition("::")
+    (hunk,) = read_hunks(task.patch)
+    last = hunk.new_start + next(number for number, line in enumerate(hunk.lines) if line.startswith("-"))
+    lines = Path(task.path, path).read_text("utf-8").split("\n")[:last]
+    first = next(number for number, line in enumerate(lines) if line.startswith(f"def {function}("))
+    return "\n".join(["The code should read:", "```python", *lines[first:], "```"])
 
 
 def _line_above(task: Task) -> str:
