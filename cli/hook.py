@@ -1,5 +1,6 @@
 """`ctxagent hook`. An agent waits for `run` twice in every turn, so whatever is slow to import is imported late."""
 
+import contextlib
 import functools
 import json
 import re
@@ -12,6 +13,7 @@ from typer import Argument, Option
 from ctxagent.agent.hooks.agents import AGENTS, AgentName, HookedAgent
 from ctxagent.agent.hooks.baseline import find_root
 from ctxagent.agent.hooks.turns import MAX_EVENT_BYTES, Feedback, Turn, answer_event
+from ctxagent.common.errors import CtxagentError
 
 Agent = Annotated[AgentName, Argument(metavar="AGENT", help="`codex`, `gemini` or `claude`.")]
 Project = Annotated[
@@ -33,7 +35,7 @@ def install(
     agent: Agent, project: Project = False, kind: Kind = "change", rounds: Rounds = _ROUNDS, timeout: Timeout = _SECONDS
 ) -> None:
     """Make an agent pass `ctxagent check` before it stops. Your other settings stay as they are."""
-    from ctxagent.agent.hooks.install import install_hook, switch_against_hooks
+    from ctxagent.agent.hooks.install import disabling_setting, has_hook, install_hook
     from ctxagent.cli.output import Printer
     from ctxagent.cli.running import reported_errors
 
@@ -44,10 +46,13 @@ def install(
     with reported_errors():
         file = _settings_file(hooked, project)
         is_new = install_hook(hooked, file, command, timeout)
-        switch = switch_against_hooks(hooked, file)
+        switch = disabling_setting(hooked, file)
     out.line(f"Added the hook to {file}." if is_new else f"The hook is already in {file}.")
     if switch:
         out.line((f"`{switch}` in that file turns all hooks off. Remove it, or nothing will be checked.", "yellow"))
+    with contextlib.suppress(CtxagentError):  # There may be no project here, or the other file may be damaged.
+        if (other := _settings_file(hooked, not project)) != file and has_hook(hooked, other):
+            out.line((f"The hook is in {other} too, so it would run twice. Uninstall one of them.", "yellow"))
     out.line(hooked.last_step)
     out.line(f"To undo this, run `ctxagent hook uninstall {agent}{' --project' if project else ''}`.")
 

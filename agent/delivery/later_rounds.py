@@ -5,11 +5,10 @@ from pathlib import Path
 
 from ctxagent.agent.delivery.merge import merge_patch
 from ctxagent.agent.gate.change_records import from_record
-from ctxagent.agent.gate.tracker import FileTracker, texts_of
+from ctxagent.agent.gate.tracker import FileTracker, line_distance
 from ctxagent.agent.run_folder import round_folder
 from ctxagent.common.leases import temporary_folder
 from ctxagent.sandbox.files import FOLDER, Change, File, read_file
-from ctxagent.sandbox.line_diff import hunks
 from ctxagent.sandbox.patch import make_patch
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.trajectory import FileChange, Revision
@@ -29,7 +28,9 @@ def missing_part(run: Path, revision: Revision, patch: bytes, base: Snapshot, ch
     states = [{}, *(_files(each.changes, base) for each in revisions if each), _patched(patch, base)]
     paths = sorted({path for state in states for path in state})
     *earlier, final = ({path: state.get(path, base.read(path)) for path in paths} for state in states)
-    nearest = min(earlier, key=lambda state: sum(_distance(state[path], read_file(checkout, path)) for path in paths))
+    nearest = min(
+        earlier, key=lambda state: sum(line_distance(state[path], read_file(checkout, path)) for path in paths)
+    )
     return make_patch(
         [Change(path, nearest[path], final[path]) for path in paths if nearest[path] != final[path]]
     ), nearest
@@ -45,10 +46,3 @@ def _patched(patch: bytes, base: Snapshot) -> State:
     with temporary_folder() as work:
         files = merge_patch(patch, base.root, lambda path: [base.read(path)], work).files
         return {path: file and File(file.data, file.mode) for path, file in files.items()}
-
-
-def _distance(one: File | None, other: File | None) -> int:
-    """Count the lines in which two files differ. Any other difference counts as one."""
-    if one == other:
-        return 0
-    return sum(len(hunk.old) + len(hunk.new) for hunk in hunks(texts_of(one), texts_of(other))) or 1

@@ -360,3 +360,10 @@ def _first_origin(old: list[Line], hunk: Hunk, origin: EditOrigin) -> EditOrigin
         return origin
     neighbours = old[max(0, hunk.old.start - 1) : hunk.old.start + 1]
     return next((line.origin for line in neighbours if line.origin and line.is_own), origin)
+
+
+def line_distance(one: File | None, other: File | None) -> int:
+    """Count the lines in which two files differ. Any other difference counts as one."""
+    if one == other:
+        return 0
+    return sum(len(hunk.old) + len(hunk.new) for hunk in hunks(texts_of(one), texts_of(other))) or 1

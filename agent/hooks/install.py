@@ -58,7 +58,11 @@ def uninstall_hook(agent: HookedAgent, file: Path) -> bool:
     return True
 
 
-def switch_against_hooks(agent: HookedAgent, file: Path) -> str | None:
+def has_hook(agent: HookedAgent, file: Path) -> bool:
+    return any(_our_entries(_read(agent, file)))
+
+
+def disabling_setting(agent: HookedAgent, file: Path) -> str | None:
     """The setting in `file` that turns all hooks off, if there is one."""
     match _at(_read(agent, file), []):
         case {"disableAllHooks": True}:

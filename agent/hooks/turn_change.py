@@ -5,16 +5,16 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ctxagent.agent.change import ChangeOnBase
-from ctxagent.agent.hooks.baseline import committed_between, read_copy
+from ctxagent.agent.hooks.baseline import read_copy
+from ctxagent.agent.hooks.moves import Move
 from ctxagent.agent.hooks.turns import Turn
 from ctxagent.common.leases import temporary_folder
 from ctxagent.common.text import some_of
 from ctxagent.sandbox.copying import copy_files
 from ctxagent.sandbox.credentials import holds_credentials
 from ctxagent.sandbox.files import REGULAR, SYMLINK, Change, File, git_mode, write_file
-from ctxagent.sandbox.git import offline_git, succeeds
 from ctxagent.sandbox.history import find_history
-from ctxagent.sandbox.snapshot import Snapshot, built_snapshot, snapshot_of_commit, take_snapshot
+from ctxagent.sandbox.snapshot import Snapshot, built_snapshot, take_snapshot
 
 
 def read_turn(
@@ -22,45 +22,29 @@ def read_turn(
 ) -> ChangeOnBase:
     """Find how the working tree differs from the turn's start. `stack` keeps their files."""
     baseline, project = turn.baseline, Path(turn.baseline.project)
-    commit, paths, notes = _foundation(turn), set(turn.paths), []
-    if commit != baseline.head:
-        # What a checkout, a pull or a rebase brought is not the agent's work.
-        paths -= set(committed_between(project, baseline.head, commit)) - turn.now.stamps.keys()
-        paths |= set(committed_between(project, commit, turn.now.head))
+    move, notes = Move(turn, stack), []
+    commit = move.commits[0] if move.commits else baseline.head
     tree = stack.enter_context(contextlib.closing(take_snapshot(project, leave_out, let_in)))
-    committed = stack.enter_context(contextlib.closing(snapshot_of_commit(project, commit)))
     changes, left_out = [], []
-    for path in _files(paths, tree, committed):
-        before = committed.read(path)
-        if path in baseline.stamps and commit == baseline.head:
+    for path in _files(turn.paths, tree, move.start):
+        at_prompt = move.start.read(path)
+        if path in baseline.stamps:
             copy = read_copy(baseline, turn.copies_file, path)
-            before = copy and File(copy[1], git_mode(copy[0]) or REGULAR)
-            if not baseline.was_absent(path) and (not before or _is_withheld(path, before, committed)):
+            at_prompt = copy and File(copy[1], git_mode(copy[0]) or REGULAR)
+            if not baseline.was_absent(path) and (not at_prompt or _is_withheld(path, at_prompt, move.start)):
                 left_out.append(path)
                 continue
         if path in tree.withheld:
             left_out.append(path)
-        elif before != tree.read(path):
-            changes.append(Change(path, before, tree.read(path)))
-    if changes and commit != baseline.head:
-        notes.append(f"The turn moved to other commits, so its change is compared with {commit[:12]}.")
+        elif (now := tree.read(path)) != (before := move.before_the_agent(path, at_prompt, now)):
+            changes.append(Change(path, before, now))
+    if changes and move.commits:
+        notes.append(f"The turn moved to other commits. What came with {commit[:12]} is not counted as its change.")
     if left_out:
         notes.append(f"Not checked, since they are too large or may hold credentials: {some_of(left_out)}.")
     base = _undone(stack, tree, changes, commit) if changes else tree
     description = f"An agent's turn in {project.name}"
     return ChangeOnBase(str(project), commit, base, changes, description, notes, tree.secrets, is_trusted=True)
-
-
-def _foundation(turn: Turn) -> str:
-    """The newest commit under the working tree that the turn did not make itself."""
-    project, start = Path(turn.baseline.project), turn.baseline.head
-    if turn.now.head == start:
-        return start
-    before = f"--min-age={turn.baseline.taken - 1}"
-    has_older = offline_git(project, "rev-list", "-1", before, f"{start}..{turn.now.head}")
-    if not has_older and succeeds(project, "merge-base", "--is-ancestor", start, turn.now.head):
-        return start
-    return offline_git(project, "rev-list", "-1", before, turn.now.head).decode().strip() or turn.now.head
 
 
 def _files(paths: Iterable[str], *snapshots: Snapshot) -> list[str]:

@@ -71,7 +71,7 @@ def answer_event(agent: HookedAgent, data: bytes, rounds: int, check: CheckTurn)
                 if name == agent.stop_event:
                     return session.stop(folder, rounds, check)
                 with contextlib.suppress(InputError):  # The stop meets the same problem, and reports it.
-                    session.begin(folder)
+                    session.begin(folder, event.get("prompt"))
                 return {}
     except Exception as error:  # Even a bug of ours must leave the agent free.
         return _no_verdict(error)
@@ -102,7 +102,9 @@ class _Session:
         names = ("baseline", "is_open", "rounds", "refused_tree", "refusal", "reported")
         write_atomically(self._file, json.dumps({name: getattr(self, f"_{name}") for name in names}).encode())
 
-    def begin(self, folder: Path) -> None:
+    def begin(self, folder: Path, prompt: object) -> None:
+        if isinstance(prompt, str) and FEEDBACK_OPENING not in prompt:  # The user has interrupted the last turn.
+            self._rounds = 0
         if not self._is_open:
             project = find_project(folder)
             self._rebase(project, find_uncommitted(project))

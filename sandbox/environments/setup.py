@@ -110,8 +110,9 @@ async def run_setup(
             raise DiskFullError("during set-up")
         problem = f"ran past {timeout:g} s (`sandbox.setup_timeout`)" if code is None else f"exited with {code}"
         raise SetupError(
-            f"Set-up {problem}. Pass a command that works with --setup (`--setup true` installs nothing), "
-            f"or a ready image with --image. {_held_back(grants)}Its output ended:\n{log.tail()}",
+            f"Set-up {problem}. Give a command that works with --setup (`--setup true` installs nothing), or a ready "
+            f"image with --image. In ctxagent.toml, they are `setup` and `image` under `[environment]`. "
+            f"{_held_back(grants)}Its output ended:\n{log.tail()}",
             log.warnings[-1] if log.warnings else f"the installer {problem}, after {log.tail()[-200:]}",
         )
     # The cache serves later trees too, and must not hold this one's code.

@@ -11,7 +11,7 @@ from ctxagent.agent.hooks.install import install_hook, uninstall_hook
 from ctxagent.agent.hooks.json_text import appended, removed, without_comments
 from ctxagent.store import InputError
 from support.command import ctxagent
-from support.repos import write_files
+from support.repos import make_repo, write_files
 
 COMMAND = ["/opt/my tools/ctxagent", "hook", "run", "gemini"]
 THEIRS = {"hooks": [{"type": "command", "command": "notify-send 'done // or not'"}]}
@@ -122,3 +122,10 @@ def test_any_list_gains_and_loses_just_the_one_item(items, item, indent, comment
         del rest[index]
         assert json.loads(without_comments(shorter)) == {"list": rest}
         assert shorter.count(comment.strip() or "list") >= 1 + bool(comment)
+
+
+def test_installing_in_both_places_warns(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "own"))
+    monkeypatch.chdir(make_repo(tmp_path / "project", {"a": "1"}))
+    assert "twice" not in ctxagent("hook", "install", "claude").stdout
+    assert "twice" in ctxagent("hook", "install", "claude", "--project").stdout

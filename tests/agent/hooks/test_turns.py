@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from ctxagent.agent.hooks import baseline
 from ctxagent.agent.hooks.agents import AGENTS
 from ctxagent.agent.hooks.turn_change import read_turn
-from ctxagent.agent.hooks.turns import Feedback, answer_event
+from ctxagent.agent.hooks.turns import FEEDBACK_OPENING, Feedback, answer_event
 from ctxagent.store import SandboxError
 from support.changes import change
 from support.command import ctxagent
@@ -31,15 +31,15 @@ class Session:
         self.folder, self.agent, self.verdict, self.name = folder, AGENTS[agent], verdict, str(folder)
         self.checks, self.changes = 0, None
 
-    def prompt(self):
-        assert self.send(self.agent.prompt_event) == {}
+    def prompt(self, text=None):
+        assert self.send(self.agent.prompt_event, prompt=text) == {}
         return self
 
     def stop(self, rounds=3):
         return self.send(self.agent.stop_event, rounds)
 
-    def send(self, name, rounds=3):
-        event = {"hook_event_name": name, "session_id": self.name, "cwd": str(self.folder)}
+    def send(self, name, rounds=3, **more):
+        event = {"hook_event_name": name, "session_id": self.name, "cwd": str(self.folder), **more}
         return answer_event(self.agent, json.dumps(event).encode(), rounds, self._check)
 
     def _check(self, turn):
@@ -133,6 +133,48 @@ def test_what_a_checkout_brings_is_not_the_agents(project):
     change(project, {"b": "2"})
     session.stop()
     assert list(session.changes) == ["b"] and (session.base["a"], session.base["c"]) == (b"mine", b"theirs")
+
+
+@pytest.mark.parametrize("is_committed", [False, True])
+@pytest.mark.parametrize(
+    ("move", "keeps_commits", "brings"),
+    [
+        ("merge -q --no-edit --autostash up", True, True),
+        ("rebase -q --autostash up", True, True),
+        ("commit -q --amend -m Reworded", True, False),
+        ("reset -q --soft HEAD~1", True, False),
+        ("checkout -q --merge up", False, True),
+    ],
+)
+def test_the_users_work_stays_theirs_wherever_the_turn_moves(
+    project, monkeypatch, move, keeps_commits, brings, is_committed
+):
+    def text(user=False, upstream=False, agent=False):
+        return f"user {user}\n\n\nupstream {upstream}\n\n\nagent {agent}\n"
+
+    with monkeypatch.context() as earlier:
+        for day, branch, files in [
+            (2, "main", {"f": text()}),
+            (4, "up", {"f": text(upstream=True), "g": "theirs"}),
+            (3, "main", {"f": text(user=is_committed), "h": "mine"}),
+        ]:
+            earlier.setenv("GIT_COMMITTER_DATE", f"2020-01-0{day}T00:00:00Z")
+            git(project, "checkout", "-q", *(["-b"] if branch == "up" else []), branch)
+            commit(project, "Earlier work", files)
+    session = Session(change(project, {"f": text(user=True)})).prompt()
+    git(project, *move.split())
+    user = keeps_commits or not is_committed
+    change(project, {"f": text(user, brings, agent=True)})
+    session.stop()
+    assert session.changes == {"f": (text(user, brings).encode(), text(user, brings, agent=True).encode())}
+
+
+def test_a_prompt_after_an_interruption_has_all_its_rounds(project):
+    session = Session(project, verdict=FAILS).prompt()
+    change(project, {"a": "2"})
+    assert "decision" in session.stop(rounds=1)
+    assert "decision" in session.prompt("Try another way.").stop(rounds=1)
+    assert "decision" not in session.prompt(f"{FEEDBACK_OPENING} Mend it.").stop(rounds=1)
 
 
 def test_without_a_prompt_and_in_a_new_worktree_the_base_is_the_last_commit(project):
