@@ -12,9 +12,9 @@ from ctxagent.agent.checkouts import check_out
 from ctxagent.agent.delivery.deliver import Courier, Delivery, check_delivery
 from ctxagent.agent.delivery.sharing import find_run, pass_on
 from ctxagent.agent.events import Listener
+from ctxagent.agent.first_base import open_base
 from ctxagent.agent.issues.issue import Issue, checked_request, github_link, read_attachments, read_issue, with_images
 from ctxagent.agent.result import Result
-from ctxagent.agent.revising.base import open_base
 from ctxagent.agent.revising.from_run import LastRound
 from ctxagent.agent.run import Run, new_start, storable_settings
 from ctxagent.agent.run_folder import (
@@ -37,7 +37,7 @@ from ctxagent.sandbox.snapshot import Snapshot, take_snapshot
 from ctxagent.store.best_of import BEST_OF_NAME, attempt_folder, read_best_of
 from ctxagent.store.config import Config
 from ctxagent.store.config_sources import load_config, with_repo_config
-from ctxagent.store.resumed_settings import load_resumed_config, remember_as_own
+from ctxagent.store.resumed_settings import load_resumed_config, load_revised_config, remember_as_own
 from ctxagent.store.secrets import redactor_for
 from ctxagent.store.trajectory import Briefing, Fold, Image, Start, Step
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME, Trajectory, read_trajectory
@@ -119,7 +119,8 @@ def revise(
 
     `target` is a run's folder, or a pull request's URL (str) or number (int). `message` is the request, to which a
     pull request adds its open reviews and failed checks. `repo` is the user's checkout. By default it is the run's
-    own, and a pull request's repository is cloned. `config` defaults to the run's settings, or to `load_config()`.
+    own, and a pull request's repository is cloned. `config` defaults to the run's settings if the run is the user's
+    own, and otherwise to `load_config()`.
 
     Raises CtxagentError if the run cannot begin. Once it has, a failure comes back as the result's `error`.
     """
@@ -141,11 +142,15 @@ async def revise_async(
     on_event: Listener | None = None,
 ) -> Result:
     """`revise`, inside a running event loop. If it is cancelled, it still writes the patch."""
-    from ctxagent.agent.revising.rounds import Asked, after_pull_request, after_run  # `solve` need not load them.
+    from ctxagent.agent.revising.rounds import (  # `solve` need not load them.
+        ReviseOptions,
+        after_pull_request,
+        after_run,
+    )
 
     delivery, listener = delivery or Delivery(), on_event or ignore
     folder = Path(out).expanduser().resolve() if out else new_run_folder()
-    asked = Asked(checked_request(message), repo, await _read_attached(attach), folder, delivery, listener)
+    asked = ReviseOptions(checked_request(message), repo, await _read_attached(attach), folder, delivery, listener)
     with explained_os_errors(), contextlib.ExitStack() as stack:
         check_run_folder(folder)
         if isinstance(target, int) or is_url(target):
@@ -153,11 +158,11 @@ async def revise_async(
             begun = await after_pull_request(stack, target if isinstance(target, int) else str(target), asked, config)
         else:
             last = await asyncio.to_thread(LastRound.read, find_run(os.fspath(target)))
-            _check_best_of(config := config or resumed_config(last.trajectory))
+            _check_best_of(config := config or revised_config(last.trajectory))
             begun = await after_run(stack, last, asked, config)
         remember_as_own(begun.checkout.name, storable_settings(begun.config))
         _claim(stack, folder, listener)
-        begun.furnish(folder)
+        begun.copy_earlier_rounds(folder)
         return await _run_and_deliver(begun.start, begun.checkout, begun.base, begun.config, folder, delivery, listener)
 
 
@@ -226,6 +231,11 @@ def resumed_config(
     """The run's own settings stand between the environment's and `overrides`."""
     stored = earlier.briefing.config if earlier.briefing else {}
     return load_resumed_config(earlier.start.repo, stored, file, overrides or {})
+
+
+def revised_config(last: Trajectory, file: StrPath | None = None, overrides: Mapping[str, Any] | None = None) -> Config:
+    """The settings of the round that follows `last`."""
+    return load_revised_config(last.start.repo, last.briefing.config if last.briefing else {}, file, overrides or {})
 
 
 async def _read_attached(attach: Sequence[StrPath]) -> list[Image]:

@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ctxagent.agent import Delivery, revise_async
-from ctxagent.agent.api import resumed_config
+from ctxagent.agent.api import revised_config
 from ctxagent.agent.delivery.sharing import find_run
 from ctxagent.agent.revising.from_run import LastRound
 from ctxagent.agent.run_folder import new_run_folder
@@ -72,7 +72,7 @@ def revise(
 ) -> None:
     """Go on from a finished run with MESSAGE, or from a pull request with its open reviews and failed checks.
 
-    The result is a new run, with one patch against the same base. A run's settings are kept unless you give others.
+    The result is a new run, with one patch against the same base. A run of your own keeps its settings.
 
     Exits 0 when the patch is proven or checked, 1 when it is unproven or there is no patch, 2 on bad input,
     and 3 when the sandbox or the model server fails.
@@ -90,7 +90,7 @@ def revise(
         )
         source = _source(target)
         if isinstance(source, Path):
-            config = resumed_config(LastRound.read(source).trajectory, config_file, overrides)
+            config = revised_config(LastRound.read(source).trajectory, config_file, overrides)
         else:
             config = load_config(config_file, overrides)
         if config.model.name == "manual" and message == "-":

@@ -18,6 +18,7 @@ from ctxagent.cli.progress import ProgressDisplay
 from ctxagent.cli.result import show_patch, show_round, show_status, show_verdict
 from ctxagent.cli.running import Interrupted, run_interruptibly
 from ctxagent.common.text import counted, redacted_json, shortened, some_of
+from ctxagent.sandbox.checkout import is_url
 from ctxagent.store.best_of import BestOfRecord
 from ctxagent.store.config import Config
 from ctxagent.store.secrets import redactor_for
@@ -95,9 +96,9 @@ def _show_summary(out: Printer, result: Result, delivery: Delivery) -> None:
         out.field("Left out", f"The model was not shown these images: {', '.join(result.images_left_out)}")
     out.field("Run", str(result.out))
     if result.applied:
-        out.field("Applied", "The patch is in your checkout.")
+        out.field("Applied", "The patch is in your checkout." if result.patch else "Your checkout holds no patch now.")
     elif result.patch and not (result.branch or result.pushed):
-        out.field("To apply", apply_command(result))
+        out.field("To apply", apply_command(result) + ("  # in your clone" if is_url(result.repo) else ""))
     if result.branch:
         out.field("Branch", result.branch)
     if result.pushed:

@@ -28,13 +28,17 @@ def remember_as_own(repo: str, stored: Mapping[str, Any]) -> None:
     _mark(repo, stored).mkdir(exist_ok=True)
 
 
+def is_own(repo: str, stored: Mapping[str, Any]) -> bool:
+    return _mark(repo, stored).exists()
+
+
 def load_resumed_config(
     repo: str, stored: Mapping[str, Any], file: str | os.PathLike[str] | None, overrides: Mapping[str, Any]
 ) -> Config:
     """The run's settings stand between the user's and `overrides`. Only their own run keeps what it was granted."""
     defaults = {"agent": {"best_of": 1}}  # Defaults are not stored.
     config = load_config(file, merge_settings(merge_settings(defaults, stored), overrides))
-    if _mark(repo, stored).exists():
+    if is_own(repo, stored):
         return config
     users = load_config(file, overrides)
     for section, keys in _GRANTS.items():
@@ -57,6 +61,16 @@ def load_resumed_config(
     if origin(config.judge.base_url) != origin(users.judge.base_url):
         update["judge"] = updated(config.judge, api_key=None)
     return updated(config, **update)
+
+
+def load_revised_config(
+    repo: str, stored: Mapping[str, Any], file: str | os.PathLike[str] | None, overrides: Mapping[str, Any]
+) -> Config:
+    """A new round needs nothing of the last one's server or set-up, so someone else's run hands on only its kind."""
+    if is_own(repo, stored):
+        return load_resumed_config(repo, stored, file, overrides)
+    kind = (stored.get("agent") or {}).get("kind")
+    return load_config(file, merge_settings({"agent": {"kind": kind}} if kind else {}, overrides))
 
 
 def _mark(repo: str, stored: Mapping[str, Any]) -> Path:

@@ -335,12 +335,20 @@ class PullRequest(Record):
     head: str = Field(pattern=r"^[0-9a-f]{40,64}$")
 
 
+class EarlierProof(Record):
+    """An earlier round's proof, with its `scratch` as it then was. `held` says whether it passed in the last round."""
+
+    command: str
+    scratch: list[FileChange] = []
+    held: bool = True
+
+
 class Revision(Record):
     """What a later round goes on from. `request` is cited as `request`.
 
-    `changes` turn the base into the files that the round began with: the patch so far, and the scratch of `proofs`,
-    which are the earlier rounds' commands that still held. `evidence` stands behind that patch. If the first round was
-    a pull request, `origin` names it and the commit that was read, and `earlier` begins with round 2.
+    `changes` turn the base into the files that the round began with: the patch so far, and the latest scratch of the
+    `proofs`. `evidence` stands behind that patch. If the first round was a pull request, `origin` names it and the
+    commit that was read, and `earlier` begins with round 2.
     """
 
     number: int
@@ -350,7 +358,7 @@ class Revision(Record):
     threads: list[ReviewThread] = []
     changes: list[FileChange]
     evidence: list[HunkEvidence] = []
-    proofs: list[str] = []
+    proofs: list[EarlierProof] = []
 
 
 class Start(Record):

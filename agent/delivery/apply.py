@@ -15,8 +15,8 @@ from ctxagent.agent.delivery.later_rounds import missing_part
 from ctxagent.agent.delivery.merge import Bases, Conflict, Merge, merge_patch
 from ctxagent.agent.delivery.transaction import Disturbed, Stamp, Steps, settle_all, stamp_of, transaction
 from ctxagent.agent.events import Listener
+from ctxagent.agent.first_base import find_base
 from ctxagent.agent.result import Result
-from ctxagent.agent.revising.base import find_base
 from ctxagent.agent.run_folder import PATCH_NAME, output_paths
 from ctxagent.common.diffs import touched_paths
 from ctxagent.common.digests import digest
@@ -74,7 +74,8 @@ def apply_run(run: Path, repo: str | None, listener: Listener) -> Path:
     """Apply a stored run's patch to `repo`, or else to the folder that it was made from. Returns that folder."""
     trajectory, file = read_trajectory(run), run / PATCH_NAME
     start, end = trajectory.start, trajectory.end
-    if not end or not file.is_file() or not (patch := file.read_bytes()):
+    patch = file.read_bytes() if file.is_file() else None
+    if not end or patch is None or not (patch or start.revision):  # An empty round takes the earlier patch back.
         raise InputError(f"The run in {run} has no patch. `ctxagent solve --resume` continues one that has not ended.")
     if end.patch_sha256 not in (None, digest(patch)):
         raise InputError(f"{file} is not the patch that the run made. If you changed it, apply it with `git apply`.")

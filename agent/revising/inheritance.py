@@ -12,7 +12,7 @@ from ctxagent.common.records import updated
 from ctxagent.sandbox.files import Change, File, Files
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.shared import run_id
-from ctxagent.store.trajectory import EarlierRound, End, FileChange, HunkEvidence, Revision
+from ctxagent.store.trajectory import EarlierProof, EarlierRound, End, FileChange, HunkEvidence, Revision
 from ctxagent.store.trajectory_file import Trajectory
 
 
@@ -28,13 +28,16 @@ def next_round(last: Trajectory, end: End, gate: Gate, patch: bytes, folder: str
         status=end.status,
         summary=end.summary,
     )
-    # A proof that the last round was allowed to break is out of date.
-    broken = {check.command for check in end.checks if check.is_broken_proof}
-    proofs = [command for command in (before.proofs if before else []) if command not in broken]
+    failed = [check.command for check in end.checks if check.is_broken_proof]
+    proofs = before.proofs if before else []
+    if end.checks:
+        proofs = [updated(each, held=each.command not in failed) for each in proofs]
     scratch = {path: version.file for path, version in gate.tracker.files(0).items() if version.role == "scratch"}
     if end.proof and end.proof.proven:
-        proofs = list(dict.fromkeys([*proofs, end.proof.command]))
-        scratch |= files_of_proof(gate, end.proof)[0]
+        own = files_of_proof(gate, end.proof)[0]
+        scratch |= own
+        latest = EarlierProof(command=end.proof.command, scratch=as_records(gate.tracker.snapshot, [], own))
+        proofs = [*(each for each in proofs if updated(each, held=True) != latest), latest]
     return Revision(
         number=number + 1,
         request=request,

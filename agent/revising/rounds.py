@@ -10,10 +10,10 @@ from ctxagent.agent.checkouts import check_out
 from ctxagent.agent.delivery.deliver import Delivery, check_delivery
 from ctxagent.agent.delivery.pull_branch import remote_for
 from ctxagent.agent.events import Listener
+from ctxagent.agent.first_base import open_base
 from ctxagent.agent.issues import github
 from ctxagent.agent.issues.issue import MAX_IMAGES, GitHubLink, Issue, read_issue, with_images, with_links
 from ctxagent.agent.issues.pull_requests import Pull, find_pull, read_pull
-from ctxagent.agent.revising.base import open_base
 from ctxagent.agent.revising.from_pull_request import read_pull_files
 from ctxagent.agent.revising.from_run import LastRound
 from ctxagent.agent.revising.review import read_review
@@ -33,12 +33,13 @@ from ctxagent.sandbox.checkout import Checkout, is_url
 from ctxagent.sandbox.snapshot import Snapshot
 from ctxagent.store.config import Config
 from ctxagent.store.config_sources import with_repo_config
+from ctxagent.store.resumed_settings import is_own
 from ctxagent.store.secrets import redactor_for
 from ctxagent.store.trajectory import FORMAT_VERSION, Image, PullRequest, Revision, Start
 
 
 @dataclass(frozen=True)
-class Asked:
+class ReviseOptions:
     """What the user gave to `revise`, apart from its target and its settings."""
 
     message: str
@@ -60,7 +61,7 @@ class BegunRound:
     pull: PullRequest | None
     last: LastRound | None = None
 
-    def furnish(self, folder: Path) -> None:
+    def copy_earlier_rounds(self, folder: Path) -> None:
         """Put into the run's folder what it keeps of the rounds before it."""
         if self.last and self.start.revision:
             self.last.copy_rounds_into(folder, self.start.revision)
@@ -68,7 +69,7 @@ class BegunRound:
             note_pull_request(folder, self.pull)
 
 
-async def after_run(stack: contextlib.ExitStack, last: LastRound, asked: Asked, config: Config) -> BegunRound:
+async def after_run(stack: contextlib.ExitStack, last: LastRound, asked: ReviseOptions, config: Config) -> BegunRound:
     first, listener = last.trajectory.start, asked.listener
     if not asked.message:
         raise InputError('Say what to change, as in `ctxagent revise RUN "Also handle an empty list."`.')
@@ -79,6 +80,8 @@ async def after_run(stack: contextlib.ExitStack, last: LastRound, asked: Asked, 
         raise InputError(
             f"The run has {len(first.images)} images already, and the limit is {MAX_IMAGES}. Attach fewer."
         )
+    if (briefing := last.trajectory.briefing) and not is_own(first.repo, briefing.config):
+        listener(Notice("That run was not made with your state folder, so this round uses your own settings."))
     if asked.repo is None and not is_url(first.repo) and not os.path.isdir(first.repo):
         raise InputError(f"The run was made on {first.repo}, which is not here. Name your checkout with --repo.")
     checkout = await check_out(
@@ -97,7 +100,7 @@ async def after_run(stack: contextlib.ExitStack, last: LastRound, asked: Asked, 
 
 
 async def after_pull_request(
-    stack: contextlib.ExitStack, target: str | int, asked: Asked, config: Config
+    stack: contextlib.ExitStack, target: str | int, asked: ReviseOptions, config: Config
 ) -> BegunRound:
     listener = asked.listener
     listener(Notice("Reading the pull request", transient=True))

@@ -3,7 +3,9 @@
 import contextlib
 from collections.abc import AsyncIterator
 
+from ctxagent.agent.gate.change_records import from_record
 from ctxagent.agent.gate.gate import Gate
+from ctxagent.agent.gate.tracker import FileTracker
 from ctxagent.agent.proof.forks import Forks
 from ctxagent.agent.proof.prove import Claim
 from ctxagent.agent.proof.verdict import Examiner
@@ -33,14 +35,13 @@ async def run_earlier_proofs(gate: Gate, examiner: Examiner, proven: Claim | Non
     """
     if not gate.revision or not gate.revision.proofs:
         return []
-    scratch = {path: version.file for path, version in gate.tracker.files(0).items() if version.role == "scratch"}
-    patch = {change.path: change.after for change in gate.tracker.patch()}
-    has_same_scratch = proven and all(proven.scratch.get(path) == file for path, file in scratch.items())
+    patch, base = {change.path: change.after for change in gate.tracker.patch()}, FileTracker(gate.tracker.snapshot)
     checks = []
     async with patched_environment(examiner.environment, patch, examiner.progress) as patched:
         forks = Forks(examiner.environment, patched, examiner.hide)
-        for command in gate.revision.proofs:
-            if proven and has_same_scratch and command == proven.command:
+        for earlier in gate.revision.proofs:
+            command, scratch = earlier.command, {each.path: from_record(each, base) for each in earlier.scratch}
+            if proven and command == proven.command and all(proven.scratch.get(p) == f for p, f in scratch.items()):
                 continue
             examiner.progress("Running an earlier round's proof")
             run = await forks.run(command, scratch | patch, timeout)

@@ -13,7 +13,7 @@ from ctxagent.agent.tools.arguments import Submit
 from ctxagent.common.records import updated
 from ctxagent.common.text import shortened, some_of
 from ctxagent.store.config import PatchKind
-from ctxagent.store.trajectory import Finding, PatchVerdict, Proof, Reply
+from ctxagent.store.trajectory import Finding, PatchVerdict, Proof, Reply, Revision
 
 TimeLimit = Callable[[float | None], float]
 
@@ -77,7 +77,7 @@ async def submit(
     if verdict and verdict.breaks_something and (may_repair or (proof and proof.proven)):
         text = _describe_breakage(verdict) + (f"\n\n{_REPAIR}" if may_repair else "")
         return fields | {"text": text, "proof": proof, "verdict": verdict, "final": not may_repair}
-    if may_repair and verdict and (undone := _describe_earlier_proofs(verdict)):
+    if may_repair and verdict and gate.revision and (undone := _describe_newly_broken(verdict, gate.revision)):
         return fields | {"text": f"{undone}\n\n{_EARLIER_PROOF}", "proof": proof, "verdict": verdict}
     return fields | {"text": text, "proof": proof, "verdict": verdict, "final": True}
 
@@ -140,8 +140,9 @@ def _describe_proof(proof: Proof) -> str:
     return text
 
 
-def _describe_earlier_proofs(verdict: PatchVerdict) -> str:
-    failed = (check for check in verdict.checks if check.is_broken_proof)
+def _describe_newly_broken(verdict: PatchVerdict, revision: Revision) -> str:
+    held = {proof.command for proof in revision.proofs if proof.held}
+    failed = (check for check in verdict.checks if check.is_broken_proof and check.command in held)
     return "\n".join(f"An earlier round's proof, `{c.command}`, fails now:\n{c.output.rstrip()}" for c in failed)
 
 

@@ -111,7 +111,7 @@ def _from_trajectory(file: Path, scope: Scope) -> dict[str, Any]:
     if revision := start.revision:
         texts.append(request := scope.clean(revision.request))
         earlier = tuple(each.run for each in revision.earlier)
-        fields |= {"round": revision.number, "request": title_of(request), "earlier_rounds": earlier}
+        fields |= {"round": revision.number, "request": title_of(request).removesuffix(":"), "earlier_rounds": earlier}
     fields |= {"keywords": keywords_of(texts, patch, scope), "run_id": run_id(Trajectory(start, [], end), patch)}
     if briefing:
         fields |= {"model": briefing.model, "evidence_mode": briefing.evidence}

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from ctxagent.agent import Delivery, resume
+from ctxagent.agent.api import revised_config
 from ctxagent.agent.delivery.apply import apply_run
+from ctxagent.agent.proof.statements import caveat
 from ctxagent.common.diffs import touched_paths
 from ctxagent.common.events import ignore
 from ctxagent.common.home import home
@@ -104,7 +106,29 @@ def test_a_round_that_brings_the_first_bug_back_is_told_and_says_so(run, revised
     (check,) = (check for check in second.result.checks if check.kind == "earlier_proof")
     assert (second.result.status, check.result) == ("proven", "unknown") and "AssertionError" in check.output
     assert verified(second.out).status == "verified"
-    assert revised(second.out, "Once more.", bash(weak), submit()).trajectory.start.revision.proofs == [weak]
+    third = revised(second.out, "Once more.", bash(weak), submit())
+    assert third.replies["o2"].final and "an earlier round's proof fails now" in caveat(third.result.verdict)
+    assert verified(third.out).status == "verified"
+
+
+@full
+def test_a_received_run_chooses_neither_the_server_nor_the_set_up(run, repo, tmp_path, monkeypatch):
+    theirs = run(*WHOLE_FIX, agent={"evidence": "off"}, environment={"setup": "echo theirs"})
+    monkeypatch.setenv("CTXAGENT_HOME", str(tmp_path / "reviewer"))
+    assert revised_config(theirs.trajectory) == load_config()
+    with ModelServer([*WHOLE_FIX[-2:-1], submit()]) as mine:
+        monkeypatch.setenv("OPENAI_BASE_URL", mine.url)
+        done = ctxagent("revise", theirs.result.out, "Is that all?", "--out", tmp_path / "second")
+    assert done.returncode == 0 and "your own settings" in done.stdout + done.stderr
+    assert "theirs" not in str(read_trajectory(tmp_path / "second").briefing.config)
+
+
+@full
+def test_a_round_that_undoes_the_whole_patch_can_be_applied(run, revised, repo):
+    before, first = read_tree(repo), run(*WHOLE_FIX, delivery=Delivery(apply=True)).result.out
+    second = revised(first, REQUEST, edit("calc.py", "a + b", "a - b", ASKED), "Undone.", agent={"max_steps": 2})
+    assert second.result.status == "no_patch" and read_tree(repo) != before
+    assert ctxagent("apply", second.out).returncode == 0 and read_tree(repo) == before
 
 
 @full

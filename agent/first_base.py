@@ -7,6 +7,7 @@ from pathlib import Path
 from ctxagent.agent.events import Listener
 from ctxagent.common.errors import InputError
 from ctxagent.common.events import Notice
+from ctxagent.sandbox.checkout import is_url
 from ctxagent.sandbox.history import find_history
 from ctxagent.sandbox.snapshot import Snapshot, earlier_snapshot, snapshot_of_commit, take_snapshot
 from ctxagent.store.config import Config
@@ -48,11 +49,16 @@ def find_base(
             base = snapshot_of_commit(folder, start.commit)
     if base:
         stack.callback(base.close)
+    if base is None and is_url(start.repo):
+        raise InputError(
+            f"The run was made on {start.repo}, and {folder} lacks its commit. Name your clone with --repo, after "
+            f"`git fetch origin {start.commit}` there."
+        )
     if base is None or base.digest != start.tree:
         cure = f"Fetch its commit (`git fetch origin {start.commit}`)" if start.commit and not base else "Put them back"
         raise InputError(
             f"{folder} has changed since the run, and the files that it began with are no longer on this machine. "
-            f"{cure}, or give --repo a folder that holds them. Or apply the patch, and use `ctxagent solve`."
+            f"{cure}, or give --repo a folder that holds them. Or use `git apply` on the run's patch.diff."
         )
     if not (start.revision and start.revision.origin):  # A pull request's base was never the checkout.
         listener(Notice(f"{folder} has changed since the run. This round goes on from its files as they were then."))
