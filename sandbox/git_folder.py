@@ -9,6 +9,7 @@ import json
 import os
 import posixpath
 import re
+import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from pathlib import Path
@@ -34,6 +35,7 @@ _LAST_COMMIT = b"The checkout's uncommitted changes, as the issue found them"
 _FIXED_TIME = 1_700_000_000
 _CHUNK_BYTES = 1 << 20
 _PATIENCE_SECONDS = 0.5
+_FILE_CLOCK_LAG = 0.05
 _CONFIG = """\
 [core]
 # Inodes and change times differ in a sandbox, which would make git read every file again.
@@ -95,6 +97,7 @@ class GitFolder:
         self._listener = listener
         self._job: BackgroundJob[Built] | None = None
         self._has_warned = False
+        self._before_any_edit = int(time.time() - _FILE_CLOCK_LAG)
 
     def start(self) -> Future[Built]:
         """Begin to build it in the background, unless that has begun."""
@@ -147,6 +150,8 @@ class GitFolder:
             config = (folder / "config").read_text().replace("bare = true", "bare = false")
             (folder / "config").write_text(config + _CONFIG)
             _write_index(folder, self._tree, submodules)
+            # Git goes by size and whole seconds, except for files as new as the index. An edit may have come first.
+            os.utime(folder / "index", (self._before_any_edit,) * 2)
             write_atomically(facts, json.dumps([head, secrets, warning]).encode())
         except BaseException:
             building.discard()
@@ -167,11 +172,11 @@ def _commit_files(folder: Path, tree: Path, files: Mapping[str, Blob], parent: s
     if parent and not removed and not changed:
         return parent, sorted(submodules)
     # No clock goes into the commit, so that the same files get the same id when a run is verified.
-    time = int(private_git(folder, "log", "-1", "--format=%ct", parent).strip() or 0) if parent else _FIXED_TIME
+    date = int(private_git(folder, "log", "-1", "--format=%ct", parent).strip() or 0) if parent else _FIXED_TIME
     message = _LAST_COMMIT if parent else _ONLY_COMMIT
 
     def stream() -> Iterator[bytes]:
-        yield b"commit refs/heads/%s\ncommitter ctxagent <ctxagent@localhost> %d +0000\n" % (BRANCH.encode(), time)
+        yield b"commit refs/heads/%s\ncommitter ctxagent <ctxagent@localhost> %d +0000\n" % (BRANCH.encode(), date)
         yield b"data %d\n%s\n" % (len(message), message)
         yield b"from %s\n" % parent.encode() if parent else b""
         yield from (b"D %s\n" % quoted_path(path) for path in removed)

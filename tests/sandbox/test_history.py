@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import os
+import shutil
+import time
 
 import pytest
 
@@ -222,3 +224,12 @@ def test_closing_a_snapshot_stops_the_work_on_its_history(repo, shown):
     snapshot.close()
     assert building.done()
     assert len(subjects(shown(repo))) == 3
+
+
+def test_git_sees_an_edit_of_the_same_size_and_second_that_came_before_its_folder_was_built(repo, tmp_path):
+    time.sleep(1.1 - time.time() % 1)
+    with contextlib.closing(take_snapshot(write_files(repo, {"pkg/a.py": "old\n"}))) as snapshot:
+        tree = write_files(shutil.copytree(snapshot.root, tmp_path / "tree"), {"pkg/a.py": "new\n"})
+        time.sleep(1)
+        shutil.copytree(snapshot.git.start().result().folder, tree / ".git", dirs_exist_ok=True)
+    assert "pkg/a.py" in git(tree, "status", "--short")

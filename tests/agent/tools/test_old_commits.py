@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 
 import pytest
 
@@ -26,8 +25,6 @@ def repo(tmp_path):
     commit(repo, "Drop the old code", {"notes.txt": "2\n"})
     commit(repo, "Speed up add", {"calc.py": CALC})
     commit(repo, "Add more", {"new/more.py": "more = True\n"})
-    # The sandbox's git goes by size and whole seconds, and a script can edit in the second in which the file was saved.
-    os.utime(repo / "calc.py", (1_700_000_000,) * 2)
     return repo
 
 
