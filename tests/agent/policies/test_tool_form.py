@@ -15,6 +15,7 @@ from ctxagent.agent.policies import text_form, tool_form
 from ctxagent.agent.policies.tokens import TokenPolicy
 from ctxagent.agent.tools.specs import tool_specs
 from ctxagent.common.errors import InputError
+from ctxagent.common.records import updated
 from ctxagent.models.chat import AssistantMessage
 from ctxagent.models.local.model import LocalModel
 from ctxagent.models.tokens import Sample
@@ -215,6 +216,16 @@ def test_a_run_on_vllm_verifies_and_is_imitated_token_for_token(run, family, act
     example = asyncio.run(to_example(solved.trajectory, builder, AgentConfig(), 20_000, actions))
     assert (example.ids, [label != IGNORED for label in example.labels]) == (rollout.ids, rollout.loss_mask)
     assert family != "qwen3_5_think" or verified(solved.result.out)
+
+
+def test_a_small_student_is_taught_the_words_of_a_turn_only_if_they_fit_its_reply(run):
+    speaker, trajectory = speaker_of("granite"), run(*WHOLE_FIX).trajectory
+    for step, words in zip(trajectory.steps, ["Briefly.", "At length. " * 100], strict=False):
+        trajectory.events[trajectory.events.index(step)] = updated(step, turn=updated(step.turn, text=words))
+    prompts, agent = asyncio.run(speaker.model.prompts()), AgentConfig(prompt="bare")
+    example = asyncio.run(to_example(trajectory, prompts, agent, 20_000, "tools", reply_limit=200))
+    taught = speaker.tokenizer.decode([label for label in example.labels if label != IGNORED])
+    assert "Briefly." in taught and "At length." not in taught and taught.count("<tool_call>") == 4
 
 
 @pytest.mark.parametrize("actions", ["tools", "text"])

@@ -16,7 +16,7 @@ from ctxagent.training.practice import wordings
 from ctxagent.training.practice.corpus import read_modules
 from ctxagent.training.practice.demonstrations import demonstrate
 from ctxagent.training.practice.pairs import practice_pairs
-from ctxagent.training.practice.tasks import practice_tasks
+from ctxagent.training.practice.tasks import changed_line, practice_tasks
 from support.command import ctxagent
 
 
@@ -63,3 +63,8 @@ def test_reference_fixes_resolve_and_demonstrations_are_grounded(tmp_path):
     asyncio.run(demonstrate(tasks, tmp_path / "runs", load_config(), ignore))
     runs = {chosen.task: run for chosen, run in worthy_runs(tmp_path / "runs", Counter())}
     assert [score_against(runs[task.instance_id], fix_of(task), task.FAIL_TO_PASS).score for task in tasks] == [1] * 6
+    for task in tasks:
+        code = runs[task.instance_id].steps[2].turn.text.split("\n")[2:-1]
+        assert (
+            code[0].startswith(f"def {task.origin.function.partition('::')[2]}(") and code[-1] == changed_line(task)[1]
+        )
