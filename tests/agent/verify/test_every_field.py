@@ -20,13 +20,13 @@ from ctxagent.store import InputError, load_config
 from ctxagent.store.best_of import BestOfRecord
 from ctxagent.store.images import to_record
 from ctxagent.store.trajectory import Line
-from support.actions import BUG, CALC, ISSUE, bash, edit, fix, submit, view
+from support.actions import BUG, CALC, ISSUE, bash, edit, fix, submit, view, write
 from support.best_of import STRONG, WEAK, attempt, by_attempt
 from support.changes import CONFIG
 from support.github import GitHub
 from support.pictures import encoded, scene
 from support.repos import make_repo
-from support.rounds import LAST_REQUEST, REQUEST, SECOND, THIRD
+from support.rounds import LAST_REQUEST, REQUEST, SECOND, TEXT_CHECK, THIRD
 from support.servers import ModelServer, failure
 
 RECORDS = {model.model_fields["type"].default: model for model in typing.get_args(typing.get_args(Line)[0])}
@@ -108,7 +108,8 @@ def rounds(tmp_path_factory):
             patch.setenv(name, value)
         hub.open_pull(repo, {"calc.py": CALC.replace("a - b", "a + b")})
         target = hub.url
-        for name, request, script in (("second", REQUEST, SECOND), ("third", LAST_REQUEST, THIRD)):
+        with_scratch = [SECOND[0], write("/tmp/check.sh", TEXT_CHECK), bash("sh /tmp/check.sh"), submit("o3")]
+        for name, request, script in (("second", REQUEST, with_scratch), ("third", LAST_REQUEST, THIRD)):
             with ModelServer(script) as model:
                 config = load_config(overrides={"model": {"base_url": model.url}})
                 target = revise(target, request, config=config, out=folder / name).out
