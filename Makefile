@@ -28,7 +28,7 @@ sandbox:
 	@sh scripts/install-bubblewrap.sh
 
 demo: install sandbox
-	$(BIN)/ctxagent solve examples/temperature examples/temperature-issue.md --set model.seed=0
+	$(BIN)/ctxagent solve examples/mastermind examples/mastermind-issue.md --set model.seed=0
 
 # Trains the starter policy again and puts it in the package. Run it again to resume.
 starter: install sandbox

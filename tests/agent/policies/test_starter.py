@@ -26,6 +26,6 @@ def test_it_is_small_and_was_trained_by_the_preset_as_it_now_stands():
 
 @pytest.mark.full
 def test_the_demo_ends_proven(tmp_path):
-    where = [EXAMPLES / "temperature", EXAMPLES / "temperature-issue.md", "--out", tmp_path]
+    where = [EXAMPLES / "mastermind", EXAMPLES / "mastermind-issue.md", "--out", tmp_path]
     done = ctxagent("solve", *where, "--set", "model.seed=0", "--json")
     assert json.loads(done.stdout)["status"] == "proven"
