@@ -28,7 +28,7 @@ from ctxagent.training.practice.tasks import changed_line
 
 ARMS = ("warm", "grpo", "contextrl")
 FIRST_TRY = ("--tries=1", "--max-steps=3", "--set=model.temperature=0.6", "--set=model.seed=0", "--workers=16")
-TEST_TIMEOUT = "--test-timeout=30"  # A wrong fix can make a loop endless.
+TEST_TIMEOUT = "--test-timeout=15"  # A wrong fix can make a loop endless.
 ENDINGS = ("resolved", "wrong fix of the faulty line", "wrong line", "no patch")
 PAIRS = 200
 
