@@ -31,9 +31,11 @@ demo: install sandbox
 	$(BIN)/ctxagent solve examples/mastermind examples/mastermind-issue.md --set model.seed=0
 
 # Trains the starter policy again and puts it in the package. Run it again to resume.
+# Rollouts end with the edit, so the limits that `solve` uses are those of the warm start.
 starter: install sandbox
-	$(BIN)/ctxagent train --preset starter --out build/starter
-	cd build/starter && cp adapter_* policy.toml training.json README.md ../../models/starter/
+	$(BIN)/ctxagent train --preset starter --out build/warm-start
+	$(BIN)/ctxagent train --preset cpu --model build/warm-start --out build/starter
+	cd build/starter && cp adapter_* ../warm-start/policy.toml training.json README.md ../../models/starter/
 
 # mypy finds a package by its folders, so it gets links laid out like the installed one.
 lint: install
