@@ -22,6 +22,7 @@ from ctxagent.common.events import Notice, ignore
 from ctxagent.common.files import make_private_folder, write_atomically
 from ctxagent.common.leases import temporary_folder
 from ctxagent.common.pool import run_pool
+from ctxagent.common.text import code_block
 from ctxagent.evals.tasks.workbench import Workbench
 from ctxagent.sandbox.backends import open_backend
 from ctxagent.store.config import AgentConfig, Config, Prices
@@ -90,7 +91,7 @@ def _rewrite(task: Task) -> str:
     last = hunk.new_start + next(number for number, line in enumerate(hunk.lines) if line.startswith("-"))
     lines = Path(task.path, path).read_text("utf-8").split("\n")[:last]
     first = next(number for number, line in enumerate(lines) if line.startswith(f"def {function}("))
-    return "\n".join(["The code should read:", "```python", *lines[first:], "```"])
+    return "The code should read:\n" + code_block("\n".join(lines[first:]), "python")
 
 
 def _line_above(task: Task) -> str:
