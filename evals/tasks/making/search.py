@@ -69,6 +69,8 @@ COMMITS_PER_TASK = 4
 GROUPS_PER_TASK = 2
 # An issue that names the faulty function leaves nothing to find, so only one in so many may.
 TASKS_PER_NAMING = 3
+# That limit is lifted while so many functions or commits in a row have given only tasks to set aside.
+PATIENCE = 20
 
 
 @dataclass(frozen=True)
@@ -116,8 +118,8 @@ class Rejections:
 class Search:
     """Tries commits and bugs until the file has enough tasks.
 
-    Weak tasks are set aside until there are no others. So are those whose issues name a faulty function, once they
-    have had their share.
+    Weak tasks are set aside until there are no others. Those whose issues name a faulty function are set aside once
+    they have had their share, for as long as others turn up.
     """
 
     def __init__(
@@ -135,6 +137,7 @@ class Search:
         self._total = len(file.origins(self._repo))
         self._namings_left = options.count // TASKS_PER_NAMING - file.count_naming(self._repo)
         self._set_aside: dict[str, Task] = {}
+        self._fruitless_visits = 0
         self.rejected: Counter[str] = Counter()
 
     async def run(self, commits: list[Commit]) -> None:
@@ -156,9 +159,7 @@ class Search:
             self._listener(Notice(f"Making tasks from history alone. Commits that could be fixes: {len(commits)}."))
         if "history" in options.shares:
             await self._visit_all((partial(miner.visit, each) for each in self._unused(commits)), options.count)
-        spare = sorted(self._set_aside.values(), key=_is_weak)
-        for task in spare[: options.count - self._total]:
-            self._append(task)
+        self._take_spares(sorted(self._set_aside.values(), key=_is_weak))
 
     async def _mix(self, visits_for: Callable[[TaskKind, int], Iterator[Visit]]) -> None:
         """Give each kind its share of the room that is left, round after round. Only the first round has history."""
@@ -245,9 +246,8 @@ class Search:
                 if not begun:
                     break
                 results, certain = await asyncio.shield(begun[0])
-                for result in results:
-                    self._keep(result)
-                    has_results = True
+                self._keep_all(results)
+                has_results |= bool(results)
                 in_hand -= certain
                 begun.popleft()
         finally:
@@ -255,6 +255,22 @@ class Search:
                 task.cancel()
             await asyncio.gather(*begun, return_exceptions=True)
         return has_results
+
+    def _keep_all(self, results: list[TaskOrRejection]) -> None:
+        """Take one visit's results. If every issue names its function, settle for that before all bugs are tried."""
+        written, spares = self._total, len(self._set_aside)
+        for result in results:
+            self._keep(result)
+        if self._total > written:
+            self._fruitless_visits = 0
+        elif len(self._set_aside) > spares:
+            self._fruitless_visits += 1
+            if self._fruitless_visits >= PATIENCE:
+                self._take_spares([task for task in self._set_aside.values() if not _is_weak(task)])
+
+    def _take_spares(self, spares: list[Task]) -> None:
+        for task in spares[: self._options.count - self._total]:
+            self._append(self._set_aside.pop(task.instance_id))
 
     def _keep(self, result: TaskOrRejection) -> None:
         if isinstance(result, Rejection):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import re
 import signal
 import subprocess
 
@@ -210,6 +211,19 @@ def test_no_more_than_a_third_of_the_issues_name_their_function_while_there_are_
     for count in (3, 5):
         _, tasks = make(repo, out, count=count, kind="procedural", per_function=2)
         assert (len(tasks), sum("load" in task.problem_statement for task in tasks)) == (count, 1)
+
+
+@pytest.mark.full
+def test_the_search_settles_for_issues_that_name_their_function_if_it_finds_no_others(tmp_path, monkeypatch):
+    """A module that is named after its function gives the name away. Trying every bug of each took hours."""
+    monkeypatch.setattr("ctxagent.evals.tasks.making.search.PATIENCE", 2)
+    files = {f"sum{n}.py": f"def sum{n}(a, b):\n    return a + b\n" for n in range(8)}
+    files |= {f"test_{n}.py": f"from sum{n} import *\ndef test_it(): assert sum{n}(2, 3) == 5\n" for n in range(8)}
+    repo, events = make_repo(tmp_path / "repo", files), []
+    options = MakeOptions(count=3, kind="procedural", per_function=1, jobs=1)
+    asyncio.run(make_tasks(str(repo), tmp_path / "out", options, load_config(), events.append))
+    assert len((tmp_path / "out").read_text().splitlines()) == 3
+    assert max(int(n) for event in events for n in re.findall(r"(\d+) set aside", event.text)) == 2
 
 
 @pytest.mark.full
