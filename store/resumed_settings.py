@@ -74,11 +74,14 @@ def load_revised_config(
 
 
 def _mark(repo: str, stored: Mapping[str, Any]) -> Path:
-    """It covers what decides who gets something of the user's, so that a resumed run may change its limits."""
+    """It covers who gets something of the user's and what counts as proven. A resumed run may change its limits."""
     sections = {name: stored.get(name) for name in (*_GRANTS, "model", "judge")}
     for name, keys in (("model", ["base_url"]), ("judge", ["base_url"]), ("sandbox", _GRANTS["sandbox"])):
         section = sections[name] or {}
         sections[name] = [section.get(key) for key in keys]
+    agent = stored.get("agent") or {}
+    guards = {"checks": stored.get("checks"), "evidence": agent.get("evidence")}
+    sections |= {name: value for name, value in guards.items() if value}
     name = digest(json.dumps([repo, sections], sort_keys=True))
     return state_dir("own-settings") / name
 

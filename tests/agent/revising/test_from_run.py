@@ -14,6 +14,7 @@ from ctxagent.common.diffs import touched_paths
 from ctxagent.common.events import ignore
 from ctxagent.common.home import home
 from ctxagent.store import InputError, load_config, read_trajectory
+from ctxagent.store.resumed_settings import load_revised_config, remember_as_own
 from support.actions import CALC, CHECK, FROM_ISSUE, ISSUE, WHOLE_FIX, bash, cite, edit, fix, submit, view, write
 from support.command import ctxagent
 from support.pictures import encoded, scene
@@ -121,6 +122,14 @@ def test_a_received_run_chooses_neither_the_server_nor_the_set_up(run, repo, tmp
         done = ctxagent("revise", theirs.result.out, "Is that all?", "--out", tmp_path / "second")
     assert done.returncode == 0 and "your own settings" in done.stdout + done.stderr
     assert "theirs" not in str(read_trajectory(tmp_path / "second").briefing.config)
+
+
+@pytest.mark.parametrize("loosened", [{"agent": {"evidence": "off"}}, {"checks": {"test": "true"}}])
+def test_a_received_run_is_not_taken_for_ones_own_on_the_same_repository(loosened):
+    remember_as_own("repo", {})
+    assert load_revised_config("repo", loosened, None, {}) == load_config()
+    remember_as_own("repo", loosened)
+    assert load_revised_config("repo", loosened, None, {}) == load_config(overrides=loosened)
 
 
 @full
