@@ -14,7 +14,7 @@ from ctxagent.store.pair import Split
 from ctxagent.store.records import write_lines
 from ctxagent.training.pairs.images.render import RenderSettings, render
 from ctxagent.training.pairs.saving import save_pairs
-from ctxagent.training.practice.demonstrations import demonstrate
+from ctxagent.training.practice.demonstrations import SCRIPT_VERSION, demonstrate
 from ctxagent.training.practice.pairs import practice_pairs
 from ctxagent.training.practice.tasks import practice_tasks
 from ctxagent.training.recipe import Recipe
@@ -42,7 +42,8 @@ class Practice:
 
     async def demonstrations(self, split: Split) -> Path:
         """Demonstrate one bug of each function. Those come first in the file."""
-        runs, tasks = self._folder / f"demonstrations-{split}", list(TaskSet(str(await self.tasks(split))))
+        runs = self._folder / f"demonstrations-{SCRIPT_VERSION}-{split}"
+        tasks = list(TaskSet(str(await self.tasks(split))))
         functions = {task.origin.function for task in tasks if task.origin}
         await demonstrate(tasks[: len(functions)], runs, self._config, self._listener)
         return runs
