@@ -1,26 +1,20 @@
-"""Three nights of the starter policy on a repository that it never saw. Run it again to resume.
+"""Nights with the `cpu` preset on a repository that the policy never saw, until one is promoted.
 
-python benchmarks/nights.py FOLDER [more options of `ctxagent nightly`]
+python benchmarks/nights.py FOLDER --model build/warm-start [more options of `ctxagent nightly`]
+
+`make starter` builds that warm start. The state folder is FOLDER/home. Run the command again to resume.
 """
 
-import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
-NIGHTS = 3
-# The `cpu` preset, cut down to minutes a night.
-SMALLER = {
-    "nightly.tasks": 8,
-    "nightly.attempts": 3,
-    "gate.tasks": 24,
-    "gate.attempts": 1,
-    "gate.max_steps": 2,
-    "gate.general_tasks": 6,
-    "gate.probe_pairs": 4,
-    "train.steps": 4,
-}
+from scripted import CTXAGENT
+
+from ctxagent.store.night import read_ledger
+
+MOST_NIGHTS = 5
 
 
 def write_repository(folder: Path) -> None:
@@ -36,16 +30,15 @@ def write_repository(folder: Path) -> None:
         (folder / f"test_{name}.py").write_text(f"from {name} import {name}\n\n\ndef test_{name}():\n{''.join(checks)}")
 
 
-def main() -> None:
-    folder = Path(sys.argv[1]).resolve()
+def main(folder: Path, options: list[str]) -> None:
+    os.environ["CTXAGENT_HOME"] = str(folder / "home")
     write_repository(folder / "farm")
-    command = [str(Path(sys.executable).with_name("ctxagent")), "nightly", "--repo", str(folder / "farm")]
-    command += ["--preset", "cpu", *(f"--set={key}={value}" for key, value in SMALLER.items()), *sys.argv[2:]]
-    for number in range(1, NIGHTS + 1):
-        entry = folder / "home" / "nightly" / "ledger" / f"{number:05}.json"
-        if not (entry.exists() and json.loads(entry.read_text())["ended_at"]):
-            subprocess.run(command, env=os.environ | {"CTXAGENT_HOME": str(folder / "home")}, check=True)
+    while "promoted" not in (decisions := [night.decision for night in read_ledger() if night.ended_at]):
+        if len(decisions) >= MOST_NIGHTS:
+            sys.exit(f"None of {len(decisions)} nights was promoted.")
+        subprocess.run([CTXAGENT, "nightly", "--repo", folder / "farm", "--preset", "cpu", *options], check=True)
+    print(f"Night {decisions.index('promoted') + 1} was promoted.")
 
 
 if __name__ == "__main__":
-    main()
+    main(Path(sys.argv[1]).resolve(), sys.argv[2:])
