@@ -81,7 +81,7 @@ def _mark(repo: str, stored: Mapping[str, Any]) -> Path:
         sections[name] = [section.get(key) for key in keys]
     agent = stored.get("agent") or {}
     guards = {"checks": stored.get("checks"), "evidence": agent.get("evidence")}
-    sections |= {name: value for name, value in guards.items() if value}
+    sections |= {name: value for name, value in guards.items() if value}  # Marks without them stay valid.
     name = digest(json.dumps([repo, sections], sort_keys=True))
     return state_dir("own-settings") / name
 

@@ -60,8 +60,9 @@ RUNNER = """\
 """
 
 
-def make(repo, out, settings=None, **wanted):
-    made = asyncio.run(make_tasks(repo, out, MakeOptions(**{"jobs": 1} | wanted), load_config(overrides=settings)))
+def make(repo, out, settings=None, listener=ignore, **wanted):
+    options = MakeOptions(**{"jobs": 1} | wanted)
+    made = asyncio.run(make_tasks(repo, out, options, load_config(overrides=settings), listener))
     return made, read(out)
 
 
@@ -215,14 +216,13 @@ def test_no_more_than_a_third_of_the_issues_name_their_function_while_there_are_
 
 @pytest.mark.full
 def test_the_search_settles_for_issues_that_name_their_function_if_it_finds_no_others(tmp_path, monkeypatch):
-    """A module that is named after its function gives the name away. Trying every bug of each took hours."""
+    """A module that is named after its function gives the name away."""
     monkeypatch.setattr("ctxagent.evals.tasks.making.search.PATIENCE", 2)
     files = {f"sum{n}.py": f"def sum{n}(a, b):\n    return a + b\n" for n in range(8)}
     files |= {f"test_{n}.py": f"from sum{n} import *\ndef test_it(): assert sum{n}(2, 3) == 5\n" for n in range(8)}
     repo, events = make_repo(tmp_path / "repo", files), []
-    options = MakeOptions(count=3, kind="procedural", per_function=1, jobs=1)
-    asyncio.run(make_tasks(str(repo), tmp_path / "out", options, load_config(), events.append))
-    assert len((tmp_path / "out").read_text().splitlines()) == 3
+    _, tasks = make(repo, tmp_path / "out", listener=events.append, count=3, kind="procedural", per_function=1)
+    assert len(tasks) == 3
     assert max(int(n) for event in events for n in re.findall(r"(\d+) set aside", event.text)) == 2
 
 
