@@ -18,9 +18,9 @@ MOST_NIGHTS = 5
 
 
 def write_repository(folder: Path) -> None:
-    """One module and one test for each line of `farm.txt`."""
+    """One module and one test for each line of `harbour.txt`."""
     folder.mkdir(parents=True, exist_ok=True)
-    for line in Path(__file__).with_name("farm.txt").read_text().splitlines()[1:]:
+    for line in Path(__file__).with_name("harbour.txt").read_text().splitlines()[1:]:
         name, parameters, result, calls = line.split(" | ")
         source = f"def {name}({parameters}):\n    return {result}\n"
         names: dict[str, object] = {}
@@ -32,11 +32,11 @@ def write_repository(folder: Path) -> None:
 
 def main(folder: Path, options: list[str]) -> None:
     os.environ["CTXAGENT_HOME"] = str(folder / "home")
-    write_repository(folder / "farm")
+    write_repository(folder / "harbour")
     while "promoted" not in (decisions := [night.decision for night in read_ledger() if night.ended_at]):
         if len(decisions) >= MOST_NIGHTS:
             sys.exit(f"None of {len(decisions)} nights was promoted.")
-        subprocess.run([CTXAGENT, "nightly", "--repo", folder / "farm", "--preset", "cpu", *options], check=True)
+        subprocess.run([CTXAGENT, "nightly", "--repo", folder / "harbour", "--preset", "cpu", *options], check=True)
     print(f"Night {decisions.index('promoted') + 1} was promoted.")
 
 
