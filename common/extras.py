@@ -1,5 +1,6 @@
 """What only an extra installs, and the command that adds it to this very installation."""
 
+import gc
 import importlib
 import importlib.metadata
 import importlib.util
@@ -17,12 +18,15 @@ from ctxagent.common.errors import InputError
 
 @cache
 def optional(module: str, extra: str) -> ModuleType:
-    before = set(os.environ)
+    before, was_collecting = set(os.environ), gc.isenabled()
+    gc.disable()  # Looking for garbage among the objects of torch and transformers would take over a second.
     try:
         return importlib.import_module(module)
     except ImportError as error:
         raise _missing(error.name or module, extra) from None
     finally:
+        if was_collecting:
+            gc.enable()
         # swebench, litellm and mini-swe-agent load a .env file into the environment as they are imported.
         for name in set(os.environ) - before if extra != "ray" else ():
             del os.environ[name]

@@ -9,6 +9,7 @@ import torch
 from ctxagent.common.errors import ModelError
 from ctxagent.common.events import Notify
 from ctxagent.models.chat import Content
+from ctxagent.models.local.cpu_layers import speed_up
 from ctxagent.models.local.decoding import CachedSequence, Decoder, Feed, decoder_for
 from ctxagent.models.local.loading import frozen_dtype, load_model, load_vision
 from ctxagent.models.local.sampler import Sampler
@@ -52,6 +53,7 @@ class LocalModel(TokenModel):
         vision = load_vision(source, weights, tokenizer, config)
         if use_gpu and torch.cuda.is_available():
             weights.to("cuda")
+        speed_up(weights)
         window = config.window or getattr(weights.config.get_text_config(), "max_position_embeddings", None)
         return cls(config, window, weights, tokenizer, vision)
 
