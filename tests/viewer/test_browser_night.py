@@ -35,6 +35,8 @@ def stored(tmp_path_factory):
 def test_a_promoted_night_leads_to_the_runs_that_won_it(page, stored):
     def follow_a_gain():
         assert page.text_content("h1") == "Promoted. v1 is now served."
+        assert texts(page, "tr:has-text('Held-out tasks') td.good") == ["better"]
+        assert "could have detected" not in page.content() and "gain of any size" not in page.content()
         page.click("tr:has-text('gained') a >> nth=1")
         page.wait_for_selector("#decision")
         assert "resolved" in texts(page, ".meta .badge") and texts(page, "#evidence mark.lit")

@@ -69,7 +69,7 @@ async def evaluate(context: NightContext) -> EvaluateResult:
         comparisons=comparisons,
         changes=list(trial.changes()),
         threshold=config.threshold,
-        detectable_gain=promotion.detectable_gain(promotion.by_unit(resolved.values()), rounds, config),
+        detectable_gain=promotion.detectable_gain(promotion.by_unit(resolved.values()), config),
         lead=trial.lead() if best else None,
         nights_of_the_best=trial.results("best").earlier_nights() if best else None,
     )

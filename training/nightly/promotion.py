@@ -187,7 +187,7 @@ def assess(comparisons: Mapping[Measure, Comparison], config: PromotionConfig) -
         return PromotionVerdict(
             "no_worse", f"There is no held-out task on which it could be shown to be better. {cure}"
         )
-    strength = f"evidence {held_out.evidence:.3g} of {1 / config.threshold:.3g}"
+    strength = f"evidence {_rounded(held_out.evidence or 0)} where {_rounded(1 / config.threshold)} is needed"
     test = f"{_points(held_out)}, {strength}, p = {held_out.p_better:.2g} against {config.threshold:.2g}"
     if not is_better(held_out, config):
         return PromotionVerdict("no_worse", f"It is not shown to be better on the held-out tasks ({test}).")
@@ -202,7 +202,7 @@ def assess(comparisons: Mapping[Measure, Comparison], config: PromotionConfig) -
     return PromotionVerdict("better", f"It is better on the held-out tasks ({test}), and no worse on the rest.")
 
 
-def detectable_gain(units: Sequence[Paired], attempts: int, config: PromotionConfig) -> float | None:
+def detectable_gain(units: Sequence[Paired], config: PromotionConfig) -> float | None:
     """Estimate the true gain that tonight's test would pass four times in five. None if no gain is large enough.
 
     It is the normal approximation at tonight's noise, and no less than what so few changed results allow.
@@ -212,7 +212,7 @@ def detectable_gain(units: Sequence[Paired], attempts: int, config: PromotionCon
     if len(units) < config.least_functions:
         return None
     noise = fmean(float(each.candidate - each.incumbent) ** 2 for each in units)
-    gain = max(z * math.sqrt(noise / len(units)), z**2 / (attempts * len(units)))
+    gain = max(z * math.sqrt(noise / len(units)), z**2 / sum(each.attempts for each in units))
     return gain if gain <= 1 - fmean(each.incumbent for each in units) else None
 
 
@@ -230,3 +230,7 @@ def score(values: Sequence[Fraction]) -> Score:
 
 def _points(comparison: Comparison) -> str:
     return f"{comparison.difference * 100:+.1f} points"
+
+
+def _rounded(evidence: float) -> str:
+    return "over a million" if evidence > 1e6 else f"{int(evidence):,}" if evidence >= 1000 else f"{evidence:.3g}"

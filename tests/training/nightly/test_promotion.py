@@ -151,9 +151,20 @@ def test_the_detectable_gain_is_detected_about_four_times_in_five():
     def night(gain):
         return [Paired.of("", [[chance.random() < p for p in (0.4, 0.4 + gain)]]) for _ in range(150)]
 
-    gain = promotion.detectable_gain(night(0), 1, CONFIG)
+    gain = promotion.detectable_gain(night(0), CONFIG)
     assert 32 < sum(promotion.is_better(one_night(night(gain)), CONFIG) for _ in range(50)) < 48
-    assert promotion.detectable_gain(results(same=9), 4, CONFIG) is None
+    assert promotion.detectable_gain(results(same=9), CONFIG) is None
+
+
+def test_the_detectable_gain_counts_every_task_of_a_function():
+    chance = random.Random(0)
+
+    def night(gain):
+        tasks = (Paired.of(str(n // 4), [[chance.random() < p for p in (0.1, 0.1 + gain)]]) for n in range(120))
+        return promotion.by_unit(tasks)
+
+    gain = fmean(promotion.detectable_gain(night(0.2), CONFIG) for _ in range(10))
+    assert 30 < sum(promotion.is_better(one_night(night(gain)), CONFIG) for _ in range(50)) < 50
 
 
 def test_training_prefers_tasks_that_are_sometimes_solved_and_replays_some():
