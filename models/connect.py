@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import importlib.util
 import logging
+import os
 from collections.abc import AsyncIterator
 from typing import Literal
 from urllib.parse import urlsplit
@@ -28,6 +29,7 @@ from ctxagent.models.vllm import VllmModel
 from ctxagent.store.config import Config, ModelConfig
 from ctxagent.store.config_sources import merge_settings
 from ctxagent.store.keys import ANTHROPIC_HOST, origin
+from ctxagent.store.registry import LINEAGE_NAME, Registry
 
 Model = ChatModel | TokenModel
 
@@ -49,6 +51,7 @@ def route(config: ModelConfig) -> Literal["manual", "endpoint", "serve", "gpu", 
         return "endpoint"
     if (server := managed.running_server()) and config.name in (None, server.model):
         return "serve"
+    _check_local_name(config.name or "")
     needed = 0 if config.name else managed.DEFAULT_MODEL_MEMORY_MB
     if managed.vllm_program() and any(memory >= needed for _, memory in gpus()):
         return "gpu"
@@ -152,6 +155,16 @@ async def open_scalar_model(config: Config, listener: Notify) -> AsyncIterator[S
 def without_thinking(config: ModelConfig) -> ModelConfig:
     """Turn thinking off, unless the user turned it on, for an answer that must be the first thing said."""
     return updated(config, extra=merge_settings({"chat_template_kwargs": NO_THINKING}, config.extra))
+
+
+def _check_local_name(name: str) -> None:
+    """Refuse what cannot be a Hugging Face name and is no folder either, before it is looked for on the Hub."""
+    if not name or os.path.isdir(os.path.expanduser(name)):
+        return
+    if name.startswith((".", "/", "~")):
+        raise InputError(f"There is no model folder {name}. Check the path, or give a Hugging Face name.")
+    if (folder := Registry().folder(name)).joinpath(LINEAGE_NAME).is_file():
+        raise InputError(f"{name} is a stored policy, which is named by its folder. Pass --model {folder}")
 
 
 def _chat_backend(config: ModelConfig) -> type[ChatModel]:

@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
+from ctxagent.common.errors import InputError
 from ctxagent.common.events import ignore
-from ctxagent.models.connect import open_model
+from ctxagent.models.connect import open_model, route
 from ctxagent.models.trained import with_trained_settings
 from ctxagent.store import load_config
 from ctxagent.store.config_sources import POLICY_CONFIG, policy_toml
@@ -64,3 +65,12 @@ def test_training_takes_the_models_own_form_unless_it_goes_on_from_text(tmp_path
     stored = load_recipe("smoke", None, {"model": {"name": GRANITE}}).decisive_settings()
     TrainingFolder(out).save(TrainingInfo(ctxagent="0.1.0", recipe=stored, data="", counts={}, finished=True))
     assert form(GRANITE, out) == "text"
+
+
+def test_a_version_or_a_mistyped_folder_as_the_model_is_not_looked_for_on_the_hub(tmp_path):
+    version = store(adapter(tmp_path / "adapter", "tools"), "start")
+    folder = Registry().folder(version)
+    for name, cure in ((version, f"--model {folder}"), ("./adaptor", "no model folder"), ("~/no", "no model folder")):
+        with pytest.raises(InputError, match=cure):
+            route(load_config(overrides={"model": {"name": name}}).model)
+    assert route(load_config(overrides={"model": {"name": str(folder)}}).model) in ("cpu", "gpu")
