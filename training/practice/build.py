@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 
 from ctxagent.agent.events import Listener
+from ctxagent.common.digests import digest_of_file, digest_of_value
 from ctxagent.common.events import Notice
 from ctxagent.common.home import state_dir
 from ctxagent.common.leases import temporary_folder
@@ -14,13 +15,14 @@ from ctxagent.store.pair import Split
 from ctxagent.store.records import write_lines
 from ctxagent.training.pairs.images.render import RenderSettings, render
 from ctxagent.training.pairs.saving import save_pairs
-from ctxagent.training.practice.demonstrations import SCRIPT_VERSION, demonstrate
+from ctxagent.training.practice.demonstrations import demonstrate
 from ctxagent.training.practice.pairs import practice_pairs
 from ctxagent.training.practice.tasks import practice_tasks
 from ctxagent.training.recipe import Recipe
 
 ALL_FUNCTIONS = 1000
 
+_SOURCES = Path(__file__).parent
 _CHART_KINDS = ("large-number", "large-bars")
 
 
@@ -28,7 +30,7 @@ class Practice:
     """The practice data in the state folder. `functions` limits each split. Work that was interrupted resumes."""
 
     def __init__(self, functions: int, config: Config, listener: Listener) -> None:
-        self._folder = state_dir("practice", f"modules-{functions}")
+        self._folder = state_dir("practice", f"modules-{functions}-{_digest_of_sources()}")
         self._functions = functions
         self._config = Config(sandbox=config.sandbox)
         self._listener = listener
@@ -42,7 +44,7 @@ class Practice:
 
     async def demonstrations(self, split: Split) -> Path:
         """Demonstrate one bug of each function. Those come first in the file."""
-        runs = self._folder / f"demonstrations-{SCRIPT_VERSION}-{split}"
+        runs = self._folder / f"demonstrations-{split}"
         tasks = list(TaskSet(str(await self.tasks(split))))
         functions = {task.origin.function for task in tasks if task.origin}
         await demonstrate(tasks[: len(functions)], runs, self._config, self._listener)
@@ -54,6 +56,12 @@ class Practice:
             self._listener(Notice(f"Making the practice pairs of the {split} split, once."))
             write_lines(path, await asyncio.to_thread(practice_pairs, split, self._functions))
         return path
+
+
+def _digest_of_sources() -> str:
+    """Name what the data is made from, so that an upgrade which changes it is not served the old data."""
+    files = sorted([*_SOURCES.glob("*.py"), *_SOURCES.glob("modules/*")])
+    return digest_of_value([digest_of_file(file) for file in files], 8)
 
 
 async def with_practice_data(recipe: Recipe, listener: Listener) -> Recipe:

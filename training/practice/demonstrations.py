@@ -32,8 +32,6 @@ from ctxagent.store.trajectory import ToolCall, Turn
 from ctxagent.store.trajectory_file import TRAJECTORY_NAME
 from ctxagent.training.practice.tasks import changed_line
 
-# Raise it when a demonstration changes, or training would go on reading those that the state folder holds.
-SCRIPT_VERSION = 2
 STEPS = 5
 # The last two steps are alike in every run, so most runs end with the edit and spend the training on that.
 SHARE_TO_THE_END = 0.2

@@ -1,6 +1,7 @@
 import ast
 import asyncio
 import re
+import shutil
 from collections import Counter
 
 import pytest
@@ -12,7 +13,7 @@ from ctxagent.store import load_config
 from ctxagent.store.records import write_lines
 from ctxagent.training.data.sft_examples import worthy_runs
 from ctxagent.training.pairs.audit import LIMIT, audit_pairs
-from ctxagent.training.practice import wordings
+from ctxagent.training.practice import build, wordings
 from ctxagent.training.practice.corpus import read_modules
 from ctxagent.training.practice.demonstrations import demonstrate
 from ctxagent.training.practice.pairs import practice_pairs
@@ -45,6 +46,19 @@ def test_the_test_split_is_fixed_and_its_issues_seldom_name_the_function(tmp_pat
     for task in tasks:
         files = {f"{test.partition('::')[0]}.py" for test in task.FAIL_TO_PASS}
         assert files & set(task.hidden_files) and files - set(task.hidden_files)
+
+
+def test_data_is_made_again_once_its_sources_have_changed(tmp_path, monkeypatch):
+    def pairs():
+        return asyncio.run(build.Practice(4, load_config(), ignore).pairs("dev"))
+
+    monkeypatch.setattr(build, "_SOURCES", sources := shutil.copytree(build._SOURCES, tmp_path / "sources"))
+    pairs().write_text("stale")
+    assert pairs().read_text() == "stale"
+    for changed in (sources / "demonstrations.py", next(sources.glob("modules/*"))):
+        changed.write_text("changed")
+        assert pairs().read_text() != "stale"
+        pairs().write_text("stale")
 
 
 @pytest.mark.parametrize("functions", [4, 1000])
