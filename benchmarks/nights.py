@@ -5,6 +5,7 @@ python benchmarks/nights.py FOLDER --model build/warm-start [more options of `ct
 `make starter` builds that warm start. The state folder is FOLDER/home. Run the command again to resume.
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -41,4 +42,8 @@ def main(folder: Path, options: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve(), sys.argv[2:])
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("options", nargs=argparse.REMAINDER)
+    given = parser.parse_args()
+    main(given.folder.resolve(), given.options)

@@ -43,7 +43,9 @@ def citations(tasks: TaskSet, batch: BatchFolder) -> Iterator[tuple[Pair, bool]]
         if cited and fix.hunks:
             pair = Pair(query=run.start.issue, answer=[*fix.as_answers()][1], supporting=cited.lines[0], near_miss="")
             lines = {min(line.readings, key=len).strip() for line in read_output(views[cited.source]) if line.numbers}
-            near_miss = max(sorted(lines - {*cited.lines}), key=lambda line, pair=pair: overlap(pair, line))
+            if not (others := sorted(lines - {*cited.lines})):
+                continue
+            near_miss = max(others, key=lambda line, pair=pair: overlap(pair, line))
             yield pair.model_copy(update={"near_miss": near_miss}), cited.grade == "supporting"
 
 
@@ -58,7 +60,7 @@ async def margins(name: str, pairs: list[Pair]) -> list[float]:
 
 def auc(scores: list[float], labels: list[bool], sample: list[int]) -> float:
     good, bad = ([scores[n] for n in sample if labels[n] == wanted] for wanted in (True, False))
-    return fmean((a > b) + (a == b) / 2 for a in good for b in bad)
+    return fmean((a > b) + (a == b) / 2 for a in good for b in bad) if good and bad else 0.5
 
 
 def with_interval(values: list[float]) -> str:

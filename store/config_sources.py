@@ -23,7 +23,7 @@ from ctxagent.store.repo_config import REPO_CONFIG, granted, reaches_for_credent
 POLICY_CONFIG = "policy.toml"
 # A model's folder may come from anyone, so it has no say in where requests go, in the sandbox or in the gate.
 POLICY_SETTINGS = {
-    "agent": {"prompt", "tools", "tries", "max_steps"},
+    "agent": {"prompt", "tools", "tries", "max_steps", "max_output_chars"},
     "model": {"actions", "temperature", "max_reply_tokens"},
 }
 MAX_CONFIG_BYTES = 1_000_000

@@ -11,6 +11,7 @@ from peft.tuners import lora
 
 from ctxagent.models.local.decoding import has_plain_attention
 
+_OPERATORS = ("_reorder_linear_weight", "_linear_pointwise")  # torch.compile calls these, but they are not public.
 _USUAL_ROWS = 16  # oneDNN lays a weight out for this many rows. Any other number works too.
 
 
@@ -29,7 +30,7 @@ class OneDnnLinear(torch.nn.Module):
 @torch.no_grad()
 def speed_up(model: Any) -> None:
     """Replace the linear layers where that is known to be safe. The model can then be neither trained nor saved."""
-    has_onednn = hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
+    has_onednn = all(hasattr(torch.ops.mkldnn, name) for name in _OPERATORS)
     is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     is_fp32_on_cpu = model.dtype == torch.float32 and model.device.type == "cpu"
     # Other architectures may read a layer's weight without calling the layer.
