@@ -186,7 +186,10 @@ def test_a_night_is_finished_after_a_kill_in_every_stage_and_the_next_trains_on(
             damage(work / "training/checkpoints/rl/checkpoint-1/adapter_model.safetensors")
         if stage == "evaluate":
             damage(*(work / name / "adapter_model.safetensors" for name in ("candidate", "training")))
-    first, second = (json.loads(ctxagent(*command[1:]).stdout) for _ in range(2))
+    # The last stage takes milliseconds, so the kill may have come after the first night was recorded.
+    for _ in range(2 - sum(bool(night.ended_at) for night in read_ledger())):
+        assert ctxagent(*command[1:]).returncode == 0
+    first, second = (night.model_dump() for night in read_ledger())
     assert (first["number"], first["decision"], first["carry"], first["failures"]) == (1, "rejected", "v1", [])
     assert sum("damaged" in note for note in first["notes"]) >= 2 and first["counts"]["rollouts"] == 4
     assert (second["parent"], second["candidate"], Registry().lineage("v2").parent) == ("v1", "v2", "v1")
